@@ -1,0 +1,20 @@
+"""Run a team of local agents out of one folder of plain files."""
+
+from typing import TYPE_CHECKING
+
+from hive_harness.base.errors import HiveError
+
+if TYPE_CHECKING:
+    from hive_harness.hive import Hive
+
+__version__ = "0.1.0"
+__all__ = ["Hive", "HiveError", "__version__"]
+
+
+def __getattr__(name: str) -> object:
+    # Imported on first use, so that `hive --help` and the stand-alone modules do not pay for the whole hive.
+    if name == "Hive":
+        from hive_harness.hive import Hive
+
+        return Hive
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

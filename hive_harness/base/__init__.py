@@ -1,0 +1,1 @@
+"""Errors, careful file access, parsing, watching and processes. Knows nothing of a hive."""

@@ -1,0 +1,37 @@
+"""The errors that a user is meant to see: each is one line that says what, where and how to mend it."""
+
+import os
+from collections.abc import Iterable
+
+
+class HiveError(Exception):
+    """Bad input or misuse. The message is complete as it stands."""
+
+
+class ParseError(HiveError):
+    """Text that cannot be read. The caller knows which file it came from."""
+
+    def __init__(self, cause: str, line: int = 1) -> None:
+        super().__init__(f"line {line}: {cause}")
+        self.cause, self.line = cause, line
+
+
+class FileError(HiveError):
+    """A file that cannot be used as it stands, as `path:line: cause`, so that an editor can jump there."""
+
+    def __init__(self, path: str | os.PathLike[str], cause: str, line: int = 1) -> None:
+        super().__init__(f"{os.fspath(path)}:{line}: {cause} (line {line})")
+        self.path, self.cause, self.line = os.fspath(path), cause, line
+
+
+def nearest(word: str, known: Iterable[str], limit: int = 3, cutoff: float = 0.0) -> list[str]:
+    """The known words that look most like `word`, best first."""
+    import difflib
+
+    return difflib.get_close_matches(word.lower()[:100], list(known), limit, cutoff)
+
+
+def describe_os_error(error: OSError) -> str:
+    """`path: No space left on device` rather than Python's `[Errno 28] ...`."""
+    cause = error.strerror or str(error)
+    return f"{os.fsdecode(error.filename)}: {cause}" if isinstance(error.filename, str | bytes | os.PathLike) else cause

@@ -1,0 +1,178 @@
+"""The one careful way to write a file, and the one tolerant way to read one."""
+
+import codecs
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from hive_harness.base import linux
+from hive_harness.base.errors import FileError, ParseError
+
+StrPath = str | os.PathLike[str]
+
+MEGABYTE = 1024 * 1024
+TEMPORARY_SUFFIX = ".hive-tmp"
+# Up to this many files, syncing each costs less than flushing what other programs wrote to the same disk.
+_SYNC_ONE_BY_ONE = 8
+# UTF-32 first: its little-endian mark begins with UTF-16's.
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+class UnreadableError(Exception):
+    """The path is a link, a special file or too large: waiting or trying again will not help."""
+
+
+def write_atomic(path: StrPath, data: bytes | str, *, sync: bool = True) -> None:
+    """Replace a file whole: a reader, or a crash, sees the old text or the new. `sync=False` is for caches."""
+    folder, name = os.path.split(path)
+    temporary = os.path.join(folder, f".{name[:100]}.{os.urandom(4).hex()}{TEMPORARY_SUFFIX}")
+    os.makedirs(folder or ".", exist_ok=True)
+    try:
+        write_new(temporary, data.encode() if isinstance(data, str) else data)
+        with contextlib.suppress(FileNotFoundError):
+            os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode))
+        if sync:
+            sync_files([temporary])
+        os.replace(temporary, path)
+    except BaseException:
+        remove(temporary)
+        raise
+
+
+def write_new(path: StrPath, data: bytes) -> None:
+    """Create a file that must not exist yet. The caller syncs it and renames it into view."""
+    with open(path, "xb") as file:
+        file.write(data)
+
+
+def write_if_missing(path: Path, data: bytes | str) -> bool:
+    """Create a file, and leave one that is there alone. Tells whether it wrote."""
+    if os.path.lexists(path):
+        return False
+    write_atomic(path, data)
+    return True
+
+
+def sync_files(paths: Sequence[StrPath]) -> None:
+    """Make files, or folders' entries, durable. They are all on one file system."""
+    if len(paths) > _SYNC_ONE_BY_ONE and linux.sync_file_system(paths[0]):
+        return
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def move(source: str, target: str) -> bool:
+    """Rename, making the target's folder if need be. False if the source is gone."""
+    try:
+        os.rename(source, target)
+    except FileNotFoundError:
+        if not os.path.lexists(source):
+            return False
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.rename(source, target)
+    return True
+
+
+def remove(path: StrPath) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def list_names(folder: StrPath) -> list[str]:
+    """The sorted names in a folder; none if there is no such folder."""
+    try:
+        return sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def read_regular(path: StrPath, limit: int = MEGABYTE, *, follow_links: bool = False) -> bytes:
+    """Read a file that someone else made, without hanging on a FIFO or swallowing a gigabyte."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | (0 if follow_links else os.O_NOFOLLOW))
+    except OSError as error:
+        causes = {
+            errno.ELOOP: "is a symbolic link",
+            errno.ENXIO: "is not a regular file",
+            errno.EACCES: "is unreadable",
+        }
+        if error.errno in causes:
+            raise UnreadableError(causes[error.errno]) from None
+        raise
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise UnreadableError("is not a regular file")
+        if status.st_size > limit:
+            raise UnreadableError(f"has {status.st_size:,} bytes, over the limit of {limit // MEGABYTE} MB")
+        return os.read(descriptor, status.st_size)
+    finally:
+        os.close(descriptor)
+
+
+def encoding_of(data: bytes) -> str:
+    """The Unicode encoding that an editor saved in: by its mark, or by where the zero bytes of UTF-16 fall."""
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    if len(data) >= 4 and all(data[0:4:2]) and not any(data[1:4:2]):
+        return "utf-16-le"
+    if len(data) >= 4 and all(data[1:4:2]) and not any(data[0:4:2]):
+        return "utf-16-be"
+    return "utf-8"
+
+
+def decode(data: bytes) -> str:
+    """Text from bytes in any Unicode encoding, with CRLF as LF."""
+    encoding = encoding_of(data)
+    try:
+        return data.decode(encoding).replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ParseError(f"the text is not valid {encoding.upper()}; save it as UTF-8", line) from None
+
+
+def read_text(path: StrPath, limit: int = MEGABYTE) -> str:
+    """The text of a file that a person edits. Raises FileError, or FileNotFoundError if it is not there."""
+    try:
+        return decode(read_regular(path, limit, follow_links=True))
+    except UnreadableError as error:
+        raise FileError(path, f"the file {error}") from None
+    except ParseError as error:
+        raise FileError(path, error.cause, error.line) from None
+
+
+def dump_json(value: object) -> bytes:
+    """JSON as every file of a hive holds it: indented, so that it reads and diffs well."""
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
+def read_cache(path: StrPath) -> Any:
+    """JSON that the harness wrote and can do without: None if it is missing or damaged."""
+    try:
+        with open(path, "rb") as file:
+            return orjson.loads(file.read())
+    except (FileNotFoundError, orjson.JSONDecodeError):
+        return None
+
+
+def bundled(*parts: str) -> Path:
+    """A path in `templates/` or `hive-example/`: inside the package when installed, beside it in a checkout."""
+    package = Path(__file__).parent.parent
+    return (package / "bundled" if (package / "bundled").is_dir() else package.parent).joinpath(*parts)

@@ -1,0 +1,81 @@
+"""Markdown with YAML front matter, read and rewritten with its comments and layout kept."""
+
+import io
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.error import YAMLError
+
+from hive_harness.base.errors import ParseError
+
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
+
+
+def _yaml() -> YAML:
+    # One for each use: an instance holds parser state, and threads would share it.
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = 4096
+    return yaml
+
+
+def load_yaml(text: str, first_line: int = 1) -> Any:
+    """Parse YAML that starts on `first_line` of its file. Raises ParseError."""
+    try:
+        return _yaml().load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        opened = getattr(error, "context_mark", None)
+        # An unclosed quote or bracket is noticed lines later; the place to mend is where it opens.
+        if opened and re.search("quoted|flow|simple key", getattr(error, "context", None) or ""):
+            mark = opened
+        cause = getattr(error, "problem", None) or str(error).splitlines()[0]
+        if "mapping values" in cause:
+            cause += " (quote a value that holds ': ')"
+        raise ParseError(f"not valid YAML: {cause}", first_line + (mark.line if mark else 0)) from None
+    except (RecursionError, ValueError, TypeError, KeyError) as error:
+        raise ParseError(f"not valid YAML: {error}", first_line) from None
+
+
+@dataclass
+class Document:
+    fields: CommentedMap
+    body: str
+    fields_line: int = 1
+    body_line: int = 1
+    """The lines of the file on which the front matter and the body start."""
+    comments: str = ""
+    """Front matter that holds no key. YAML has nothing to attach such comments to."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Document":
+        """Raises ParseError. Text with no front matter is all body."""
+        opening = _OPENING.match(text)
+        if not opening:
+            return cls(CommentedMap(), text)
+        first_line = opening[0].count("\n") + 1
+        closing = _CLOSING.search(text, opening.end())
+        if not closing:
+            raise ParseError("the front matter has no closing `---` line", first_line - 1)
+        source = text[opening.end() : closing.start()]
+        fields = load_yaml(source, first_line)
+        body, body_line = text[closing.end() :], text.count("\n", 0, closing.end()) + 1
+        if fields is None:
+            return cls(CommentedMap(), body, first_line, body_line, source)
+        if not isinstance(fields, CommentedMap):
+            raise ParseError("the front matter must be `key: value` lines", first_line)
+        return cls(fields, body, first_line, body_line)
+
+    def line_of(self, key: object) -> int:
+        position = (self.fields.lc.data or {}).get(key)
+        return self.fields_line + (int(position[0]) if position else 0)
+
+    def render(self) -> str:
+        output = io.StringIO()
+        if self.fields:
+            _yaml().dump(self.fields, output)
+        return f"---\n{self.comments}{output.getvalue()}---\n{self.body}"

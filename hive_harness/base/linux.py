@@ -1,0 +1,95 @@
+"""Every Linux-only call. Each says when it is not available, and its caller has a portable way round."""
+
+import functools
+import os
+import struct
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+AVAILABLE = sys.platform == "linux"
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+@functools.cache
+def _libc() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int, path: str | None = None) -> int:
+    import ctypes
+
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
+    return result
+
+
+def sync_file_system(path: str | os.PathLike[str]) -> bool:
+    """Flush the file system that holds `path`, in one call."""
+    if not AVAILABLE:
+        return False
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        _checked(_libc().syncfs(descriptor), os.fspath(path))
+    finally:
+        os.close(descriptor)
+    return True
+
+
+def adopt_orphans() -> None:
+    """Become the parent of every descendant whose own parent dies, so that none can slip out of our tree."""
+    if AVAILABLE:
+        _checked(_libc().prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+
+
+@functools.cache
+def _boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read()[:8]
+
+
+def start_time(pid: int) -> str | None:
+    """When a live process started, in ticks since this boot: unlike a date, it does not move with the clock."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    # A zombie with other threads still running has not yet let go of its files and locks.
+    if not fields or (fields[0] in (b"Z", b"X") and int(fields[17]) <= 1):
+        return None
+    return f"{_boot_id()}:{int(fields[19])}"
+
+
+class Inotify:
+    """The kernel's file events, one watch a folder."""
+
+    CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x8, 0x40, 0x80, 0x100, 0x200
+    OVERFLOW, IGNORED, IS_DIR = 0x4000, 0x8000, 0x40000000
+    _ONLY_DIR = 0x1000000
+    _HEADER = struct.Struct("iIII")
+
+    def __init__(self) -> None:
+        self.descriptor = _checked(_libc().inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+
+    def add(self, folder: str) -> int:
+        mask = self.CLOSE_WRITE | self.MOVED_FROM | self.MOVED_TO | self.CREATE | self.DELETE | self._ONLY_DIR
+        return _checked(_libc().inotify_add_watch(self.descriptor, os.fsencode(folder), mask), folder)
+
+    def read(self) -> Iterator[tuple[int, int, str]]:
+        """The waiting events, as (watch, mask, name)."""
+        try:
+            data = os.read(self.descriptor, 1 << 18)
+        except BlockingIOError:
+            return
+        offset = 0
+        while offset < len(data):
+            watch, mask, _, length = self._HEADER.unpack_from(data, offset)
+            offset += self._HEADER.size + length
+            yield watch, mask, os.fsdecode(data[offset - length : offset].rstrip(b"\0"))
+
+    def close(self) -> None:
+        os.close(self.descriptor)

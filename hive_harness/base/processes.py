@@ -1,0 +1,86 @@
+"""Name a process so that a reused pid is never mistaken for it."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from hive_harness.base import linux
+
+
+def _start_time(pid: int) -> str | None:
+    if linux.AVAILABLE:
+        return linux.start_time(pid)
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return None if process.status() == psutil.STATUS_ZOMBIE else str(process.create_time())
+    except psutil.Error:
+        return None
+
+
+class ProcessId(NamedTuple):
+    pid: int
+    started: str
+
+    @classmethod
+    def of(cls, pid: int) -> "ProcessId | None":
+        """The process that has this pid now, if any."""
+        started = _start_time(pid)
+        return cls(pid, started) if started else None
+
+    @classmethod
+    def own(cls) -> "ProcessId":
+        return cls(os.getpid(), _start_time(os.getpid()) or "")
+
+    @classmethod
+    def if_alive(cls, record: Any) -> "ProcessId | None":
+        """The process that a stored `{"pid", "started"}` names, unless it is gone or the record is damaged."""
+        if not isinstance(record, dict) or not isinstance(record.get("pid"), int) or record["pid"] <= 0:
+            return None
+        found = cls.of(record["pid"])
+        return found if found and found.started == record.get("started") else None
+
+    @property
+    def alive(self) -> bool:
+        return _start_time(self.pid) == self.started
+
+    def signal(self, number: int) -> None:
+        if self.alive:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(self.pid, number)
+
+
+def wait_until(condition: Callable[[], object], timeout: float) -> bool:
+    """Poll for something that sends no event, such as the end of a process that is not our child."""
+    deadline, pause = time.monotonic() + timeout, 0.002
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.05)
+    return True
+
+
+def end_processes(find: Callable[[], Iterable[ProcessId]], grace: float) -> None:
+    """Ask what `find` gives to stop, and kill what is left after `grace` seconds.
+
+    `find` is asked again until nothing is left, because a process may fork while it is being ended.
+    """
+    known = set(find())
+    for process in known:
+        process.signal(signal.SIGTERM)
+    wait_until(lambda: not any(process.alive for process in known), grace)
+
+    def kill_the_rest() -> bool:
+        known.update(find())
+        living = [process for process in known if process.alive]
+        for process in living:
+            process.signal(signal.SIGKILL)
+        return not living
+
+    if known:
+        wait_until(kill_the_rest, 10)

@@ -1,0 +1,65 @@
+"""Keep text from users and agents as text, wherever it is shown."""
+
+import re
+from collections.abc import Iterable
+
+# Control characters but tab and newline, the marks that reorder a line, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_KEY_SHAPES = "|".join(
+    [
+        r"\bsk-[A-Za-z0-9_-]{16,}",
+        r"\b[sr]k_(?:live|test)_[A-Za-z0-9]{16,}",
+        r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|npm_|xox[abprs]-)[A-Za-z0-9_-]{16,}",
+        r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+        r"\bAIza[A-Za-z0-9_-]{30,}",
+        r"\beyJ[A-Za-z0-9_-]{8,2000}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]+",
+        r"(?<=Bearer )[A-Za-z0-9._~+/-]{16,}=*",
+        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)",
+    ]
+)
+# Masking `1` or `on` wherever it stands would ruin a record and hide nothing.
+_SHORTEST_SECRET = 4
+
+
+def printable(text: str) -> str:
+    r"""Text with nothing in it that a terminal would obey: an escape shows as `\x1b`."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 200) -> str:
+    """Printable text on one line, cut to `width`."""
+    line = printable(" ".join(text[: width * 8].split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def clip(text: str, limit: int) -> str:
+    """The start and end of a long text, with a word on how much lies between."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n[… {len(text) - limit:,} characters left out …]\n{text[-(limit // 2) :]}"
+
+
+def fenced(text: str) -> str:
+    """A Markdown code block that the text cannot close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"
+
+
+def well_formed(text: str) -> str:
+    """Text that can be written as UTF-8: half a surrogate pair becomes U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+class Masker:
+    """Hides the given secrets, and anything shaped like a well-known key."""
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        long_first = sorted({secret for secret in secrets if len(secret) >= _SHORTEST_SECRET}, key=len, reverse=True)
+        self._pattern = re.compile("|".join([*map(re.escape, long_first), _KEY_SHAPES]))
+
+    def __call__(self, text: str) -> str:
+        return self._pattern.sub("[masked]", text)

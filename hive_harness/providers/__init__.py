@@ -1,0 +1,64 @@
+"""Providers drive an agent's program. Each enters through an entry point, the built-in ones too."""
+
+import functools
+from typing import TYPE_CHECKING
+
+from hive_harness.providers.protocol import (
+    FaultError,
+    Host,
+    Launch,
+    Outcome,
+    Provider,
+    Result,
+    Style,
+    ToolCall,
+    Traits,
+    Turn,
+    Usage,
+    Verdict,
+)
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
+
+__all__ = [
+    "FaultError",
+    "Host",
+    "Launch",
+    "Outcome",
+    "Provider",
+    "Result",
+    "Style",
+    "ToolCall",
+    "Traits",
+    "Turn",
+    "Usage",
+    "Verdict",
+    "load_provider",
+    "provider_names",
+]
+
+ENTRY_POINT_GROUP = "hive_harness.providers"
+
+
+@functools.cache
+def _entry_points() -> "EntryPoints":
+    from importlib.metadata import entry_points
+
+    return entry_points(group=ENTRY_POINT_GROUP)
+
+
+def provider_names() -> list[str]:
+    return sorted(_entry_points().names)
+
+
+@functools.cache
+def load_provider(name: str) -> type[Provider]:
+    """The provider of that name. Raises FaultError, which lists the known ones."""
+    if name not in _entry_points().names:
+        raise FaultError(f"there is no provider named {name!r}", f"choose one of {', '.join(provider_names())}")
+    try:
+        provider: type[Provider] = _entry_points()[name].load()
+    except (ImportError, AttributeError) as error:
+        raise FaultError(f"the provider {name!r} does not load: {error}", "install its package again") from error
+    return provider

@@ -1,0 +1,154 @@
+"""Agents that are any program: run once a message, kept running, or run by the user."""
+
+import codecs
+import os
+import subprocess
+import tempfile
+import threading
+from dataclasses import replace
+from typing import IO, ClassVar
+
+import orjson
+
+from hive_harness.base.files import MEGABYTE, write_atomic
+from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Result, Style, Traits, Turn
+
+# How a POSIX shell says "found but not executable" and "not found".
+_CANNOT_START = (126, 127)
+_STDERR_KEPT = 2000
+_SHOW_EVERY = 0.2
+
+
+class _Capture:
+    """One output stream, in a file: a pipe would stay open for as long as any background child held it."""
+
+    def __init__(self, kind: str, host: Host, file: IO[bytes]) -> None:
+        self._kind, self._host, self.file = kind, host, file
+        self._shown = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self.file.fileno()).st_size
+
+    def read(self, start: int, length: int) -> str:
+        return os.pread(self.file.fileno(), length, max(start, 0)).decode(errors="replace")
+
+    def show_new(self) -> None:
+        size = self.size
+        start = max(self._shown, size - MEGABYTE)
+        if size > start:
+            self._host.show(self._kind, self._decoder.decode(os.pread(self.file.fileno(), size - start, start)))
+        self._shown = size
+
+    def forget_shown(self) -> None:
+        """Give the space back. The file is in append mode, so the writer carries on at its new end."""
+        if self._shown > MEGABYTE:
+            self.file.truncate(0)
+            self._shown = 0
+
+
+class _ShellProvider:
+    """Runs `command` through the shell."""
+
+    traits: ClassVar[Traits]
+
+    def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
+        self._launch, self._host = launch, host
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @classmethod
+    def check(cls, launch: Launch) -> None:
+        if not launch.command:
+            raise FaultError("there is no `command` to run", "set one in identity.md")
+
+    def interrupt(self) -> None:
+        if self._process:
+            self._process.terminate()
+
+    def close(self) -> None:
+        """Nothing outlives `run`."""
+
+    def _execute(self, prompt: str, stdin: bytes) -> Result:
+        prompt_file = self._launch.scratch / "prompt.md"
+        write_atomic(prompt_file, prompt, sync=False)
+        launch = replace(self._launch, env={**self._launch.env, "HIVE_PROMPT_FILE": str(prompt_file)})
+        with (
+            tempfile.TemporaryFile(dir=launch.scratch) as source,
+            tempfile.TemporaryFile("a+b", dir=launch.scratch) as out,
+            tempfile.TemporaryFile("a+b", dir=launch.scratch) as err,
+        ):
+            source.write(stdin)
+            source.seek(0)
+            stdout, stderr = _Capture("output", self._host, out), _Capture("stderr", self._host, err)
+            argv = ["/bin/sh", "-c", launch.command or ""]
+            self._process = self._host.spawn(argv, launch, stdin=source, stdout=out, stderr=err)
+            return self._result(self._follow(self._process, stdout, stderr), stdout, stderr)
+
+    def _follow(self, process: subprocess.Popen[bytes], stdout: _Capture, stderr: _Capture) -> int:
+        # Popen.wait with a time-out polls; a thread that blocks sees the end at once.
+        waiter = threading.Thread(target=process.wait, daemon=True)
+        waiter.start()
+        while True:
+            waiter.join(_SHOW_EVERY)
+            ended = not waiter.is_alive()
+            stdout.show_new()
+            stderr.show_new()
+            if ended:
+                return process.returncode
+            stderr.forget_shown()
+            if self.traits.style is Style.ALWAYS_ON:
+                stdout.forget_shown()
+
+    def _result(self, status: int, stdout: _Capture, stderr: _Capture) -> Result:
+        if status == 0:
+            text = stdout.read(0, MEGABYTE).rstrip("\r\n")
+            cut = f"\n[cut: the output has {stdout.size:,} bytes]" if stdout.size > MEGABYTE else ""
+            return Result(Outcome.DONE, text + cut)
+        said = stderr if stderr.size else stdout
+        last_words = said.read(said.size - _STDERR_KEPT, _STDERR_KEPT).strip()
+        if status in _CANNOT_START:
+            raise FaultError(f"its command cannot start: {last_words or status}", "install it, or mend `command`")
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        return Result(Outcome.FAILED, f"the command {how}" + (f": {last_words}" if last_words else ""))
+
+
+class CommandProvider(_ShellProvider):
+    """Once a message: the message as JSON on stdin; exit 0 means handled, and stdout is the final text."""
+
+    traits: ClassVar[Traits] = Traits(one_message=True)
+
+    def run(self, turn: Turn) -> Result:
+        message = orjson.dumps(turn.message, option=orjson.OPT_APPEND_NEWLINE)
+        return self._execute(f"{self._launch.system_prompt}\n\n{turn.text}", message)
+
+
+class ProcessProvider(_ShellProvider):
+    """Always on: the program reads its inbox and writes its outbox itself."""
+
+    traits: ClassVar[Traits] = Traits(Style.ALWAYS_ON)
+
+    def run(self, turn: Turn) -> Result:
+        return self._execute(self._launch.system_prompt, b"")
+
+
+class ExternalProvider:
+    """A mailbox and a memory for an agent that the user runs."""
+
+    traits: ClassVar[Traits] = Traits(Style.UNMANAGED)
+
+    def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
+        pass
+
+    @classmethod
+    def check(cls, launch: Launch) -> None:
+        pass
+
+    def run(self, turn: Turn) -> Result:
+        raise FaultError("an external agent is never started", "run it yourself")
+
+    def interrupt(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass

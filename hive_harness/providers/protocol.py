@@ -1,0 +1,148 @@
+"""What a provider must do, and what it can ask of whoever runs it. Nothing here knows of a hive."""
+
+import enum
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, ClassVar, Protocol
+
+from hive_harness.base.errors import HiveError
+
+Stream = int | IO[bytes]
+
+
+class FaultError(HiveError):
+    """The agent cannot work whatever its mail says: no login, a missing program, a missing cwd."""
+
+    def __init__(self, text: str, fix: str) -> None:
+        super().__init__(f"{text}; {fix}")
+        self.text, self.fix = text, fix
+
+
+class Style(enum.Enum):
+    TURNS = enum.auto()
+    """Woken for mail: `run` is one turn."""
+    ALWAYS_ON = enum.auto()
+    """Kept running: `run` lasts as long as the program, which handles its own mail."""
+    UNMANAGED = enum.auto()
+    """Never started."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    style: Style = Style.TURNS
+    one_message: bool = False
+    """A turn takes one message, not all that are waiting."""
+    gated: bool = False
+    """Every tool call is put to `Host.judge`."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that a provider is started with. When any of it changes, it is closed and started anew."""
+
+    cwd: Path
+    env: Mapping[str, str]
+    """The whole environment."""
+    system_prompt: str
+    scratch: Path
+    """A private folder that exists, for the provider's own files."""
+    command: str | None = None
+    model: str | None = None
+
+
+@dataclass(frozen=True)
+class Turn:
+    text: str
+    """The mail, written for a model."""
+    message: Mapping[str, Any]
+    """The first message, for a program."""
+
+
+class Outcome(enum.StrEnum):
+    DONE = "done"
+    FAILED = "failed"
+    RATE_LIMITED = "rate_limited"
+
+
+@dataclass(frozen=True)
+class Result:
+    outcome: Outcome
+    text: str = ""
+    """The final text of a turn that is done; otherwise what went wrong."""
+    retry_after: float | None = None
+    """Seconds until a rate limit lifts, if known."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What was spent since the last report. `usd` is None where the price is unknown."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usd: float | None = None
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A tool call in the policy's terms, whatever the CLI calls it.
+
+    `tool` is `bash` (`input["command"]`); `read`, `write`, `edit`, `grep`, `find` or `ls` (`input["path"]`); `skill`
+    (`input["name"]`); `mcp` (`input["server"]`, `input["tool"]`); or any other tool's name in lower case.
+    """
+
+    tool: str
+    input: Mapping[str, Any]
+    cwd: str | None = None
+    """Where the CLI's shell now stands, if it tells."""
+    subagent: str | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    allowed: bool
+    reason: str
+
+
+class Host(Protocol):
+    """The provider's way out. Any of its threads may call these."""
+
+    def spawn(
+        self, argv: Sequence[str], launch: Launch, *, stdin: Stream, stdout: Stream, stderr: Stream
+    ) -> subprocess.Popen[bytes]:
+        """Start a program in the launch's cwd and environment. The host ends it, and all its descendants."""
+
+    def judge(self, call: ToolCall) -> Verdict:
+        """Ask the gate. This may block for as long as a person takes to answer."""
+
+    def show(self, kind: str, text: str) -> None:
+        """Add to the live transcript. `kind` is one word, such as `text`, `output`, `stderr` or `notice`."""
+
+    def used(self, usage: Usage) -> None: ...
+
+    def session_opened(self, session_id: str) -> None:
+        """Remember the conversation to resume. Call it as soon as there is one: the process may crash."""
+
+
+class Provider(Protocol):
+    traits: ClassVar[Traits]
+
+    def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
+        """Start nothing yet. `session_id` is the conversation to resume; if it is stale, open a new one."""
+
+    @classmethod
+    def check(cls, launch: Launch) -> None:
+        """Raise FaultError if this launch cannot work. Cheap: it runs no program."""
+
+    def run(self, turn: Turn) -> Result:
+        """Run one turn to its end. A failure is a Result; only a fault that is not the mail's raises FaultError.
+
+        It must return once the programs that it spawned are gone.
+        """
+
+    def interrupt(self) -> None:
+        """From another thread: ask `run` to return soon. Never blocks; the host ends what does not listen."""
+
+    def close(self) -> None:
+        """Let the program finish cleanly, briefly. Not called while `run` is at work."""
