@@ -1,0 +1,3 @@
+from hive_harness.cli import main
+
+main()

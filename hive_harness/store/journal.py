@@ -1,0 +1,231 @@
+"""The one way to change a hive: under its lock, as events with the files that belong to them.
+
+A change is made in this order, so that a crash at any point leaves all of an event or none of it:
+
+1. its new files are written to `.staged/`, each named by its event's `seq` and its target, and synced;
+2. the events are appended to the log and synced: this is the commit point;
+3. the staged files are renamed into place.
+
+Whoever takes the lock next finishes what is staged for a logged event, and deletes the rest.
+
+Questions about the past are answered by `run/index.db`, which views fill from the events. It is a cache: when it is
+missing, damaged or no longer matches the log, it is built again.
+"""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+from filelock import FileLock, Timeout
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import list_names, move, remove, sync_files, write_new
+from hive_harness.store.layout import STAGED, Layout, Shards
+from hive_harness.store.log import Event, EventLog
+
+_LOCK_TIMEOUT = 120
+_POSITION = "CREATE TABLE position (seq INTEGER, ts INTEGER, stamp TEXT); INSERT INTO position VALUES (0, 0, '');"
+
+
+class View(Protocol):
+    """Tables in the index. They follow from the events alone."""
+
+    schema: str
+
+    def apply(self, index: sqlite3.Connection, event: Event) -> None: ...
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Change:
+    """Events being gathered. The index shows each at once, so that a later one can depend on an earlier."""
+
+    def __init__(self, layout: Layout, index: sqlite3.Connection, views: Sequence[View], seq: int) -> None:
+        self._layout, self._index, self._views, self._seq = layout, index, views, seq
+        self.shards = Shards(layout)
+        self.events: list[Event] = []
+        self.staged: list[tuple[str, str]] = []
+
+    def add(self, kind: str, actor: str, fields: dict[str, Any], writes: dict[str, bytes] | None = None) -> Event:
+        """Add an event, and the files that appear if and only if it is logged. Fields that are None are left out."""
+        self._seq += 1
+        event = {"seq": self._seq, "ts": now_ms(), "kind": kind, "actor": actor}
+        event.update((key, value) for key, value in fields.items() if value is not None)
+        for target, data in (writes or {}).items():
+            staged = self._layout.path(f"{STAGED}/{self._seq}%{target.replace('/', '%')}")
+            write_new(staged, data)
+            self.staged.append((staged, self._layout.path(target)))
+        for view in self._views:
+            view.apply(self._index, event)
+        self.events.append(event)
+        return event
+
+
+class Journal:
+    def __init__(self, layout: Layout, views: Sequence[View] = ()) -> None:
+        self.layout, self.log = layout, EventLog(layout)
+        self._views = views
+        self._schema = _POSITION + "".join(view.schema for view in views)
+        # Two releases may run side by side during an upgrade; each keeps the index that its own views describe.
+        self._index_path = str(layout.run / f"index-{zlib.crc32(self._schema.encode()):08x}.db")
+        self._index: sqlite3.Connection | None = None
+        self._index_inode = 0
+        self._threads = threading.RLock()
+        self._processes = FileLock(layout.run / "hive.lock", _LOCK_TIMEOUT, thread_local=False, poll_interval=0.001)
+        self._depth = 0
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep out other threads and processes, with the index up to date. May be nested; hold it briefly."""
+        with self._threads:
+            self._depth += 1
+            try:
+                if self._depth > 1:
+                    yield
+                    return
+                with self._acquire():
+                    self._catch_up()
+                    self._finish_staged()
+                    yield
+            except sqlite3.DatabaseError as error:
+                if self._depth > 1 or error.sqlite_errorcode in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
+                    raise
+                self._discard_index()
+                raise OSError(f"{self._index_path}: {error}; it will be rebuilt, so try again") from error
+            finally:
+                self._depth -= 1
+
+    def _acquire(self) -> contextlib.AbstractContextManager[object]:
+        self.layout.make_run()
+        try:
+            return self._processes.acquire()
+        except Timeout:
+            raise HiveError(
+                f"another process has held {self._processes.lock_file} for {_LOCK_TIMEOUT} s; resume or end it"
+            ) from None
+
+    @contextlib.contextmanager
+    def change(self) -> Iterator[Change]:
+        """Gather events, and make them real on leaving. An exception leaves nothing of them. Not to be nested."""
+        with self.locked():
+            index = self._connection()
+            change = Change(self.layout, index, self._views, self.seq)
+            index.execute("BEGIN")
+            try:
+                yield change
+                if change.events:
+                    sync_files([staged for staged, _ in change.staged])
+                    self.log.append(change.events)
+                    for staged, target in change.staged:
+                        move(staged, target)
+                    self._set_position(change.events[-1])
+                index.execute("COMMIT")
+            except BaseException:
+                index.rollback()
+                # An outer holder of the lock may go on to log more: it must not reuse a `seq` that is staged or logged.
+                self._catch_up()
+                self._finish_staged()
+                raise
+
+    def record(self, kind: str, actor: str, **fields: Any) -> Event:
+        with self.change() as change:
+            return change.add(kind, actor, fields)
+
+    def query(self, sql: str, *parameters: object) -> list[sqlite3.Row]:
+        # The index is used under the lock alone, so a caller that holds it needs no more than this.
+        with self._threads:
+            if self._depth:
+                return self._connection().execute(sql, parameters).fetchall()
+            with self.locked():
+                return self.query(sql, *parameters)
+
+    @property
+    def seq(self) -> int:
+        """The number of the newest event."""
+        return int(self.query("SELECT seq FROM position")[0][0])
+
+    def after(self, seq: int) -> list[Event]:
+        with self.locked():
+            return self.log.after(seq) if self.seq > seq else []
+
+    def close(self) -> None:
+        with self._threads:
+            if self._index:
+                self._index.close()
+            self._index = None
+
+    def _finish_staged(self) -> None:
+        folder = self.layout.path(STAGED)
+        try:
+            names = os.listdir(folder)
+        except FileNotFoundError:
+            os.mkdir(folder)
+            return
+        for name in names:
+            seq, _, target = name.partition("%")
+            if seq.isdecimal() and int(seq) <= self.seq and ".." not in target:
+                move(f"{folder}/{name}", self.layout.path(target.replace("%", "/")))
+            else:
+                remove(f"{folder}/{name}")
+
+    def _connection(self) -> sqlite3.Connection:
+        if not self._index:
+            self._index = sqlite3.connect(self._index_path, isolation_level=None, check_same_thread=False)
+            self._index.row_factory = sqlite3.Row
+            self._index.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+            self._index_inode = os.stat(self._index_path).st_ino
+        return self._index
+
+    def _discard_index(self) -> None:
+        self.close()
+        for name in list_names(self.layout.run):
+            if name.startswith(os.path.basename(self._index_path)):
+                remove(self.layout.run / name)
+
+    def _position(self) -> sqlite3.Row | None:
+        """How far the index has read the log; None if there is no usable index."""
+        try:
+            if os.stat(self._index_path).st_ino != self._index_inode:
+                self.close()
+            position: sqlite3.Row | None = self._connection().execute("SELECT * FROM position").fetchone()
+        except (FileNotFoundError, sqlite3.DatabaseError):
+            return None
+        return position
+
+    def _set_position(self, event: Event) -> None:
+        values = event["seq"], event["ts"], self.log.stamp()
+        self._connection().execute("UPDATE position SET seq = ?, ts = ?, stamp = ?", values)
+
+    def _catch_up(self) -> None:
+        position = self._position()
+        if position and position["stamp"] == self.log.stamp():
+            return
+        from hive_harness.store.log_rescue import restore_log
+
+        self.log.cut_torn_line()
+        restore_log(self.layout, self.log)
+        tail = self.log.after(position["seq"] - 1) if position and position["seq"] else []
+        if position and tail and (tail[0]["seq"], tail[0]["ts"]) == (position["seq"], position["ts"]):
+            self._replay(iter(tail[1:]), tail[0])
+        else:
+            self._discard_index()
+            self._connection().executescript(self._schema)
+            self._replay(self.log.oldest_first(), {"seq": 0, "ts": 0})
+
+    def _replay(self, events: Iterator[Event], last: Event) -> None:
+        index = self._connection()
+        with index:
+            index.execute("BEGIN")
+            for last in events:  # noqa: B020
+                for view in self._views:
+                    # A line that was edited by hand must not shut the whole hive; `hive doctor` checks the log.
+                    with contextlib.suppress(KeyError, TypeError, sqlite3.IntegrityError, sqlite3.ProgrammingError):
+                        view.apply(index, last)
+            self._set_position(last)

@@ -1,0 +1,102 @@
+"""Where everything is. Paths inside `hive/` are relative strings, as events and git hold them."""
+
+import os
+import re
+from pathlib import Path
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import StrPath, list_names
+
+HUMAN = "human"
+HARNESS = "harness"
+BROADCAST = "broadcast"
+
+SETTINGS = "hive.toml"
+REGISTRY = "registry.json"
+LOG = "log.jsonl"
+LOG_SEGMENTS = "log"
+AGENTS = "agents"
+HELD = "held"
+STAGED = ".staged"
+BROKEN_MARK = ".broken-"
+"""In the name of a damaged file that was set aside, beside the one that took its place."""
+
+SHARD_SIZE = 250
+_SHARD = re.compile(r"[0-9]{6}")
+
+
+def find_home(given: StrPath | None = None) -> Path:
+    """The given folder, else $HIVE_HOME, else the nearest ancestor that holds a hive, else ~/.hive-harness."""
+    if chosen := given or os.environ.get("HIVE_HOME"):
+        return Path(os.path.abspath(os.path.expanduser(chosen)))
+    try:
+        here = Path.cwd()
+    except FileNotFoundError:
+        raise HiveError("the current folder no longer exists; change to another, or pass --home") from None
+    for folder in (here, *here.parents):
+        if os.path.isfile(folder / "hive" / SETTINGS):
+            return folder
+    return Path.home() / ".hive-harness"
+
+
+def folder_of(owner: str) -> str:
+    """The folder that holds a mailbox. The operator and the harness have one too."""
+    return owner if owner in (HUMAN, HARNESS) else f"{AGENTS}/{owner}"
+
+
+def inbox_of(owner: str) -> str:
+    return f"{folder_of(owner)}/inbox"
+
+
+def outbox_of(owner: str) -> str:
+    return f"{folder_of(owner)}/outbox"
+
+
+def owner_of(path: str) -> tuple[str, str] | None:
+    """Whose folder a path is in, and the rest of the path: `agents/ada/inbox/x` gives `("ada", "inbox/x")`."""
+    first, _, rest = path.partition("/")
+    if first in (HUMAN, HARNESS):
+        return first, rest
+    if first == AGENTS and rest:
+        owner, _, rest = rest.partition("/")
+        return owner, rest
+    return None
+
+
+class Layout:
+    def __init__(self, home: StrPath) -> None:
+        self.home = Path(os.path.abspath(os.path.expanduser(home)))
+        self.root = self.home / "hive"
+        self.run = self.home / "run"
+        self._prefix = f"{self.root}/"
+
+    def path(self, relative: str) -> str:
+        """The absolute path of something in `hive/`. A string: pathlib would double the cost of routing."""
+        return self._prefix + relative
+
+    def agent_run(self, agent_id: str) -> Path:
+        """An agent's lock, pid record, transcript and scratch files."""
+        return self.run / AGENTS / agent_id
+
+    def make_run(self) -> None:
+        self.run.mkdir(mode=0o700, exist_ok=True)
+
+
+class Shards:
+    """Hands out places in folders that only grow. It counts what it has handed out, so use one for a batch."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._newest: dict[str, tuple[int, int]] = {}
+
+    def place(self, folder: str, name: str) -> str:
+        number, count = self._newest.get(folder) or self._look(folder)
+        if count >= SHARD_SIZE:
+            number, count = number + 1, 0
+        self._newest[folder] = number, count + 1
+        return f"{folder}/{number:06}/{name}"
+
+    def _look(self, folder: str) -> tuple[int, int]:
+        path = self._layout.path(folder)
+        newest = next(filter(_SHARD.fullmatch, reversed(list_names(path))), "000001")
+        return int(newest), len(list_names(f"{path}/{newest}"))

@@ -1,0 +1,63 @@
+"""What each kind of event says to a reader, and which files it changed: the words and contents of its commit."""
+
+from collections import defaultdict
+
+from hive_harness.base.text import counted, one_line
+from hive_harness.store.layout import HELD, inbox_of
+from hive_harness.store.log import Event
+
+_SENTENCES = {
+    "hive_created": "Create the hive",
+    "supervisor_started": "The supervisor starts",
+    "supervisor_stopped": "The supervisor stops",
+    "agent_added": "Add agent {agent}",
+    "agent_changed": "{agent}: {change}",
+    "agent_found": "{agent} joins the hive",
+    "agent_gone": "{agent} leaves the hive: its identity.md is gone",
+    "agent_failed": "{agent} cannot work: {text}",
+    "agent_retried": "{agent} may try again",
+    "session_opened": "{agent} opens a new conversation with its model",
+    "session_dropped": "{agent} will start a new conversation with its model",
+    "message": "{from} → {to}: {act}: {subject}",
+    "held": "{from} → {to}: held, {reason}: {subject}",
+    "dropped": "Drop held mail {id}",
+    "handled": "{agent} has handled {count}: {subject}",
+    "set_aside": "{agent}: set aside, {reason}: {subject}",
+    "reopened": "{agent} gets another try at: {subject}",
+    "turn_started": "{agent} starts a turn: {subject}",
+    "turn_waiting": "{agent} waits for {awaited}",
+    "turn_resumed": "{agent} goes on",
+    "turn_ended": "{agent} ends a turn, {outcome}: {subject}",
+    "process_started": "{agent}'s program starts",
+    "process_ended": "{agent}'s program ends: {text}",
+}
+
+
+def describe(event: Event) -> str:
+    """One printable line."""
+    words: dict[str, object] = defaultdict(str)
+    words.update(
+        {key: ", ".join(map(str, value)) if isinstance(value, list) else value for key, value in event.items()}
+    )
+    words["count"] = counted(len(event.get("ids") or ()), "message")
+    return one_line(_SENTENCES.get(event["kind"], "{actor}: {kind}").format_map(words).rstrip(": "), 120)
+
+
+def inbox_copies(event: Event) -> list[str]:
+    """Where a `message` event put its copies. Each has the same bytes as the archived `event["file"]`."""
+    return [f"{inbox_of(owner)}/{event['id']}.json" for owner in event.get("delivered", ())]
+
+
+def touched(event: Event) -> list[str]:
+    """The paths in `hive/` that an event created, changed or removed."""
+    paths = list(event.get("files", ()))
+    if event["kind"] == "message":
+        paths += [event["file"], *inbox_copies(event)]
+    if event["kind"] in ("held", "dropped") or event.get("released"):
+        paths.append(f"{HELD}/{event['id']}.json")
+    return paths
+
+
+def concerns(event: Event, agent_id: str) -> bool:
+    """Whether an event belongs in one agent's story."""
+    return agent_id in (event["actor"], event.get("agent"), event.get("from"), *event.get("delivered", ()))
