@@ -9,6 +9,16 @@ demo: .venv/.installed  ## Watch a team of scripts at work; ARGS="--cwd DIR" exa
 test: lint  ## Lint, check types and run the tests
 	$(BIN)/pytest -q -n 4
 
+CLAUDE_VERSION := 2.1.358
+
+test-clis: .venv/.installed-dev .clis/claude-$(CLAUDE_VERSION)  ## Drive the real Claude Code against a mock model, offline
+	tests/clis/isolate.sh $(BIN)/pytest -q -m clis $(ARGS)
+
+.clis/claude-$(CLAUDE_VERSION):
+	rm -f .clis/claude-*
+	npm install --prefix .clis --no-save --no-package-lock --no-audit --no-fund @anthropic-ai/claude-code@$(CLAUDE_VERSION)
+	@touch $@
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

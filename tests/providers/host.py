@@ -1,0 +1,79 @@
+"""A small real Host: it starts real processes, and records what a provider tells it."""
+
+import contextlib
+import signal
+import subprocess
+import uuid
+from collections.abc import Callable, Sequence
+
+import psutil
+
+from hive_harness.base.processes import ProcessId, end_processes, wait_until
+from hive_harness.providers import Launch, ToolCall, Usage, Verdict
+from hive_harness.providers.protocol import Stream
+
+PATIENCE = 30.0
+_MARK = "PROVIDER_TEST_HOST"
+
+
+def eventually(condition: Callable[[], object]) -> None:
+    assert wait_until(condition, PATIENCE), "it did not happen in time"
+
+
+class RecordingHost:
+    def __init__(self) -> None:
+        self.gate: Callable[[ToolCall], Verdict] = lambda call: Verdict(True, "all is allowed")
+        self.processes: list[subprocess.Popen[bytes]] = []
+        self.calls: list[ToolCall] = []
+        self.transcript: list[tuple[str, str]] = []
+        self.usage: list[Usage] = []
+        self.sessions: list[str] = []
+        self._mark = uuid.uuid4().hex
+
+    def spawn(
+        self, argv: Sequence[str], launch: Launch, *, stdin: Stream, stdout: Stream, stderr: Stream
+    ) -> subprocess.Popen[bytes]:
+        env = {**launch.env, _MARK: self._mark}
+        process = subprocess.Popen(argv, cwd=launch.cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr)
+        self.processes.append(process)
+        return process
+
+    def judge(self, call: ToolCall) -> Verdict:
+        self.calls.append(call)
+        return self.gate(call)
+
+    def show(self, kind: str, text: str) -> None:
+        self.transcript.append((kind, text))
+
+    def used(self, usage: Usage) -> None:
+        self.usage.append(usage)
+
+    def session_opened(self, session_id: str) -> None:
+        self.sessions.append(session_id)
+
+    def shown(self, kind: str) -> str:
+        return "\n".join(text for shown_kind, text in self.transcript if shown_kind == kind)
+
+    @property
+    def spent(self) -> Usage:
+        return Usage(
+            sum(usage.input_tokens for usage in self.usage),
+            sum(usage.output_tokens for usage in self.usage),
+            sum(usage.usd or 0 for usage in self.usage),
+        )
+
+    def kill_program(self) -> None:
+        """kill -9 for the newest program alone: its children live on, as after a real crash."""
+        self.processes[-1].send_signal(signal.SIGKILL)
+
+    def living(self) -> list[ProcessId]:
+        """What this host started, and their descendants: known by an inherited mark, which orphans keep too."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get(_MARK) == self._mark:
+                    found.append(ProcessId.of(process.pid))
+        return [process for process in found if process]
+
+    def end_all(self) -> None:
+        end_processes(self.living, grace=0)
