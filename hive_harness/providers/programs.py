@@ -56,6 +56,7 @@ class _ShellProvider:
     def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
         self._launch, self._host = launch, host
         self._process: subprocess.Popen[bytes] | None = None
+        self._interrupted = threading.Event()
 
     @classmethod
     def check(cls, launch: Launch) -> None:
@@ -63,6 +64,7 @@ class _ShellProvider:
             raise FaultError("there is no `command` to run", "set one in identity.md")
 
     def interrupt(self) -> None:
+        self._interrupted.set()
         if self._process:
             self._process.terminate()
 
@@ -70,6 +72,7 @@ class _ShellProvider:
         """Nothing outlives `run`."""
 
     def _execute(self, prompt: str, stdin: bytes) -> Result:
+        self._interrupted.clear()
         prompt_file = self._launch.scratch / "prompt.md"
         write_atomic(prompt_file, prompt, sync=False)
         launch = replace(self._launch, env={**self._launch.env, "HIVE_PROMPT_FILE": str(prompt_file)})
@@ -83,6 +86,8 @@ class _ShellProvider:
             stdout, stderr = _Capture("output", self._host, out), _Capture("stderr", self._host, err)
             argv = ["/bin/sh", "-c", launch.command or ""]
             self._process = self._host.spawn(argv, launch, stdin=source, stdout=out, stderr=err)
+            if self._interrupted.is_set():  # It came while there was no process to signal yet.
+                self._process.terminate()
             return self._result(self._follow(self._process, stdout, stderr), stdout, stderr)
 
     def _follow(self, process: subprocess.Popen[bytes], stdout: _Capture, stderr: _Capture) -> int:

@@ -23,6 +23,7 @@ def eventually(condition: Callable[[], object]) -> None:
 class RecordingHost:
     def __init__(self) -> None:
         self.gate: Callable[[ToolCall], Verdict] = lambda call: Verdict(True, "all is allowed")
+        self.on_spawn: Callable[[], None] = lambda: None
         self.processes: list[subprocess.Popen[bytes]] = []
         self.calls: list[ToolCall] = []
         self.transcript: list[tuple[str, str]] = []
@@ -36,6 +37,7 @@ class RecordingHost:
         env = {**launch.env, _MARK: self._mark}
         process = subprocess.Popen(argv, cwd=launch.cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr)
         self.processes.append(process)
+        self.on_spawn()
         return process
 
     def judge(self, call: ToolCall) -> Verdict:

@@ -42,7 +42,7 @@ gated = where(lambda traits: traits.gated)
 
 def begin_long_work(stage):
     running = stage.begin(stage.doing(LONG_WORK, text="the long work"))
-    eventually((stage.cwd / "begun").exists)
+    eventually(lambda: stage.host.processes and (stage.cwd / "begun").exists())
     return running
 
 
@@ -112,6 +112,12 @@ def test_an_interrupt_ends_the_turn_and_not_the_next(stage):
     stage.provider.interrupt()
     assert running.result(PATIENCE).outcome is Outcome.FAILED
     assert stage.provider.run(stage.doing()) == Result(Outcome.DONE, "done")
+
+
+@managed
+def test_an_interrupt_during_start_up_is_not_lost(stage):
+    stage.host.on_spawn = stage.provider.interrupt
+    assert stage.begin(stage.doing(LONG_WORK)).result(PATIENCE).outcome is Outcome.FAILED
 
 
 @managed
