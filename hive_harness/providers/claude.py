@@ -26,8 +26,6 @@ _FLAGS = (
     *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
     "--replay-user-messages",
     *("--permission-mode", "default", "--permission-prompt-tool", "stdio"),
-    # Bare mode turns the hook off. Asking for everything keeps the gate in place even then.
-    *("--settings", '{"permissions": {"ask": ["*"]}}'),
     *("--system-prompt-snapshot", "off"),
     *("--disallowedTools", ",".join(_DISALLOWED_TOOLS)),
 )
@@ -93,12 +91,9 @@ class ClaudeProvider:
             channel.close()
 
     def _start(self) -> Channel:
-        """A process that has taken our hook. No mail may reach one that has not."""
         channel = self._channel = self._spawn()
-        event = channel.events.get()
-        while event["type"] not in ("result", EXITED) and not _answers_initialize(event):
-            event = channel.events.get()
-        if event.get("response", {}).get("subtype") == "success":
+        event = channel.install_gate()
+        if event is None:
             return channel
         self.close()
         if self._session_id and _is_stale(event):
@@ -241,10 +236,6 @@ def _program(launch: Launch) -> list[str]:
 
 def _interrupt(channel: Channel) -> None:
     channel.request("interrupt", cancel_queued=True)
-
-
-def _answers_initialize(event: Event) -> bool:
-    return event["type"] == "control_response" and str(event["response"]["request_id"]).startswith("initialize")
 
 
 def _is_stale(event: Event) -> bool:

@@ -124,14 +124,22 @@ class Channel:
         _in_thread(self._write)
         self._readers = [_in_thread(self._read_events), _in_thread(self._read_stderr)]
         self._waiter = _in_thread(self._await_exit)
-        self.request("initialize", hooks={"PreToolUse": [{"hookCallbackIds": ["gate"], "timeout": _HOOK_TIMEOUT}]})
+
+    def install_gate(self) -> Event | None:
+        """Call this before any mail is sent. If it does not work, gives the refusal, result or exit that says why."""
+        hooks = {"PreToolUse": [{"hookCallbackIds": ["gate"], "timeout": _HOOK_TIMEOUT}]}
+        # Bare mode turns hooks off; asking for everything keeps the gate in place even then. Not by `--settings`,
+        # which would replace the user's own.
+        settings = {"permissions": {"ask": ["*"]}}
+        return self._demand("initialize", hooks=hooks) or self._demand("apply_flag_settings", settings=settings)
 
     def send(self, event: Event) -> None:
         self._outgoing.put(event)
 
-    def request(self, subtype: str, **fields: object) -> None:
+    def request(self, subtype: str, **fields: object) -> str:
         request_id = f"{subtype}-{os.urandom(4).hex()}"
         self.send({"type": "control_request", "request_id": request_id, "request": {"subtype": subtype, **fields}})
+        return request_id
 
     def close(self) -> None:
         """The end of its input is the CLI's cue to save the conversation and leave."""
@@ -140,6 +148,13 @@ class Channel:
             self._waiter.join(_EXIT_TIME)
             insist()
         self._waiter.join(_EXIT_TIME)
+
+    def _demand(self, subtype: str, **fields: object) -> Event | None:
+        request_id = self.request(subtype, **fields)
+        while (event := self.events.get())["type"] not in ("result", EXITED):
+            if event["type"] == "control_response" and event["response"]["request_id"] == request_id:
+                return None if event["response"]["subtype"] == "success" else event
+        return event
 
     def _write(self) -> None:
         with contextlib.suppress(BrokenPipeError), cast(IO[bytes], self._process.stdin) as pipe:

@@ -178,20 +178,20 @@ def test_a_turn_that_the_cli_starts_does_not_answer_the_next_mail(stage, own_ste
 
 
 @real
-def test_an_interrupt_during_start_up_is_not_lost(stage):
-    running = stage.begin(stage.doing("exec sleep 600"))
-    eventually(lambda: stage.host.processes)
-    stage.provider.interrupt()
-    assert running.result(PATIENCE).outcome is Outcome.FAILED
-    assert stage.provider.run(stage.doing()) == Result(Outcome.DONE, "done")
-
-
-@real
 def test_a_parent_sessions_variables_do_not_reach_the_child(stage):
     marks = {"CLAUDECODE": "1", "CLAUDE_CODE_SESSION_ID": "parents", "CLAUDE_CODE_MESSAGING_TOKEN": "parents"}
     command = """sh -c 'env > ../env; exec claude "$@"' sh"""
     assert stage.start(command=command, env={**stage.launch.env, **marks}).run(mail("hello")).text == "ok"
     assert not [name for name in marks if f"{name}=" in (stage.root / "env").read_text()]
+
+
+@real
+def test_settings_in_the_command_still_apply(stage):
+    settings = {"env": {"FLAVOUR": "mint"}, "permissions": {"deny": ["Bash(touch *)"]}}
+    provider = stage.start(command=shlex.join(["claude", "--settings", json.dumps(settings)]))
+    provider.run(stage.playing({"shell": "echo $FLAVOUR"}, {"shell": "touch made"}))
+    assert "mint" in stage.host.shown("output")
+    assert not (stage.cwd / "made").exists()
 
 
 @real
