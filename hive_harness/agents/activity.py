@@ -1,0 +1,144 @@
+"""What each agent is doing, as the log tells it: its open turn, its failures, its conversation."""
+
+import sqlite3
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from hive_harness.store.journal import Journal
+from hive_harness.store.log import Event
+
+
+@dataclass
+class OpenTurn:
+    id: str
+    messages: list[str]
+    conversation: str
+    hops: int
+    subject: str
+    record: str
+    """The path of its Markdown record."""
+    signature: str
+    """The circumstances in which it started; see `Fault.signature`."""
+    job: str | None = None
+    awaited: list[str] = field(default_factory=list)
+    """What it is blocked on: the ids of jobs that it sent. While there are any, it holds no `max_running` slot."""
+    received: list[str] = field(default_factory=list)
+    """Replies that it has read by waiting for them."""
+
+
+@dataclass
+class Fault:
+    text: str
+    fix: str
+    signature: str
+    """Stands for the agent's definition and mail at the time. While that is the same, another try is pointless."""
+
+
+@dataclass
+class State:
+    turn: OpenTurn | None = None
+    fault: Fault | None = None
+    serving: bool = False
+    """The program of an always-on agent is running."""
+    last_seen: int | None = None
+    session: str | None = None
+    session_provider: str | None = None
+    not_before: int = 0
+    """Epoch ms until which it backs off."""
+    setbacks: int = 0
+    """Turns, or runs of its program, in a row that did not end well."""
+    last_error: str = ""
+    attempts: dict[str, int] = field(default_factory=dict)
+    """For each unread message that a turn has shown: the failures that are known to be its own."""
+    suspects: list[str] = field(default_factory=list)
+    """Unread messages that were in a failed turn. Each is retried alone."""
+
+    @classmethod
+    def decode(cls, data: bytes) -> "State":
+        values: dict[str, Any] = orjson.loads(data)
+        turn, fault = values.pop("turn"), values.pop("fault")
+        return cls(turn and OpenTurn(**turn), fault and Fault(**fault), **values)
+
+    def apply(self, event: Event) -> None:
+        match event["kind"]:
+            case "turn_started" | "turn_waiting" | "turn_resumed" | "turn_ended":
+                self._apply_to_turn(event)
+            case "process_started":
+                self.serving = True
+            case "process_ended":
+                self.serving = False
+                self._back_off(event)
+            case "agent_failed":
+                self.fault = Fault(event["text"], event["fix"], event["signature"])
+            case "agent_retried":
+                self.fault, self.not_before, self.setbacks = None, 0, 0
+            case "session_opened" | "session_dropped":
+                self.session, self.session_provider = event.get("session"), event.get("provider")
+            case "handled" | "set_aside":
+                gone = event.get("ids") or [event["id"]]
+                self.attempts = {key: count for key, count in self.attempts.items() if key not in gone}
+                self.suspects = [key for key in self.suspects if key not in gone]
+
+    def _apply_to_turn(self, event: Event) -> None:
+        if event["kind"] == "turn_started":
+            given = {key: event[key] for key in ("messages", "conversation", "hops", "subject", "record", "signature")}
+            self.turn = OpenTurn(event["turn"], job=event.get("job"), **given)
+        elif not self.turn:
+            return
+        elif event["kind"] == "turn_waiting":
+            self.turn.awaited.append(event["id"])
+        elif event["kind"] == "turn_resumed":
+            self.turn.awaited = [job for job in self.turn.awaited if job != event["id"]]
+            self.turn.received += event.get("received", ())
+        else:
+            failed, alone = event["outcome"] == "failed", len(self.turn.messages) == 1
+            for message_id in self.turn.messages:
+                self.attempts[message_id] = self.attempts.get(message_id, 0) + (failed and alone)
+            if failed:
+                self.suspects = list(dict.fromkeys([*self.suspects, *self.turn.messages]))
+            self.turn = None
+            self._back_off(event)
+
+    def _back_off(self, event: Event) -> None:
+        self.not_before = event.get("retry_at", 0)
+        self.setbacks = event.get("setbacks", 0)
+        self.last_error = event.get("text", "")
+
+
+class ActivityView:
+    schema = """
+        CREATE TABLE states (agent TEXT PRIMARY KEY, in_turn INTEGER, state BLOB);
+        CREATE INDEX states_in_turn ON states (in_turn) WHERE in_turn;
+        CREATE TABLE seen (agent TEXT PRIMARY KEY, ts INTEGER);
+    """
+
+    def apply(self, index: sqlite3.Connection, event: Event) -> None:
+        # A table of its own, so that a burst of mail does not decode and encode a state for each message.
+        index.execute("REPLACE INTO seen VALUES (?, ?)", (event["actor"], event["ts"]))
+        if agent_id := event.get("agent"):
+            row = index.execute("SELECT state FROM states WHERE agent = ?", (agent_id,)).fetchone()
+            state = State.decode(row[0]) if row and event["kind"] != "agent_gone" else State()
+            state.apply(event)
+            index.execute("REPLACE INTO states VALUES (?, ?, ?)", (agent_id, bool(state.turn), orjson.dumps(state)))
+
+
+class Activity:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    def of(self, agent_id: str) -> State:
+        sql = "SELECT (SELECT state FROM states WHERE agent = ?1), (SELECT ts FROM seen WHERE agent = ?1)"
+        data, last_seen = self._journal.query(sql, agent_id)[0]
+        state = State.decode(data) if data else State()
+        state.last_seen = last_seen
+        return state
+
+    def open_turns(self) -> dict[str, OpenTurn]:
+        rows = self._journal.query("SELECT agent, state FROM states WHERE in_turn")
+        return {agent_id: turn for agent_id, data in rows if (turn := State.decode(data).turn)}
+
+    def running(self) -> int:
+        """The turns that count toward `max_running`."""
+        return sum(not turn.awaited for turn in self.open_turns().values())

@@ -1,0 +1,154 @@
+"""`identity.md`, the one definition of an agent, as a typed record."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from hive_harness.base.errors import FileError, HiveError, ParseError, nearest
+from hive_harness.base.frontmatter import Document
+from hive_harness.base.text import one_line, well_formed
+from hive_harness.store.layout import BROADCAST, HARNESS, HUMAN
+from hive_harness.store.needs import Need
+from hive_harness.store.settings import PER_AGENT, Settings, check_setting, normal_key
+
+_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_WINDOWS_NAMES = {"con", "prn", "aux", "nul", *(f"{port}{number}" for port in ("com", "lpt") for number in range(10))}
+_RESERVED = {HUMAN, HARNESS, BROADCAST, "main", *_WINDOWS_NAMES}
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# Keys of the format that this release does not act on. Running without the first two would be less safe than asked.
+_UNSUPPORTED_GUARDS = ("sandbox", "worktree")
+_UNSUPPORTED = ("budget", "schedule", "permission")
+
+
+def is_id(text: str) -> bool:
+    return bool(_ID.fullmatch(text)) and text not in _RESERVED
+
+
+def require_id(text: str) -> None:
+    if text in _RESERVED:
+        raise HiveError(f"the id {text!r} is reserved; choose another")
+    if not is_id(text):
+        raise HiveError(f"{text!r:.80} is not an id: use 1 to 64 of a-z 0-9 _ -, starting with a letter or digit")
+
+
+@dataclass(frozen=True)
+class Agent:
+    id: str
+    name: str
+    cwd: Path
+    provider: str
+    settings: Settings
+    """The hive's, with this agent's overrides."""
+    role: str = ""
+    command: str | None = None
+    model: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    """As written: `${VAR}` is not yet expanded."""
+    paused: bool = False
+    archived: bool = False
+    instructions: str = ""
+    doubts: tuple[Need, ...] = ()
+    """What is odd in the file, but does not stop the agent."""
+    error: Need | None = None
+    """Why the file cannot be used. Such an agent gets its mail, and starts no turn."""
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Mapping | list):
+        raise ValueError("must be text; put it in quotes")
+    text = str(value).lower() if isinstance(value, bool) else well_formed(str(value))
+    if "\0" in text:
+        raise ValueError("holds a zero byte")
+    return text
+
+
+def _trimmed(value: object) -> str:
+    return _text(value).strip()
+
+
+def _flag(value: object) -> bool:
+    word = _trimmed(value).lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("must be true or false")
+    return word in ("true", "yes", "on", "1")
+
+
+def _environment(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping) or not all(_VARIABLE.fullmatch(str(name)) for name in value):
+        raise ValueError("must be indented `NAME: value` lines")
+    return {str(name): "" if entry is None else _text(entry) for name, entry in value.items()}
+
+
+_READERS: dict[str, Callable[[object], Any]] = {
+    "name": lambda value: one_line(_text(value), 100),
+    "role": lambda value: one_line(_text(value), 500),
+    "cwd": _trimmed,
+    "provider": lambda value: _trimmed(value).lower(),
+    "command": _trimmed,
+    "model": _trimmed,
+    "env": _environment,
+    "paused": _flag,
+    "archived": _flag,
+}
+KEYS = [*_READERS, *PER_AGENT, *_UNSUPPORTED_GUARDS, *_UNSUPPORTED]
+
+
+def _read_value(name: str, value: object) -> Any:
+    if name in PER_AGENT:
+        return check_setting(name, value)
+    try:
+        if name in _UNSUPPORTED_GUARDS and (isinstance(value, Mapping) or _flag(value)):
+            raise ValueError("is not supported by this release; remove it")
+        return _READERS[name](value) if name in _READERS else None
+    except ValueError as error:
+        raise ValueError(f"`{name}` {error}") from None
+
+
+def _doubt(name: str) -> tuple[str, str] | None:
+    if name in _UNSUPPORTED:
+        return "is not supported by this release, and does nothing", "remove it"
+    if name not in KEYS and (close := nearest(name, KEYS, 1, cutoff=0.8)):
+        return "is not a known key, and does nothing", f"rename it to `{close[0]}`, or remove it"
+    return None
+
+
+def _read_fields(path: str, document: Document) -> tuple[dict[str, Any], list[Need]]:
+    values: dict[str, Any] = {}
+    doubts = []
+    for key, value in document.fields.items():
+        name, line = normal_key(key), document.line_of(key)
+        if value is None:
+            continue
+        if name in values:
+            raise FileError(path, f"`{name}` is given twice; keep one", line)
+        try:
+            values[name] = _read_value(name, value)
+        except ValueError as error:
+            raise FileError(path, str(error), line) from None
+        if doubt := _doubt(name):
+            doubts.append(Need("agent", str(FileError(path, f"`{key}` {doubt[0]}", line)), doubt[1]))
+    return {name: value for name, value in values.items() if value not in (None, "")}, doubts
+
+
+def parse_document(path: str, text: str) -> Document:
+    try:
+        return Document.parse(text)
+    except ParseError as error:
+        raise FileError(path, error.cause, error.line) from None
+
+
+def parse_agent(agent_id: str, path: str, text: str, home: Path, settings: Settings) -> Agent:
+    """Raises FileError."""
+    if not text.strip():
+        raise FileError(path, "the file is empty")
+    document = parse_document(path, text)
+    values, doubts = _read_fields(path, document)
+    overrides = {name: values.pop(name) for name in PER_AGENT if name in values}
+    values["cwd"] = Path(os.path.normpath(home / os.path.expanduser(values.get("cwd", "."))))
+    values.setdefault("name", agent_id)
+    values.setdefault("provider", "command" if "command" in values else settings.default_provider.lower())
+    settings = replace(settings, **overrides)
+    return Agent(agent_id, settings=settings, instructions=document.body, doubts=tuple(doubts), **values)

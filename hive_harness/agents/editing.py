@@ -1,0 +1,97 @@
+"""Create an agent's folder, and change keys of its `identity.md` with everything else in the file kept."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hive_harness.agents.definition import KEYS, Agent, parse_agent, parse_document, require_id
+from hive_harness.agents.roster import identity_of, memory_of
+from hive_harness.base.errors import FileError, HiveError, nearest
+from hive_harness.base.files import bundled, read_text, write_atomic, write_if_missing
+from hive_harness.providers import load_provider
+from hive_harness.store.journal import Journal
+from hive_harness.store.layout import HUMAN, Layout, inbox_of, outbox_of
+from hive_harness.store.settings import Settings, normal_key
+
+_SWITCHES = {"paused": ("resumed", "paused"), "archived": ("unarchived", "archived")}
+
+
+def furnish(layout: Layout, agent: Agent) -> bool:
+    """Make what a folder that was made by hand, or cloned, lacks. Tells whether that included `memory.md`."""
+    for folder in (inbox_of(agent.id), outbox_of(agent.id)):
+        if not os.path.lexists(layout.path(folder)):
+            os.makedirs(layout.path(folder), exist_ok=True)
+    return write_if_missing(layout.root / memory_of(agent.id), f"# Memory — {agent.name}\n")
+
+
+def ensure_agent(
+    journal: Journal, settings: Settings, agent_id: str, changes: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> Agent:
+    """Set dotted keys; None removes one. `defaults` apply only to an agent that is new."""
+    require_id(agent_id)
+    layout, path = journal.layout, journal.layout.path(identity_of(agent_id))
+    with journal.locked():
+        is_new = not os.path.lexists(path)
+        if is_new:
+            changes = {"name": agent_id, **defaults, **changes}
+        document = parse_document(path, read_text(bundled("templates", "agent", "identity.md") if is_new else path))
+        changed = [key for key, value in changes.items() if _assign(document.fields, key, _plain(key, value))]
+        text = document.render()
+        try:
+            agent = parse_agent(agent_id, path, text, layout.home, settings)
+        except FileError as error:
+            raise (error if not changed else HiveError(f"{path} is unchanged: {error.cause}")) from None
+        if "provider" in changed:
+            load_provider(agent.provider)
+        if changed:
+            write_atomic(os.path.realpath(path), text)
+        files = [identity_of(agent_id), *([memory_of(agent_id)] if furnish(layout, agent) else [])]
+        if is_new:
+            journal.record("agent_added", HUMAN, agent=agent_id, files=files)
+        elif changed:
+            journal.record("agent_changed", HUMAN, agent=agent_id, change=_summary(agent, changed), files=files)
+    return agent
+
+
+def _summary(agent: Agent, changed: list[str]) -> str:
+    if len(changed) == 1 and changed[0] in _SWITCHES:
+        return _SWITCHES[changed[0]][getattr(agent, changed[0])]
+    return f"change {', '.join(changed)}"
+
+
+def _plain(key: str, value: Any) -> Any:
+    """A value that YAML can hold. A relative `cwd` is the caller's, while in the file it would be the home's."""
+    if key == "cwd" and isinstance(value, str | Path):
+        return os.path.abspath(os.path.expanduser(value))
+    if isinstance(value, Mapping):
+        return {name: _plain("", entry) for name, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain("", entry) for entry in value]
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def _assign(fields: dict[Any, Any], dotted: str, value: Any) -> bool:
+    """Tells whether anything changed."""
+    first, *rest = dotted.split(".")
+    name = normal_key(first)
+    if not all([name, *rest]):
+        raise HiveError(f"{dotted!r} is not a key; write one such as `model` or `env.TOKEN`")
+    if value is not None and name not in KEYS and (close := nearest(name, KEYS, 1, cutoff=0.8)):
+        raise HiveError(f"`{first}` is not a key of an agent; did you mean `{close[0]}`?")
+    *parents, last = [next((key for key in fields if normal_key(key) == name), first.strip()), *rest]
+    for parent in parents:
+        if fields.get(parent) is None:
+            if value is None:
+                return False
+            fields[parent] = {}
+        fields = fields[parent]
+        if not isinstance(fields, dict):
+            raise HiveError(f"`{dotted}` cannot be set, as `{parent}` holds no keys")
+    if fields.get(last) == value:
+        return False
+    if value is None:
+        del fields[last]
+    else:
+        fields[last] = value
+    return True

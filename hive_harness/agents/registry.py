@@ -1,0 +1,106 @@
+"""`registry.json`: a mirror of the definitions and of what each agent is doing. Nothing is decided by it."""
+
+import os
+import time
+from typing import Any
+
+from hive_harness.agents.activity import Activity, State
+from hive_harness.agents.definition import Agent
+from hive_harness.agents.editing import furnish
+from hive_harness.agents.roster import Roster, memory_of
+from hive_harness.base import jsonc
+from hive_harness.base.errors import FileError, ParseError
+from hive_harness.base.files import MEGABYTE, dump_json, list_names, read_text, write_atomic
+from hive_harness.store.journal import Journal, now_ms
+from hive_harness.store.layout import BROKEN_MARK, HARNESS, REGISTRY
+from hive_harness.store.needs import Need
+from hive_harness.store.presence import Presence
+
+Entry = dict[str, Any]
+
+
+def _load(path: str) -> dict[str, Any]:
+    """Raises FileError, or FileNotFoundError."""
+    try:
+        content = jsonc.loads(read_text(path, 64 * MEGABYTE))
+    except ParseError as error:
+        raise FileError(path, error.cause, error.line) from None
+    agents = content.get("agents") if isinstance(content, dict) else None
+    if not isinstance(agents, dict) or not all(isinstance(entry, dict) for entry in agents.values()):
+        raise FileError(path, 'it must hold {"agents": {id: {...}}}')
+    try:
+        dump_json(content)
+    except TypeError as error:
+        raise FileError(path, f"a value cannot be kept: {error}") from None
+    return dict(content)
+
+
+class Registry:
+    def __init__(self, journal: Journal, roster: Roster, activity: Activity) -> None:
+        self._journal, self._layout, self._roster, self._activity = journal, journal.layout, roster, activity
+        self._path = self._layout.path(REGISTRY)
+
+    def entry(self, agent: Agent) -> Entry:
+        state = self._activity.of(agent.id)
+        return {
+            "id": agent.id,
+            "name": agent.name,
+            "role": agent.role,
+            "cwd": os.fsencode(agent.cwd).decode(errors="replace"),
+            "provider": agent.provider,
+            "status": self._status(agent, state),
+            "sessionId": state.session,
+            "lastSeen": state.last_seen,
+            "cwdValid": os.path.isdir(agent.cwd),
+            "archived": agent.archived,
+        }
+
+    def _status(self, agent: Agent, state: State) -> str:
+        if (state.turn or state.serving) and Presence.of_runner(self._layout, agent.id).live():
+            return "waiting" if state.turn and state.turn.awaited else "working"
+        if agent.paused:
+            return "paused"
+        if agent.error or (state.fault and not agent.archived):
+            return "failed"
+        return "waiting" if state.not_before > now_ms() and not agent.archived else "idle"
+
+    def sync(self) -> None:
+        """Bring the file up to date, and complete the folders of agents that were made by hand."""
+        with self._journal.locked():
+            before = self._read()
+            known = before["agents"] if before else {}
+            agents = self._roster.all()
+            self._log_comings_and_goings(agents, known)
+            entries = {agent.id: {**known.get(agent.id, {}), **self.entry(agent)} for agent in agents}
+            if (after := {**(before or {}), "agents": entries}) != before:
+                write_atomic(self._path, dump_json(after))
+
+    def _log_comings_and_goings(self, agents: list[Agent], known: dict[str, Entry]) -> None:
+        with self._journal.change() as change:
+            for agent in agents:
+                if not agent.error and furnish(self._layout, agent):
+                    change.add("agent_found", HARNESS, {"agent": agent.id, "files": [memory_of(agent.id)]})
+            for agent_id in known.keys() - {agent.id for agent in agents}:
+                change.add("agent_gone", HARNESS, {"agent": agent_id})
+
+    def _read(self) -> dict[str, Any] | None:
+        try:
+            return _load(self._path)
+        except FileNotFoundError:
+            return None
+        except FileError:
+            stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+            os.rename(self._path, f"{self._path}{BROKEN_MARK}{stamp}-{os.urandom(2).hex()}")
+            return None
+
+    def needs(self) -> list[Need]:
+        """One for each broken registry that was set aside, until the user removes it."""
+        needs = []
+        for name in list_names(self._layout.root):
+            if name.startswith(REGISTRY + BROKEN_MARK):
+                try:
+                    _load(self._layout.path(name))
+                except FileError as error:
+                    text = f"{REGISTRY} was broken, and has been rebuilt. Its text is kept in {error}"
+                    needs.append(Need("registry", text, "delete that file; an agent is edited in its identity.md"))
+        return needs

@@ -1,0 +1,123 @@
+"""The agents that the folders in `agents/` define, and the names by which mail finds them."""
+
+import os
+from collections.abc import Sequence
+
+from hive_harness.agents.definition import Agent, is_id, parse_agent
+from hive_harness.base.errors import FileError, HiveError, nearest
+from hive_harness.base.files import list_names, read_cache, read_text
+from hive_harness.store.layout import AGENTS, BROADCAST, HUMAN, REGISTRY, Layout, folder_of, inbox_of
+from hive_harness.store.needs import Need
+from hive_harness.store.settings import Settings, SettingsFile
+
+
+def identity_of(agent_id: str) -> str:
+    return f"{folder_of(agent_id)}/identity.md"
+
+
+def memory_of(agent_id: str) -> str:
+    return f"{folder_of(agent_id)}/memory.md"
+
+
+class Roster:
+    """Reads the files at every call, so that an edit applies at once; only changed text is parsed again."""
+
+    def __init__(self, layout: Layout, settings: SettingsFile) -> None:
+        self._layout, self._settings = layout, settings
+        self._parsed: dict[str, tuple[str, Settings, Agent]] = {}
+
+    def folders(self) -> list[str]:
+        """The ids that have a folder, whether or not it holds a definition yet."""
+        return list(filter(is_id, list_names(self._layout.path(AGENTS))))
+
+    def all(self) -> list[Agent]:
+        settings = self._settings.current()
+        return [agent for agent_id in self.folders() if (agent := self._load(agent_id, settings))]
+
+    def find(self, agent_id: str) -> Agent | None:
+        return self._load(agent_id, self._settings.current()) if is_id(agent_id) else None
+
+    def named(self, name: str) -> Agent:
+        """The agent with this id or display name, in any letter case. Raises HiveError, with the nearest ids."""
+        wanted = " ".join(name.split()).casefold()
+        if agent := self.find(wanted):
+            return agent
+        everyone = self.all()
+        matches = [agent for agent in everyone if agent.name.casefold() == wanted]
+        matches = [agent for agent in matches if not agent.archived] or matches
+        if len(matches) > 1:
+            raise HiveError(f"{name!r} is the name of {' and '.join(agent.id for agent in matches)}; use an id")
+        if matches:
+            return matches[0]
+        ids = {word: agent.id for agent in everyone if not agent.archived for word in (agent.name.lower(), agent.id)}
+        close = list(dict.fromkeys(ids[word] for word in nearest(wanted, ids, 6)))[:3]
+        hint = f"nearest: {', '.join(close)}" if close else "add one with `hive agent add`"
+        raise HiveError(f"there is no agent {name!r:.80}; {hint}")
+
+    def mailbox(self, name: str) -> str:
+        """The id of an agent, or `human`."""
+        return HUMAN if name.strip().lower() == HUMAN else self.named(name).id
+
+    def recipients(self, to: Sequence[str], sender: str) -> list[str]:
+        """Each mailbox that an address list means, once. Raises HiveError if any entry cannot get mail."""
+        found = []
+        for name in dict.fromkeys(to):
+            if name.strip().lower() == BROADCAST:
+                found += [agent.id for agent in self.all() if not agent.archived and agent.id != sender]
+            elif name.strip().lower() == HUMAN:
+                found.append(HUMAN)
+            elif (agent := self.named(name)).archived:
+                raise HiveError(
+                    f"{agent.id} is archived and gets no mail; `hive agent unarchive {agent.id}` restores it"
+                )
+            else:
+                found.append(agent.id)
+        if not found:
+            raise HiveError("a broadcast would reach nobody, as there is no other agent; write to `human` instead")
+        return list(dict.fromkeys(found))
+
+    def needs(self) -> list[Need]:
+        """Folders that look like an agent's, under a name that cannot be one."""
+        return [
+            Need("agent", f"{path} is ignored: its name is not an id", "rename it, with 1 to 64 of a-z 0-9 _ -")
+            for name in list_names(self._layout.path(AGENTS))
+            if not is_id(name) and os.path.exists(f"{(path := self._layout.path(f'{AGENTS}/{name}'))}/identity.md")
+        ]
+
+    def _load(self, agent_id: str, settings: Settings) -> Agent | None:
+        path = self._layout.path(identity_of(agent_id))
+        try:
+            text = read_text(path)
+            cached = self._parsed.get(agent_id)
+            if not cached or cached[:2] != (text, settings):
+                cached = text, settings, parse_agent(agent_id, path, text, self._layout.home, settings)
+                self._parsed[agent_id] = cached
+            return cached[2]
+        except FileError as error:
+            return self._broken(agent_id, settings, Need("agent", str(error), f"hive agent edit {agent_id}"))
+        except (FileNotFoundError, NotADirectoryError):
+            # Some editors save by removing the file first. An agent is gone only when nothing of it is left.
+            if os.path.exists(self._layout.path(memory_of(agent_id))) or self._has_mail(agent_id):
+                missing = Need("agent", f"{path} is missing", "restore it, or remove the agent's folder")
+                return self._broken(agent_id, settings, missing)
+            return None
+
+    def _has_mail(self, agent_id: str) -> bool:
+        return any(not name.startswith(".") for name in list_names(self._layout.path(inbox_of(agent_id))))
+
+    def _broken(self, agent_id: str, settings: Settings, error: Need) -> Agent:
+        """The agent as the registry last knew it, so that it keeps its name and its place."""
+        try:
+            known = dict(read_cache(self._layout.path(REGISTRY))["agents"][agent_id])
+        except (KeyError, TypeError, ValueError):
+            known = {}
+        return Agent(
+            agent_id,
+            name=str(known.get("name", agent_id)),
+            role=str(known.get("role", "")),
+            cwd=self._layout.home / str(known.get("cwd", "")),
+            provider=str(known.get("provider", "")),
+            archived=known.get("archived") is True,
+            settings=settings,
+            error=error,
+        )

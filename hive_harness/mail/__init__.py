@@ -1,0 +1,1 @@
+"""Messages: how they are written, routed, read and answered."""

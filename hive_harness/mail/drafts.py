@@ -1,0 +1,127 @@
+"""What a sender wrote, before the router stamps it. Whatever has one reading is accepted; the rest has a cause."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from hive_harness.base import jsonc
+from hive_harness.base.errors import HiveError, nearest
+from hive_harness.base.files import decode
+from hive_harness.base.text import well_formed
+from hive_harness.mail.message import KEYS, SIZE_LIMIT, Act
+
+_FENCED = re.compile(r"(\s*+(`{3,}+|~{3,}+)[ \w]*+)(.*)\2\s*", re.DOTALL)
+_SPELLINGS = {key.replace("_", ""): key for key in KEYS} | {"replyto": "in_reply_to"}
+_OTHER_WORDS_FOR_BODY = ("text", "message", "content")
+_ACTS = {act.value: act for act in Act}
+# The harness adds these for `command` agents, and a sender must not be able to forge them.
+_RESERVED = ("job", "replies", "repeat")
+
+
+@dataclass(frozen=True)
+class Draft:
+    to: list[str]
+    """Empty in a reply means the sender of what it answers."""
+    body: str
+    subject: str = ""
+    act: Act | None = None
+    in_reply_to: str | None = None
+    conversation: str | None = None
+    needs_human: bool = False
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+
+def parse_file(data: bytes) -> Any:
+    """The JSON in an outbox file. Raises ParseError, which may only mean that the writer has not finished."""
+    text = decode(data)
+    if fence := _FENCED.fullmatch(text):
+        # Blank lines in place of the opening keep the line numbers of errors true.
+        text = "\n" * fence[1].count("\n") + fence[3]
+    return jsonc.loads(text)
+
+
+def read_draft(values: Any) -> Draft:
+    """Raises HiveError. `id`, `from`, `hops` and the like are the router's, and are ignored."""
+    if isinstance(values, list) and len(values) == 1:
+        values = values[0]
+    if not isinstance(values, Mapping):
+        raise HiveError('a file holds one message, as an object: {"to": "...", "body": "..."}')
+    known, extra = _sort_keys(values)
+    if "body" not in known:
+        known["body"] = _find_body(known, extra)
+    in_reply_to = _as_text(known.get("in_reply_to", "")).strip()[:100] or None
+    return Draft(
+        to=_addresses(known.get("to"), in_reply_to),
+        body=_as_text(known["body"]),
+        subject=_as_text(known.get("subject", "")),
+        act=_act(known.get("act", "")),
+        in_reply_to=in_reply_to,
+        conversation=_as_text(known.get("conversation", "")).strip()[:100] or None,
+        needs_human=str(known.get("needs_human")).strip().lower() in ("true", "yes", "1"),
+        extra=_storable(extra),
+    )
+
+
+def fits(body: str) -> bool:
+    return len(body) <= SIZE_LIMIT and len(body.encode(errors="replace")) <= SIZE_LIMIT
+
+
+def _sort_keys(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    known: dict[str, Any] = {}
+    extra = {}
+    for key, value in values.items():
+        name = key if key in KEYS else _SPELLINGS.get(re.sub(r"[\s_-]", "", key).lower())
+        if value is None or key in _RESERVED:
+            continue
+        if not name:
+            extra[key] = value
+        elif known.setdefault(name, value) != value:
+            raise HiveError(f"`{name}` is given twice, with different values; keep one")
+    return known, extra
+
+
+def _find_body(known: Mapping[str, Any], extra: dict[str, Any]) -> Any:
+    candidates = [key for key in extra if key.strip().lower() in _OTHER_WORDS_FOR_BODY]
+    if len(candidates) == 1:
+        return extra.pop(candidates[0])
+    if not extra and ("subject" in known or "act" in known):
+        return ""
+    raise HiveError("the message has no `body`; put its text there")
+
+
+def _as_text(value: object) -> str:
+    try:
+        return well_formed(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise HiveError(f"a value cannot be written as JSON: {error}") from None
+
+
+def _addresses(to: object, in_reply_to: str | None) -> list[str]:
+    names = to if isinstance(to, list | tuple) else [] if to in (None, "") else [to]
+    if not all(isinstance(name, str | int) for name in names):
+        raise HiveError("`to` must be an id or a name, a list of them, `broadcast` or `human`")
+    if not names and not in_reply_to:
+        raise HiveError("the message has no `to`; give an id or a name, a list of them, `broadcast` or `human`")
+    return [well_formed(str(name)) for name in names]
+
+
+def _act(value: object) -> Act | None:
+    word = _as_text(value).strip().lower()
+    if word and word not in _ACTS:
+        close = "".join(f"did you mean `{act}`? " for act in nearest(word, _ACTS, 1, cutoff=0.7))
+        raise HiveError(f"there is no act {word!r:.40}; {close}use one of {', '.join(_ACTS)}")
+    return _ACTS.get(word)
+
+
+def _storable(extra: dict[str, Any]) -> dict[str, Any]:
+    try:
+        # Indented, and inside a turn's `replies`: as large and as deep as it will ever be written.
+        if extra and len(orjson.dumps([[[extra]]], option=orjson.OPT_INDENT_2)) > SIZE_LIMIT:
+            raise HiveError("the message's own keys take over 1 MB when indented; put that data in a file")
+    except TypeError as error:
+        raise HiveError(f"a key of the sender's own cannot be passed on ({error}); put it in `body`") from None
+    return extra

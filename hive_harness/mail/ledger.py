@@ -1,0 +1,168 @@
+"""Who sent what, and who still owes an answer, as the log tells it."""
+
+import sqlite3
+from typing import NamedTuple
+
+from hive_harness.store.journal import Journal
+from hive_harness.store.layout import HARNESS, HUMAN
+from hive_harness.store.log import Event
+
+
+class Entry(NamedTuple):
+    """A message, without its body."""
+
+    id: str
+    sender: str
+    act: str
+    subject: str
+    conversation: str
+    in_reply_to: str | None
+    caused_by: str | None
+    hops: int
+    file: str
+    held: str | None
+    """Why it is being held, if it is."""
+    refused_file: str | None
+    """Where the outbox file that this message refuses was put."""
+
+
+class Job(NamedTuple):
+    """One recipient's debt: a job with three recipients is three of these."""
+
+    id: str
+    owner: str
+    asker: str
+    act: str
+    cause: str | None
+    """The job that the asker was serving."""
+    answer: str | None
+    served: bool
+    """A turn has started on it."""
+
+
+class LedgerView:
+    schema = """
+        CREATE TABLE messages (
+            id TEXT PRIMARY KEY, sender, act, subject, conversation, in_reply_to, caused_by, hops, file, held,
+            refused_file
+        ) WITHOUT ROWID;
+        CREATE INDEX messages_by_conversation ON messages (conversation);
+        CREATE INDEX messages_by_parent ON messages (in_reply_to) WHERE in_reply_to IS NOT NULL;
+        CREATE INDEX messages_held ON messages (held) WHERE held IS NOT NULL;
+        CREATE TABLE jobs (id TEXT, owner, asker, act, cause, answer, served, PRIMARY KEY (id, owner)) WITHOUT ROWID;
+        CREATE INDEX jobs_by_cause ON jobs (cause) WHERE cause IS NOT NULL;
+        CREATE INDEX jobs_open ON jobs (owner) WHERE answer IS NULL;
+        CREATE TABLE conversations (id TEXT PRIMARY KEY, turns INTEGER);
+        CREATE TABLE flagged (id TEXT PRIMARY KEY);
+        CREATE TABLE aside (owner, id, reason, job, PRIMARY KEY (owner, id));
+    """
+
+    def apply(self, index: sqlite3.Connection, event: Event) -> None:
+        match event["kind"]:
+            case "message" | "held":
+                self._add_message(index, event)
+            case "dropped":
+                index.execute("UPDATE messages SET held = NULL, file = ? WHERE id = ?", (event["file"], event["id"]))
+            case "turn_started":
+                self._count_turn(index, event["conversation"])
+                job = event.get("job"), event["agent"]
+                index.execute("UPDATE jobs SET served = 1 WHERE id = ? AND owner = ?", job)
+            case "handled" if event["agent"] == HUMAN:
+                index.executemany("DELETE FROM flagged WHERE id = ?", [(key,) for key in event["ids"]])
+            case "set_aside":
+                values = event["agent"], event["id"], event["reason"], event.get("job")
+                index.execute("REPLACE INTO aside VALUES (?, ?, ?, ?)", values)
+            case "reopened":
+                job = event.get("job"), event["agent"]
+                index.execute("UPDATE jobs SET answer = NULL WHERE id = ? AND owner = ?", job)
+
+    def _add_message(self, index: sqlite3.Connection, event: Event) -> None:
+        key, sender, act, conversation = event["id"], event["from"], event["act"], event["conversation"]
+        parent, cause = event.get("in_reply_to"), event.get("caused_by")
+        row = key, sender, act, event["subject"], conversation, parent, cause, event["hops"], event["file"]
+        index.execute(
+            "REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*row, event.get("reason"), event.get("refused_file")),
+        )
+        if event.get("released"):
+            index.execute("DELETE FROM conversations WHERE id = ?", (conversation,))
+            index.execute("DELETE FROM jobs WHERE id = ?", (key,))
+        elif parent and "turn" not in event and sender not in (HUMAN, HARNESS):
+            # An agent that handles its own mail has no turns to count; each of its replies stands for one.
+            self._count_turn(index, conversation)
+        for owner in event.get("owed_by", ()):
+            index.execute("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, NULL, 0)", (key, owner, sender, act, cause))
+        if "closes" in event:
+            index.execute("UPDATE jobs SET answer = ? WHERE id = ? AND owner = ?", (key, parent, event["closes"]))
+        if event.get("needs_human") and event["kind"] == "message":
+            index.execute("REPLACE INTO flagged VALUES (?)", (key,))
+
+    def _count_turn(self, index: sqlite3.Connection, conversation: str) -> None:
+        sql = "INSERT INTO conversations VALUES (?, 1) ON CONFLICT (id) DO UPDATE SET turns = turns + 1"
+        index.execute(sql, (conversation,))
+
+
+class Ledger:
+    def __init__(self, journal: Journal) -> None:
+        self._query = journal.query
+
+    def _entries(self, condition: str, *parameters: object) -> list[Entry]:
+        return [Entry(*row) for row in self._query(f"SELECT * FROM messages WHERE {condition}", *parameters)]
+
+    def _jobs(self, condition: str, *parameters: object) -> list[Job]:
+        return [Job(*row) for row in self._query(f"SELECT * FROM jobs WHERE {condition}", *parameters)]
+
+    def entry(self, message_id: str | None) -> Entry | None:
+        return next(iter(self._entries("id = ?", message_id)), None) if message_id else None
+
+    def newest_id(self) -> str:
+        return str(self._query("SELECT max(id) FROM messages")[0][0] or "")
+
+    def conversation(self, conversation: str) -> list[Entry]:
+        return self._entries("conversation = ? ORDER BY id", conversation)
+
+    def turns_in(self, conversation: str) -> int:
+        return sum(row[0] for row in self._query("SELECT turns FROM conversations WHERE id = ?", conversation))
+
+    def held(self) -> list[Entry]:
+        return sorted(self._entries("held IS NOT NULL"))
+
+    def is_held(self, message_id: str | None) -> bool:
+        return bool((entry := self.entry(message_id)) and entry.held)
+
+    def flagged(self) -> list[Entry]:
+        """Mail with `needs_human` that the human has not handled."""
+        return self._entries("id IN (SELECT id FROM flagged) ORDER BY id")
+
+    def aside(self, owner: str, message_id: str) -> tuple[str, str | None]:
+        """Why a message was set aside, and the job that was refused for it."""
+        rows = self._query("SELECT reason, job FROM aside WHERE owner = ? AND id = ?", owner, message_id)
+        return (rows[0][0], rows[0][1]) if rows else ("moved there by hand", None)
+
+    def debts(self, job_id: str) -> list[Job]:
+        return self._jobs("id = ?", job_id)
+
+    def answered_by(self, message_id: str, job_id: str | None) -> list[Job]:
+        return self._jobs("id = ? AND answer = ?", job_id, message_id)
+
+    def open_job(self, job_id: str | None, owner: str) -> Job | None:
+        return (
+            next(iter(self._jobs("id = ? AND owner = ? AND answer IS NULL", job_id, owner)), None) if job_id else None
+        )
+
+    def owed_by(self, owner: str) -> list[Job]:
+        """The open jobs that have reached this mailbox."""
+        return sorted(job for job in self._jobs("owner = ? AND answer IS NULL", owner) if not self.is_held(job.id))
+
+    def is_pending(self, job: Job) -> bool:
+        """Whether the asker is still without an answer."""
+        return job.answer is None or self.is_held(job.answer)
+
+    def asked_for(self, job_id: str, asker: str) -> list[Job]:
+        """What an agent asked of others while it served a job."""
+        return self._jobs("cause = ? AND asker = ?", job_id, asker)
+
+    def replies_for(self, job_id: str, asker: str) -> list[Entry]:
+        """The delivered replies to those asks, oldest first."""
+        asks = "SELECT id FROM jobs WHERE cause = ?1 AND asker = ?2"
+        return sorted(self._entries(f"in_reply_to IN ({asks}) AND held IS NULL", job_id, asker))

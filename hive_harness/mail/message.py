@@ -1,0 +1,121 @@
+"""A message as the router stamped it, and its file."""
+
+import enum
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from hive_harness.base import jsonc
+from hive_harness.base.errors import FileError, ParseError
+from hive_harness.base.files import MEGABYTE, dump_json, read_text
+
+SIZE_LIMIT = MEGABYTE
+# Escapes and indentation can make the stored form of a message several times as large as what was sent.
+_STORED_LIMIT = 16 * MEGABYTE
+_ID_FORMAT = "%Y%m%d-%H%M%S-%f"
+ID_SHAPE = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9]{6}")
+
+
+class Act(enum.StrEnum):
+    REQUEST = "request"
+    QUERY = "query"
+    PROPOSE = "propose"
+    INFORM = "inform"
+    AGREE = "agree"
+    REFUSE = "refuse"
+    DONE = "done"
+
+
+ASKING = (Act.REQUEST, Act.QUERY, Act.PROPOSE)
+
+
+def next_id(newest: str) -> str:
+    """An id that sorts after `newest`, even if the clock was set back."""
+    made = datetime.now(UTC).strftime(_ID_FORMAT)
+    if made > newest:
+        return made
+    return (datetime.strptime(newest, _ID_FORMAT) + timedelta(microseconds=1)).strftime(_ID_FORMAT)
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+@dataclass(frozen=True)
+class Message:
+    """Has the keys of its file as attributes, but `from` is `sender`. `message["from"]` works too."""
+
+    id: str
+    conversation: str
+    sender: str
+    to: str | list[str]
+    act: str
+    subject: str
+    body: str
+    created_at: str
+    in_reply_to: str | None = None
+    caused_by: str | None = None
+    hops: int = 0
+    needs_human: bool = False
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """Keys of the sender's own, passed on as they are."""
+
+    @property
+    def requires_reply(self) -> bool:
+        return self.act in ASKING
+
+    def __getitem__(self, key: str) -> Any:
+        return self.to_dict()[key]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "conversation": self.conversation,
+            "in_reply_to": self.in_reply_to,
+            "caused_by": self.caused_by,
+            "from": self.sender,
+            "to": self.to,
+            "act": str(self.act),
+            "subject": self.subject,
+            "body": self.body,
+            "hops": self.hops,
+            "requires_reply": self.requires_reply,
+            "needs_human": self.needs_human,
+            "created_at": self.created_at,
+            **self.extra,
+        }
+
+
+_TEXT_KEYS = ("conversation", "from", "act", "subject", "body", "created_at")
+KEYS = {*_TEXT_KEYS, "id", "in_reply_to", "caused_by", "to", "hops", "requires_reply", "needs_human"}
+
+
+def read_message(path: str, message_id: str) -> Message:
+    """Read routed mail, which a person may have edited since. Raises FileError, or FileNotFoundError."""
+    try:
+        values = jsonc.loads(read_text(path, _STORED_LIMIT))
+        dump_json(values)
+    except ParseError as error:
+        raise FileError(path, error.cause, error.line) from None
+    except TypeError as error:
+        raise FileError(path, f"not a usable message: {error}") from None
+    if not isinstance(values, dict) or not isinstance(values.get("from"), str) or "body" not in values:
+        raise FileError(path, "not a routed message, which has `from` and `body`; new mail goes in an outbox")
+    text = {key: "" if values.get(key) is None else str(values[key]) for key in _TEXT_KEYS}
+    return Message(
+        id=message_id,
+        conversation=text["conversation"] or message_id,
+        sender=text["from"],
+        to=values.get("to") or "",
+        act=text["act"] or Act.INFORM,
+        subject=text["subject"],
+        body=text["body"],
+        created_at=text["created_at"],
+        in_reply_to=str(values.get("in_reply_to") or "") or None,
+        caused_by=str(values.get("caused_by") or "") or None,
+        hops=values["hops"] if isinstance(values.get("hops"), int) else 0,
+        needs_human=values.get("needs_human") is True,
+        extra={key: value for key, value in values.items() if key not in KEYS},
+    )

@@ -1,0 +1,215 @@
+"""Stamp a draft and deliver it, or hold it: the rules of replies, jobs and loops."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from hive_harness.agents.activity import Activity, OpenTurn
+from hive_harness.agents.roster import Roster
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import dump_json
+from hive_harness.base.text import one_line
+from hive_harness.mail.drafts import Draft, fits
+from hive_harness.mail.ledger import Entry, Job, Ledger
+from hive_harness.mail.message import Act, Message, next_id, timestamp
+from hive_harness.store.journal import Change, Journal
+from hive_harness.store.layout import BROADCAST, HARNESS, HELD, HUMAN, inbox_of, outbox_of
+from hive_harness.store.settings import Settings, SettingsFile
+
+_SUBJECT_WIDTH = 72
+
+
+class Post:
+    def __init__(
+        self, journal: Journal, settings: SettingsFile, roster: Roster, activity: Activity, ledger: Ledger
+    ) -> None:
+        self._journal, self._settings = journal, settings
+        self._roster, self._activity, self._ledger = roster, activity, ledger
+
+    @contextmanager
+    def batch(self) -> Iterator["Batch"]:
+        """Mail that is synced, logged and delivered together on leaving."""
+        with self._journal.change() as change:
+            yield Batch(change, self._settings.current(), self._roster, self._activity, self._ledger)
+
+    def send(self, sender: str, draft: Draft, *, waiting: bool = False) -> Message:
+        """Send for a caller who is there to hear of a mistake. With no act, it is an answer or else a request."""
+        if not fits(draft.body + draft.subject):
+            raise HiveError("the message is over the limit of 1 MB; put the text in a file, and send its path")
+        with self.batch() as batch:
+            if draft.in_reply_to and not self._ledger.entry(draft.in_reply_to):
+                raise HiveError(f"there is no message {draft.in_reply_to!r} to reply to; `hive inbox` shows ids")
+            if not draft.act:
+                draft = replace(draft, act=batch.act_of_call(sender, draft, waiting))
+            return batch.send(sender, draft)
+
+
+class Batch:
+    def __init__(self, change: Change, settings: Settings, roster: Roster, activity: Activity, ledger: Ledger) -> None:
+        self.change, self._settings, self._roster, self._ledger = change, settings, roster, ledger
+        self._turns = activity.open_turns()
+        self._newest_id = ledger.newest_id()
+        self._resolved: dict[tuple[str, ...], list[str]] = {}
+
+    def new_id(self) -> str:
+        self._newest_id = next_id(self._newest_id)
+        return self._newest_id
+
+    def act_of_call(self, sender: str, draft: Draft, waiting: bool) -> Act:
+        """The act of a command or API call that names none."""
+        parent = self._parent(sender, draft, self._recipients(sender, draft))
+        if not parent:
+            return Act.REQUEST
+        if self._ledger.open_job(parent.id, sender):
+            turn = self._turns.get(sender)
+            # Nobody waits for the answer to their own final answer.
+            return Act.QUERY if waiting and turn and turn.job == parent.id else Act.DONE
+        was_owed = any(job.owner == sender for job in self._ledger.debts(parent.id))
+        return Act.DONE if was_owed and not waiting else Act.REQUEST
+
+    def send(self, sender: str, draft: Draft, message_id: str | None = None) -> Message:
+        """Raises HiveError, with nothing done, if the draft cannot be delivered."""
+        recipients = self._recipients(sender, draft)
+        parent, turn = self._parent(sender, draft, recipients), self._turns.get(sender)
+        act = draft.act or (Act.DONE if parent or draft.in_reply_to else Act.INFORM)
+        job = self._ledger.open_job(parent and parent.id, sender)
+        closes = bool(job and job.asker in recipients and (job.act != Act.REQUEST or act in (Act.DONE, Act.REFUSE)))
+        is_broadcast = [name.strip().lower() for name in draft.to] == [BROADCAST]
+        to = BROADCAST if is_broadcast else recipients if len(recipients) > 1 else recipients[0]
+        message = self._stamp(sender, replace(draft, act=act), to, parent, turn, message_id)
+        if sender != HUMAN:
+            message = replace(message, hops=self._hops_back(parent) if closes and parent else _hops_on(parent, turn))
+        facts = {"closes": sender if closes else None, "turn": turn and turn.id}
+        return self._pass_or_hold(message, recipients, facts)
+
+    def refuse_file(self, owner: str, message_id: str, draft: Draft, kept_at: str) -> Message:
+        """Tell a sender why its file was not sent. This counts as a hop, or a stubborn sender would never stop."""
+        parent, turn = self._ledger.entry(draft.in_reply_to), self._turns.get(owner)
+        message = self._stamp(HARNESS, replace(draft, in_reply_to=None), owner, None, turn, message_id)
+        message = replace(message, hops=_hops_on(parent, turn), caused_by=None)
+        return self._pass_or_hold(message, [owner], {"refused_file": kept_at, "files": [kept_at]})
+
+    def refuse_job(self, job: Job, reason: str) -> None:
+        """Answer for an agent that cannot. Never held: it ends work, and somebody may be waiting for it."""
+        parent = self._ledger.entry(job.id)
+        message = self._stamp(HARNESS, Draft([], reason, act=Act.REFUSE), job.asker, parent, None)
+        message = replace(message, hops=self._hops_back(parent) if parent else 0)
+        self.deliver(message, self._present([job.asker]), {"closes": job.owner})
+
+    def remind(self, job: Job, text: str) -> None:
+        parent = self._ledger.entry(job.id)
+        message = self._stamp(HARNESS, Draft([], text, act=Act.INFORM), job.owner, parent, None)
+        self._pass_or_hold(replace(message, hops=_hops_on(parent, None)), [job.owner], {})
+
+    def answer(self, job: Job, text: str) -> None:
+        """Make a turn's final text the `done`. If the asker has left the hive, the human gets it."""
+        draft = Draft([job.asker], text, act=Act.DONE, in_reply_to=job.id)
+        if self._present([job.asker]) == [job.asker]:
+            self.send(job.owner, draft)
+        else:
+            message = self._stamp(job.owner, draft, HUMAN, self._ledger.entry(job.id), self._turns.get(job.owner))
+            self.deliver(message, [HUMAN], {"closes": job.owner})
+
+    def deliver(self, message: Message, recipients: list[str], facts: dict[str, Any], actor: str | None = None) -> None:
+        delivered = list(dict.fromkeys([*recipients, HUMAN])) if message.needs_human else recipients
+        name, data = f"{message.id}.json", dump_json(message.to_dict())
+        archive = self.change.shards.place(f"{outbox_of(message.sender)}/.sent", name)
+        writes = {f"{inbox_of(owner)}/{name}": data for owner in delivered} | {archive: data}
+        fields = _event_fields(message, recipients, delivered=delivered, file=archive, **facts)
+        self.change.add("message", actor or message.sender, fields, writes)
+
+    def _present(self, owners: list[str]) -> list[str]:
+        """Those who can still get mail; if none can, the human, so that nothing vanishes."""
+        return [owner for owner in owners if (agent := self._roster.find(owner)) and not agent.archived] or [HUMAN]
+
+    def _recipients(self, sender: str, draft: Draft) -> list[str]:
+        to = draft.to
+        if not to:
+            if not (parent := self._ledger.entry(draft.in_reply_to)):
+                raise HiveError("the message has no `to`, and `in_reply_to` names no known message; give `to`")
+            to = [parent.sender]
+        if (key := (sender, *to)) not in self._resolved:
+            self._resolved[key] = self._roster.recipients(to, sender)
+        return self._resolved[key]
+
+    def _parent(self, sender: str, draft: Draft, recipients: list[str]) -> Entry | None:
+        """What a draft answers: what it says it does, else the turn's job if it reads as an answer to that."""
+        if draft.in_reply_to:
+            return self._ledger.entry(draft.in_reply_to)
+        turn = self._turns.get(sender)
+        if turn and draft.act in (None, Act.DONE, Act.REFUSE, Act.AGREE):
+            job = self._ledger.entry(turn.job)
+            if job and recipients == [job.sender]:
+                return job
+        return None
+
+    def _stamp(
+        self,
+        sender: str,
+        draft: Draft,
+        to: str | list[str],
+        parent: Entry | None,
+        turn: OpenTurn | None,
+        message_id: str | None = None,
+    ) -> Message:
+        message_id = message_id or self.new_id()
+        context = parent or turn
+        return Message(
+            id=message_id,
+            conversation=context.conversation if context else draft.conversation or message_id,
+            sender=sender,
+            to=to,
+            act=draft.act or Act.INFORM,
+            subject=draft.subject or one_line(draft.body.lstrip().partition("\n")[0], _SUBJECT_WIDTH),
+            body=draft.body,
+            created_at=timestamp(),
+            in_reply_to=parent.id if parent else draft.in_reply_to,
+            caused_by=turn.job if turn else None,
+            needs_human=draft.needs_human,
+            extra=draft.extra,
+        )
+
+    def _hops_back(self, job: Entry) -> int:
+        """An answer returns to the count of the mail that caused its job, so delegation does not add up."""
+        cause = self._ledger.entry(job.caused_by)
+        return min(cause.hops, job.hops) if cause else max(job.hops - 1, 0)
+
+    def _pass_or_hold(self, message: Message, recipients: list[str], facts: dict[str, Any]) -> Message:
+        reason = None if message.sender == HUMAN or recipients == [HUMAN] else self._limit_passed(message)
+        if reason:
+            path = f"{HELD}/{message.id}.json"
+            fields = _event_fields(message, recipients, reason=reason, file=path, **facts)
+            self.change.add("held", message.sender, fields, {path: dump_json(message.to_dict())})
+        else:
+            self.deliver(message, recipients, facts)
+        return message
+
+    def _limit_passed(self, message: Message) -> str | None:
+        if message.hops > self._settings.max_hops:
+            return f"past max_hops ({self._settings.max_hops})"
+        is_old = message.conversation != message.id
+        if is_old and self._ledger.turns_in(message.conversation) >= self._settings.max_turns:
+            return f"past max_turns ({self._settings.max_turns})"
+        return None
+
+
+def _hops_on(parent: Entry | None, turn: OpenTurn | None) -> int:
+    return max((source.hops + 1 for source in (parent, turn) if source), default=0)
+
+
+def _event_fields(message: Message, recipients: list[str], **facts: Any) -> dict[str, Any]:
+    return {
+        "id": message.id,
+        "from": message.sender,
+        "to": message.to,
+        "act": str(message.act),
+        "subject": message.subject[:200],
+        "conversation": message.conversation,
+        "in_reply_to": message.in_reply_to,
+        "caused_by": message.caused_by,
+        "hops": message.hops,
+        "needs_human": message.needs_human or None,
+        "owed_by": recipients if message.requires_reply else None,
+        **facts,
+    }

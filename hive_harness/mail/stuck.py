@@ -1,0 +1,104 @@
+"""Mail that waits for the operator: held at a loop limit, set aside after failures, or addressed to them."""
+
+from dataclasses import replace
+
+from hive_harness.agents.roster import Roster
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import move, remove
+from hive_harness.base.text import one_line
+from hive_harness.mail.inboxes import ASIDE, Inboxes
+from hive_harness.mail.ledger import Entry, Ledger
+from hive_harness.mail.message import read_message
+from hive_harness.mail.post import Post
+from hive_harness.store.journal import Journal
+from hive_harness.store.layout import HUMAN, outbox_of
+from hive_harness.store.needs import Need
+
+
+class StuckMail:
+    def __init__(self, journal: Journal, roster: Roster, ledger: Ledger, post: Post, inboxes: Inboxes) -> None:
+        self._journal, self._layout, self._roster = journal, journal.layout, roster
+        self._ledger, self._post, self._inboxes = ledger, post, inboxes
+
+    def release(self, message_id: str) -> None:
+        """Send held mail on with both loop counts reset, or give set-aside mail another try."""
+        with self._journal.locked():
+            if (entry := self._ledger.entry(message_id)) and entry.held:
+                self._send_on(entry)
+            elif owners := self._owners_of_aside(message_id):
+                for owner in owners:
+                    self._inboxes.bring_back(owner, message_id, HUMAN)
+            else:
+                raise HiveError(
+                    f"no message {message_id!r:.80} is held or set aside; `hive status` lists those that are"
+                )
+
+    def dismiss(self, message_id: str) -> bool:
+        """Give up on held or set-aside mail; its file is kept. Tells whether there was any."""
+        with self._journal.locked():
+            if (entry := self._ledger.entry(message_id)) and entry.held:
+                self._drop(entry)
+                return True
+            owners = self._owners_of_aside(message_id)
+            for owner in owners:
+                self._inboxes.mark_handled(owner, [message_id], HUMAN, below=ASIDE)
+            return bool(owners)
+
+    def _owners_of_aside(self, message_id: str) -> list[str]:
+        return [owner for owner in self._roster.folders() if message_id in self._inboxes.set_aside(owner)]
+
+    def _send_on(self, entry: Entry) -> None:
+        path = self._layout.path(entry.file)
+        try:
+            message = replace(read_message(path, entry.id), hops=0, sender=entry.sender)
+        except FileNotFoundError:
+            raise HiveError(f"{path} is missing; restore it from git, or drop it with `hive ack {entry.id}`") from None
+        to = message.to if isinstance(message.to, list) else [message.to]
+        recipients = self._roster.recipients([str(name) for name in to], entry.sender)
+        with self._post.batch() as batch:
+            batch.deliver(message, recipients, {"released": True}, actor=HUMAN)
+        remove(path)
+
+    def _drop(self, entry: Entry) -> None:
+        unanswered = [job for job in self._ledger.debts(entry.id) if not job.answer]
+        unanswered += self._ledger.answered_by(entry.id, entry.in_reply_to)
+        with self._post.batch() as batch:
+            kept_at = batch.change.shards.place(f"{outbox_of(entry.sender)}/.failed", f"{entry.id}.json")
+            batch.change.add("dropped", HUMAN, {"id": entry.id, "file": kept_at, "files": [kept_at]})
+            for job in unanswered:
+                batch.refuse_job(job, f"The operator stopped this exchange, as it went {entry.held}. Do not ask again.")
+        move(self._layout.path(entry.file), self._layout.path(kept_at))
+
+    def needs(self) -> list[Need]:
+        needs = [
+            Need(
+                "held", f"mail from {entry.sender} is held, {entry.held}: {one_line(entry.subject)}", _choice(entry.id)
+            )
+            for entry in self._ledger.held()
+        ]
+        for owner in self._roster.folders():
+            for message_id in self._inboxes.set_aside(owner):
+                subject, reason = self._inboxes.subject(message_id), self._ledger.aside(owner, message_id)[0]
+                text = f"mail to {owner} was set aside: {one_line(subject)} ({reason})"
+                needs.append(Need("set_aside", text, _choice(message_id)))
+        return needs + self._for_the_human()
+
+    def _for_the_human(self) -> list[Need]:
+        questions = {job.id: job for job in self._ledger.owed_by(HUMAN) if job.asker != HUMAN}
+        needs = [
+            Need(
+                "question",
+                f"{job.asker} asks you: {one_line(self._inboxes.subject(job.id))}",
+                f'hive send {job.asker} "YOUR ANSWER" --reply-to {job.id}',
+            )
+            for job in questions.values()
+        ]
+        for entry in self._ledger.flagged():
+            if entry.id not in questions and self._inboxes.is_unread(HUMAN, entry.id):
+                text = f"{entry.sender} wants you to see: {one_line(entry.subject)}"
+                needs.append(Need("attention", text, f"hive thread {entry.id}, then hive ack {entry.id}"))
+        return needs
+
+
+def _choice(message_id: str) -> str:
+    return f"hive release {message_id} (or, to drop it, hive ack {message_id})"

@@ -1,0 +1,222 @@
+"""Which mail a turn serves, and what becomes of that mail when the turn ends. Every job gets an answer."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+from hive_harness.agents.activity import Activity, OpenTurn, State
+from hive_harness.agents.definition import Agent
+from hive_harness.base.errors import FileError
+from hive_harness.base.text import clip, counted, one_line
+from hive_harness.mail.drafts import fits
+from hive_harness.mail.inboxes import Inboxes
+from hive_harness.mail.ledger import Job, Ledger
+from hive_harness.mail.message import SIZE_LIMIT, Message
+from hive_harness.mail.post import Post
+from hive_harness.mail.router import is_fresh
+from hive_harness.store.journal import Journal, now_ms
+from hive_harness.store.layout import HARNESS, HUMAN, folder_of
+from hive_harness.store.settings import Settings
+
+_MOST_IN_A_TURN = 20
+_LOOK_AHEAD = 200
+_LONGEST_BACK_OFF = 300
+_RATE_LIMIT_BACK_OFF = 30
+_REMINDER = "Nothing that you asked for this job is still open, and it has no answer yet. Your final text will be that."
+
+
+class Ending(enum.StrEnum):
+    DONE = "done"
+    FAILED = "failed"
+    """The mail may be to blame: an attempt is counted."""
+    INTERRUPTED = "interrupted"
+    STOPPED = "stopped"
+    RATE_LIMITED = "rate_limited"
+    FAULT = "fault"
+
+
+@dataclass(frozen=True)
+class Work:
+    """The mail of an open turn."""
+
+    messages: list[Message]
+    job: Message | None = None
+    """The open job that the turn serves, whether or not it is among `messages`."""
+    replies: list[Message] = field(default_factory=list)
+    """All replies so far to what the agent asked for that job."""
+    awaited: list[Job] = field(default_factory=list)
+    repeats: list[str] = field(default_factory=list)
+    """The ids that an earlier turn has shown."""
+
+
+def back_off(first: float, setbacks: int) -> float:
+    """Seconds to wait after this many setbacks in a row."""
+    return float(min(first * 2 ** min(setbacks - 1, 30), max(first, _LONGEST_BACK_OFF)))
+
+
+class Turns:
+    def __init__(self, journal: Journal, activity: Activity, ledger: Ledger, post: Post, inboxes: Inboxes) -> None:
+        self._journal, self._activity = journal, activity
+        self._ledger, self._post, self._inboxes = ledger, post, inboxes
+
+    def choose(self, agent_id: str, one_message: bool) -> list[Message]:
+        """The mail for an agent's next turn: at most one job's, and what belongs to none."""
+        unread = self._inboxes.unread(agent_id)[:_LOOK_AHEAD]
+        suspects = self._activity.of(agent_id).suspects
+        for message_id in unread if one_message else [key for key in unread if key in suspects]:
+            if message := self._read(agent_id, message_id):
+                return [message]
+        if one_message:
+            return []
+        jobs = {message_id: self._job_of(agent_id, message_id) for message_id in unread}
+        job = next(filter(None, jobs.values()), None)
+        chosen = [key for key in unread if job and jobs[key] == job] + [key for key in unread if not jobs[key]]
+        return list(filter(None, (self._read(agent_id, key) for key in chosen[:_MOST_IN_A_TURN])))
+
+    def _read(self, agent_id: str, message_id: str) -> Message | None:
+        try:
+            return self._inboxes.read(agent_id, message_id)
+        except FileError as error:
+            if not is_fresh(error.path):
+                reason = f"line {error.line}: {error.cause}"
+                self._give_up(agent_id, [message_id], self._job_of(agent_id, message_id), reason)
+            return None
+
+    def _job_of(self, agent_id: str, message_id: str) -> str | None:
+        """The open job that a message is, follows up, or brings a reply for."""
+        entry = self._ledger.entry(message_id)
+        parent = self._ledger.entry(entry and entry.in_reply_to)
+        candidates = [
+            message_id,
+            parent and parent.id,
+            parent.caused_by if parent and parent.sender == agent_id else None,
+        ]
+        return next((key for key in candidates if self._ledger.open_job(key, agent_id)), None)
+
+    def begin(self, agent_id: str, messages: list[Message], signature: str) -> None:
+        job = self._job_of(agent_id, messages[0].id)
+        cause = self._ledger.entry(job) or messages[0]
+        # Mail that only rides along must not use up the hops of a job.
+        starters = [message for message in messages if self._job_of(agent_id, message.id) == job]
+        with self._post.batch() as batch:
+            turn_id = batch.new_id()
+            fields = {
+                "agent": agent_id,
+                "turn": turn_id,
+                "subject": cause.subject[:200],
+                "job": job,
+                "messages": [message.id for message in messages],
+                "conversation": cause.conversation,
+                "hops": max(message.hops for message in starters),
+                "record": batch.change.shards.place(f"{folder_of(agent_id)}/turns", f"{turn_id}.md"),
+                "signature": signature,
+            }
+            batch.change.add("turn_started", agent_id, fields)
+
+    def work(self, agent_id: str, turn: OpenTurn) -> Work:
+        """Raises FileError if a message was broken since the turn began."""
+        with self._journal.locked():
+            messages = list(filter(None, (self._inboxes.read(agent_id, key) for key in turn.messages)))
+            repeats = [key for key in turn.messages if key in self._activity.of(agent_id).attempts]
+            if not (job := self._ledger.entry(turn.job)):
+                return Work(messages, repeats=repeats)
+            # A reply that is still unread gets a turn of its own, and counts from then on.
+            replies = [
+                self._inboxes.archived(entry)
+                for entry in self._ledger.replies_for(job.id, agent_id)
+                if entry.id in turn.messages or not self._inboxes.is_unread(agent_id, entry.id)
+            ]
+            awaited = list(filter(self._ledger.is_pending, self._ledger.asked_for(job.id, agent_id)))
+            return Work(messages, self._inboxes.archived(job), replies, awaited, repeats)
+
+    def end(
+        self,
+        agent_id: str,
+        settings: Settings,
+        ending: Ending,
+        text: str,
+        retry_after: float | None = None,
+        **facts: Any,
+    ) -> None:
+        """Close the open turn. `text` is its final text if it is done, and otherwise what went wrong."""
+        with self._journal.locked():
+            state = self._activity.of(agent_id)
+            if not (turn := state.turn):
+                return
+            attempts = state.attempts.get(turn.messages[0], 0) + 1 if len(turn.messages) == 1 else 0
+            # The mail is settled before the turn is closed, so that a crash in between repeats no finished work.
+            if ending is Ending.DONE:
+                self._finish(agent_id, turn, text)
+            elif ending is Ending.INTERRUPTED:
+                self._give_up(agent_id, turn.messages, turn.job, "the operator interrupted the turn", HUMAN)
+            elif ending is Ending.FAILED and attempts >= settings.max_attempts:
+                reason = f"{counted(attempts, 'attempt')} failed: {one_line(clip(text, 500), 600)}"
+                self._give_up(agent_id, turn.messages, turn.job, reason)
+            else:
+                facts |= _delay(state, settings, ending, attempts, retry_after)
+            facts |= {
+                "turn": turn.id,
+                "subject": turn.subject,
+                "conversation": turn.conversation,
+                "files": [turn.record],
+            }
+            trouble = None if ending is Ending.DONE else one_line(clip(text, 400), 500)
+            self._journal.record("turn_ended", agent_id, agent=agent_id, outcome=str(ending), text=trouble, **facts)
+
+    def _finish(self, agent_id: str, turn: OpenTurn, text: str) -> None:
+        seen = [*turn.messages, *turn.received]
+        job = self._ledger.open_job(turn.job, agent_id)
+        if job and not self._expects_mail(job, seen):
+            with self._post.batch() as batch:
+                batch.answer(job, text if fits(text) else clip(text, SIZE_LIMIT // 5))
+        answered = [key for key in self._inboxes.unread(agent_id)[:_LOOK_AHEAD] if self._has_answered(agent_id, key)]
+        self._inboxes.mark_handled(agent_id, seen + answered, agent_id)
+
+    def _has_answered(self, agent_id: str, job_id: str) -> bool:
+        answers = (self._ledger.entry(job.answer) for job in self._ledger.debts(job_id) if job.owner == agent_id)
+        return any(answer and answer.sender == agent_id for answer in answers)
+
+    def _expects_mail(self, job: Job, seen: list[str]) -> bool:
+        """Whether a later turn will serve this job: an ask is still open, or its reply is unread."""
+        if any(map(self._ledger.is_pending, self._ledger.asked_for(job.id, job.owner))):
+            return True
+        replies = self._ledger.replies_for(job.id, job.owner)
+        return any(entry.id not in seen and self._inboxes.is_unread(job.owner, entry.id) for entry in replies)
+
+    def _give_up(self, agent_id: str, ids: list[str], job_id: str | None, reason: str, actor: str = HARNESS) -> None:
+        if job := self._ledger.open_job(job_id, agent_id):
+            with self._post.batch() as batch:
+                batch.refuse_job(job, f"{agent_id} did not do this: {reason}")
+        for message_id in ids:
+            self._inboxes.put_aside(agent_id, message_id, reason, job and job.id, actor)
+
+    def follow_up(self, agent: Agent) -> None:
+        """For an agent with no turn and no mail: see to its open jobs that no mail will wake it for."""
+        held = {entry.in_reply_to for entry in self._ledger.held()}
+        with self._post.batch() as batch:
+            for job in self._ledger.owed_by(agent.id):
+                if not job.served:
+                    batch.refuse_job(job, f"{agent.id} did not do this: it was taken out of the inbox before any turn")
+                elif job.id not in held and not self._expects_mail(job, []):
+                    batch.remind(job, _REMINDER)
+
+    def refuse_all(self, agent_id: str, reason: str) -> None:
+        """Refuse what an agent owes, as it will not work again."""
+        with self._journal.locked():
+            if jobs := self._ledger.owed_by(agent_id):
+                with self._post.batch() as batch:
+                    for job in jobs:
+                        batch.refuse_job(job, f"{agent_id} did not do this: {reason}")
+                self._inboxes.mark_handled(agent_id, [job.id for job in jobs], HARNESS)
+
+
+def _delay(
+    state: State, settings: Settings, ending: Ending, attempts: int, retry_after: float | None
+) -> dict[str, int]:
+    if ending is Ending.FAILED:
+        seconds = back_off(settings.retry_delay, max(attempts, 1))
+    elif ending is Ending.RATE_LIMITED:
+        seconds = retry_after or back_off(_RATE_LIMIT_BACK_OFF, state.setbacks + 1)
+    else:
+        return {}
+    return {"retry_at": now_ms() + int(seconds * 1000), "setbacks": state.setbacks + 1}
