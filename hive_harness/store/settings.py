@@ -35,6 +35,9 @@ class Settings:
         3600, "Seconds of work before a turn is ended as failed; 0 is no limit.", per_agent=True
     )
     idle_timeout: float = _setting(120, "Seconds without mail before an agent's processes exit.", per_agent=True)
+    approval_timeout: float = _setting(
+        3600, "Seconds for which a tool call waits for your approval before it is denied.", per_agent=True
+    )
 
 
 FIELDS = {setting.name: setting for setting in fields(Settings)}
