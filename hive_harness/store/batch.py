@@ -50,10 +50,9 @@ class Batch:
         self._add_events(self._journal.after(self.seq))
         self._add_hand_edits(hints)
         with self._journal.locked():
-            newest = self._acts[-1][0]["seq"] if self._acts else self.seq
-            if self._journal.seq < newest and self._acts:
-                raise NotNowError  # The log was cut short just now.
-            self._add_events(self._journal.after(newest))
+            if self._journal.seq < self._newest():
+                self._meet_short_log()
+            self._add_events(self._journal.after(self._newest()))
             if self._acts or any(map(is_bookkeeping, self._found)):
                 self._add_bookkeeping()
             for path in in_progress():
@@ -71,6 +70,14 @@ class Batch:
 
     def _newest(self) -> int:
         return self._acts[-1][0]["seq"] if self._acts else self.seq
+
+    def _meet_short_log(self) -> None:
+        """The log was cut short just now, or while git could not be run to restore it."""
+        restore_log(self._layout, self._journal.log)
+        if self._acts or self._journal.log.last_seq() != self._journal.seq:
+            raise NotNowError
+        # History has no more than the disk, so the cursor is wrong. Going over every event again puts it right.
+        self.seq = 0
 
     def _read(self, paths: Iterable[str]) -> None:
         for path in paths:

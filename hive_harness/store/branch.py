@@ -9,7 +9,7 @@ from hive_harness.base.files import list_names, remove, write_atomic
 from hive_harness.store.git import BRANCH_REF, EMPTY_TREE, Blob, Git, GitError, join_paths, split_paths
 from hive_harness.store.git_turn import NotNowError, index_locked, require_main
 
-_COPY = "hive-index"
+_COPY = "hive-index-"
 _MARKER = "hive-moving"
 """Holds the old and the new tip while the index may be behind the branch."""
 _ABSENT = Blob("0", "0" * 40)
@@ -106,7 +106,9 @@ class Branch:
         return True
 
     def _changes(self, old: str, new: str) -> dict[str, Blob]:
-        records = split_paths(self._git.run("diff-tree", "-r", "-z", "--no-renames", old, new, "--"))
+        # Git would load the index, though it has no use for it here.
+        unused = self._git.path(f"{_COPY}none")
+        records = split_paths(self._git.run("diff-tree", "-r", "-z", "--no-renames", old, new, "--", index=unused))
         # Each pair is `:<old mode> <new mode> <old id> <new id> <status>` and a path; a removed file has mode 0.
         return {path: Blob(*details.split()[1:4:2]) for details, path in zip(records[::2], records[1::2], strict=True)}
 
@@ -125,9 +127,11 @@ class Branch:
     @contextlib.contextmanager
     def _index_copy(self) -> Iterator[str]:
         """A copy for git to change while we hold the lock that it would want. It replaces the index on success."""
-        copy = self._git.path(_COPY)
-        remove(copy)
-        remove(f"{copy}.lock")
+        for name in list_names(self._git.folder):
+            if name.startswith(_COPY):
+                remove(self._git.path(name))
+        # A name of its own, since the git of a committer that was killed may still be writing the last one.
+        copy = self._git.path(f"{_COPY}{os.getpid()}")
         try:
             if os.path.exists(self._index):
                 _clone(self._index, copy)

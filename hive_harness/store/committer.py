@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Callable, Collection
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from hive_harness.base.errors import HiveError, describe_os_error
 from hive_harness.base.files import remove
@@ -12,7 +12,7 @@ from hive_harness.base.text import printable
 from hive_harness.store import hand_edits
 from hive_harness.store.batch import Batch
 from hive_harness.store.branch import Branch
-from hive_harness.store.git import Git, GitError
+from hive_harness.store.git import Git, GitError, commit_lock
 from hive_harness.store.git_turn import NotNowError, require_main, require_no_locks, waiting_need
 from hive_harness.store.journal import Journal
 from hive_harness.store.needs import Need, Problems
@@ -23,7 +23,6 @@ TIDY_PACKS = 20
 BUSY_PACKS = 100
 """How many packs are too many when the hive is quiet, and when it never is or has no supervisor."""
 
-_LOCK_TIMEOUT = 60
 _ATTEMPTS = 3
 _MOST_HINTS = 50_000
 _DAMAGED_INDEX = re.compile("index file (corrupt|smaller than expected)")
@@ -39,7 +38,7 @@ class Committer:
         self._journal, self._layout, self._problems, self._in_progress = journal, journal.layout, problems, in_progress
         self._git = Git(self._layout)
         self._branch = Branch(self._git)
-        self._lock = FileLock(self._layout.run / "commit.lock", _LOCK_TIMEOUT, thread_local=False, poll_interval=0.005)
+        self._lock = commit_lock(self._layout)
         self._hints: set[str] | None = set()
         self._cursor: tuple[str | None, int] = None, 0
         self.waiting = False
@@ -125,7 +124,7 @@ class Committer:
         if isinstance(error, NotNowError):
             return error.need
         if isinstance(error, Timeout):
-            cause = f"another process has held {self._lock.lock_file} for {_LOCK_TIMEOUT} s"
+            cause = f"another process has held {self._lock.lock_file} for {self._lock.timeout:.0f} s"
             return waiting_need(self._git, cause, "resume or end that process")
         if isinstance(error, OSError):
             return waiting_need(self._git, describe_os_error(error), "mend that; commits then catch up by themselves")

@@ -6,6 +6,8 @@ import subprocess
 from collections.abc import Iterable
 from typing import IO, NamedTuple
 
+from filelock import FileLock
+
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import one_line
 from hive_harness.store.layout import HARNESS, Layout
@@ -16,6 +18,7 @@ EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 CURSOR_TRAILER = "Hive-Log"
 
 _TIMEOUT = 120
+_LOCK_TIMEOUT = 60
 _FOLDERS_A_CALL = 200
 _ENVIRONMENT = {
     "LC_ALL": "C",
@@ -94,11 +97,18 @@ def join_paths(records: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{record}\0" for record in records))
 
 
+def commit_lock(layout: Layout) -> FileLock:
+    """Held by whichever process of the harness writes to the repository."""
+    return FileLock(layout.run / "commit.lock", _LOCK_TIMEOUT, thread_local=False, poll_interval=0.005)
+
+
 def init_repository(layout: Layout) -> None:
     """Make `hive/` a repository on branch main, unless it is one."""
-    if not Git(layout).exists():
-        layout.root.mkdir(parents=True, exist_ok=True)
-        _run(["init", "--quiet", "--template=", f"--initial-branch={BRANCH}"], str(layout.root))
+    layout.root.mkdir(parents=True, exist_ok=True)
+    layout.make_run()
+    with commit_lock(layout):
+        if not Git(layout).exists():
+            _run(["init", "--quiet", "--template=", f"--initial-branch={BRANCH}"], str(layout.root))
 
 
 class Git:

@@ -98,13 +98,14 @@ def _require_free(git: Git, name: str) -> None:
         seen = os.lstat(path)
         # We hold the commit lock, so a lock with our mark is a dead committer's. Its git may still be running.
         ours = seen.st_size == len(_OUR_MARK) and git.read(name) == _OUR_MARK
-        if not ours and abs(time.time() - seen.st_mtime) < STALE_AFTER:
+        young = abs(time.time() - seen.st_mtime) < STALE_AFTER
+        if young and not ours:
             if wait_until(lambda: not os.path.lexists(path), _PATIENCE):
                 return
             raise NotNowError
         if holder := _holder(git, path, seen.st_uid):
             fix = f"finish or end process {holder}; the lock is then cleared"
-            raise NotNowError(None if ours else waiting_need(git, f"{path} is in use by process {holder}", fix))
+            raise NotNowError(None if young else waiting_need(git, f"{path} is in use by process {holder}", fix))
         # Looking took time, in which the lock may have been given up and taken again.
         now = os.lstat(path)
         if (now.st_ino, now.st_mtime_ns) != (seen.st_ino, seen.st_mtime_ns):

@@ -209,8 +209,9 @@ class Journal:
             return
         from hive_harness.store.log_rescue import restore_log
 
-        self.log.cut_torn_line()
+        # In this order, so that a log that is set aside is kept whole.
         restore_log(self.layout, self.log)
+        self.log.cut_torn_line()
         tail = self.log.after(position["seq"] - 1) if position and position["seq"] else []
         if position and tail and (tail[0]["seq"], tail[0]["ts"]) == (position["seq"], position["ts"]):
             self._replay(iter(tail[1:]), tail[0])
@@ -223,7 +224,7 @@ class Journal:
         index = self._connection()
         with index:
             index.execute("BEGIN")
-            for last in events:  # noqa: B020
+            for last in events:
                 for view in self._views:
                     # A line that was edited by hand must not shut the whole hive; `hive doctor` checks the log.
                     with contextlib.suppress(KeyError, TypeError, sqlite3.IntegrityError, sqlite3.ProgrammingError):

@@ -5,9 +5,9 @@ import os
 import time
 
 from hive_harness.base.files import write_atomic
-from hive_harness.store.git import Git, GitError
+from hive_harness.store.git import Blob, Git, GitError
 from hive_harness.store.layout import BROKEN_MARK, LOG, LOG_SEGMENTS, Layout
-from hive_harness.store.log import EventLog
+from hive_harness.store.log import EventLog, parse_event
 
 
 def restore_log(layout: Layout, log: EventLog) -> None:
@@ -24,7 +24,8 @@ def _restore(layout: Layout, log: EventLog, git: Git) -> None:
     cursor = git.cursor(git.tip())
     committed = git.files_beside(cursor.commit, [LOG, f"{LOG_SEGMENTS}/"])
     on_disk = log.last_seq()
-    behind = on_disk < cursor.seq
+    # A trailer can be copied into any commit, so the committed log itself must be ahead too.
+    behind = on_disk < cursor.seq and on_disk < _last_seq(git, committed)
     # A missing newest file is no loss if the segments reach far enough: it was just rolled over.
     names = [name for name in committed if behind or (name != LOG and not _size(layout.path(name)))]
     # The newest file last: its stamp tells the journal to look again, should we be killed half-way.
@@ -34,6 +35,11 @@ def _restore(layout: Layout, log: EventLog, git: Git) -> None:
             note = f"{name} was missing or empty, and was restored from commit {cursor.commit}.\n"
             write_atomic(_report_path(layout, name), found or note)
             write_atomic(layout.path(name), good)
+
+
+def _last_seq(git: Git, files: dict[str, Blob]) -> int:
+    lines = git.run("cat-file", "blob", files[LOG].id).splitlines() if LOG in files else []
+    return next((event["seq"] for event in map(parse_event, reversed(lines)) if event), 0)
 
 
 def _size(path: str) -> int:
