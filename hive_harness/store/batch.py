@@ -8,7 +8,7 @@ from hive_harness.store import acts, hand_edits
 from hive_harness.store.branch import Branch
 from hive_harness.store.fast_import import Commit, Import
 from hive_harness.store.git import Blob, Git
-from hive_harness.store.git_turn import NotNowError
+from hive_harness.store.git_turn import NotNowError, require_no_commit_open
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import LOG, LOG_SEGMENTS, REGISTRY
 from hive_harness.store.log import Event, parse_event
@@ -63,6 +63,7 @@ class Batch:
         self._exclude()
         commits, edited = self._plan()
         if commits:
+            require_no_commit_open(self._git)
             tip = self._import.run(self._git, self.tip, commits)
             self._branch.advance(self.tip, tip, edited, self._index_stamp)
             self.tip, self.seq = tip, self._newest()

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator, Mapping
 
 from hive_harness.base.files import list_names, remove, write_atomic
 from hive_harness.store.git import BRANCH_REF, EMPTY_TREE, Blob, Git, GitError, join_paths, split_paths
-from hive_harness.store.git_turn import NotNowError, index_locked, require_main
+from hive_harness.store.git_turn import NotNowError, index_locked, outlast_index_readers, require_main
 
 _COPY = "hive-index-"
 _MARKER = "hive-moving"
-"""Holds the old and the new tip while the index may be behind the branch."""
+"""Holds the old and the new tip while the index and the branch may differ."""
 _ABSENT = Blob("0", "0" * 40)
 # Up to about 2,000 files, checking them all against the disk costs no more than starting git.
 _SMALL_INDEX = 256 * 1024
@@ -44,18 +44,20 @@ class Branch:
             with self._index_copy() as copy:
                 self._set_entries(copy, changes)
                 write_atomic(git.path(_MARKER), f"{old or EMPTY_TREE} {new}\n", sync=False)
-                git.run("update-ref", "-m", "hive: commit", BRANCH_REF, new, old or "")
+            # The index first: `git commit` reads the branch and then the index, and must never find the index older.
+            git.run("update-ref", "-m", "hive: commit", BRANCH_REF, new, old or "")
             remove(git.path(_MARKER))
+            outlast_index_readers(git)
 
     def recover(self) -> None:
-        """Bring the index up to the branch, if it is gone or a committer was killed between moving the two."""
+        """Make the index match the branch, if it is gone or a committer was killed between moving the two."""
         git = self._git
         if not os.path.exists(self._index) and git.tip():
             with index_locked(git), self._index_copy() as copy:
                 git.run("read-tree", BRANCH_REF, index=copy)
         if os.path.exists(git.path(_MARKER)):
             with index_locked(git):
-                # The commits are gone if they never reached main and were pruned, and then the index is right.
+                # The commits are gone only if they never reached main and the user has pruned them since.
                 paths: Collection[str] = ()
                 with contextlib.suppress(GitError, ValueError):
                     old, new = git.read(_MARKER).split()

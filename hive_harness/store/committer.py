@@ -16,7 +16,7 @@ from hive_harness.store.git import Git, GitError, commit_lock
 from hive_harness.store.git_turn import NotNowError, require_main, require_no_locks, waiting_need
 from hive_harness.store.journal import Journal
 from hive_harness.store.needs import Need, Problems
-from hive_harness.store.tracking import is_transient, read_exclusions
+from hive_harness.store.tracking import is_transient, read_exclusions, spelled
 
 PROBLEM_KEY = "commits"
 TIDY_PACKS = 20
@@ -82,7 +82,7 @@ class Committer:
         records = hand_edits.status(self._git, "--ignored=matching")
         ignored = (record[2:].rstrip("/") for record in records if record.startswith("! "))
         found = {path: "is named in .gitignore" for path in ignored if not is_transient(path)}
-        return sorted((printable(path), why) for path, why in (found | read_exclusions(self._git)).items())
+        return sorted((printable(spelled(path)), why) for path, why in (found | read_exclusions(self._git)).items())
 
     def _commit_patiently(self) -> int:
         # Losing a race to the user's git is no reason for a command to return with its change uncommitted.

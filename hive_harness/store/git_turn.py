@@ -5,11 +5,12 @@ import itertools
 import os
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
+from hive_harness.base import linux
 from hive_harness.base.files import remove, write_new
-from hive_harness.base.processes import wait_until
+from hive_harness.base.processes import ProcessId, wait_until
 from hive_harness.base.text import printable
 from hive_harness.store.git import BRANCH, BRANCH_REF, Git
 from hive_harness.store.layout import LOG, LOG_SEGMENTS, REGISTRY
@@ -22,6 +23,7 @@ STALE_AFTER = 5.0
 """Seconds after which a lock is removed if nobody holds it, and reported if somebody does."""
 
 _PATIENCE = 0.5
+_LONGEST_INDEX_READ = 2.0
 _INDEX_LOCK = "index.lock"
 _LOCKS = [_INDEX_LOCK, "HEAD.lock", f"{BRANCH_REF}.lock"]
 _OUR_MARK = "held by hive-harness\n"
@@ -37,6 +39,8 @@ _OPERATIONS = {
 }
 # These can live for hours, behind a pager or a library, and take none of the locks.
 _READERS = {"blame", "cat-file", "fsmonitor--daemon", "grep", "log", "rev-list", "show"}
+# These read the index first, and lock it afterwards without looking again.
+_LATE_LOCKERS = {"am", "cherry-pick", "commit", "merge", "rebase", "reset", "revert", "stash"}
 
 
 class NotNowError(Exception):
@@ -76,6 +80,58 @@ def require_no_locks(git: Git) -> None:
     """Remove git's locks if they are stale, and raise NotNowError if one stays. Hold the commit lock."""
     for name in _LOCKS:
         _require_free(git, name)
+
+
+def require_no_commit_open(git: Git) -> None:
+    """Raise NotNowError while the user's `git commit` runs: it holds no lock in the editor, and fails if main moves."""
+    for process, age in _running(git, {"commit"}):
+        if age > STALE_AFTER:
+            cause = f"your `git commit` (process {process.pid}) is still open"
+            raise NotNowError(waiting_need(git, cause, "finish it, or close its editor"))
+        if not _ends(process, _PATIENCE):
+            raise NotNowError
+
+
+def outlast_index_readers(git: Git) -> None:
+    """Call with the index locked, after replacing it.
+
+    A command that has read the old index and not yet asked for the lock would write the old one back, and the user's
+    next commit would undo ours. While we keep the lock, it fails as git does at any lock, and changes nothing.
+    """
+    for process, _ in _running(git, _LATE_LOCKERS):
+        _ends(process, _LONGEST_INDEX_READ)
+
+
+def _ends(process: ProcessId, patience: float) -> bool:
+    return wait_until(lambda: not process.alive, patience)
+
+
+def _running(git: Git, commands: Collection[str]) -> list[tuple[ProcessId, float]]:
+    """These git commands, as far as they are at work in the hive, each with its age in seconds."""
+    found = []
+    for pid in _maybe_git():
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            wanted = _subcommand(process.cmdline()) in commands and _is_git_at_work(process, git, owner=None)
+            if wanted and (identity := ProcessId.of(pid)):
+                found.append((identity, time.time() - process.create_time()))
+    return found
+
+
+def _maybe_git() -> list[int]:
+    # This runs for every batch, and loading psutil and asking it would double the cost of a small one.
+    if not linux.AVAILABLE:
+        import psutil
+
+        return psutil.pids()
+    found = []
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
+            if file.read(3) == b"git":
+                found.append(int(pid))
+    return found
 
 
 @contextlib.contextmanager
@@ -130,7 +186,8 @@ def _holder(git: Git, lock: str, owner: int) -> int | None:
     return None
 
 
-def _is_git_at_work(process: "psutil.Process", git: Git, owner: int) -> bool:
+def _is_git_at_work(process: "psutil.Process", git: Git, owner: int | None) -> bool:
+    """A git that we may not look into counts if it is `owner`'s."""
     import psutil
 
     if process.name().partition("-")[0] != "git" or _subcommand(words := process.cmdline()) in _READERS:

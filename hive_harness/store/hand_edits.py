@@ -12,7 +12,7 @@ from hive_harness.store.fast_import import Commit, Files, can_be_author
 from hive_harness.store.git import Git, split_paths
 from hive_harness.store.git_turn import NotNowError, waiting_need
 from hive_harness.store.layout import AGENTS, HUMAN, Layout, owner_of
-from hive_harness.store.tracking import is_transient
+from hive_harness.store.tracking import is_transient, spelled
 
 STAGED_GRACE = 120.0
 """Seconds for which a path that the user has staged is left for the user to commit."""
@@ -93,7 +93,7 @@ def commits_for(edits: Files, before: Files) -> list[Commit]:
         by_author[_author(path, edits, done)].append(path)
     commits = []
     for author, paths in by_author.items():
-        lines = [f"{'Remove' if not edits[path] else 'Edit' if before.get(path) else 'Add'} {path}" for path in paths]
+        lines = [f"{_verb(path, edits, before)} {spelled(path)}" for path in paths]
         moved = sum(path in done and not edits[path] for path in paths)
         subject = f"{author} has handled {counted(moved, 'message')}" if moved * 2 == len(paths) else _summary(lines)
         rest = [f"and {len(lines) - _MOST_DETAILS:,} more"] if len(lines) > _MOST_DETAILS else []
@@ -101,6 +101,10 @@ def commits_for(edits: Files, before: Files) -> list[Commit]:
         files = {path: edits[path] for path in paths}
         commits.append(Commit(author, subject, files, [("Hive-Attribution", "inferred")], details))
     return commits
+
+
+def _verb(path: str, edits: Files, before: Files) -> str:
+    return "Remove" if not edits[path] else "Edit" if before.get(path) else "Add"
 
 
 def _place_in_inbox(handled: str) -> str:

@@ -47,6 +47,11 @@ def is_bookkeeping(path: str) -> bool:
     return path in (LOG, REGISTRY) or bool(_SEGMENT.fullmatch(path))
 
 
+def spelled(path: str) -> str:
+    """A path as its bytes read in UTF-8, so that what is written about it does not depend on the locale."""
+    return os.fsencode(path).decode(errors="surrogateescape")
+
+
 def _limit(path: str) -> int | None:
     if is_bookkeeping(path):
         return None
@@ -138,7 +143,7 @@ def read_exclusions(git: Git) -> dict[str, str]:
         except (ValueError, TypeError):
             continue
         if is_inside(path):
-            found[path] = why
+            found[os.fsdecode(path.encode(errors="surrogateescape"))] = why
     return found
 
 
@@ -148,7 +153,7 @@ def write_exclusions(git: Git, exclusions: Mapping[str, str]) -> None:
     if before and not before.endswith("\n"):
         before += "\n"
     # The comment holds the exact path, since a pattern cannot spell a line break.
-    lines = [f"# {json.dumps([path, why])}\n/{_pattern(path)}\n" for path, why in sorted(exclusions.items())]
+    lines = [f"# {json.dumps([spelled(path), why])}\n/{_pattern(path)}\n" for path, why in sorted(exclusions.items())]
     block = "".join([_BEGIN, *lines, _END]) if lines else ""
     write_atomic(git.path(_EXCLUDE), os.fsencode(before + block + rest.partition(_END)[2]))
 

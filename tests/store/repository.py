@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from hive_harness.base.files import bundled, dump_json, move
@@ -13,6 +14,8 @@ from hive_harness.store.layout import Layout, inbox_of, outbox_of
 from hive_harness.store.log import Event
 from hive_harness.store.needs import Need, Problems
 
+CHECKOUT = Path(__file__).parents[2]
+PRELUDE = "import sys; from tests.store.repository import Repository; repo = Repository(sys.argv[1])\n"
 USER = {
     "PATH": os.environ["PATH"],
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -106,3 +109,17 @@ class Repository:
         self.git("fsck", "--strict", "--no-dangling")
         assert self.commit() == 0
         assert not self.committer.waiting
+
+
+def start(repo: Repository, script: str, *arguments: str, **variables: str) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-c", PRELUDE + script, str(repo.layout.home), *arguments]
+    return subprocess.Popen(command, cwd=CHECKOUT, env=os.environ | variables)
+
+
+def git_that(folder: Path, command: str, action: str) -> str:
+    """A PATH whose git does `action` in place of `command`. In it, `real` runs the command."""
+    wrapper = folder / "git"
+    real = f'real() {{ "{shutil.which("git")}" "$@"; }}'
+    wrapper.write_text(f'#!/bin/sh\n{real}\ncase " $* " in *" {command} "*) {action};; *) real "$@";; esac\n')
+    wrapper.chmod(0o755)
+    return f"{folder}{os.pathsep}{os.environ['PATH']}"

@@ -1,11 +1,13 @@
 """Events become commits by their actors."""
 
+from pathlib import Path
+
 import pytest
 
 from hive_harness.base.files import MEGABYTE
 from hive_harness.store import log
 from hive_harness.store.acts import FOLD_ABOVE
-from tests.store.repository import Repository, add_message
+from tests.store.repository import Repository, add_message, start
 
 
 def test_a_message_is_one_commit_by_its_sender_and_the_log_another(repo: Repository) -> None:
@@ -112,3 +114,30 @@ def test_events_edited_into_nonsense_stop_nothing(repo: Repository) -> None:
     repo.commit()
     assert repo.tracked() == {".gitattributes", ".gitignore", "board.md", "log.jsonl", "note.md"}
     repo.assert_settled()
+
+
+@pytest.mark.parametrize("utf8_mode", ["0", "1"])
+def test_an_odd_deep_home_in_the_c_locale(tmp_path: Path, utf8_mode: str) -> None:
+    repo = Repository.create(tmp_path / ("deep" * 30) / "Zoë's team" / "日本 $x")
+    repo.write("library/日本.md", "text")
+    repo.write("library/Zoë.bin", b"\0")
+    script = r"repo.send(subject='Zo\xeb'); assert repo.commit() == 3; repo.committer.tidy(); repo.assert_settled()"
+    assert start(repo, script, LC_ALL="C", PYTHONUTF8=utf8_mode).wait() == 0
+    assert repo.history(3)[:2] == ["ada: ada → bob: request: Zoë", "human: Add library/日本.md"]
+    assert repo.committer.excluded() == [("library/Zoë.bin", "is binary")]
+    repo.assert_settled()
+
+
+def test_an_idle_hive_writes_nothing_to_the_repository(repo: Repository) -> None:
+    def stamps() -> dict[Path, int]:
+        return {path: path.stat().st_mtime_ns for path in repo.root.rglob("*")}
+
+    for number in range(20):
+        repo.write(f"agents/a{number}/memory.md", "# Memory")
+    repo.write("agents/a0/picture", b"\0")
+    repo.commit()
+    repo.committer.tidy()
+    before = stamps()
+    assert repo.commit() == repo.commit({"agents/a0/picture"}) == 0
+    repo.committer.tidy()
+    assert stamps() == before

@@ -209,3 +209,18 @@ def test_a_hive_that_another_user_owns(repo: Repository) -> None:
     subprocess.run(["chown", "-R", "12345", repo.layout.home], check=True)
     repo.send()
     assert repo.commit() == 2
+
+
+@pytest.mark.parametrize(
+    "command", ["commit --amend -m Reworded", "reset --soft main~2", "reset main~2", "pack-refs --all", "stash"]
+)
+def test_history_goes_on_after_the_user_reworks_it(repo: Repository, command: str) -> None:
+    first = repo.send()
+    repo.commit()
+    repo.write("board.md", "mine")
+    repo.git(*command.split())
+    second = repo.send()
+    repo.commit()
+    assert {first["file"], second["file"]} <= repo.tracked()
+    assert repo.trailers("main") == ["Hive-Log: 3"]
+    repo.assert_settled()

@@ -1,5 +1,6 @@
 """Files that change with no event: who they go to, and which stay out of history."""
 
+import contextlib
 import os
 import shutil
 import sqlite3
@@ -103,7 +104,7 @@ def test_large_binary_and_secret_files_stay_out(repo: Repository) -> None:
     assert dict(repo.committer.excluded()) == {
         "agents/ada/.env": "is named in .gitignore",
         "agents/ada/huge.txt": "is larger than 1 MB",
-        "agents/ada/work.db": "is binary",
+        "agents/ada/work.db": "is named in .gitignore",
         "agents/ada/work.db-shm": "is named in .gitignore",
         "agents/ada/work.db-wal": "is named in .gitignore",
     }
@@ -214,3 +215,20 @@ def test_files_and_folders_may_swap_places(repo: Repository) -> None:
     repo.write("agents/ada/memory.md", "file again").chmod(0o755)
     repo.commit()
     repo.assert_settled()
+
+
+@pytest.mark.parametrize("name", ["work.db", "work.sqlite", "work.sqlite3"])
+def test_a_database_stays_out_while_it_is_still_empty(repo: Repository, name: str) -> None:
+    with contextlib.closing(sqlite3.connect(repo.root / name)) as database:
+        database.executescript("BEGIN; CREATE TABLE t (x)")
+        assert repo.commit() == 0
+
+
+def test_a_files_name_cannot_pass_for_a_trailer(repo: Repository) -> None:
+    for names in (["a"], ["b", "c"]):
+        for name in names:
+            repo.write(f"{name}\x1b[31m\n\nHive-Log: 999\n", "text")
+        assert repo.commit() == 1
+        assert repo.trailers("main") == ["Hive-Attribution: inferred"]
+    assert "\x1b" not in repo.git("log")
+    assert repo.git("log", "--grep=^Hive-Log: 999") == ""

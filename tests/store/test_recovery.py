@@ -1,10 +1,7 @@
 """Kills, races, damage and upkeep."""
 
-import os
 import shutil
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,24 +9,7 @@ import pytest
 from hive_harness.base.processes import wait_until
 from hive_harness.store import committer
 from hive_harness.store.git import init_repository
-from tests.store.repository import Repository
-
-CHECKOUT = Path(__file__).parents[2]
-PRELUDE = "import sys; from tests.store.repository import Repository; repo = Repository(sys.argv[1])\n"
-
-
-def start(repo: Repository, script: str, *arguments: str, **variables: str) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-c", PRELUDE + script, str(repo.layout.home), *arguments]
-    return subprocess.Popen(command, cwd=CHECKOUT, env=os.environ | variables)
-
-
-def git_that(folder: Path, command: str, action: str) -> str:
-    """A PATH whose git does `action` in place of `command`. In it, `real` runs the command."""
-    wrapper = folder / "git"
-    real = f'real() {{ "{shutil.which("git")}" "$@"; }}'
-    wrapper.write_text(f'#!/bin/sh\n{real}\ncase " $* " in *" {command} "*) {action};; *) real "$@";; esac\n')
-    wrapper.chmod(0o755)
-    return f"{folder}{os.pathsep}{os.environ['PATH']}"
+from tests.store.repository import Repository, git_that, start
 
 
 @pytest.mark.parametrize("action", ["kill -9 $PPID", 'real "$@"; kill -9 $PPID'], ids=["before", "after"])
@@ -55,15 +35,6 @@ def test_a_failing_git_needs_you_until_it_works(
         assert "No space left" in repo.blocked().text
     assert not (repo.root / ".git/index.lock").exists()
     assert repo.commit() == 2
-    repo.assert_settled()
-
-
-def test_racing_processes_commit_each_act_once_under_its_actor(repo: Repository) -> None:
-    script = "for _ in range(8):\n  repo.handle(repo.send(sys.argv[2], sys.argv[2]))\n  repo.commit()"
-    assert [process.wait() for process in [start(repo, script, name) for name in "abcd"]] == [0] * 4
-    lines = repo.git("log", "--format=%an %(trailers:key=Hive-Event,valueonly,separator=%x20)").split("\n")
-    acts = [tuple(line.split()) for line in lines if not line.startswith("harness")]
-    assert sorted(acts) == sorted((event["actor"], str(event["seq"])) for event in repo.journal.after(0))
     repo.assert_settled()
 
 
