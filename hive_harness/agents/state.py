@@ -1,0 +1,222 @@
+"""The keys that instructions read as `{key}`, and an agent's instructions with them filled in."""
+
+import functools
+import json
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from hive_harness.agents.definition import Agent, is_id
+from hive_harness.agents.roster import identity_of
+from hive_harness.base import jsonc
+from hive_harness.base.errors import FileError, HiveError, ParseError
+from hive_harness.base.files import MEGABYTE, list_names, read_text, remove, write_atomic
+from hive_harness.base.text import one_line, well_formed
+from hive_harness.store.journal import Journal
+from hive_harness.store.layout import AGENTS, Layout, folder_of
+from hive_harness.store.needs import Need
+from hive_harness.templating import ArtifactFolders, TemplateError, inject_session_state, is_state_key
+
+STATE = "state.json"
+ARTIFACTS = "artifacts"
+BUILT_INS = ("agent_id", "agent_name", "role", "cwd", "provider", "model", "agent_dir", "hive_root")
+"""Nothing here changes by itself, so a prompt changes only when someone edits something."""
+
+_SHARED_PREFIXES = ("app:", "user:")
+_TEMP_PREFIX = "temp:"
+
+
+class _Place(NamedTuple):
+    path: str
+    tracked_as: str | None
+    """The path in `hive/`; None for the file of `temp:` keys, which is outside it."""
+    owner: str | None
+
+
+class StateFiles:
+    """Reads the files at every call. One that does not parse raises FileError, and is left as it is."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self.layout = journal, journal.layout
+
+    def values(self, agent_id: str | None = None) -> dict[str, Any]:
+        """The shared keys, and with an agent its own and its `temp:` keys. The built-ins are not among them."""
+        self._require_agent(agent_id)
+        return {
+            key: value
+            for place in _places(self.layout, agent_id)
+            for key, value in _read(place.path).items()
+            # A key in the wrong file is not read: an agent may write its own file, and must not mask a shared key.
+            if is_state_key(key) and key not in BUILT_INS and _place_of(self.layout, key, agent_id) == place
+        }
+
+    def get(self, key: str, agent_id: str | None = None) -> Any:
+        """Raises HiveError for a key that is not set, since None is a value."""
+        _refuse_built_in(key)
+        found = _read(self._checked_place(key, agent_id).path)
+        if key not in found:
+            raise HiveError(f"`{one_line(key)}` is not set; set it with `{_set_command(key, agent_id)}`")
+        return found[key]
+
+    def set(self, key: str, value: object, agent_id: str | None, actor: str) -> bool:
+        """Tells whether anything changed."""
+        _refuse_built_in(key)
+        place, text = self._checked_place(key, agent_id), _as_json(key, value)
+        with self._journal.locked():
+            found = _read(place.path)
+            # As text, because Python takes 1, 1.0 and true for equal.
+            if key in found and json.dumps(found[key]) == text:
+                return False
+            self._save(place, found | {key: json.loads(text)}, key, actor)
+        return True
+
+    def unset(self, key: str, agent_id: str | None, actor: str) -> bool:
+        """Tells whether the key was set."""
+        place = self._checked_place(key, agent_id)
+        with self._journal.locked():
+            found = _read(place.path)
+            if key not in found:
+                return False
+            del found[key]
+            self._save(place, found, key, actor)
+        return True
+
+    def clear_temp(self, agent_id: str) -> None:
+        """Drop an agent's `temp:` keys. For the end of a turn."""
+        if os.path.lexists(path := _temp(self.layout, agent_id).path):
+            with self._journal.locked():
+                remove(path)
+
+    def needs(self) -> list[Need]:
+        agent_ids = filter(is_id, list_names(self.layout.path(AGENTS)))
+        own = (place(self.layout, agent_id) for agent_id in agent_ids for place in (_own, _temp))
+        found = []
+        for place in (_shared(self.layout), *own):
+            try:
+                _read(place.path)
+            except FileError as error:
+                found.append(Need("state", str(error), f"mend {place.path} in an editor, or remove it"))
+        return found
+
+    def _require_agent(self, agent_id: str | None) -> None:
+        if agent_id is not None and not (is_id(agent_id) and os.path.isdir(self.layout.path(folder_of(agent_id)))):
+            raise HiveError(f"there is no agent {agent_id!r:.80}; `hive agent list` shows the ids")
+
+    def _checked_place(self, key: str, agent_id: str | None) -> _Place:
+        if not is_state_key(key):
+            raise HiveError(
+                f"{key!r:.80} is not a key: use letters, digits and _, with no digit first, "
+                "optionally after app:, user: or temp:"
+            )
+        self._require_agent(agent_id)
+        if place := _place_of(self.layout, key, agent_id):
+            return place
+        shared = one_line(key.removeprefix(_TEMP_PREFIX))
+        raise HiveError(f"`{one_line(key)}` belongs to one agent; add --agent ID, or use the shared key app:{shared}")
+
+    def _save(self, place: _Place, values: dict[str, Any], key: str, actor: str) -> None:
+        # Not orjson: it refuses long integers and half surrogate pairs, which a hand edit may have left in other keys.
+        try:
+            data = f"{json.dumps(values, indent=2, ensure_ascii=False)}\n".encode(errors="backslashreplace")
+        except RecursionError:
+            raise HiveError(f"{place.path} is unchanged: a value is nested too deeply") from None
+        if len(data) > MEGABYTE:
+            raise HiveError(f"{place.path} is unchanged: it would be over 1 MB; keep long text in an artifact")
+        write_atomic(os.path.realpath(place.path), data)
+        # The log is in git too, so a `temp:` key has no event.
+        if place.tracked_as:
+            self._journal.record("state_changed", actor, agent=place.owner, key=key, files=[place.tracked_as])
+
+
+def _shared(layout: Layout) -> _Place:
+    return _Place(layout.path(STATE), STATE, None)
+
+
+def _own(layout: Layout, agent_id: str) -> _Place:
+    relative = f"{folder_of(agent_id)}/{STATE}"
+    return _Place(layout.path(relative), relative, agent_id)
+
+
+def _temp(layout: Layout, agent_id: str) -> _Place:
+    return _Place(str(layout.agent_run(agent_id) / "temp-state.json"), None, agent_id)
+
+
+def _places(layout: Layout, agent_id: str | None) -> list[_Place]:
+    return [_shared(layout), *([_own(layout, agent_id), _temp(layout, agent_id)] if agent_id else [])]
+
+
+def _place_of(layout: Layout, key: str, agent_id: str | None) -> _Place | None:
+    """The one file that holds a key; None if that takes an agent and there is none."""
+    if key.startswith(_SHARED_PREFIXES):
+        return _shared(layout)
+    if agent_id is None:
+        return None
+    return _temp(layout, agent_id) if key.startswith(_TEMP_PREFIX) else _own(layout, agent_id)
+
+
+def _read(path: str) -> dict[str, Any]:
+    try:
+        text = read_text(path)
+        found = jsonc.loads(text) if text.strip() else None
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise FileError(path, f"the file cannot be read: {error.strerror}") from None
+    except ParseError as error:
+        raise FileError(path, error.cause, error.line) from None
+    if not isinstance(found, dict):
+        raise FileError(path, 'the file must hold one JSON object, such as {} or {"key": "value"}')
+    return found
+
+
+def _as_json(key: str, value: object) -> str:
+    try:
+        return json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise HiveError(f"the value for `{one_line(key)}` cannot be written as JSON: {error}") from None
+
+
+def _refuse_built_in(key: str) -> None:
+    if key in BUILT_INS:
+        raise HiveError(f"`{key}` is built in: it comes from the agent's definition, and no state file holds it")
+
+
+def _set_command(key: str, agent_id: str | None) -> str:
+    return f"hive state set {one_line(key)} VALUE" + (
+        "" if key.startswith(_SHARED_PREFIXES) else f" --agent {agent_id}"
+    )
+
+
+class _TemplateState(Mapping[str, Any]):
+    """Reads a file only when a placeholder asks for it, so that a broken one stops only the agents that use it."""
+
+    def __init__(self, agent: Agent, state: StateFiles) -> None:
+        self._agent_id, self._state, self._read = agent.id, state, functools.cache(_read)
+        folder, root = state.layout.path(folder_of(agent.id)), str(state.layout.root)
+        facts = agent.id, agent.name, agent.role, str(agent.cwd), agent.provider, agent.model, folder, root
+        self._built_ins = dict(zip(BUILT_INS, facts, strict=True))
+
+    def __getitem__(self, key: str) -> Any:
+        place = None if key in BUILT_INS else _place_of(self._state.layout, key, self._agent_id)
+        return self._read(place.path)[key] if place else self._built_ins[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._built_ins | self._state.values(self._agent_id))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def render_instructions(agent: Agent, state: StateFiles) -> str:
+    """Raises FileError: at the placeholder's line of `identity.md`, or in a broken state file or artifact."""
+    if not agent.template:
+        return agent.instructions
+    artifacts = ArtifactFolders(agent.cwd / ".hive" / ARTIFACTS, state.layout.path(ARTIFACTS))
+    try:
+        return well_formed(inject_session_state(agent.instructions, _TemplateState(agent, state), artifacts))
+    except TemplateError as error:
+        cause = f"{error.cause}, or put `template: false` in the front matter"
+        if error.kind == "missing_key":
+            cause += f"; to fill it, run `{_set_command(error.name, agent.id)}`"
+        path = state.layout.path(identity_of(agent.id))
+        raise FileError(path, cause, agent.instructions_line + error.line - 1) from None
