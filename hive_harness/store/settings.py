@@ -5,6 +5,7 @@ import json
 import math
 import re
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -16,8 +17,12 @@ from hive_harness.store.needs import Need
 FORMAT = 1
 
 
-def _setting(default: Any, meaning: str, *, least: float = 0, per_agent: bool = False) -> Any:
-    return field(default=default, metadata={"meaning": meaning, "least": least, "per_agent": per_agent})
+def _setting(
+    default: Any, meaning: str, *, least: float = 0, per_agent: bool = False, table: str = "", one_of: str = ""
+) -> Any:
+    """A setting with a `table` may stand in it, or at the top level. `memory_backend` is `[memory] backend`."""
+    limits = {"least": least, "choices": one_of.split()}
+    return field(default=default, metadata={"meaning": meaning, "per_agent": per_agent, "table": table, **limits})
 
 
 @dataclass(frozen=True)
@@ -38,10 +43,26 @@ class Settings:
     approval_timeout: float = _setting(
         3600, "Seconds for which a tool call waits for your approval before it is denied.", per_agent=True
     )
+    mine_interval: float = _setting(
+        600, "Seconds between the memory miner's sweeps. It also acts on each change.", least=0.1, table="memory"
+    )
+    embedding_model: str = _setting(
+        "Xenova/all-MiniLM-L6-v2",
+        'An ONNX model for memory search: its name on the Hugging Face hub, a folder, or "" for keywords only.',
+        table="memory",
+    )
+    wake_up_size: int = _setting(
+        4000, "Characters of notes that open an agent's new conversation; 0 is none.", table="memory"
+    )
+    memory_backend: str = _setting(
+        "builtin", 'What indexes and searches: "builtin" or "mempalace".', table="memory", one_of="builtin mempalace"
+    )
+    memory_program: str = _setting("mempalace", "MemPalace's program: a name on the PATH, or a path.", table="memory")
 
 
 FIELDS = {setting.name: setting for setting in fields(Settings)}
 PER_AGENT = [name for name, setting in FIELDS.items() if setting.metadata["per_agent"]]
+_TABLES = {setting.metadata["table"] for setting in FIELDS.values()} - {""}
 
 
 def normal_key(key: object) -> str:
@@ -52,9 +73,11 @@ def normal_key(key: object) -> str:
 def check_setting(name: str, value: object) -> Any:
     """The value as its plain type. Raises ValueError, which says what the setting takes."""
     kind, least = FIELDS[name].type, FIELDS[name].metadata["least"]
+    if (choices := FIELDS[name].metadata["choices"]) and str(value).strip().lower() not in choices:
+        raise ValueError(f"`{name}` must be {' or '.join(map(json.dumps, choices))}, not {value!r:.40}")
     if kind is str:
         if isinstance(value, str) and "\0" not in value:
-            return str(value).strip()
+            return value.strip().lower() if choices else str(value).strip()
         raise ValueError(f"`{name}` must be text in quotes")
     if isinstance(value, int | float) and not isinstance(value, bool) and least <= value < 1e12:
         if kind is float:
@@ -65,6 +88,16 @@ def check_setting(name: str, value: object) -> Any:
     raise ValueError(f"`{name}` must be {wanted}, {least} or more, not {value!r:.40}")
 
 
+def _key_in_table(name: str) -> str:
+    return name.removeprefix(f"{FIELDS[name].metadata['table']}_")
+
+
+def _spellings(table: str) -> dict[str, str]:
+    """The keys that may stand in a table, or with "" at the top level, and the setting that each means."""
+    names = [name for name, setting in FIELDS.items() if table in ("", setting.metadata["table"])]
+    return {key: name for name in names for key in (_key_in_table(name), name)}
+
+
 def default_text() -> str:
     """A new `hive.toml`."""
     parts = [
@@ -72,12 +105,22 @@ def default_text() -> str:
         f"# An agent's identity.md may override {', '.join(PER_AGENT)}.\n",
         f"# The version of the layout on disk. Leave it as it is.\nformat = {FORMAT}\n",
     ]
-    parts += [f"# {item.metadata['meaning']}\n{name} = {json.dumps(item.default)}\n" for name, item in FIELDS.items()]
-    return "\n".join(parts)
+    # Tables are written as comments: below a real one, a line added at the end of the file would fall into it.
+    tables: dict[str, str] = {}
+    for name, item in FIELDS.items():
+        key, meaning, table = _key_in_table(name), item.metadata["meaning"], item.metadata["table"]
+        line = f"{key} = {json.dumps(item.default)}"
+        if key == name:
+            parts.append(f"# {meaning}\n{line}\n")
+        else:
+            tables[table] = tables.get(table, f"# [{table}]\n") + f"# {line}  # {meaning}\n"
+    return "\n".join([*parts, *tables.values()])
 
 
-def _line_of(key: str, text: str) -> int:
-    found = re.search(rf"^[ \t]*[\"']?{re.escape(key)}\b", text, re.MULTILINE)
+def _line_of(key: str, text: str, table: str = "") -> int:
+    header = re.search(rf"^[ \t]*\[[ \t]*{table}\b", text, re.MULTILINE | re.IGNORECASE) if table else None
+    line = re.compile(rf"^[ \t]*(?:\w+\.)?[\"']?{re.escape(key)}\b", re.MULTILINE)
+    found = line.search(text, header.start() if header else 0)
     return text.count("\n", 0, found.start()) + 1 if found else 1
 
 
@@ -91,20 +134,36 @@ def _load_toml(path: str, text: str) -> dict[str, Any]:
         raise FileError(path, f"not valid TOML: {cause}", line) from None
 
 
+def _entries(document: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    """(table, key, value). The top level comes first, so that a table overrides it."""
+    tables = [key for key, value in document.items() if normal_key(key) in _TABLES and isinstance(value, dict)]
+    yield from (("", key, value) for key, value in document.items() if key not in tables)
+    yield from ((normal_key(table), key, value) for table in tables for key, value in document[table].items())
+
+
+def _doubt(table: str, key: str) -> tuple[str, str] | None:
+    """What to say of an unknown key, and the mend. At the top level, one that is like no setting is the user's own."""
+    if table and normal_key(key) in FIELDS:
+        return f"`{key}` does nothing under [{table}]", "move it above the first table"
+    if not table and normal_key(key) in _TABLES:
+        return f"`{key}` is a table, and a value for it does nothing", f"write [{key}], and its keys below"
+    if close := nearest(normal_key(key), _spellings(table), 1, cutoff=0 if table else 0.8):
+        return f"`{key}` is not a setting, and does nothing", f"rename it to `{close[0]}`, or remove it"
+    return None
+
+
 def _parse(path: str, text: str) -> tuple[Settings, list[Need]]:
     values, doubts = {}, []
-    table = _load_toml(path, text)
-    for key, value in table.items():
-        name = normal_key(key)
-        if name in FIELDS:
+    document = _load_toml(path, text)
+    for table, key, value in _entries(document):
+        if name := _spellings(table).get(normal_key(key)):
             try:
                 values[name] = check_setting(name, value)
             except ValueError as error:
-                raise FileError(path, str(error), _line_of(key, text)) from None
-        elif close := nearest(name, FIELDS, 1, cutoff=0.8):
-            doubt = FileError(path, f"`{key}` is not a setting, and does nothing", _line_of(key, text))
-            doubts.append(Need("settings", str(doubt), f"rename it to `{close[0]}`, or remove it"))
-    if {normal_key(key): value for key, value in table.items()}.get("format") != FORMAT:
+                raise FileError(path, str(error), _line_of(key, text, table)) from None
+        elif doubt := _doubt(table, key):
+            doubts.append(Need("settings", str(FileError(path, doubt[0], _line_of(key, text, table))), doubt[1]))
+    if {normal_key(key): value for key, value in document.items()}.get("format") != FORMAT:
         raise FileError(path, f"the file must say `format = {FORMAT}`", _line_of("format", text))
     return Settings(**values), doubts
 
@@ -145,9 +204,8 @@ class SettingsFile:
     def _read(self) -> tuple[Settings, list[Need]]:
         try:
             text = read_text(self._path)
-            if cached := self._cached:
-                if cached[0] == text:
-                    return cached[1:]
+            if (cached := self._cached) and cached[0] == text:
+                return cached[1:]
             self._refuse_newer(text)
             settings, doubts = _parse(self._path, text)
         except FileNotFoundError:

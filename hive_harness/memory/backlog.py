@@ -1,0 +1,49 @@
+"""The notes that have no vector yet. They are embedded outside the index's lock, a batch at a time."""
+
+import sqlite3
+from typing import TYPE_CHECKING
+
+from hive_harness.memory.index import Index
+from hive_harness.memory.indexing import meaning_text
+
+if TYPE_CHECKING:
+    from hive_harness.memory.embedder import Embedder
+
+BATCH = 128
+
+
+def is_for(db: sqlite3.Connection, fingerprint: str) -> bool:
+    """Whether the index's vectors are this model's."""
+    return db.execute("SELECT 1 FROM model WHERE fingerprint = ?", [fingerprint]).fetchone() is not None
+
+
+def switch_to(db: sqlite3.Connection, fingerprint: str) -> None:
+    """Forget the vectors of any other model."""
+    if not is_for(db, fingerprint):
+        for table in ("model", "vectors", "spare_vectors"):
+            db.execute(f"DELETE FROM {table}")
+        db.execute("UPDATE notes SET embedded = 0 WHERE embedded = 1")
+        db.execute("INSERT INTO model VALUES (?)", [fingerprint])
+
+
+def size(db: sqlite3.Connection) -> int:
+    """How many different texts wait."""
+    return int(db.execute("SELECT count(DISTINCT meaning_hash) FROM notes WHERE embedded = 0").fetchone()[0])
+
+
+def embed_batch(index: Index, embedder: "Embedder") -> int:
+    """Gives the number of texts that it embedded: 0 when none is left, or the index has gone to another model."""
+    sql = "SELECT meaning_hash, heading, text FROM notes WHERE embedded = 0 GROUP BY meaning_hash LIMIT ?"
+    with index.open() as db:
+        waiting = db.execute(sql, [BATCH]).fetchall()
+    if not waiting:
+        return 0
+    vectors = [(embedder.packed(meaning_text(heading, text)), key) for key, heading, text in waiting]
+    # By hash, not by id: the files may have changed meanwhile.
+    chosen = "WHERE embedded = 0 AND meaning_hash = ?"
+    with index.open() as db:
+        if not is_for(db, embedder.fingerprint):
+            return 0
+        db.executemany(f"INSERT OR REPLACE INTO vectors SELECT id, ? FROM notes {chosen}", vectors)
+        db.executemany(f"UPDATE notes SET embedded = 1 {chosen}", [(key,) for _, key in vectors])
+    return len(vectors)

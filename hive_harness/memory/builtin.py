@@ -1,0 +1,199 @@
+"""The built-in back end: SQLite for keywords, and an ONNX model for meaning when it is on this machine."""
+
+import contextlib
+import functools
+import sqlite3
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from hive_harness.memory import backlog, digest, indexing
+from hive_harness.memory.embedder import Embedder
+from hive_harness.memory.index import Index, count_notes, rebuilding
+from hive_harness.memory.model import Model, ModelError, ModelFiles
+from hive_harness.memory.ranking import Found, rank
+from hive_harness.memory.records import Hit, Mined, OnProgress, Progress, Tell
+from hive_harness.memory.sources import Sources
+from hive_harness.store.needs import Need
+from hive_harness.store.settings import Settings
+
+# What a search embeds before it answers, if no miner is at it: some seconds' worth, and only once.
+_SEARCH_BACKLOG = 3000
+_WAKE_UP_MATCHES = 8
+_SHORTEST_ENTRY = 25
+
+
+def _keywords_only(cause: str, fix: str) -> Need:
+    return Need("memory", f"memory search uses keywords only: {cause}", fix)
+
+
+class Builtin:
+    def __init__(self, home: Path, sources: Sources, settings: Settings) -> None:
+        self._home, self._sources, self._settings = home, sources, settings
+        self._index = Index(home / "palace")
+        self._loaded: Embedder | None = None
+
+    @property
+    def _model(self) -> Model:
+        return Model(self._settings.embedding_model, self._home)
+
+    def _embedder(self, files: ModelFiles) -> Embedder:
+        loaded = self._loaded
+        if not loaded or loaded.fingerprint != files.fingerprint():
+            loaded = self._loaded = Embedder(files)
+        return loaded
+
+    def _embedding_lock(self) -> FileLock:
+        """Only saves work: two that embed at once store the same vectors."""
+        return FileLock(self._index.path.with_name("embedding.lock"))
+
+    def _refresh(self, files: ModelFiles | None) -> tuple[int, int, int]:
+        """Index the words. Gives the number of changed files, of notes, and of texts that wait for the model."""
+        with self._index.open() as db:
+            changed = indexing.update(db, self._sources)
+            if files:
+                backlog.switch_to(db, files.fingerprint())
+            return changed, count_notes(db), backlog.size(db) if files else 0
+
+    def mine(self, progress: OnProgress, tell: Tell, *, unattended: bool) -> Mined:
+        was_loaded = self._loaded
+        try:
+            return rebuilding(lambda: self._mine(progress, tell, self._settings.mine_interval if unattended else 0))
+        finally:
+            self._loaded = was_loaded
+
+    def _mine(self, progress: OnProgress, tell: Tell, download_pause: float) -> Mined:
+        model, embedded = self._model, 0
+        progress(Progress("Reading notes", 0, 1))
+        changed, notes, waiting = self._refresh(model.files())
+        progress(Progress("Reading notes", 1, 1))
+        # By hand it fetches even with no notes, so that a hive can be made ready for work offline.
+        if (notes or not download_pause) and model.may_download(download_pause):
+            model.download(tell)
+            _, notes, waiting = self._refresh(model.files())
+            if download_pause and not model.files():
+                tell(self._absence(model))
+        if (files := model.files()) and waiting:
+            embedded = self._embed_all(files, waiting, progress)
+        elif not files and model.name and not download_pause:
+            tell(self._absence(model))
+        with self._index.open() as db:
+            if db.execute("SELECT 1 FROM spare_vectors").fetchone():
+                db.execute("DELETE FROM spare_vectors")
+        return Mined(changed, notes, embedded, self._sources.needs())
+
+    @staticmethod
+    def _absence(model: Model) -> str:
+        return "Keywords only: {}; {}".format(*model.why_missing())
+
+    def _embed_all(self, files: ModelFiles, total: int, progress: OnProgress) -> int:
+        embedded, left = 0, total
+        while left:
+            progress(Progress("Embedding notes", max(total - left, 0), total))
+            # While another miner is at it, this one only follows the count.
+            with contextlib.suppress(Timeout), self._embedding_lock().acquire(timeout=0.25):
+                while count := backlog.embed_batch(self._index, self._embedder(files)):
+                    embedded, left = embedded + count, left - count
+                    progress(Progress("Embedding notes", min(max(total - left, 0), total), total))
+                break
+            left = self._refresh(files)[2]
+        progress(Progress("Embedding notes", total, total))
+        return embedded
+
+    def is_behind(self) -> bool:
+        return rebuilding(self._is_behind)
+
+    def _is_behind(self) -> bool:
+        model = self._model
+        with self._index.open() as db:
+            if indexing.doubtful_files(db, self._sources.stamps()):
+                return True
+            if not count_notes(db):
+                return False
+            if files := model.files():
+                return not backlog.is_for(db, files.fingerprint()) or bool(backlog.size(db))
+        return model.may_download(self._settings.mine_interval)
+
+    def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[Hit]:
+        return rebuilding(lambda: self._search(query, agent_id, limit, tell))
+
+    def _search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[Hit]:
+        files = self._model.files()
+        _, notes, waiting = self._refresh(files)
+        if not notes:
+            return []
+        embedder = self._embedder_for_search(files, waiting, tell)
+        vector = embedder.embed(query) if embedder else None
+        with self._index.open() as db:
+            closeness = None
+            if embedder and vector is not None and backlog.is_for(db, embedder.fingerprint):
+                from hive_harness.memory import vectors
+
+                closeness = functools.partial(vectors.closeness, db, vector)
+            return [self._hit(*scored) for scored in rank(db, query, agent_id, limit, closeness)]
+
+    def _embedder_for_search(self, files: ModelFiles | None, waiting: int, tell: Tell) -> Embedder | None:
+        if not files:
+            if self._model.name:
+                tell(self._absence(self._model))
+            return None
+        try:
+            embedder = self._embedder(files)
+        except ModelError as error:
+            tell(f"Keywords only: {error}")
+            return None
+        if 0 < waiting <= backlog.BATCH:
+            waiting -= backlog.embed_batch(self._index, embedder)
+        elif 0 < waiting <= _SEARCH_BACKLOG:
+            with contextlib.suppress(Timeout), self._embedding_lock().acquire(timeout=0):
+                while waiting > 0 and (count := backlog.embed_batch(self._index, embedder)):
+                    waiting -= count
+        if waiting > backlog.BATCH:
+            tell(f"{waiting:,} notes are found by keywords only, until the miner or `hive memory mine` embeds them")
+        return embedder
+
+    def _hit(self, note: Found, score: float = 0) -> Hit:
+        return Hit(note.agent, note.line, note.text, score, self._sources.path(note.agent), note.date, note.heading)
+
+    def wake_up(self, agent_id: str, mail_text: str, size: int) -> str:
+        return rebuilding(lambda: self._wake_up(agent_id, mail_text, size))
+
+    def _wake_up(self, agent_id: str, mail_text: str, size: int) -> str:
+        """By keywords alone: it runs in an agent's long-lived runner, which must stay small."""
+        with self._index.open() as db:
+            indexing.update(db, self._sources)
+            newest = self._newest(db, agent_id, size // _SHORTEST_ENTRY)
+            matching = [self._hit(*scored) for scored in rank(db, mail_text, None, _WAKE_UP_MATCHES)]
+        # Below half of the best score are the notes that merely stand beside a match.
+        return digest.compose(newest, [hit for hit in matching if hit.score >= 0.5], size)
+
+    def _newest(self, db: sqlite3.Connection, agent_id: str, limit: int) -> list[Hit]:
+        """By date, as some keep the newest on top. A note without one is as new as the last dated note above it."""
+        rows = db.execute("SELECT position, date FROM notes WHERE agent = ? ORDER BY position", [agent_id])
+        date, order = "", []
+        for position, own_date in rows:
+            date = own_date or date
+            order.append((date, position))
+        sql = f"SELECT {', '.join(Found._fields)} FROM notes WHERE agent = ? AND position = ?"
+        chosen = sorted(order, reverse=True)[:limit]
+        return [self._hit(Found(*db.execute(sql, [agent_id, position]).fetchone())) for _, position in chosen]
+
+    def needs(self) -> list[Need]:
+        """Only a setting that can never work. To be offline is no fault."""
+        model = self._model
+        return [_keywords_only(*model.why_missing())] if model.name and not (model.is_on_hub or model.files()) else []
+
+    def findings(self) -> list[Need]:
+        if not (files := self._model.files()):
+            return [] if self.needs() else [_keywords_only(*self._model.why_missing())]
+        try:
+            Embedder(files)
+        except ModelError as error:
+            return [_keywords_only(str(error), "replace or delete that folder, and run `hive memory mine`")]
+        return []
+
+    def environment(self) -> dict[str, str]:
+        return {}
+
+    def release(self) -> None:
+        self._loaded = None

@@ -1,0 +1,142 @@
+"""The MemPalace back end. It drives the `mempalace` program, which lives in an environment of its own."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from filelock import FileLock
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import dump_json, read_cache, write_atomic
+from hive_harness.base.text import one_line, printable
+from hive_harness.memory.notes import Note, Parser, Place
+from hive_harness.memory.records import Hit, Mined, OnProgress, Progress, Tell
+from hive_harness.memory.sources import Sources, decode_line
+from hive_harness.store.needs import Need
+from hive_harness.store.settings import Settings
+
+_TIMEOUTS = {"mine": 4 * 3600, "search": 60, "wake-up": 20}
+_LONGEST_QUERY = 4000
+_INSTALL = "install it with `pipx install mempalace`, or set `program` under [memory] in hive.toml"
+# The text of a result is indented further than its frame, so no note can pass for one.
+_RESULT = re.compile(
+    r"^  \[\d+\] (?P<wing>.+?) / .*\n {6}Source: (?P<source>.*)\n(?: {6}.*\n)*?\n(?P<text>(?: {6}.*\n)+)", re.MULTILINE
+)
+
+
+class MemPalace:
+    def __init__(self, home: Path, sources: Sources, settings: Settings) -> None:
+        self._palace, self._sources = home / "palace", sources
+        program = os.path.expanduser(settings.memory_program)
+        self._program = str(home / program) if os.sep in program else program
+        self._record = self._palace / "mined.json"
+
+    def _run(self, command: str, *arguments: str) -> str:
+        quiet = {"ANONYMIZED_TELEMETRY": "False", "ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
+        if missing := self.needs():
+            raise HiveError(f"{missing[0].text}; {missing[0].fix}")
+        try:
+            done = subprocess.run(
+                [self._program, command, *arguments],
+                env={**os.environ, **quiet, **self.environment()},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_TIMEOUTS[command],
+            )
+        except subprocess.TimeoutExpired:
+            raise HiveError(f"`mempalace {command}` did not end within {_TIMEOUTS[command]} s") from None
+        if done.returncode:
+            cause = (done.stderr.strip() or done.stdout.strip()).decode(errors="replace").rpartition("\n")[2]
+            raise HiveError(f"`mempalace {command}` failed with status {done.returncode}: {one_line(cause)}")
+        return done.stdout.decode(errors="replace")
+
+    def _text(self, agent_id: str) -> str:
+        """The file in the one encoding that MemPalace reads, with its lines where they were."""
+        return "\n".join(decode_line(line).rstrip("\r") for line in self._sources.read(agent_id).split(b"\n"))
+
+    def _mined(self) -> dict[str, str]:
+        """The hash of each agent's text, as it was last mined."""
+        record = read_cache(self._record)
+        return record if isinstance(record, dict) else {}
+
+    def _changed(self) -> dict[str, str]:
+        mined = self._mined()
+        texts = ((agent_id, self._text(agent_id)) for agent_id in self._sources.stamps())
+        return {agent_id: text for agent_id, text in texts if text and mined.get(agent_id) != _hash(text)}
+
+    def is_behind(self) -> bool:
+        return bool(self._changed())
+
+    def mine(self, progress: OnProgress, tell: Tell, *, unattended: bool) -> Mined:
+        self._palace.mkdir(exist_ok=True)
+        failures = []
+        with FileLock(self._palace / "mining.lock"):
+            changed = self._changed()
+            for done, (agent_id, text) in enumerate(changed.items()):
+                progress(Progress("Mining with MemPalace", done, len(changed)))
+                try:
+                    self._mine_one(agent_id, text)
+                except HiveError as error:
+                    failures.append(error)
+        if failures:
+            raise failures[0]
+        progress(Progress("Mining with MemPalace", len(changed), len(changed)))
+        return Mined(len(changed), None, 0, self._sources.needs())
+
+    def _mine_one(self, agent_id: str, text: str) -> None:
+        # MemPalace mines all of a folder, which would take in the mail; and it knows a file by its path.
+        folder = self._palace / "sources" / agent_id
+        write_atomic(folder / "memory.md", text, sync=False)
+        self._run("mine", str(folder), "--wing", agent_id, "--agent", agent_id)
+        write_atomic(self._record, dump_json({**self._mined(), agent_id: _hash(text)}), sync=False)
+
+    def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[Hit]:
+        if not self._mined() and not self.needs():
+            tell("MemPalace has mined nothing yet; run `hive memory mine`")
+            return []
+        # The space keeps a query from being read as an option.
+        query = (" " if query.startswith("-") else "") + query[:_LONGEST_QUERY]
+        output = self._run("search", query, "--results", str(limit), *(["--wing", agent_id] if agent_id else []))
+        results = list(_RESULT.finditer(output))
+        if not results and "No results" not in output:
+            raise HiveError(f"the output of `mempalace search` is in a form that is not known: {one_line(output, 80)}")
+        # It prints two measures, and sorts by neither alone.
+        hits = (self._hit(result, round(1 / place, 4)) for place, result in enumerate(results, 1))
+        return [hit for hit in hits if hit]
+
+    def _hit(self, result: re.Match[str], score: float) -> Hit | None:
+        """None for text that has left its file since it was mined."""
+        wing, text = result["wing"], re.sub(r"(?m)^ {6}", "", result["text"]).strip()
+        if result["source"] != "memory.md":
+            return Hit(wing, 1, text, score, result["source"])
+        whole = self._text(wing) if wing in self._sources.stamps() else ""
+        if (start := whole.find(text)) < 0:
+            return None
+        line, end = whole.count("\n", 0, start) + 1, start + len(text)
+        notes = Parser(whole[:end].encode(), Place()).notes
+        first = next((note for note in notes if note.line >= line), notes[-1] if notes else Note(0, 0, "", None, ""))
+        return Hit(wing, line, text, score, self._sources.path(wing), first.date, first.heading)
+
+    def wake_up(self, agent_id: str, mail_text: str, size: int) -> str:
+        text = printable(self._run("wake-up", "--wing", agent_id)).strip()
+        return text if len(text) <= size else text[: size - 1] + "…"
+
+    def needs(self) -> list[Need]:
+        missing = Need("memory", f"the memory back end is MemPalace, and {self._program!r} is not found", _INSTALL)
+        return [] if shutil.which(self._program) else [missing]
+
+    def findings(self) -> list[Need]:
+        return []
+
+    def environment(self) -> dict[str, str]:
+        return {"MEMPALACE_PALACE_PATH": str(self._palace)}
+
+    def release(self) -> None:
+        """The model is in MemPalace's own processes."""
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

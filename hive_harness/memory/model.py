@@ -1,0 +1,131 @@
+"""Find the embedding model on disk, and fetch it when asked to. Nothing heavy is imported here."""
+
+import hashlib
+import os
+import re
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import dump_json, read_cache, remove, write_atomic
+from hive_harness.base.text import one_line
+from hive_harness.memory.records import Tell
+
+NETWORKS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+"""Where a model may keep its network, the smallest first."""
+TOKENIZER = "tokenizer.json"
+
+_HUB_NAME = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
+_DOWNLOAD_TIMEOUT = 600
+_SAMPLES, _SAMPLE_SIZE = 16, 4096
+
+
+class ModelError(HiveError):
+    """The model is there, and cannot be used."""
+
+
+class ModelFiles(NamedTuple):
+    network: Path
+    tokenizer: Path
+
+    def fingerprint(self) -> str:
+        """Tells models apart by samples of their content, so that a copy or a new download keeps its vectors."""
+        digest = hashlib.blake2b(digest_size=16)
+        for path in self:
+            with open(path, "rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                digest.update(b"%d" % size)
+                for sample in range(_SAMPLES):
+                    digest.update(os.pread(file.fileno(), _SAMPLE_SIZE, size * sample // _SAMPLES))
+        return digest.hexdigest()
+
+
+def _hub_cache() -> Path:
+    """Where huggingface_hub keeps its files. Asking it would cost a search more than loading the model does."""
+    caches = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    home = os.environ.get("HF_HOME", f"{caches}/huggingface")
+    cache = os.environ.get("HF_HUB_CACHE", os.environ.get("HUGGINGFACE_HUB_CACHE", f"{home}/hub"))
+    return Path(os.path.expandvars(os.path.expanduser(cache)))
+
+
+def _is_offline() -> bool:
+    value = os.environ.get("HF_HUB_OFFLINE") or os.environ.get("TRANSFORMERS_OFFLINE") or ""
+    return value.upper() in ("1", "ON", "YES", "TRUE")
+
+
+class Model:
+    """What `embedding_model` names: a folder (a relative one is in the home), a model on the hub, or none."""
+
+    def __init__(self, name: str, home: Path) -> None:
+        self.name = name
+        self._folder = home / os.path.expanduser(name)
+        self._failure = home / "palace" / "download-failure.json"
+        self.is_on_hub = bool(_HUB_NAME.fullmatch(name)) and not os.path.isdir(self._folder)
+
+    def files(self) -> ModelFiles | None:
+        """None unless the whole model is on this machine."""
+        folder = self._snapshot() if self.is_on_hub else self._folder
+        if not self.name or not folder or not os.path.isfile(folder / TOKENIZER):
+            return None
+        network = next(filter(os.path.isfile, (folder / name for name in NETWORKS)), None)
+        return ModelFiles(network, folder / TOKENIZER) if network else None
+
+    def _snapshot(self) -> Path | None:
+        repository = _hub_cache() / f"models--{self.name.replace('/', '--')}"
+        try:
+            return repository / "snapshots" / (repository / "refs" / "main").read_text().strip()
+        except (OSError, ValueError):
+            return None
+
+    def why_missing(self) -> tuple[str, str]:
+        """The cause, and the mend."""
+        if not self.name:
+            return '`embedding_model` is ""', "name a model in hive.toml, if you want search by meaning"
+        if not self.is_on_hub:
+            cause = f"{one_line(str(self._folder), 300)} is not a folder with {TOKENIZER} and model.onnx"
+            return cause, "set `embedding_model` in hive.toml to such a folder, or to a hub name: OWNER/MODEL"
+        if _is_offline():
+            return f"{self.name} is not downloaded, and HF_HUB_OFFLINE is set", "unset it, and run `hive memory mine`"
+        if failure := self._last_failure():
+            return f"{self.name} could not be downloaded: {failure[1]}", "run `hive memory mine` to try again"
+        return f"{self.name} is not downloaded yet", "run `hive memory mine`"
+
+    def _last_failure(self) -> tuple[float, str] | None:
+        match read_cache(self._failure):
+            case [self.name, float(when), str(cause)]:
+                return when, cause
+        return None
+
+    def may_download(self, pause: float = 0) -> bool:
+        """Whether the model is missing and could be fetched, with no failure in the last `pause` seconds."""
+        if not self.is_on_hub or _is_offline() or self.files():
+            return False
+        failure = self._last_failure()
+        return not failure or abs(time.time() - failure[0]) >= pause
+
+    def download(self, tell: Tell) -> None:
+        """In a process of its own, which can be ended on time whatever the network does. A failure is recorded."""
+        tell(f"Downloading the embedding model {self.name} from the Hugging Face hub, once, into {_hub_cache()}")
+        cause = _run_download(self.name)
+        if self.files():
+            remove(self._failure)
+        else:
+            write_atomic(self._failure, dump_json([self.name, time.time(), cause]), sync=False)
+
+
+def _run_download(name: str) -> str:
+    """Gives the cause, in case it has failed."""
+    import subprocess
+
+    command = [sys.executable, "-P", "-m", "hive_harness.memory.download", name]
+    environment = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    try:
+        done = subprocess.run(
+            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_DOWNLOAD_TIMEOUT
+        )
+    except subprocess.TimeoutExpired:
+        return f"it took more than {_DOWNLOAD_TIMEOUT} s"
+    last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return one_line(last_line) if done.returncode and last_line else "the download ended without the model's files"

@@ -1,0 +1,138 @@
+"""Cut Markdown into notes: list items, paragraphs and code blocks, each with the headings above it."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hive_harness.memory.dates import date_in, leading_date
+from hive_harness.memory.sources import decode_line
+
+LONGEST = 800
+"""Characters in a note. About as much as a small embedding model reads, and as a reader wants in a hit."""
+
+_LONGEST_HEADING = 200
+_HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(\S.*)")
+_ITEM = re.compile(r"[ \t]*(?:[-*+•]|[0-9]{1,9}[.)])[ \t]+")
+_ADDED_ITEM = re.compile(r"- [0-9]{4}-[0-9]{2}-[0-9]{2}: ")
+_FENCE = re.compile(r"[ \t]*(`{3,}(?=[^`]*$)|~{3,})")
+_RULE = re.compile(r"[-*_= \t]{3,}")
+_TITLE = re.compile(r"memory(?: [—–-] .*)?", re.IGNORECASE)
+_WORD = re.compile(r"[^\W_]")
+
+
+class Note(NamedTuple):
+    line: int
+    section: int
+    """The line of the heading above; 0 if there is none."""
+    heading: str
+    date: str | None
+    text: str
+
+
+class Place(NamedTuple):
+    """The start of a block, with all that is needed to parse on from there."""
+
+    offset: int = 0
+    line: int = 1
+    position: int = 0
+    """How many notes come before."""
+    section: int = 0
+    headings: tuple[str, ...] = ()
+    """The open heading of each level."""
+
+
+@dataclass
+class _Block:
+    start: Place
+    lines: list[str] = field(default_factory=list)
+
+
+class Parser:
+    """Reads from `start` to the end. After lines are appended, parsing from `resume` gives all that changed."""
+
+    def __init__(self, data: bytes, start: Place) -> None:
+        self.notes: list[Note] = []
+        self.resume = self._start = start
+        self._section, self._headings = start.section, tuple(start.headings)
+        self._block: _Block | None = None
+        self._fence = ""
+        self._offset, self._line = start.offset, start.line
+        stream = io.BytesIO(data)
+        stream.seek(start.offset)
+        for raw in stream:
+            self._take(decode_line(raw).rstrip())
+            # Half a line may yet turn out to belong to the block before it.
+            if self._block and raw.endswith(b"\n"):
+                self.resume = self._block.start
+            self._offset, self._line = self._offset + len(raw), self._line + 1
+        self._close()
+
+    def _take(self, text: str) -> None:
+        # A fence that was never closed must not swallow all that `hive memory add` appends from then on.
+        if self._fence and not _ADDED_ITEM.match(text):
+            self._take_code(text)
+        elif not text or _RULE.fullmatch(text):
+            self._close()
+        elif heading := _HEADING.match(text):
+            self._close()
+            self._enter(len(heading[1]), heading[2])
+        elif item := _ITEM.match(text):
+            self._close()
+            self._append(text[item.end() :])
+        else:
+            self._append(text.strip())
+
+    def _take_code(self, text: str) -> None:
+        assert self._block
+        self._block.lines.append(text)
+        if text.strip().startswith(self._fence) and not text.strip().strip(self._fence[0]):
+            self._fence = ""
+
+    def _append(self, text: str) -> None:
+        if not self._block:
+            position = self._start.position + len(self.notes)
+            self._block = _Block(Place(self._offset, self._line, position, self._section, self._headings))
+        self._block.lines.append(text)
+        self._fence = fence[1] if (fence := _FENCE.match(text)) else ""
+
+    def _enter(self, level: int, title: str) -> None:
+        if len(title) > _LONGEST_HEADING:
+            # A paragraph that starts with a hash sign, or a file that has lost its line ends.
+            self._append(title)
+            return
+        # The file's own title says nothing of a note, and would make each one match the word "memory".
+        title = "" if level == 1 and _TITLE.fullmatch(title) else re.sub(r"\s+#+$", "", title)
+        self._section, self._headings = self._line, (*(*self._headings, *[""] * level)[: level - 1], title)
+
+    def _close(self) -> None:
+        block, self._block, self._fence = self._block, None, ""
+        if not block:
+            return
+        text, titles = "\n".join(block.lines), list(filter(None, self._headings))
+        date = leading_date(text) or next(filter(None, map(date_in, reversed(titles))), None)
+        self.notes += [
+            Note(line, self._section, " > ".join(titles), date, piece)
+            for line, piece in _pieces(text, block.start.line)
+            if _WORD.search(piece)
+        ]
+
+
+def _pieces(text: str, line: int) -> Iterator[tuple[int, str]]:
+    start = 0
+    while start < len(text):
+        end = _cut(text, start)
+        piece = text[start:end]
+        yield line + piece.count("\n", 0, len(piece) - len(piece.lstrip())), piece.strip()
+        start, line = end, line + piece.count("\n")
+
+
+def _cut(text: str, start: int) -> int:
+    """Where a piece ends: after a line if it can, else a sentence, else a word."""
+    if len(text) - start <= LONGEST:
+        return len(text)
+    for mark in ("\n", ". ", "。", " ", ","):
+        if (found := text.rfind(mark, start + LONGEST // 3, start + LONGEST)) >= 0:
+            return found + len(mark)
+    return start + LONGEST

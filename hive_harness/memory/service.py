@@ -1,0 +1,112 @@
+"""`hive.memory`: checks what it is given, and passes the work to the back end that the settings name."""
+
+import sys
+import time
+
+from hive_harness.agents.editing import furnish
+from hive_harness.agents.roster import Roster, memory_of
+from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.text import one_line, printable, well_formed
+from hive_harness.memory.records import Backend, Hit, Mined, OnProgress, Tell, ignore
+from hive_harness.memory.sources import Sources
+from hive_harness.store.journal import Journal
+from hive_harness.store.layout import HUMAN, Layout
+from hive_harness.store.needs import Need, Problems
+from hive_harness.store.settings import Settings, SettingsFile
+
+MINING_PROBLEM = "memory-mining"
+_LONGEST_NOTE = 100_000
+_MOST_HITS = 1_000_000
+
+
+def to_stderr(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def backend_for(layout: Layout, sources: Sources, settings: Settings) -> Backend:
+    if settings.memory_backend == "mempalace":
+        from hive_harness.memory.mempalace import MemPalace
+
+        return MemPalace(layout.home, sources, settings)
+    from hive_harness.memory.builtin import Builtin
+
+    return Builtin(layout.home, sources, settings)
+
+
+class Memory:
+    def __init__(self, journal: Journal, settings: SettingsFile, roster: Roster) -> None:
+        self._journal, self._settings, self._roster = journal, settings, roster
+        self._sources = Sources(journal.layout, roster)
+        self._chosen: tuple[Settings, Backend] | None = None
+
+    def _backend(self) -> Backend:
+        settings, chosen = self._settings.current(), self._chosen
+        if not chosen or chosen[0] != settings:
+            chosen = self._chosen = settings, backend_for(self._journal.layout, self._sources, settings)
+        return chosen[1]
+
+    def add(self, text: str, agent_id: str, actor: str = HUMAN) -> str:
+        """Append a dated item to an agent's `memory.md`, and log that. Gives the file's path."""
+        text = printable(well_formed(text)).strip()
+        first, *rest = text.removeprefix("- ").split("\n")
+        if not text:
+            raise HiveError("the note is empty; give the text to remember")
+        if len(text) > _LONGEST_NOTE:
+            raise HiveError(f"the note has {len(text):,} characters, over the limit of {_LONGEST_NOTE:,}; shorten it")
+        # After the date, a fence would not open a block, and its closing line would.
+        if first.startswith(("```", "~~~")):
+            first, rest = "", [first, *rest]
+        lines = [f"- {time.strftime('%Y-%m-%d')}: {first}", *(f"  {line}".rstrip() for line in rest)]
+        with self._journal.locked():
+            agent = self._roster.named(agent_id)
+            furnish(self._journal.layout, agent)
+            self._sources.append(agent.id, lines)
+            subject, files = one_line(text, 80), [memory_of(agent.id)]
+            self._journal.record("memory_added", actor, agent=agent.id, subject=subject, files=files)
+        return self._sources.path(agent.id)
+
+    def mine(self, progress: OnProgress | None = None, tell: Tell = to_stderr) -> Mined:
+        """Index every `memory.md`. Fetches the model if it is missing, and tells of that."""
+        mined = self._backend().mine(progress or ignore, tell, unattended=False)
+        Problems(self._journal.layout).clear(MINING_PROBLEM)
+        return mined
+
+    def search(self, query: str, agent: str | None = None, limit: int = 10, tell: Tell = ignore) -> list[Hit]:
+        """The best notes first. `tell` hears when keywords must serve alone. The model stays loaded until `release`."""
+        if isinstance(limit, bool) or not isinstance(limit, int) or limit < 0:
+            raise HiveError(f"the limit must be a whole number, 0 or more, not {limit!r:.40}")
+        agent_id = None if agent is None else self._id_of(agent)
+        query = well_formed(query).replace("\0", " ").strip()
+        return self._backend().search(query, agent_id, min(limit, _MOST_HITS), tell) if query and limit else []
+
+    def _id_of(self, name: str) -> str:
+        return name if name in self._roster.folders() else self._roster.named(name).id
+
+    def wake_up(self, agent_id: str, mail_text: str = "") -> str:
+        """The agent's newest notes and the team's that match the mail; "" if there are none. Loads no model.
+
+        A turn must go on without its digest, so trouble with the index is told in the text and not raised.
+        """
+        agent_id, size = self._id_of(agent_id), self._settings.current().wake_up_size
+        try:
+            return self._backend().wake_up(agent_id, well_formed(mail_text), size) if size else ""
+        except (HiveError, OSError) as error:
+            cause = describe_os_error(error) if isinstance(error, OSError) else str(error)
+            return f"Your notes are in {self._sources.path(agent_id)}. There is no digest of them: {cause}"[:size]
+
+    def needs(self) -> list[Need]:
+        """Files that are not indexed, and settings that cannot work. Opens neither the index nor the model."""
+        return [*self._sources.needs(), *self._backend().needs()]
+
+    def findings(self) -> list[Need]:
+        """For `hive doctor`, beside `needs`: why search is less than it could be. Tries the model."""
+        return self._backend().findings()
+
+    def environment(self) -> dict[str, str]:
+        """Variables for the agents' processes."""
+        return self._backend().environment()
+
+    def release(self) -> None:
+        """Let go of the model that `search` loaded."""
+        if self._chosen:
+            self._chosen[1].release()
