@@ -23,9 +23,10 @@ class OpenTurn:
     """The circumstances in which it started; see `Fault.signature`."""
     job: str | None = None
     awaited: list[str] = field(default_factory=list)
-    """What it is blocked on: the ids of jobs that it sent. While there are any, it holds no `max_running` slot."""
+    """What it is blocked on: ids of jobs or approvals. While there are any, it holds no `max_running` slot."""
     received: list[str] = field(default_factory=list)
     """Replies that it has read by waiting for them."""
+    interrupted: bool = False
 
 
 @dataclass
@@ -63,7 +64,7 @@ class State:
 
     def apply(self, event: Event) -> None:
         match event["kind"]:
-            case "turn_started" | "turn_waiting" | "turn_resumed" | "turn_ended":
+            case "turn_started" | "turn_waiting" | "turn_resumed" | "turn_interrupted" | "turn_ended":
                 self._apply_to_turn(event)
             case "process_started":
                 self.serving = True
@@ -92,6 +93,8 @@ class State:
         elif event["kind"] == "turn_resumed":
             self.turn.awaited = [job for job in self.turn.awaited if job != event["id"]]
             self.turn.received += event.get("received", ())
+        elif event["kind"] == "turn_interrupted":
+            self.turn.interrupted = True
         else:
             failed, alone = event["outcome"] == "failed", len(self.turn.messages) == 1
             for message_id in self.turn.messages:

@@ -20,7 +20,8 @@ _RESERVED = {HUMAN, HARNESS, BROADCAST, "main", *_WINDOWS_NAMES}
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Keys of the format that this release does not act on. Running without the first two would be less safe than asked.
 _UNSUPPORTED_GUARDS = ("sandbox", "worktree")
-_UNSUPPORTED = ("budget", "schedule", "permission")
+_UNSUPPORTED = ("budget", "schedule")
+_READ_BY_THE_POLICY = "permission"
 
 
 def is_id(text: str) -> bool:
@@ -50,6 +51,9 @@ class Agent:
     paused: bool = False
     archived: bool = False
     instructions: str = ""
+    instructions_line: int = 1
+    template: bool = True
+    """Whether placeholders in the instructions are filled in."""
     doubts: tuple[Need, ...] = ()
     """What is odd in the file, but does not stop the agent."""
     error: Need | None = None
@@ -92,8 +96,9 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "env": _environment,
     "paused": _flag,
     "archived": _flag,
+    "template": _flag,
 }
-KEYS = [*_READERS, *PER_AGENT, *_UNSUPPORTED_GUARDS, *_UNSUPPORTED]
+KEYS = [*_READERS, *PER_AGENT, _READ_BY_THE_POLICY, *_UNSUPPORTED_GUARDS, *_UNSUPPORTED]
 
 
 def _read_value(name: str, value: object) -> Any:
@@ -151,4 +156,5 @@ def parse_agent(agent_id: str, path: str, text: str, home: Path, settings: Setti
     values.setdefault("name", agent_id)
     values.setdefault("provider", "command" if "command" in values else settings.default_provider.lower())
     settings = replace(settings, **overrides)
-    return Agent(agent_id, settings=settings, instructions=document.body, doubts=tuple(doubts), **values)
+    values |= {"instructions": document.body, "instructions_line": document.body_line}
+    return Agent(agent_id, settings=settings, doubts=tuple(doubts), **values)

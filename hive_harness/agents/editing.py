@@ -25,16 +25,14 @@ def furnish(layout: Layout, agent: Agent) -> bool:
     return write_if_missing(layout.root / memory_of(agent.id), f"# Memory — {agent.name}\n")
 
 
-def ensure_agent(
-    journal: Journal, settings: Settings, agent_id: str, changes: Mapping[str, Any], defaults: Mapping[str, Any]
-) -> Agent:
-    """Set dotted keys; None removes one. `defaults` apply only to an agent that is new."""
+def ensure_agent(journal: Journal, settings: Settings, agent_id: str, changes: Mapping[str, Any]) -> Agent:
+    """Set dotted keys; None removes one. A new agent works in the caller's folder, unless `cwd` is given."""
     require_id(agent_id)
     layout, path = journal.layout, journal.layout.path(identity_of(agent_id))
     with journal.locked():
         is_new = not os.path.lexists(path)
         if is_new:
-            changes = {"name": agent_id, **defaults, **changes}
+            changes = {"name": agent_id, "cwd": ".", **changes}
         document = parse_document(path, read_text(bundled("templates", "agent", "identity.md") if is_new else path))
         changed = [key for key, value in changes.items() if _assign(document.fields, key, _plain(key, value))]
         text = document.render()

@@ -1,5 +1,6 @@
 """Every Linux-only call. Each says when it is not available, and its caller has a portable way round."""
 
+import contextlib
 import functools
 import os
 import struct
@@ -62,6 +63,16 @@ def start_time(pid: int) -> str | None:
     if not fields or (fields[0] in (b"Z", b"X") and int(fields[17]) <= 1):
         return None
     return f"{_boot_id()}:{int(fields[19])}"
+
+
+def pids_named(prefix: bytes) -> list[int]:
+    """For looking only: a name does not tell whose process it is."""
+    found = []
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
+            if file.read(len(prefix)) == prefix:
+                found.append(int(pid))
+    return found
 
 
 class Inotify:

@@ -37,6 +37,10 @@ class Inboxes:
     def is_unread(self, owner: str, message_id: str) -> bool:
         return os.path.lexists(self.path(owner, message_id))
 
+    def was_handled(self, owner: str, message_id: str) -> bool:
+        done = self._layout.path(f"{inbox_of(owner)}/{DONE}")
+        return any(message_id in _ids(f"{done}/{shard}") for shard in ["", *reversed(list_names(done))])
+
     def read(self, owner: str, message_id: str) -> Message | None:
         """Unread mail as it stands in the inbox; None if it has left. Raises FileError."""
         try:
@@ -73,7 +77,8 @@ class Inboxes:
         """Move mail from the inbox, or from a folder `below` it, into `.done`. Gives the ids that were there."""
         inbox = inbox_of(owner)
         with self._journal.change() as change:
-            moved, files = [], []
+            moved: list[str] = []
+            files: list[str] = []
             for message_id in dict.fromkeys(ids):
                 source = os.path.join(inbox, below, f"{message_id}.json")
                 if not os.path.lexists(self._layout.path(source)):

@@ -1,6 +1,7 @@
 """Who sent what, and who still owes an answer, as the log tells it."""
 
 import sqlite3
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from hive_harness.store.journal import Journal
@@ -153,6 +154,19 @@ class Ledger:
     def owed_by(self, owner: str) -> list[Job]:
         """The open jobs that have reached this mailbox."""
         return sorted(job for job in self._jobs("owner = ? AND answer IS NULL", owner) if not self.is_held(job.id))
+
+    def debtors(self) -> list[str]:
+        return [row[0] for row in self._query("SELECT DISTINCT owner FROM jobs WHERE answer IS NULL")]
+
+    def replies_to(self, message_id: str) -> list[Entry]:
+        return self._entries("in_reply_to = ? AND held IS NULL ORDER BY id", message_id)
+
+    def causes(self, message_id: str | None) -> Iterator[Entry]:
+        """A message, the job that it was sent for, the job that that was sent for, and so on."""
+        while entry := self.entry(message_id):
+            yield entry
+            # Ids only fall along a true chain; the test keeps an edited log from making a circle.
+            message_id = entry.caused_by if (entry.caused_by or "") < entry.id else None
 
     def is_pending(self, job: Job) -> bool:
         """Whether the asker is still without an answer."""

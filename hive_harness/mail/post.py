@@ -33,6 +33,11 @@ class Post:
         with self._journal.change() as change:
             yield Batch(change, self._settings.current(), self._roster, self._activity, self._ledger)
 
+    def preview(self, sender: str, draft: Draft) -> tuple[Act, list[str]]:
+        """The act and the recipients that a draft would have, if its sender went on to wait."""
+        with self.batch() as batch:
+            return draft.act or batch.act_of_call(sender, draft, waiting=True), batch.recipients(sender, draft)
+
     def send(self, sender: str, draft: Draft, *, waiting: bool = False) -> Message:
         """Send for a caller who is there to hear of a mistake. With no act, it is an answer or else a request."""
         if not fits(draft.body + draft.subject):
@@ -58,7 +63,7 @@ class Batch:
 
     def act_of_call(self, sender: str, draft: Draft, waiting: bool) -> Act:
         """The act of a command or API call that names none."""
-        parent = self._parent(sender, draft, self._recipients(sender, draft))
+        parent = self._parent(sender, draft, self.recipients(sender, draft))
         if not parent:
             return Act.REQUEST
         if self._ledger.open_job(parent.id, sender):
@@ -70,7 +75,7 @@ class Batch:
 
     def send(self, sender: str, draft: Draft, message_id: str | None = None) -> Message:
         """Raises HiveError, with nothing done, if the draft cannot be delivered."""
-        recipients = self._recipients(sender, draft)
+        recipients = self.recipients(sender, draft)
         parent, turn = self._parent(sender, draft, recipients), self._turns.get(sender)
         act = draft.act or (Act.DONE if parent or draft.in_reply_to else Act.INFORM)
         job = self._ledger.open_job(parent and parent.id, sender)
@@ -123,7 +128,7 @@ class Batch:
         """Those who can still get mail; if none can, the human, so that nothing vanishes."""
         return [owner for owner in owners if (agent := self._roster.find(owner)) and not agent.archived] or [HUMAN]
 
-    def _recipients(self, sender: str, draft: Draft) -> list[str]:
+    def recipients(self, sender: str, draft: Draft) -> list[str]:
         to = draft.to
         if not to:
             if not (parent := self._ledger.entry(draft.in_reply_to)):

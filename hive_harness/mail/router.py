@@ -103,7 +103,7 @@ class Router:
                 cause = str(error)
         kept_at = batch.change.shards.place(f"{outbox_of(owner)}/.failed", os.path.basename(claim))
         body = f"{name} was not sent: {cause}\nThe file is kept as {kept_at} in the hive. Mend it, and send it again."
-        refusal = Draft([], body, f"Not sent: {name}", Act.REFUSE, draft and draft.in_reply_to)
+        refusal = Draft([], body, f"Not sent: {name}", Act.REFUSE, draft.in_reply_to if draft else None)
         batch.refuse_file(owner, message_id, refusal, kept_at)
         return kept_at
 

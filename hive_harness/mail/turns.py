@@ -6,6 +6,7 @@ from typing import Any
 
 from hive_harness.agents.activity import Activity, OpenTurn, State
 from hive_harness.agents.definition import Agent
+from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import FileError
 from hive_harness.base.text import clip, counted, one_line
 from hive_harness.mail.drafts import fits
@@ -164,13 +165,13 @@ class Turns:
             self._journal.record("turn_ended", agent_id, agent=agent_id, outcome=str(ending), text=trouble, **facts)
 
     def _finish(self, agent_id: str, turn: OpenTurn, text: str) -> None:
-        seen = [*turn.messages, *turn.received]
+        answered = [key for key in self._inboxes.unread(agent_id)[:_LOOK_AHEAD] if self._has_answered(agent_id, key)]
+        seen = [*turn.messages, *turn.received, *answered]
         job = self._ledger.open_job(turn.job, agent_id)
         if job and not self._expects_mail(job, seen):
             with self._post.batch() as batch:
                 batch.answer(job, text if fits(text) else clip(text, SIZE_LIMIT // 5))
-        answered = [key for key in self._inboxes.unread(agent_id)[:_LOOK_AHEAD] if self._has_answered(agent_id, key)]
-        self._inboxes.mark_handled(agent_id, seen + answered, agent_id)
+        self._inboxes.mark_handled(agent_id, seen, agent_id)
 
     def _has_answered(self, agent_id: str, job_id: str) -> bool:
         answers = (self._ledger.entry(job.answer) for job in self._ledger.debts(job_id) if job.owner == agent_id)
@@ -200,10 +201,14 @@ class Turns:
                 elif job.id not in held and not self._expects_mail(job, []):
                     batch.remind(job, _REMINDER)
 
-    def refuse_all(self, agent_id: str, reason: str) -> None:
-        """Refuse what an agent owes, as it will not work again."""
+    def refuse_for_the_absent(self, roster: Roster) -> None:
+        """Refuse what is owed by agents that will not work again."""
         with self._journal.locked():
-            if jobs := self._ledger.owed_by(agent_id):
+            for agent_id in set(self._ledger.debtors()) - {HUMAN}:
+                agent = roster.find(agent_id)
+                if (agent and not agent.archived) or not (jobs := self._ledger.owed_by(agent_id)):
+                    continue
+                reason = "it was archived" if agent else "it has left the hive"
                 with self._post.batch() as batch:
                     for job in jobs:
                         batch.refuse_job(job, f"{agent_id} did not do this: {reason}")

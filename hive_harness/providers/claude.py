@@ -69,11 +69,12 @@ class ClaudeProvider:
         try:
             if self._channel:
                 exchange = _Exchange(self._channel, self._interrupted)
-                result = exchange.run(turn.text)
+                result = exchange.run(turn.text_for(is_new=not self._session_id))
                 if exchange.received or self._interrupted.is_set():
                     return result
                 self.close()  # It died while idle, which is not this mail's failure.
-            return _Exchange(self._start(), self._interrupted).run(turn.text)
+            exchange = _Exchange(self._start(), self._interrupted)
+            return exchange.run(turn.text_for(is_new=not self._session_id))
         except _StartError as error:
             return Result(Outcome.FAILED, str(error))
         except FaultError:

@@ -125,7 +125,7 @@ class CommandProvider(_ShellProvider):
 
     def run(self, turn: Turn) -> Result:
         message = orjson.dumps(turn.message, option=orjson.OPT_APPEND_NEWLINE)
-        return self._execute(f"{self._launch.system_prompt}\n\n{turn.text}", message)
+        return self._execute(f"{self._launch.system_prompt}\n\n{turn.text_for(is_new=True)}", message)
 
 
 class ProcessProvider(_ShellProvider):

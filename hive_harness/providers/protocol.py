@@ -2,7 +2,7 @@
 
 import enum
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, ClassVar, Protocol
@@ -58,6 +58,11 @@ class Turn:
     """The mail, written for a model."""
     message: Mapping[str, Any]
     """The first message, for a program."""
+    opening: Callable[[], str] = str
+    """Gives what should come before the text if this turn opens a new conversation."""
+
+    def text_for(self, *, is_new: bool) -> str:
+        return "\n\n".join(filter(None, [self.opening() if is_new else "", self.text]))
 
 
 class Outcome(enum.StrEnum):

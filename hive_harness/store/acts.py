@@ -53,9 +53,11 @@ def commits_for(acts: Sequence[tuple[Event, list[str]]], disk: Files, tree: dict
 
 def _trailers(event: Event) -> list[tuple[str, object]]:
     ids = event.get("ids")
-    messages = [event.get("id"), *(ids if isinstance(ids, list) else ())]
+    is_mail = not event["kind"].startswith(("approval", "task"))
+    messages = [is_mail and event.get("id"), *(ids if isinstance(ids, list) else ())]
     trailers = [("Hive-Event", event["seq"]), *(("Hive-Message", message) for message in messages)]
-    return [(key, str(value)) for key, value in (*trailers, ("Hive-Conversation", event.get("conversation"))) if value]
+    trailers += [("Hive-Conversation", event.get("conversation")), ("Hive-Attribution", event.get("attribution"))]
+    return [(key, str(value)) for key, value in trailers if value]
 
 
 def _fold(commits: Sequence[tuple[bool, Commit]]) -> list[Commit]:

@@ -126,12 +126,7 @@ def _maybe_git() -> list[int]:
         import psutil
 
         return psutil.pids()
-    found = []
-    for pid in filter(str.isdecimal, os.listdir("/proc")):
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
-            if file.read(3) == b"git":
-                found.append(int(pid))
-    return found
+    return linux.pids_named(b"git")
 
 
 @contextlib.contextmanager

@@ -1,7 +1,10 @@
 """An entry of *needs you*, and a place for those that cannot be worked out again from the hive's files."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from hive_harness.base.errors import HiveError, describe_os_error
 from hive_harness.base.files import dump_json, list_names, read_cache, remove, write_atomic
 from hive_harness.store.layout import Layout
 
@@ -25,6 +28,27 @@ class Problems:
 
     def clear(self, key: str) -> None:
         remove(self._folder / f"{key}.json")
+
+    @contextlib.contextmanager
+    def reporting(self, key: str, what: str) -> Iterator[None]:
+        """For a step of a long-lived process, which must not die of it: the failure is shown until the step works."""
+        fix = "mend that; the hive then goes on by itself"
+        try:
+            yield
+            self.clear(key)
+            return
+        except OSError as error:
+            cause = describe_os_error(error)
+        except HiveError as error:
+            cause = str(error)
+        except Exception as error:  # noqa: BLE001 - Agents go on working, and need their mail.
+            import traceback
+
+            traceback.print_exc()
+            cause, fix = f"{type(error).__name__}: {error}", "report this bug, with run/supervisor.log"
+        with contextlib.suppress(OSError):
+            if self._folder.parent.is_dir():  # A hive that is being deleted must not grow back.
+                self.report(key, Need("supervisor", f"{what} are held up: {cause}", fix))
 
     def all(self) -> list[Need]:
         found = (read_cache(self._folder / name) for name in list_names(self._folder) if name.endswith(".json"))

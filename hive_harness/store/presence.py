@@ -22,9 +22,12 @@ class Presence:
     def live(self) -> ProcessId | None:
         return ProcessId.if_alive(read_cache(self._path))
 
-    def recorded(self) -> bool:
-        """True with `live()` None means that the process died without clearing up."""
-        return self._path.exists()
+    def dead(self) -> ProcessId | None:
+        """The process, if it died without clearing up."""
+        record = read_cache(self._path)
+        if not isinstance(record, dict) or ProcessId.if_alive(record):
+            return None
+        return ProcessId(record.get("pid", 0), record.get("started", ""))
 
     def announce(self, process: ProcessId) -> None:
         write_atomic(self._path, dump_json(process._asdict()), sync=False)

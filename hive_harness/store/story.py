@@ -27,7 +27,13 @@ _SENTENCES = {
     "turn_started": "{agent} starts a turn: {subject}",
     "turn_waiting": "{agent} waits for {awaited}",
     "turn_resumed": "{agent} goes on",
+    "turn_interrupted": "Interrupt {agent}",
     "turn_ended": "{agent} ends a turn, {outcome}: {subject}",
+    "approval_asked": "{agent} asks for approval: {subject}",
+    "approval_decided": "{agent} is {outcome}: {subject}",
+    "trusted": "Trust the policy of {folder}",
+    "state_changed": "Change state: {key}",
+    "memory_added": "{agent} notes: {subject}",
     "process_started": "{agent}'s program starts",
     "process_ended": "{agent}'s program ends: {text}",
 }

@@ -1,0 +1,171 @@
+"""Tool calls that wait for the operator: one file each, answered by a command or by editing the file."""
+
+import os
+import sqlite3
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import orjson
+
+from hive_harness.base import jsonc
+from hive_harness.base.errors import FileError, HiveError, ParseError
+from hive_harness.base.files import dump_json, read_text, remove
+from hive_harness.base.text import one_line, well_formed
+from hive_harness.store.journal import Journal
+from hive_harness.store.layout import APPROVALS, HARNESS, HUMAN
+from hive_harness.store.log import Event
+from hive_harness.store.needs import Need
+
+ALLOW, ALWAYS, DENY = "allow", "always", "deny"
+_WORDS = {
+    **dict.fromkeys([ALLOW, "allowed", "approve", "approved", "yes", "true"], ALLOW),
+    **dict.fromkeys([DENY, "denied", "reject", "rejected", "no", "false"], DENY),
+    ALWAYS: ALWAYS,
+}
+_OUTCOMES = {ALLOW: "allowed", ALWAYS: "allowed from now on", DENY: "denied"}
+_HOW = f'Set "decision" to "{ALLOW}", "{ALWAYS}" or "{DENY}", and save. The agent is told the "reason".'
+
+
+class Decision(NamedTuple):
+    word: str
+    reason: str
+    actor: str
+
+
+class ApprovalsView:
+    schema = """
+        CREATE TABLE approvals (id TEXT PRIMARY KEY, agent, subject, decision, reason, actor);
+        CREATE INDEX approvals_open ON approvals (agent) WHERE decision IS NULL;
+    """
+
+    def apply(self, index: sqlite3.Connection, event: Event) -> None:
+        if event["kind"] == "approval_asked":
+            values = event["id"], event["agent"], event["subject"]
+            index.execute("REPLACE INTO approvals VALUES (?, ?, ?, NULL, NULL, NULL)", values)
+        elif event["kind"] == "approval_decided":
+            answer = event["decision"], event.get("reason", ""), event["actor"], event["id"]
+            index.execute("UPDATE approvals SET decision = ?, reason = ?, actor = ? WHERE id = ?", answer)
+
+
+def _file_of(approval_id: str) -> str:
+    return f"{APPROVALS}/{approval_id}.json"
+
+
+class Approvals:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._layout = journal, journal.layout
+
+    def ask(self, agent_id: str, subject: str, details: Mapping[str, Any]) -> str:
+        """`details` holds `tool`, `input` and whatever else helps to decide. Gives the approval's id."""
+        with self._journal.change() as change:
+            approval_id = f"{agent_id}-{self._journal.seq + 1}"
+            content = {"decision": None, "reason": "", "how": _HOW, "id": approval_id, "agent": agent_id, **details}
+            path = _file_of(approval_id)
+            fields = {"agent": agent_id, "id": approval_id, "subject": subject, "files": [path]}
+            change.add("approval_asked", agent_id, fields, {path: dump_json(content)})
+        return approval_id
+
+    def pending(self) -> list[dict[str, Any]]:
+        """Oldest first. One whose file is broken is listed with `error`."""
+        found = []
+        for approval_id, agent_id, subject in self._open():
+            try:
+                content = self._read(approval_id)
+            except FileError as error:
+                content = {"tool": None, "input": None, "error": str(error)}
+            content.pop("how", None)
+            found.append(content | {"id": approval_id, "agent": agent_id, "subject": subject})
+        return found
+
+    def decision(self, approval_id: str) -> Decision | None:
+        """The answer, once there is one. An answer written into the file is logged here."""
+        with self._journal.locked():
+            if not self._logged(approval_id):
+                try:
+                    content = self._read(approval_id)
+                except FileError:
+                    return None
+                if word := _word(content):
+                    self.decide(approval_id, word, str(content.get("reason") or ""), HUMAN, inferred=True)
+            return self._logged(approval_id)
+
+    def decide(self, approval_id: str, word: str, reason: str, actor: str, *, inferred: bool = False) -> None:
+        with self._journal.locked():
+            rows = self._journal.query("SELECT agent, subject FROM approvals WHERE id = ?", approval_id)
+            if not rows:
+                raise HiveError(f"there is no approval {approval_id!r:.80}; `hive approvals` lists those that wait")
+            if earlier := self._logged(approval_id):
+                why = f" ({earlier.reason})" if earlier.reason else ""
+                raise HiveError(f"{approval_id} was {_OUTCOMES[earlier.word]} already, by {earlier.actor}{why}")
+            path, reason = _file_of(approval_id), well_formed(reason)[:2000]
+            with self._journal.change() as change:
+                kept_at = change.shards.place(f"{APPROVALS}/.decided", os.path.basename(path))
+                answer = {"decision": word, "reason": reason}
+                fields = {"id": approval_id, **rows[0], **answer, "outcome": _OUTCOMES[word], "files": [path, kept_at]}
+                data = dump_json({**self._salvage(approval_id), **answer, "decided_by": actor})
+                change.add(
+                    "approval_decided",
+                    actor,
+                    fields | {"attribution": "inferred" if inferred else None},
+                    {kept_at: data},
+                )
+            remove(self._layout.path(path))
+
+    def withdraw(self, agent_id: str, reason: str) -> None:
+        """Deny all that an agent still waits for."""
+        with self._journal.locked():
+            for approval_id, owner, _ in self._open():
+                if owner == agent_id:
+                    self.decide(approval_id, DENY, reason, HARNESS)
+
+    def needs(self) -> list[Need]:
+        needs = []
+        for approval in self.pending():
+            fix = f"hive approve {approval['id']} (or hive deny {approval['id']})"
+            needs.append(Need("approval", f"{approval['agent']} wants to run {one_line(approval['subject'])}", fix))
+            if "error" in approval:
+                needs.append(Need("approval_file", approval["error"], f"mend the file, or {fix}"))
+        return needs
+
+    def _open(self) -> list[sqlite3.Row]:
+        rows = self._journal.query("SELECT id, agent, subject FROM approvals WHERE decision IS NULL")
+        return sorted(rows, key=lambda row: int(row[0].rpartition("-")[2]))
+
+    def _logged(self, approval_id: str) -> Decision | None:
+        sql = "SELECT decision, reason, actor FROM approvals WHERE id = ? AND decision IS NOT NULL"
+        return next((Decision(*row) for row in self._journal.query(sql, approval_id)), None)
+
+    def _read(self, approval_id: str) -> dict[str, Any]:
+        """Raises FileError."""
+        path = self._layout.path(_file_of(approval_id))
+        try:
+            text = read_text(path)
+            content = jsonc.loads(text)
+            orjson.dumps(content)
+        except FileNotFoundError:
+            raise FileError(path, "the file is missing") from None
+        except ParseError as error:
+            raise FileError(path, error.cause, error.line) from None
+        except TypeError as error:
+            raise FileError(path, str(error)) from None
+        if not isinstance(content, dict):
+            raise FileError(path, "the file must hold one object")
+        content = {key.strip().lower(): value for key, value in content.items()}
+        if content.get("decision") not in (None, "") and not _word(content):
+            line = text.lower().partition("decision")[0].count("\n") + 1
+            raise FileError(path, f'"decision" must be "{ALLOW}", "{ALWAYS}" or "{DENY}"', line)
+        return content
+
+    def _salvage(self, approval_id: str) -> dict[str, Any]:
+        """What the file holds, for the record: even text that does not parse is kept."""
+        try:
+            return {key: value for key, value in self._read(approval_id).items() if key != "how"}
+        except FileError as error:
+            try:
+                return {"id": approval_id, "text": read_text(error.path)}
+            except (FileError, FileNotFoundError):
+                return {"id": approval_id}
+
+
+def _word(content: Mapping[str, Any]) -> str | None:
+    return _WORDS.get(str(content.get("decision")).strip().lower())

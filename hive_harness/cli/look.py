@@ -1,0 +1,86 @@
+"""Look at what happened, and at what an agent is told."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from hive_harness.base.errors import HiveError
+from hive_harness.cli.context import Context, agent_argument, complete_agent, json_option
+from hive_harness.cli.output import print_event, print_json, say
+
+_lines_option = click.option(
+    "--limit", "-n", metavar="N", type=click.IntRange(0), default=50, help="The newest N; 0 is all. Default: 50."
+)
+
+
+@click.command()
+@click.option("--agent", "name", metavar="ID", shell_complete=complete_agent, help="Only this agent's story.")
+@_lines_option
+@json_option
+@click.pass_obj
+def log(context: Context, name: str | None, limit: int, as_json: bool) -> None:
+    """Show the newest events."""
+    events = context.desk().log(name, limit)
+    if as_json:
+        print_json(events)
+        return
+    for event in events:
+        print_event(event, event["summary"], with_date=True)
+
+
+@click.command()
+@agent_argument
+@click.option("--follow", "-f", is_flag=True, help="Go on showing new lines.")
+@_lines_option
+@json_option
+@click.pass_obj
+def logs(context: Context, name: str, follow: bool, limit: int, as_json: bool) -> None:
+    """Show an agent's transcript: its mail, output and tool calls."""
+    from hive_harness.runtime.records import transcript_of
+
+    if follow and as_json:
+        raise click.UsageError("--json prints one value, so it cannot --follow")
+    hive = context.operator()
+    agent_id = hive.roster.named(name).id
+    path = transcript_of(hive.layout, agent_id)
+    data = path.read_bytes() if path.exists() else b""
+    lines = data.decode(errors="replace").split("\n")[:-1][-limit:]
+    if as_json:
+        print_json(lines)
+    elif lines or not follow:
+        say("\n".join(lines) or f"{agent_id} has not run yet.")
+    if follow:
+        hive.layout.make_run()
+        for text in _growth(path, len(data)):
+            say(text)
+
+
+def _growth(path: Path, offset: int) -> Iterator[str]:
+    from hive_harness.base.watch import watch
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.closing(watch(path.parent)) as watcher:
+        while True:
+            with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+                file.seek(offset if offset <= os.fstat(file.fileno()).st_size else 0)
+                data, offset = file.read(), file.tell()
+                if data:
+                    yield data.decode(errors="replace").removesuffix("\n")
+            watcher.wait(2)
+
+
+@click.command()
+@agent_argument
+@click.pass_obj
+def prompt(context: Context, name: str) -> None:
+    """Print an agent's system prompt, as it would be sent."""
+    from hive_harness.prompt import system_prompt
+
+    hive = context.operator()
+    agent = hive.roster.named(name)
+    if agent.error:
+        raise HiveError(f"{agent.error.text}; {agent.error.fix}")
+    say(system_prompt(hive, agent).rstrip("\n"))

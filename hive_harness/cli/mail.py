@@ -1,0 +1,113 @@
+"""Send and read mail."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+
+from hive_harness.base.errors import HiveError
+from hive_harness.cli.context import TAKES_TEXT, Context, complete_agent, json_option, text_argument
+from hive_harness.cli.output import print_json, print_message, say, warn
+
+_message_argument = click.argument("message_id", metavar="MESSAGE")
+
+
+@click.command(context_settings=TAKES_TEXT)
+@click.argument("to", shell_complete=complete_agent)
+@click.argument("body")
+@click.option("--subject", metavar="S", help="Default: the first line of the body.")
+@click.option("--act", metavar="A", help="request, query, propose (these want a reply), inform, agree, refuse or done.")
+@click.option("--reply-to", metavar="ID", help="The message that this answers.")
+@click.option("--needs-human", is_flag=True, help="Send the human a copy, and put it on `needs you`.")
+@click.option("--wait", is_flag=True, help="Print the answer. Exits 1 on a refusal, a time-out, or with no supervisor.")
+@click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0), help="How long to --wait. Default: no limit.")
+@json_option
+@click.pass_obj
+def send(
+    context: Context, /, to: str, body: str, wait: bool, timeout: float | None, as_json: bool, **keys: Any
+) -> None:
+    """Send a message: a request, or `done` if it answers a job.
+
+    TO is an id, a name, several with commas between, `broadcast` or `human`. A BODY of - reads stdin.
+
+    \b
+    hive send ada "Review the parser" --wait
+    git diff | hive send ada,bob - --subject "Review this"
+    hive send broadcast "We release on Friday" --act inform
+    """
+    if timeout is not None and not wait:
+        raise click.UsageError("--timeout needs --wait")
+    if body.startswith("--") and body[2:].replace("-", "").isalpha():
+        raise click.UsageError(f"BODY is missing, and {body} is no option; to send that text, pipe it to a BODY of -")
+    names = [name for name in to.split(",") if name.strip()]
+    result = context.desk().send({"to": names, "body": text_argument(body), **keys}, wait, timeout)
+    if as_json:
+        print_json(result if wait else result["message"])
+    elif wait:
+        _print_outcome(result)
+    else:
+        say(result["message"]["id"])
+    if refusals := [answer for answer in result.get("answers", ()) if answer["act"] == "refuse"]:
+        raise HiveError("refused: " + "; ".join(f"{answer['from']}: {answer['body'][:700]}" for answer in refusals))
+
+
+def _print_outcome(result: Mapping[str, Any]) -> None:
+    for remark in result["remarks"]:
+        warn(f"{remark['from']} ({remark['act']}): {remark['body']}")
+    for answer in result["answers"]:
+        if len(result["answers"]) > 1:
+            say((f"{answer['from']}:", "bold"))
+        say(answer["body"].rstrip("\n"))
+    if question := result["question"]:
+        say(f"No answer yet: {question['from']} asks you first.\n\n{question['body']}\n")
+        say(f'To answer, and wait on: hive send {question["from"]} "ANSWER" --reply-to {question["id"]} --wait')
+
+
+def _print_messages(messages: Sequence[Mapping[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print_json(messages)
+    elif not messages:
+        say("No unread mail.")
+    else:
+        for message in messages:
+            print_message(message)
+
+
+@click.command()
+@click.argument("owner", metavar="[ID]", required=False, shell_complete=complete_agent)
+@json_option
+@click.pass_obj
+def inbox(context: Context, owner: str | None, as_json: bool) -> None:
+    """Show unread mail: your own, or an agent's."""
+    _print_messages(context.desk().inbox(owner), as_json)
+
+
+@click.command()
+@click.argument("message_ids", metavar="MESSAGE...", nargs=-1, required=True)
+@click.pass_obj
+def ack(context: Context, message_ids: tuple[str, ...]) -> None:
+    """Mark mail as handled.
+
+    The operator can also drop mail that is held, set aside or still waiting for an agent. Its file is kept.
+    """
+    desk = context.desk()
+    for message_id in message_ids:
+        desk.ack(message_id)
+
+
+@click.command()
+@_message_argument
+@json_option
+@click.pass_obj
+def thread(context: Context, message_id: str, as_json: bool) -> None:
+    """Show the whole conversation that a message is part of."""
+    _print_messages(context.desk().thread(message_id), as_json)
+
+
+@click.command()
+@_message_argument
+@click.pass_obj
+def release(context: Context, message_id: str) -> None:
+    """Send held mail on, or give set-aside mail another try."""
+    context.operator().release(message_id)
+    say(f"Released {message_id}.")

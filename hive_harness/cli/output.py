@@ -1,0 +1,100 @@
+"""All that `hive` prints goes through here, so that no text from an agent can steer a terminal."""
+
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, TextIO
+
+import click
+
+from hive_harness.base.text import one_line, printable
+
+STATUS_COLOURS = {"working": "green", "waiting": "yellow", "paused": "blue", "failed": "red"}
+
+
+def _has_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def styled(text: str, style: str | None) -> str:
+    """Printable text. `style` is a colour, `bold` or `dim`."""
+    text = printable(text)
+    if not style or not _has_colour(sys.stdout):
+        return text
+    if style in ("bold", "dim"):
+        return click.style(text, bold=style == "bold" or None, dim=style == "dim" or None)
+    return click.style(text, fg=style)
+
+
+def say(*parts: str | tuple[str, str | None]) -> None:
+    """One line, of texts and (text, style) pairs."""
+    print("".join(styled(*part) if isinstance(part, tuple) else printable(part) for part in parts), flush=True)
+
+
+def warn(text: str) -> None:
+    print(one_line(text, 2000), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    import json
+
+    print(json.dumps(value, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """On a terminal, cells wrap to fit; in a pipe, each row is one whole line."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for number, heading in enumerate(headings):
+        table.add_column(heading, overflow="fold", no_wrap=number == 0)
+    for row in rows:
+        cells = ["-" if value in (None, "") else one_line(str(value), 300) for value in row]
+        styles = [
+            STATUS_COLOURS.get(cell, "") if name == "STATUS" else "" for name, cell in zip(headings, cells, strict=True)
+        ]
+        table.add_row(*map(Text, cells, styles))
+    colours = "standard" if _has_colour(sys.stdout) else None
+    console = Console(width=None if sys.stdout.isatty() else 10_000, color_system=colours)  # type: ignore[arg-type]
+    with console.capture() as capture:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()), flush=True)
+
+
+def print_needs(needs: Sequence[Mapping[str, str]]) -> None:
+    for need in needs:
+        say(("  ! ", "red"), one_line(need["text"], 1000))
+        say(("    → " + one_line(need["fix"], 1000), "dim"))
+
+
+def print_message(message: Mapping[str, Any]) -> None:
+    to = ", ".join(map(str, message["to"])) if isinstance(message["to"], list) else str(message["to"])
+    act = message["act"]
+    say(
+        (one_line(f"{message['from']} → {to}"), "bold"),
+        (f"  {one_line(act)}  ", "red" if act == "refuse" else "cyan"),
+        (message["id"], "dim"),
+    )
+    body = message["body"].strip("\n")
+    if not body.lstrip().startswith(message["subject"].rstrip("…")):
+        say(("  " + one_line(message["subject"], 1000), "bold"))
+    # Indented, so that no line of a body can pass for the start of another message.
+    say("\n".join(f"  {line}" for line in printable(body).split("\n")), "\n")
+
+
+def print_event(event: Mapping[str, Any], summary: str, *, with_date: bool = False) -> None:
+    when = time.strftime("%Y-%m-%d %H:%M:%S" if with_date else "%H:%M:%S", time.localtime(event["ts"] / 1000))
+    is_trouble = event["kind"] in ("agent_failed", "held", "set_aside", "approval_asked")
+    is_trouble |= event.get("act") == "refuse" or event.get("outcome") == "failed"
+    say((when, "dim"), "  ", (summary, "red" if is_trouble else None if event["kind"] == "message" else "dim"))
+
+
+def ago(epoch_ms: int | None) -> str:
+    if not epoch_ms:
+        return "never"
+    seconds = max(time.time() - epoch_ms / 1000, 0)
+    units = [("d", 86400), ("h", 3600), ("min", 60)]
+    return next((f"{seconds // size:.0f} {unit} ago" for unit, size in units if seconds >= size), "just now")

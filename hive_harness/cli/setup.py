@@ -1,0 +1,78 @@
+"""Make a hive, try one, and check one."""
+
+import click
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.text import counted, one_line
+from hive_harness.cli.context import Context, json_option
+from hive_harness.cli.output import print_json, say
+
+_MARKS = {"ok": ("ok  ", "green"), "note": ("note", "yellow"), "problem": ("FAIL", "red")}
+
+
+@click.command()
+@click.pass_obj
+def init(context: Context) -> None:
+    """Make a hive. One that is there is kept as it is.
+
+    \b
+    hive init                   # in ~/.hive-harness
+    hive --home ~/team init
+    """
+    from hive_harness.hive import Hive
+
+    context.require_operator()
+    hive = Hive.init(context.home)
+    say(f"The hive is in {hive.root}.")
+    if context.home:
+        say(f"Commands find it from inside {hive.home}, and elsewhere by --home or $HIVE_HOME.")
+    if not hive.roster.folders():
+        say("Next: hive agent add ada --cwd . --provider claude")
+
+
+@click.command()
+@click.option("--cwd", metavar="DIR", type=click.Path(), help="The project to examine. Its tests will be run.")
+@click.pass_obj
+def demo(context: Context, cwd: str | None) -> None:
+    """Watch a team of scripts examine a project. No key, no model.
+
+    It runs in a new home: the one given by --home or $HIVE_HOME, else a temporary one.
+    """
+    from hive_harness.cli.demo import run_demo
+
+    context.require_operator()
+    run_demo(context.home, cwd)
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def doctor(context: Context, as_json: bool) -> None:
+    """Check the hive, and say how to mend what is wrong."""
+    from hive_harness.runtime.doctor import examine
+
+    findings = examine(context.operator())
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    else:
+        for finding in findings:
+            say(_MARKS[finding.level], f"  {finding.check:<12}{one_line(finding.text, 1000)}")
+            if finding.fix:
+                say((f"{'':18}→ {one_line(finding.fix, 1000)}", "dim"))
+    if problems := sum(finding.level == "problem" for finding in findings):
+        raise HiveError(f"{counted(problems, 'problem')} found; each is listed with its mend")
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print the script that completes commands and agents' ids.
+
+    \b
+    eval "$(hive completion bash)"    # in ~/.bashrc; zsh is alike
+    hive completion fish | source
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(ctx.find_root().command, {}, "hive", "_HIVE_COMPLETE", f"{shell}_source")

@@ -1,0 +1,1 @@
+"""The processes that run agents: the supervisor, the runners, and what an agent reaches through its runner."""

@@ -1,0 +1,84 @@
+"""How the hive stands, and all that needs the operator. Worked out from the files each time, so it cannot go stale."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from hive_harness.agents.definition import Agent
+from hive_harness.base.files import list_names
+from hive_harness.hive import Hive
+from hive_harness.providers import Style
+from hive_harness.runtime.launch import traits_of
+from hive_harness.store.journal import now_ms
+from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY
+from hive_harness.store.needs import Need
+from hive_harness.store.presence import Presence
+
+STEADY_AFTER = 60
+"""Seconds after which an always-on program counts as having started well."""
+
+
+def status(hive: Hive) -> dict[str, Any]:
+    supervisor = hive.supervisor()
+    with hive.journal.locked():
+        agents = [agent_status(hive, agent) for agent in hive.roster.all() if not agent.archived]
+    return {
+        "home": str(hive.home),
+        "supervisor": supervisor and {"pid": supervisor.pid},
+        "agents": agents,
+        "unread": len(hive.inboxes.unread(HUMAN)),
+        "needs_you": [need._asdict() for need in needs_you(hive)],
+    }
+
+
+def agent_status(hive: Hive, agent: Agent) -> dict[str, Any]:
+    entry, runner = hive.registry.entry(agent), Presence.of_runner(hive.layout, agent.id).live()
+    state = hive.activity.of(agent.id)
+    doing = state.turn.subject if state.turn and runner else None
+    if not doing and entry["status"] == "waiting":
+        doing = f"tries again in {max(state.not_before - now_ms(), 0) / 1000:.0f} s: {state.last_error}"
+    return entry | {"pid": runner and runner.pid, "unread": len(hive.inboxes.unread(agent.id)), "doing": doing}
+
+
+def needs_you(hive: Hive) -> list[Need]:
+    agents = [agent for agent in hive.roster.all() if not agent.archived]
+    with hive.journal.locked():
+        needs = [*hive.approvals.needs(), *hive.stuck.needs()]
+        needs += [need for agent in agents for need in _of_agent(hive, agent)]
+    needs += [*hive.settings.needs(), *hive.roster.needs(), *hive.registry.needs(), *hive.router.needs()]
+    needs += [*hive.state.needs(), *hive.memory.needs()]
+    return list(dict.fromkeys([*needs, *hive.problems.all(), *_rescued_logs(hive)]))
+
+
+def _of_agent(hive: Hive, agent: Agent) -> Iterator[Need]:
+    state = hive.activity.of(agent.id)
+    is_unsteady = state.setbacks >= agent.settings.max_attempts and now_ms() < state.not_before + STEADY_AFTER * 1000
+    if agent.error:
+        yield agent.error
+    elif not os.path.isdir(agent.cwd):
+        fix = f"make that folder, or hive agent edit {agent.id}"
+        yield Need("fault", f"{agent.id} cannot work: its cwd, {agent.cwd}, is not a folder", fix)
+    elif state.fault:
+        yield Need("fault", f"{agent.id} cannot work: {state.fault.text}", state.fault.fix)
+    elif is_unsteady and not agent.paused and traits_of(agent).style is Style.ALWAYS_ON:
+        yield Need("restarts", f"{agent.id}'s program keeps exiting, and is restarted", f"hive logs {agent.id}")
+    yield from agent.doubts
+
+
+def _rescued_logs(hive: Hive) -> Iterator[Need]:
+    for name in list_names(hive.root):
+        if BROKEN_MARK in name and not name.startswith(REGISTRY):
+            text = f"the log had lost events, and was restored from git; what was found is kept in {hive.root / name}"
+            yield Need("log", text, "look at that file, then delete it")
+
+
+def hold_ups(hive: Hive, awaited: list[str]) -> list[str]:
+    """What may keep these agents from answering, as lines for someone who waits."""
+    lines = [f"needs you: {need.text} → {need.fix}" for need in needs_you(hive)]
+    for agent in filter(None, map(hive.roster.find, awaited)):
+        state = hive.activity.of(agent.id)
+        if agent.paused:
+            lines.append(f"{agent.id} is paused → hive resume {agent.id}")
+        elif state.not_before > now_ms():
+            lines.append(f"{agent.id} will try again: {state.last_error}")
+    return lines

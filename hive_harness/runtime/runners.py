@@ -1,0 +1,124 @@
+"""Start, stop and clear up after runners.
+
+A runner's record changes only under the journal's lock, and a runner that it does not name exits at once. So however
+many starts race, an agent has one.
+"""
+
+import contextlib
+import os
+import signal
+from collections.abc import Iterable
+from pathlib import Path
+
+from hive_harness.base.files import list_names, remove
+from hive_harness.base.processes import ProcessId, wait_until
+from hive_harness.base.text import Masker
+from hive_harness.hive import Hive
+from hive_harness.mail.turns import Ending
+from hive_harness.runtime.launch import python_command
+from hive_harness.runtime.records import TurnRecord
+from hive_harness.store.layout import AGENTS, HARNESS, Layout
+from hive_harness.store.presence import Presence
+
+POKE = signal.SIGURG
+"""Tells a runner to look at the hive again. Unlike most signals, it is harmless before there is a handler."""
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_PATIENCE = 20
+
+
+def socket_link(layout: Layout, agent_id: str) -> Path:
+    """Points to the runner's socket, which is elsewhere, as a socket's path must be short."""
+    return layout.agent_run(agent_id) / "socket"
+
+
+def remove_socket(layout: Layout, agent_id: str) -> None:
+    link = socket_link(layout, agent_id)
+    with contextlib.suppress(OSError):
+        if link.is_socket():
+            remove(link.readlink())
+            link.readlink().parent.rmdir()
+    remove(link)
+
+
+class Runners:
+    def __init__(self, hive: Hive) -> None:
+        self._hive, self._layout = hive, hive.layout
+        self._children: set[int] = set()
+
+    def live(self, agent_id: str) -> ProcessId | None:
+        return Presence.of_runner(self._layout, agent_id).live()
+
+    def known(self) -> set[str]:
+        """The agents that have ever had a runner here, or that the log says are in a turn."""
+        return {*list_names(self._layout.run / AGENTS), *self._hive.activity.open_turns()}
+
+    def start(self, agent_id: str) -> None:
+        with self._hive.journal.locked():
+            if self.live(agent_id):
+                return
+            folder = self._layout.agent_run(agent_id)
+            folder.mkdir(parents=True, exist_ok=True)
+            argv = python_command("hive_harness.runtime.runner", self._layout.home, agent_id)
+            streams = [
+                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+                (os.POSIX_SPAWN_OPEN, 1, str(folder / "runner.log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
+                (os.POSIX_SPAWN_DUP2, 1, 2),
+            ]
+            # With the signals blocked, a stop that comes while Python starts waits for its handler.
+            pid = os.posix_spawn(argv[0], argv, os.environ, file_actions=streams, setsid=True, setsigmask=STOP_SIGNALS)
+            self._children.add(pid)
+            Presence.of_runner(self._layout, agent_id).announce(ProcessId.of(pid) or ProcessId(pid, ""))
+
+    def signal(self, agent_id: str, number: int) -> None:
+        if runner := self.live(agent_id):
+            runner.signal(number)
+
+    def reap(self) -> None:
+        self._children = {pid for pid in self._children if not os.waitpid(pid, os.WNOHANG)[0]}
+
+    def stop(self, agent_ids: Iterable[str]) -> None:
+        """Returns once every process of these agents is gone. Their mail stays, and no attempt is counted."""
+        runners = {agent_id: self.live(agent_id) for agent_id in agent_ids}
+        living = [runner for runner in runners.values() if runner]
+        for numbers in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
+            for runner in living:
+                for number in numbers:
+                    runner.signal(number)
+            wait_until(lambda: not any(runner.alive for runner in living), _PATIENCE)
+        for agent_id in runners:
+            self.clear_up(agent_id, Ending.STOPPED)
+
+    def clear_up(self, agent_id: str, ending: Ending = Ending.FAILED) -> None:
+        """If the runner was killed: end what it left running, and close what it left open."""
+        hive, presence = self._hive, Presence.of_runner(self._layout, agent_id)
+        if dead := presence.dead():
+            from hive_harness.runtime.trees import end_strays
+
+            end_strays(dead)
+        with hive.journal.locked():
+            state = hive.activity.of(agent_id)
+            if presence.live() or presence.dead() != dead or not (dead or state.turn or state.serving):
+                return
+            cause = f"its runner died; {self._layout.agent_run(agent_id) / 'runner.log'} may say why"
+            if state.turn:
+                hive.router.route([agent_id])
+                ending = Ending.INTERRUPTED if state.turn.interrupted else ending
+                TurnRecord(self._layout, state.turn, Masker()).close(ending, cause)
+                close_turn(hive, agent_id, ending, cause)
+            if state.serving:
+                hive.journal.record("process_ended", HARNESS, agent=agent_id, text=cause)
+            remove_socket(self._layout, agent_id)
+            presence.withdraw()
+
+
+def close_turn(
+    hive: Hive, agent_id: str, ending: Ending, text: str, retry_after: float | None = None, **facts: object
+) -> None:
+    """End the open turn, and all that lasts only as long as a turn."""
+    agent = hive.roster.find(agent_id)
+    with hive.journal.locked():
+        hive.approvals.withdraw(agent_id, "the turn ended")
+        hive.state.clear_temp(agent_id)
+        hive.turns.end(
+            agent_id, agent.settings if agent else hive.settings.current(), ending, text, retry_after, **facts
+        )

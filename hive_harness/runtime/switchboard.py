@@ -1,0 +1,72 @@
+"""A runner's socket. Whoever calls it gets the desk, as that runner's agent; `client.py` has the other end."""
+
+import contextlib
+import json
+import os
+import socket
+import tempfile
+import threading
+from typing import Any
+
+from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.files import MEGABYTE
+from hive_harness.hive import Hive
+from hive_harness.runtime.desk import Caller, Desk
+from hive_harness.runtime.runners import remove_socket, socket_link
+
+# A socket's whole path has about 100 bytes.
+_LONGEST_FOLDER = 70
+_LONGEST_CALL = 16 * MEGABYTE
+
+
+class Switchboard:
+    def __init__(self, hive: Hive, agent_id: str) -> None:
+        self._hive, self._id = hive, agent_id
+        fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOLDER
+        self.path = os.path.join(tempfile.mkdtemp(prefix="hive-", dir=None if fits else "/tmp"), "socket")
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(self.path)
+        self._listener.listen(64)
+        remove_socket(hive.layout, agent_id)
+        socket_link(hive.layout, agent_id).symlink_to(self.path)
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self.path)
+            os.rmdir(os.path.dirname(self.path))
+            socket_link(self._hive.layout, self._id).unlink()
+
+    def _accept(self) -> None:
+        while True:
+            try:
+                connection, _ = self._listener.accept()
+            except OSError:  # Out of file handles: the caller stays in the queue.
+                threading.Event().wait(0.2)
+            else:
+                threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+
+    def _serve(self, connection: socket.socket) -> None:
+        def say(**reply: Any) -> None:
+            with contextlib.suppress(OSError):
+                connection.sendall(json.dumps(reply).encode() + b"\n")
+
+        def is_gone() -> bool:
+            try:
+                return not connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+            except OSError as error:
+                return not isinstance(error, BlockingIOError)
+
+        desk = Desk(self._hive, Caller(self._id, lambda text: say(note=text), is_gone))
+        with connection, connection.makefile("rb") as lines:
+            try:
+                name, arguments, options = json.loads(lines.readline(_LONGEST_CALL))
+                if name.startswith("_"):
+                    raise AttributeError(name)
+                say(result=getattr(desk, name)(*arguments, **options))
+            except HiveError as error:
+                say(error=str(error))
+            except OSError as error:
+                say(error=describe_os_error(error))
+            except (ValueError, TypeError, AttributeError) as error:
+                say(error=f"the runner does not understand this call ({error}); try `hive restart {self._id}`")

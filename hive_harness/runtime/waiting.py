@@ -1,0 +1,145 @@
+"""Wait for an answer. A turn that waits gives up its slot, and no wait may close a circle."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.watch import watch
+from hive_harness.hive import Hive
+from hive_harness.mail.ledger import Entry, Job
+from hive_harness.mail.message import Act, Message
+from hive_harness.runtime.runners import POKE, Runners
+from hive_harness.store.layout import HUMAN
+
+_TICK = 0.25
+# A supervisor that is only being restarted must not end a wait.
+_SUPERVISOR_GRACE = 10
+
+
+def changes(hive: Hive, folder: str = "") -> Iterator[None]:
+    """Yields at once, then when the log or that folder changes, and now and then. It has no end."""
+    with contextlib.closing(watch(hive.root, lambda path: path == folder)) as watcher:
+        while True:
+            yield
+            watcher.wait(_TICK)
+
+
+@contextlib.contextmanager
+def stepping_aside(
+    hive: Hive, agent_id: str, key: str, awaited: str, cancelled: Callable[[], bool]
+) -> Iterator[list[str]]:
+    """Let another turn have the agent's slot, and get one back afterwards. Add the mail that it reads to the list."""
+    received: list[str] = []
+    with hive.journal.locked():
+        if (turn := hive.activity.of(agent_id).turn) and key not in turn.awaited:
+            hive.journal.record("turn_waiting", agent_id, agent=agent_id, id=key, awaited=awaited)
+    Runners(hive).signal(agent_id, POKE)
+    try:
+        yield received
+    finally:
+        if turn and not _resume(hive, agent_id, turn.id, key, received, force=cancelled()):
+            next(_ for _ in changes(hive) if _resume(hive, agent_id, turn.id, key, received, force=cancelled()))
+        Runners(hive).signal(agent_id, POKE)
+
+
+def _resume(hive: Hive, agent_id: str, turn_id: str, key: str, received: list[str], *, force: bool) -> bool:
+    with hive.journal.locked():
+        turn = hive.activity.of(agent_id).turn
+        if not turn or turn.id != turn_id:
+            return True
+        needs_slot = turn.awaited == [key]
+        if needs_slot and not force and hive.activity.running() >= hive.settings.current().max_running:
+            return False
+        hive.journal.record("turn_resumed", agent_id, agent=agent_id, id=key, received=received or None)
+        return True
+
+
+def refuse_circle(hive: Hive, sender: str, recipients: list[str], act: str) -> None:
+    """Raise if the sender would wait for someone who waits for it. A question is fine: it ends that one's wait."""
+    if sender == HUMAN:
+        return
+    waits = {
+        agent_id: {job.owner for key in turn.awaited for job in hive.ledger.debts(key) if hive.ledger.is_pending(job)}
+        for agent_id, turn in hive.activity.open_turns().items()
+    }
+    is_question = act in (Act.QUERY, Act.PROPOSE)
+    paths = [[sender, name] for name in recipients if not (is_question and sender in waits.get(name, ()))]
+    seen = set()
+    while paths:
+        path = paths.pop(0)
+        if path[-1] == sender:
+            raise HiveError(f"not sent: it would close a circle of waits ({' → '.join(path)}); send it without --wait")
+        if path[-1] not in seen:
+            seen.add(path[-1])
+            paths += [[*path, name] for name in sorted(waits.get(path[-1], ()))]
+
+
+class Outcome(NamedTuple):
+    answers: list[Message]
+    remarks: list[Message]
+    """Replies that closed nothing, such as an `agree`."""
+    question: Message | None = None
+
+
+class Wait:
+    """One asker's wait for the answers to one job."""
+
+    def __init__(self, hive: Hive, asker: str, job_id: str) -> None:
+        self._hive, self._ledger, self._asker, self._job_id = hive, hive.ledger, asker, job_id
+
+    def pending(self) -> list[Job]:
+        return list(filter(self._ledger.is_pending, self._ledger.debts(self._job_id)))
+
+    def until_answered(self, timeout: float | None, each_tick: Callable[[], None]) -> Outcome:
+        """Raises HiveError on the time-out, or with no supervisor."""
+        started = supervised = time.monotonic()
+        later = f"the answer will come as mail (hive thread {self._job_id})"
+        for _ in changes(self._hive):
+            with self._hive.journal.locked():
+                if outcome := self._outcome():
+                    return outcome
+                names = ", ".join(job.owner for job in self.pending())
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise HiveError(f"timed out: no answer from {names} within {timeout:g} s; {later}")
+            if self._hive.supervisor():
+                supervised = time.monotonic()
+            elif time.monotonic() - supervised > _SUPERVISOR_GRACE:
+                raise HiveError(f"the supervisor has stopped; after `hive up`, {later}")
+            each_tick()
+        raise AssertionError("changes() has no end")
+
+    def _outcome(self) -> Outcome | None:
+        read, pending = self._hive.inboxes.archived, self.pending()
+        if pending:
+            question = self._question({job.owner for job in pending})
+            return Outcome([], [], read(question)) if question else None
+        answers = list(filter(None, (self._ledger.entry(job.answer) for job in self._ledger.debts(self._job_id))))
+        remarks = [
+            entry
+            for entry in self._ledger.replies_to(self._job_id)
+            if entry not in answers
+            and self._hive.inboxes.is_unread(self._asker, entry.id)
+            and not self._ledger.debts(entry.id)
+        ]
+        return Outcome(list(map(read, answers)), list(map(read, remarks)))
+
+    def _question(self, awaited: set[str]) -> Entry | None:
+        """A job that the asker has got since, and on which the answer may depend."""
+        for job in self._ledger.owed_by(self._asker) if self._asker != HUMAN else ():
+            causes = list(self._ledger.causes(job.id))
+            if job.id > self._job_id and (job.asker in awaited or any(cause.id == self._job_id for cause in causes)):
+                return causes[0]
+        return None
+
+
+def interrupted_ask(hive: Hive, asker: str, question_id: str | None) -> str | None:
+    """The job that the asker was waiting for when this question came, so that it can wait on after answering."""
+    question = hive.ledger.entry(question_id)
+    if not question:
+        return None
+    for cause in hive.ledger.causes(question.caused_by or question.in_reply_to):
+        if cause.sender == asker and hive.ledger.debts(cause.id):
+            return cause.id
+    return max((job.id for job in hive.ledger.owed_by(question.sender) if job.asker == asker), default=None)

@@ -1,0 +1,177 @@
+"""A real hive in a temporary folder, driven as a user drives one: by `hive`, by the API and by editing files."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import psutil
+
+from hive_harness import Hive
+from hive_harness.base.processes import ProcessId, wait_until
+from hive_harness.runtime import control
+
+HIVE = [sys.executable, "-P", "-m", "hive_harness"]
+PATIENCE = 40
+
+_PRELUDE = """\
+import json, os, subprocess, sys, time
+from pathlib import Path
+message = json.loads(sys.stdin.read() or "null")
+def hive(*arguments):
+    return subprocess.run(["hive", *arguments], capture_output=True, text=True)
+def post(**values):
+    path = Path(os.environ["AGENT_DIR"], "outbox", f"{time.time_ns()}.json")
+    path.write_text(json.dumps(values))
+def until(name):
+    while not os.path.exists(name):
+        time.sleep(0.01)
+"""
+
+
+def eventually(condition):
+    """Gives the condition's first true value."""
+    found = []
+    assert wait_until(lambda: found.append(condition()) or found[-1], PATIENCE), f"never came true: {found[-1]!r}"
+    return found[-1]
+
+
+class Team:
+    def __init__(self, folder: Path, home="home", env=None):
+        self.home, self.cwd = folder / home, folder / "project"
+        self.cwd.mkdir(exist_ok=True)
+        self.env = env
+        self.hive = Hive.init(self.home)
+        self.root = self.hive.root
+        self._started = []
+        self.configure(embedding_model="", retry_delay=0.01)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._started:
+            process.kill()
+            process.communicate()
+        if self.root.exists():
+            control.shut_down(self.hive)
+        self.hive.close()
+        logs = [*self.home.glob("run/*.log"), *self.home.glob("run/agents/*/runner.log")]
+        assert not [text for log in logs if "Traceback" in (text := log.read_text())]
+
+    def _options(self, env):
+        whole = {**(self.env or os.environ), "HIVE_HOME": str(self.home), **(env or {})}
+        return {
+            "env": whole,
+            "cwd": self.cwd,
+            "encoding": "utf-8",
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
+
+    def run(self, *arguments, status=0, stdin="", env=None):
+        done = subprocess.run([*HIVE, *map(str, arguments)], input=stdin, timeout=90, **self._options(env))
+        assert "Traceback" not in done.stderr, done.stderr
+        assert status is None or done.returncode == status, done.stderr + done.stdout
+        return done
+
+    def start(self, *arguments, env=None):
+        self._started.append(subprocess.Popen([*HIVE, *arguments], stdin=subprocess.DEVNULL, **self._options(env)))
+        return self._started[-1]
+
+    def json(self, *arguments):
+        return json.loads(self.run(*arguments, "--json").stdout)
+
+    def up(self, env=None):
+        self.run("up", "--detach", env=env)
+        return self.hive.supervisor()
+
+    def ask(self, to, body, status=0):
+        return self.run("send", to, body, "--wait", "--timeout", PATIENCE, status=status).stdout.removesuffix("\n")
+
+    def configure(self, **settings):
+        path = self.root / "hive.toml"
+        text = path.read_text()
+        for key, value in settings.items():
+            text, found = re.subn(rf"(?m)^{key} = .*$", lambda _, line=f"{key} = {json.dumps(value)}": line, text)
+            assert found == 1, key
+        # By a rename, so that a supervisor never reads it half-written.
+        path.with_suffix(".swp").write_text(text)
+        path.with_suffix(".swp").rename(path)
+
+    def add(self, agent_id, command=None, **keys):
+        """With no command, an agent that is never started."""
+        keys.setdefault("provider", "command" if command else "external")
+        return self.hive.ensure_agent(agent_id, **{"cwd": self.cwd, "command": command, **keys})
+
+    def script(self, agent_id, code, **keys):
+        """An agent in Python, with `message`, `hive(...)`, `post(...)` and `until(file)` at hand."""
+        path = self.cwd / f"{agent_id}_agent.py"
+        path.write_text(_PRELUDE + textwrap.dedent(code))
+        return self.add(agent_id, "exec " + shlex.join([sys.executable, "-S", str(path)]), **keys)
+
+    def drop(self, sender, content, name="mail.json"):
+        path = self.root / ("human" if sender == "human" else f"agents/{sender}") / "outbox" / name
+        path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+        return path
+
+    def events(self, kind=None, **fields):
+        with self.hive.journal.locked():
+            events = list(self.hive.journal.log.oldest_first())
+        return [e for e in events if kind in (None, e["kind"]) and all(e.get(k) == v for k, v in fields.items())]
+
+    def answer_to(self, message):
+        def answer():
+            closing = [e for e in self.events("message", in_reply_to=message.id) if "closes" in e]
+            return closing and self.hive.inboxes.archived(self.hive.ledger.entry(closing[-1]["id"]))
+
+        return eventually(answer)
+
+    def status_of(self, agent_id):
+        from hive_harness.runtime.overview import agent_status
+
+        return agent_status(self.hive, self.hive.roster.named(agent_id))
+
+    def needs(self, kind=None):
+        from hive_harness.runtime.overview import needs_you
+
+        return [need for need in needs_you(self.hive) if kind in (None, need.kind)]
+
+    def records(self, agent_id):
+        return [path.read_text() for path in sorted(self.root.glob(f"agents/{agent_id}/turns/*/*.md"))]
+
+    def file(self, name):
+        """The text of a file that an agent writes in its cwd, once it has a whole line."""
+        path = self.cwd / name
+        eventually(lambda: path.exists() and path.read_text().endswith("\n"))
+        return path.read_text()
+
+    def process_in(self, name):
+        return ProcessId.of(int(self.file(name)))
+
+    def git(self, *arguments, cwd=None):
+        env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        identity = ["-c", "user.name=Operator", "-c", "user.email=operator@example.com", "-c", "core.quotePath=off"]
+        command = ["git", "--no-optional-locks", *identity, *map(str, arguments)]
+        return subprocess.check_output(command, cwd=cwd or self.root, env=env, encoding="utf-8")
+
+    def history(self, *paths):
+        return self.git("log", "--reverse", "--format=%an: %s", "--", *paths).splitlines()
+
+    def committed(self):
+        eventually(lambda: not self.git("status", "--porcelain"))
+
+    def processes(self):
+        """Those that name this home, in their arguments or their environment."""
+        found = []
+        for process in psutil.process_iter():
+            try:
+                if str(self.home) in (*process.cmdline(), process.environ().get("HIVE_HOME")):
+                    found.append(process)
+            except psutil.Error:
+                continue
+        return found
