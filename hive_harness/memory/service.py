@@ -72,11 +72,13 @@ class Memory:
         return mined
 
     def search(self, query: str, agent: str | None = None, limit: int = 10, tell: Tell = ignore) -> list[Hit]:
-        """The best notes first. `tell` hears when keywords must serve alone. The model stays loaded until `release`."""
+        """The best notes first. `tell` hears of what the search lacks. The model stays loaded until `release`."""
         if isinstance(limit, bool) or not isinstance(limit, int) or limit < 0:
             raise HiveError(f"the limit must be a whole number, 0 or more, not {limit!r:.40}")
         agent_id = None if agent is None else self._id_of(agent)
         query = well_formed(query).replace("\0", " ").strip()
+        for need in self._sources.needs():
+            tell(f"{need.text}; {need.fix}")
         return self._backend().search(query, agent_id, min(limit, _MOST_HITS), tell) if query and limit else []
 
     def _id_of(self, name: str) -> str:
