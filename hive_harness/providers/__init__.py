@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 from hive_harness.providers.protocol import (
     FaultError,
+    HasTerminal,
     Host,
     Launch,
+    McpServer,
     Outcome,
     Provider,
     Result,
@@ -23,8 +25,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "FaultError",
+    "HasTerminal",
     "Host",
     "Launch",
+    "McpServer",
     "Outcome",
     "Provider",
     "Result",

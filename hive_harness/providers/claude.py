@@ -53,7 +53,9 @@ _INTERRUPTED = Result(Outcome.FAILED, "the turn was interrupted")
 class ClaudeProvider:
     """Claude Code. `command`, if set, replaces the program and may add flags."""
 
-    traits: ClassVar[Traits] = Traits(gated=True)
+    traits: ClassVar[Traits] = Traits(
+        gated=True, model_aliases=("sonnet", "opus", "haiku"), state_paths=("~/.claude", "~/.claude.json")
+    )
 
     def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
         self._launch, self._host, self._session_id = launch, host, session_id

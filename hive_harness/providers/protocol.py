@@ -3,9 +3,9 @@
 import enum
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, ClassVar, Protocol
+from typing import IO, Any, ClassVar, Protocol, runtime_checkable
 
 from hive_harness.base.errors import HiveError
 
@@ -35,7 +35,23 @@ class Traits:
     one_message: bool = False
     """A turn takes one message, not all that are waiting."""
     gated: bool = False
-    """Every tool call is put to `Host.judge`."""
+    """Every tool call is put to `Host.judge`, but for the blind spots."""
+    blind_spots: tuple[str, ...] = ()
+    """What the gate cannot see with this program, as sentences."""
+    model_aliases: tuple[str, ...] = ()
+    """Short names of models that only this program understands."""
+    state_paths: tuple[str, ...] = ()
+    """The files and folders, each starting with `~/`, that the program must be able to write."""
+
+
+@dataclass(frozen=True)
+class McpServer:
+    """An MCP server on stdio. Its tools reach the gate as `mcp`, with `name` as their `server`."""
+
+    name: str
+    command: tuple[str, ...]
+    env: Mapping[str, str] = field(default_factory=dict)
+    """All that it needs: some programs pass on little of their own environment."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,8 @@ class Launch:
     """A private folder that exists, for the provider's own files."""
     command: str | None = None
     model: str | None = None
+    mcp: McpServer | None = None
+    """A server whose tools the agent must be given."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +105,9 @@ class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
     usd: float | None = None
+    cached_tokens: int = 0
+    """The part of `input_tokens` that was read from a cache."""
+    model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -124,7 +145,14 @@ class Host(Protocol):
     def show(self, kind: str, text: str) -> None:
         """Add to the live transcript. `kind` is one word, such as `text`, `output`, `stderr` or `notice`."""
 
-    def used(self, usage: Usage) -> None: ...
+    def used(self, usage: Usage) -> None:
+        """Report after each model call, or as often as the program tells. The host may call `interrupt` from here."""
+
+    def allowance(self) -> float | None:
+        """The dollars that the agent may still spend, if there is a limit."""
+
+    def tool_ended(self, call: str, failed: bool) -> None:
+        """Report each call that was not denied. `call` names the tool and its input, and is equal for equal calls."""
 
     def session_opened(self, session_id: str) -> None:
         """Remember the conversation to resume. Call it as soon as there is one: the process may crash."""
@@ -151,3 +179,15 @@ class Provider(Protocol):
 
     def close(self) -> None:
         """Let the program finish cleanly, briefly. Not called while `run` is at work."""
+
+
+@runtime_checkable
+class HasTerminal(Protocol):
+    """A provider whose program has a terminal UI of its own."""
+
+    @classmethod
+    def terminal(cls, launch: Launch, session_id: str | None) -> tuple[list[str], dict[str, str]]:
+        """The argv and the whole environment that open that conversation, when run in the launch's cwd.
+
+        A person is at the keys, so the program's own permission prompts apply, and not the gate. Raises FaultError.
+        """

@@ -124,6 +124,12 @@ class AgentHost:
             tokens = before.input_tokens + usage.input_tokens, before.output_tokens + usage.output_tokens
             self._usage = Usage(*tokens, usd)
 
+    def allowance(self) -> float | None:
+        return None
+
+    def tool_ended(self, call: str, failed: bool) -> None:
+        pass
+
     def session_opened(self, session_id: str) -> None:
         provider = self._started_as and self._started_as[0]
         self._hive.journal.record("session_opened", self._id, agent=self._id, session=session_id, provider=provider)
