@@ -10,13 +10,18 @@ test: lint  ## Lint, check types and run the tests
 	$(BIN)/pytest -q -n 4
 
 CLAUDE_VERSION := 2.1.358
+CODEX_VERSION := 0.177.3
+GEMINI_VERSION := 0.72.0
+OPENCODE_VERSION := 1.19.5
+AGENT_CLIS := .clis/agents-$(CLAUDE_VERSION)-$(CODEX_VERSION)-$(GEMINI_VERSION)-$(OPENCODE_VERSION)
 
-test-clis: .venv/.installed-dev .clis/claude-$(CLAUDE_VERSION)  ## Drive the real Claude Code against a mock model, offline
+test-clis: .venv/.installed-dev $(AGENT_CLIS)  ## Drive the real agent CLIs against a mock model, offline
 	tests/clis/isolate.sh $(BIN)/pytest -q -m clis $(ARGS)
 
-.clis/claude-$(CLAUDE_VERSION):
-	rm -f .clis/claude-*
-	npm install --prefix .clis --no-save --no-package-lock --no-audit --no-fund @anthropic-ai/claude-code@$(CLAUDE_VERSION)
+$(AGENT_CLIS):
+	rm -f .clis/agents-*
+	npm install --prefix .clis --no-save --no-package-lock --no-audit --no-fund @anthropic-ai/claude-code@$(CLAUDE_VERSION) \
+		@openai/codex@$(CODEX_VERSION) @google/gemini-cli@$(GEMINI_VERSION) opencode-ai@$(OPENCODE_VERSION)
 	@touch $@
 
 lint: .venv/.installed-dev
