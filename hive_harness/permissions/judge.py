@@ -1,0 +1,146 @@
+"""From the steps of one call to its verdict."""
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from hive_harness.base.text import one_line, well_formed
+from hive_harness.permissions.layers import Rule
+from hive_harness.permissions.patterns import matches
+from hive_harness.permissions.results import BUILTIN, SESSION, STRICTNESS, Grant, PermissionResult, strictest
+from hive_harness.permissions.rulebook import DEFAULT, Rulebook, expression
+from hive_harness.permissions.steps import EXTERNAL, FILE_TOOLS, MCP, PATH, HouseRules, PathUse, Step, is_within
+
+_LONGEST_GRANT = 20_000
+_VERBS = {"allow": "is allowed", "ask": "needs approval", "deny": "is denied"}
+
+
+@dataclass
+class Judge:
+    book: Rulebook
+    grants: Sequence[Grant]
+    house: HouseRules | None
+    bounded: bool
+    """There is a project, so that a path can be outside it."""
+
+    def verdict(self, steps: Sequence[Step]) -> PermissionResult:
+        return strictest([result for step in steps for result in self._step(step)])
+
+    def _step(self, step: Step) -> Iterator[PermissionResult]:
+        settled = self.house and self.house.judge_step(step)
+        if settled:
+            yield settled
+        else:
+            yield from self._own_surface(step)
+        for use in step.paths:
+            if use.redirect or not settled:
+                yield from self._path(step, use)
+
+    def _own_surface(self, step: Step) -> Iterator[PermissionResult]:
+        texts = step.texts
+        if step.doubt:
+            yield self._doubt(step)
+        if step.lost and (rule := self.book.catch_all(EXTERNAL)) and (self.bounded or rule.surface != "*"):
+            yield self._result(rule, step.surface, texts, "may leave the working folder, so it ")
+        if step.aliases and (alias := self.book.match_specific(step.surface, step.aliases)) and alias.state == "deny":
+            yield self._result(alias, step.surface, texts)
+        if step.passive:
+            if texts and (named := self.book.match_specific(step.surface, texts)) and named.state != "allow":
+                yield self._result(named, step.surface, texts)
+        elif texts and not step.incomplete:
+            yield self._result(self.book.match(step.surface, texts) or DEFAULT, step.surface, texts)
+        elif texts:
+            if (whole := self.book.match(step.surface, texts)) and whole.state == "deny":
+                yield self._result(whole, step.surface, texts)
+        elif step.surface not in FILE_TOOLS or not step.paths:
+            general = self.book.discovery if step.surface == MCP else self.book.catch_all
+            yield self._result(general(step.surface), step.surface, ())
+
+    def _path(self, step: Step, use: PathUse) -> Iterator[PermissionResult]:
+        if settled := self.house and self.house.judge_path(use):
+            yield settled
+            return
+        real = _spellings(use.real, use)
+        for surface in (step.surface, PATH) if step.surface in FILE_TOOLS else (PATH,):
+            rule = (self.book.match if use.certain else self.book.match_specific)(surface, real)
+            # A link called `.env` is a secret by its name, wherever it leads.
+            by_name = use.named != use.real and self.book.match_specific(surface, _spellings(use.named, use))
+            if by_name and STRICTNESS[by_name.state] > STRICTNESS[rule.state if rule else "allow"]:
+                rule = by_name
+            if rule and (surface != PATH or rule.state != "allow"):
+                yield self._result(rule, surface, real)
+        if use.certain and not is_within(use.real, self.book.cwd):
+            rule = self.book.match(EXTERNAL, real) or DEFAULT
+            if self.bounded or rule.surface != "*":
+                result = self._result(rule, EXTERNAL, real, "is outside the working folder, and ")
+                yield replace(result, grants=self._folder_grant(use) or result.grants) if result.grants else result
+
+    def _folder_grant(self, use: PathUse) -> tuple[Grant, ...]:
+        """Work seldom stops at one file of a folder. But a folder that holds the home or the project is too much."""
+        folder = use.real if use.is_folder else os.path.dirname(use.real)
+        wide = any(is_within(place, folder) for place in (self.book.cwd, os.path.realpath(os.path.expanduser("~"))))
+        if wide or folder.count("/") < 2 or "*" in folder or "?" in folder:
+            return ()
+        return (Grant(EXTERNAL, f"{folder}/*"),)
+
+    def _doubt(self, step: Step) -> PermissionResult:
+        subject = one_line(step.texts[0]) if step.texts else step.surface
+        reason = f"`{subject}` needs approval: {step.doubt}"
+        result = PermissionResult("ask", reason, BUILTIN, None, step.surface, subject)
+        if step.incomplete and not step.texts:
+            return result
+        return self._with_grants(result, step.surface, step.texts, exact_only=step.incomplete)
+
+    def _result(self, rule: Rule, surface: str, texts: Sequence[str], because: str = "") -> PermissionResult:
+        subject = one_line(texts[0] if texts else surface)
+        if rule.state != "deny" and (broken := self.book.broken) and broken.error:
+            reason = f"`{subject}` needs approval while a policy file is broken: {broken.error}"
+            return PermissionResult(
+                "ask", reason, broken.origin, None, surface, subject, broken.path, broken.error.line
+            )
+        reason = f"`{subject}` {because}{_VERBS[rule.state]}{_source(rule)}"
+        shown = surface if rule.surface == "*" else rule.surface
+        result = PermissionResult(rule.state, reason, rule.origin, rule.pattern, shown, subject, rule.file, rule.line)
+        return self._with_grants(result, surface, texts) if rule.state == "ask" else result
+
+    def _with_grants(
+        self, ask: PermissionResult, surface: str, texts: Sequence[str], *, exact_only: bool = False
+    ) -> PermissionResult:
+        """An allow if a grant covers the ask; else the ask, with the grant that would."""
+        if self.book.broken:  # The broken text may hold a deny, and a grant never lifts one.
+            return ask
+        for grant in self.grants:
+            if (grant.exact or not exact_only) and _grants(grant, surface, texts, self.book.cwd):
+                reason = f"`{ask.subject}` is allowed by the grant `{one_line(grant.pattern)}` for {grant.surface}"
+                return PermissionResult("allow", reason, SESSION, well_formed(grant.pattern), surface, ask.subject)
+        wanted = Grant(surface, texts[0] if texts else "", exact=True)
+        storable = len(wanted.pattern) <= _LONGEST_GRANT and well_formed(wanted.pattern) == wanted.pattern
+        return replace(ask, grants=(wanted,)) if storable else ask
+
+
+def _spellings(path: str, use: PathUse) -> tuple[str, ...]:
+    """A folder also matches `folder/*`: listing or searching it reaches what is inside."""
+    return (path, f"{path}/") if use.is_folder and path != "/" else (path,)
+
+
+def _source(rule: Rule) -> str:
+    if rule is DEFAULT:
+        return ": no rule covers it"
+    where = one_line(f"`{rule.pattern}` for {rule.surface} ({rule.file}:{rule.line})", 1000)
+    return f" by the rule {where}" + (f": {rule.reason}" if rule.reason else "")
+
+
+def _grants(grant: Grant, surface: str, texts: Sequence[str], cwd: str) -> bool:
+    first = texts[0] if texts else ""
+    if grant.exact:
+        return grant.surface == surface and grant.pattern == first
+    if not matches(grant.surface, surface):
+        return False
+    return any(map(_compiled_grant(surface, grant.pattern, cwd).fullmatch, texts or ("",)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled_grant(surface: str, pattern: str, cwd: str) -> re.Pattern[str]:
+    return re.compile(expression(surface, pattern, cwd, allows=True), re.DOTALL)

@@ -1,0 +1,99 @@
+"""The policy for one project at a time."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from hive_harness.base.files import StrPath
+from hive_harness.permissions.calls import steps_of
+from hive_harness.permissions.dead_rules import DeadRule, find_dead_rules
+from hive_harness.permissions.judge import Judge
+from hive_harness.permissions.layers import Layer, digest_of
+from hive_harness.permissions.loader import FilePolicyLoader, PolicyLoader
+from hive_harness.permissions.results import Grant, PermissionResult, State
+from hive_harness.permissions.rulebook import Rulebook
+from hive_harness.permissions.steps import HouseRules, Step, is_usable_path
+
+_Stamp = tuple[object, ...]
+
+
+class PermissionManager:
+    """Judges calls by the layers as they are at that moment. Threads may share one.
+
+    `agent_dir` holds `permissions.json` and `agents/`. `is_trusted` is given each of the project's layers; without
+    it, every project is trusted.
+    """
+
+    def __init__(
+        self,
+        agent_dir: StrPath | None = None,
+        policy_loader: PolicyLoader | None = None,
+        is_trusted: Callable[[Layer], bool] | None = None,
+        *,
+        house_rules: HouseRules | None = None,
+    ) -> None:
+        self._loader = policy_loader or FilePolicyLoader(agent_dir)
+        self._is_trusted = is_trusted
+        self._house = house_rules
+        self._cwd: str | None = None
+        self._books: dict[str | None, tuple[_Stamp, Rulebook]] = {}
+
+    def configure_for_cwd(self, cwd: StrPath | None) -> None:
+        """Use this project's layers, and judge paths from it. None or "" leaves only the global and agent layers."""
+        self._cwd = os.path.abspath(os.path.expanduser(cwd)) if cwd else None
+        self._books = {}
+
+    def check_permission(
+        self,
+        tool: str,
+        input: Mapping[str, Any] | None,
+        agent_name: str | None = None,
+        session_rules: Iterable[Sequence[object]] | None = None,
+        *,
+        folder: str | None = None,
+    ) -> PermissionResult:
+        """`session_rules` are grants. `folder` is where the agent's shell stands, if that is not the cwd."""
+        book, tool = self._rulebook(agent_name), tool.strip()
+        start = book.cwd
+        if folder and folder != start and is_usable_path(folder):
+            start = os.path.realpath(os.path.join(start, folder))
+        steps = steps_of(tool, input, start, self._house.variables if self._house else {})
+        if folder and not is_usable_path(folder):
+            steps.append(Step(tool, doubt="the shell's folder is not a path", incomplete=True, passive=True))
+        grants = [rule if isinstance(rule, Grant) else Grant.of(rule) for rule in session_rules or ()]
+        return Judge(book, grants, self._house, bounded=self._cwd is not None).verdict(steps)
+
+    def get_tool_permission(self, tool: str, agent_name: str | None = None) -> State:
+        """The verdict for a call of this tool that no narrower pattern matches."""
+        book = self._rulebook(agent_name)
+        state = book.catch_all(tool.strip()).state
+        return "ask" if book.broken and state == "allow" else state
+
+    def get_config_issues(self, agent_name: str | None = None) -> list[str]:
+        """A line for each broken layer, as `path:line: cause`."""
+        return [str(layer.error) for layer in self.layers(agent_name) if layer.error]
+
+    def get_policy_cache_stamp(self, agent_name: str | None = None) -> str:
+        """Changes whenever a layer, or the trust in it, does."""
+        return digest_of(repr(self._stamp(self.layers(agent_name))))
+
+    def layers(self, agent_name: str | None = None) -> Sequence[Layer]:
+        return self._loader.load(self._cwd, agent_name)
+
+    def dead_rules(self, agent_name: str | None = None) -> list[DeadRule]:
+        return find_dead_rules(self.layers(agent_name))
+
+    def can_loosen(self, layer: Layer) -> bool:
+        return not layer.error and (not layer.in_project or self._is_trusted is None or self._is_trusted(layer))
+
+    def _stamp(self, layers: Sequence[Layer]) -> tuple[tuple[str, str, bool], ...]:
+        return tuple((layer.path, layer.digest, self.can_loosen(layer)) for layer in layers)
+
+    def _rulebook(self, agent_name: str | None) -> Rulebook:
+        layers, cwd = self.layers(agent_name), self._cwd or os.getcwd()
+        stamp = self._stamp(layers)
+        cached = self._books.get(agent_name)
+        if cached is None or cached[0] != (cwd, stamp):
+            book = Rulebook(layers, [not loosens for _, _, loosens in stamp], os.path.realpath(cwd))
+            cached = self._books[agent_name] = (cwd, stamp), book
+        return cached[1]

@@ -1,0 +1,74 @@
+"""Verdicts and grants."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.text import printable
+
+State = Literal["allow", "ask", "deny"]
+STRICTNESS: dict[str, int] = {"allow": 0, "ask": 1, "deny": 2}
+
+BUILTIN = "builtin"
+SESSION = "session"
+
+
+class Grant(NamedTuple):
+    """A standing yes to what would be asked."""
+
+    surface: str
+    pattern: str
+    exact: bool = False
+    """The pattern is plain text, so that a yes to `rm *.pyc` is not one to `rm -r src x.pyc`."""
+
+    @classmethod
+    def of(cls, value: object) -> "Grant":
+        """A grant from `[surface, pattern]` or `[surface, pattern, exact]`, as JSON holds it."""
+        match value:
+            case [str(surface), str(pattern)]:
+                return cls(surface, pattern)
+            case [str(surface), str(pattern), bool(exact)]:
+                return cls(surface, pattern, exact)
+        raise HiveError(f"{value!r:.80} is not a grant: give [surface, pattern] or [surface, pattern, exact]")
+
+
+@dataclass(frozen=True)
+class PermissionResult:
+    state: State
+    reason: str
+    """One line, fit for the agent and for the operator."""
+    origin: str = BUILTIN
+    """The layer that decided (`global`, `project`, `agent`, `project-agent`), or `session`, `builtin` or `hive`."""
+    rule: str | None = None
+    """The pattern that decided."""
+    surface: str = ""
+    subject: str = ""
+    """The part of the call that decided: one command, path or name."""
+    file: str | None = None
+    line: int | None = None
+    grants: tuple[Grant, ...] = ()
+    """For an ask: what would allow this call from now on. Empty if no grant can."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "state": self.state,
+            "rule": self.rule,
+            "origin": self.origin,
+            "surface": self.surface,
+            "subject": self.subject,
+            "file": self.file and printable(self.file),
+            "line": self.line,
+            "reason": self.reason,
+            "grants": [list(grant) for grant in self.grants],
+        }
+
+
+def strictest(results: Sequence[PermissionResult]) -> PermissionResult:
+    """The first of the strictest. An ask carries the grants of all the asks; an allow names a grant that it needed."""
+    chosen = max(results, key=lambda result: (STRICTNESS[result.state], result.origin == SESSION))
+    asks = [result for result in results if result.state == "ask"]
+    if chosen.state != "ask" or len(asks) == 1:
+        return chosen
+    grants = dict.fromkeys(grant for ask in asks for grant in ask.grants)
+    return replace(chosen, grants=tuple(grants) if all(ask.grants for ask in asks) else ())

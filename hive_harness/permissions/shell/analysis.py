@@ -1,0 +1,244 @@
+"""Follow a shell call from command to command, and make a step of each."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from hive_harness.permissions.shell.expansion import UNKNOWN, Expander
+from hive_harness.permissions.shell.operands import Operand, after, operands_of
+from hive_harness.permissions.shell.scanner import COMMAND, LOOP, Scanner
+from hive_harness.permissions.shell.structure import Folders, Outcome, walk
+from hive_harness.permissions.shell.words import Budget, Kind, Redirect, Token, UnclearError, Word
+from hive_harness.permissions.shell.wrappers import ASSIGNMENT, Wrapping, unwrap
+from hive_harness.permissions.steps import BASH, EVERY_VARIABLE, Access, PathUse, Step, is_usable_path, locate
+
+_LONGEST = 256 * 1024
+_MOST_FOLDERS = 100
+_TESTS = ("[", "[[", "((")
+_SETTERS = {"export", "declare", "typeset", "local", "readonly", "unset", "read", "mapfile", "readarray"}
+_DESCRIPTOR = re.compile(r"[0-9]+-?|-")
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_PATTERN_IN_NAME = re.compile(r"[*?]|\[.*\]|\{.*\}")
+
+
+class Analysis:
+    """For one call."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._budget = Budget()
+        self._expander = Expander(variables, self._budget)
+        self._steps: list[Step] = []
+        self._changed: set[str] = set()
+        self._inherited: frozenset[str] = frozenset()
+        self._made: set[str] = set()
+        self._left: list[Folders] = []
+        self._real: dict[str, str] = {}
+
+    def run(self, command: str, folder: str) -> list[Step]:
+        self._real[folder] = folder
+        if len(command) > _LONGEST or "\0" in command:
+            self._give_up(command, "it holds a zero byte" if "\0" in command else "it is too long to check")
+        self._text(command.replace("\0", ""), frozenset({folder}))
+        if all(step.passive for step in self._steps):
+            self._steps.append(Step(BASH, ("",)))
+        for step in self._steps:
+            # Wherever in the call the change is: a loop or a function can put it first.
+            step.changed_variables |= self._changed
+        return self._steps
+
+    def _give_up(self, text: str, why: str) -> None:
+        self._steps.append(Step(BASH, (text.strip(),), doubt=why, incomplete=True))
+
+    def _text(self, text: str, folders: Folders) -> None:
+        found: list[Token] = []
+        scanner = Scanner(text, self._budget, found)
+        try:
+            walk(scanner.read_all(), folders, self._visit)
+        except UnclearError as error:
+            self._give_up(text, str(error))
+            scanner.read_past_errors()
+            self._salvage(found, folders)
+
+    def _salvage(self, tokens: Sequence[Token], folders: Folders) -> None:
+        """Take the commands one after another, so that a deny still holds for those that could be read."""
+        if self._budget.is_outermost:
+            self._budget.renew()
+        with contextlib.suppress(UnclearError), self._budget.nested():
+            for token in tokens:
+                folders |= self._command_token(token, folders).either
+
+    def _visit(self, token: Token, folders: Folders) -> Outcome:
+        for word in (*token.words, *(redirect.target for redirect in token.redirects)):
+            for script in word.scripts:
+                walk(script, folders, self._visit)
+        outcome = self._command_token(token, folders)
+        return Outcome(outcome.either, outcome.either) if token.negated else outcome
+
+    def _command_token(self, token: Token, folders: Folders) -> Outcome:
+        self._budget.spend(len(folders))
+        if len(folders) > _MOST_FOLDERS:
+            raise UnclearError("it may run in too many folders to check")
+        words = token.words if token.shape == COMMAND else []
+        count = next((index for index, word in enumerate(words) if not ASSIGNMENT.match(word.typed)), len(words))
+        if count < len(words):
+            with self._environment({word.text.partition("=")[0].rstrip("+") for word in words[:count]}):
+                return self._command(words[count:], token.redirects, folders)
+        if token.redirects:
+            paths = list(self._redirected(token.redirects, folders))
+            bare = token.shape == COMMAND
+            self._steps.append(Step(BASH, ("",) if bare else (), paths, passive=not bare))
+        for word in words:
+            self._assign(word, folders)
+        if token.shape == LOOP and token.words:
+            name, *values = token.words
+            self._changed.add(name.text)
+            self._expander.learn(name.text, [text for word in values for text in self._values(word, folders)])
+        return Outcome(folders, folders)
+
+    @contextlib.contextmanager
+    def _environment(self, changed: set[str]) -> Iterator[None]:
+        outer = self._inherited
+        self._inherited = outer | changed
+        try:
+            yield
+        finally:
+            self._inherited = outer
+
+    def _command(self, words: Sequence[Word], redirects: Sequence[Redirect], folders: Folders) -> Outcome:
+        step = self._step(words, folders)
+        program = step.words[0].rpartition("/")[2]
+        wrapping = unwrap(words)
+        step.paths += self._redirected(redirects, folders)
+        for operand in operands_of(program, wrapping.own if wrapping else words[1:]):
+            step.paths += self._located(operand, folders, step)
+        if wrapping:
+            return self._wrapped(step, wrapping, redirects, folders)
+        if step.words[0] in ("cd", "pushd", "popd"):
+            return self._change_folder(step, words, folders)
+        if program in _SETTERS:
+            for word in words[1:]:
+                self._assign(word, folders)
+        if program == "mkdir":
+            self._made.update(use.real for use in step.paths)
+            return Outcome(folders, frozenset())
+        return Outcome(folders, folders)
+
+    def _step(self, words: Sequence[Word], folders: Folders) -> Step:
+        plain, typed = tuple([word.text for word in words]), tuple([word.typed for word in words])
+        self._budget.spend(len(words) // 4 + sum(map(len, plain)) // 1000)
+        texts = tuple(dict.fromkeys((" ".join(typed), " ".join(plain))))
+        step = Step(BASH, texts, words=plain, typed_words=typed, changed_variables=self._inherited)
+        self._steps.append(step)
+        step.passive = plain[0] in _TESTS
+        names = [plain[0]]
+        if not step.passive and _is_computed(words[0]):
+            step.doubt = "the program's name is known only when it runs"
+            values = self._values(words[0], folders)
+            names += [*values[:20], " ".join(values)]
+        others = {spelling for name in names for spelling in (name, name.rpartition("/")[2])} - {plain[0]}
+        step.aliases = tuple(" ".join((name, *plain[1:])) for name in others)
+        return step
+
+    def _wrapped(self, step: Step, wrapping: Wrapping, redirects: Sequence[Redirect], folders: Folders) -> Outcome:
+        step.passive = wrapping.transparent
+        if wrapping.opaque:
+            step.doubt = step.doubt or "it runs commands that cannot all be seen beforehand"
+        inside = folders
+        if wrapping.folder:
+            inside = self._targets(wrapping.folder, folders) or folders
+        fed = [redirect.target.text for redirect in redirects if redirect.operator.startswith("<<")]
+        outcome = Outcome(folders, folders)
+        with self._budget.nested(), self._environment(wrapping.changes):
+            for script in (*wrapping.scripts, *(fed if wrapping.reads_script else ())):
+                self._budget.spend(len(script) // 100)
+                self._text(script, inside)
+            for command in wrapping.commands:
+                first = len(self._steps)
+                outcome = self._command(command, [one for one in redirects if one.operator.startswith("<<")], inside)
+                # What `uv run` starts has been vouched for by the rule for `uv run`, unless a rule names it.
+                self._steps[first].passive |= not wrapping.opaque and not wrapping.transparent
+        return outcome if step.words[0] in ("builtin", "command", "time") else Outcome(folders, folders)
+
+    def _assign(self, word: Word, folders: Folders) -> None:
+        if assignment := ASSIGNMENT.match(word.text):
+            self._changed.add(assignment[1])
+            self._expander.learn(assignment[1], self._values(after(word, assignment.end()), folders))
+        elif not word.text.startswith("-"):
+            self._changed.add(word.text if word.is_fixed else EVERY_VARIABLE)
+            self._expander.learn(word.text, [f"{UNKNOWN}${word.text}"])
+
+    def _change_folder(self, step: Step, words: Sequence[Word], folders: Folders) -> Outcome:
+        places = [word for word in words[1:] if word.text == "-" or not word.text.startswith("-")]
+        if step.words[0] == "popd" or [word.text for word in places] == ["-"]:
+            targets = self._left.pop() if self._left else frozenset()
+        else:
+            place = places[0] if places else Word.literal(os.path.expanduser("~"))
+            targets = self._targets(place, folders)
+            self._left.append(folders)
+        if not targets:
+            step.lost = True
+            return Outcome(folders, folders)
+        step.paths = [use for use in step.paths if use.redirect]
+        step.paths += [use for target in targets for use in locate(target, "/", Access.READ, certain=True)]
+        sure = all(os.path.isdir(target) or self._real_of(target) in self._made for target in targets)
+        return Outcome(targets, frozenset() if sure else folders)
+
+    def _targets(self, place: Word, folders: Folders) -> Folders:
+        """Where a `cd` leads; nowhere, if that is not known. As in bash, `..` undoes the last part, link or not."""
+        found = [os.path.join(one, text) for one in folders for text in self._expander.values(place, one)]
+        return frozenset(map(os.path.normpath, found)) if all(map(is_usable_path, found)) else frozenset()
+
+    def _values(self, word: Word, folders: Folders) -> list[str]:
+        return [text for folder in folders for text in self._expander.values(word, folder)]
+
+    def _real_of(self, folder: str) -> str:
+        if folder not in self._real:
+            self._real[folder] = os.path.realpath(folder)
+        return self._real[folder]
+
+    def _redirected(self, redirects: Sequence[Redirect], folders: Folders) -> Iterator[PathUse]:
+        for redirect in redirects:
+            operator, target = redirect.operator, redirect.target
+            if not operator.startswith("<<") and not (operator.endswith("&") and _DESCRIPTOR.fullmatch(target.text)):
+                access = Access.WRITE if ">" in operator else Access.READ
+                yield from self._located(Operand(target, access), folders, None)
+
+    def _located(self, operand: Operand, folders: Folders, step: Step | None) -> Iterator[PathUse]:
+        """The paths that an argument of `step` may be, or with no step, the target of a redirect."""
+        certain = step is None or operand.access not in (Access.READ, Access.UNKNOWN)
+        for folder in folders:
+            for value in self._expander.values(operand.word, folder):
+                text, real = value.replace(UNKNOWN, ""), self._real_of(folder)
+                if step and text != value:
+                    step.predictable = False
+                if not text or not is_usable_path(text) or (not certain and _is_prose(text, real)):
+                    continue
+                self._budget.spend(1 + text.count("/"))
+                for use in locate(text, real, operand.access, certain=certain, redirect=step is None):
+                    yield from self._arrivals(use, operand.sources, folder) if operand.sources else [use]
+
+    def _arrivals(self, target: PathUse, sources: Sequence[Word], folder: str) -> Iterator[PathUse]:
+        """A copy or a move into a folder writes the names of its sources there."""
+        if not target.is_folder and not target.typed.endswith("/") and target.real not in self._made:
+            yield target
+            return
+        for source in sources:
+            for value in self._expander.values(source, folder):
+                name = os.path.basename(value.replace(UNKNOWN, "").rstrip("/"))
+                if is_usable_path(path := os.path.join(target.named, name)):
+                    self._budget.spend(path.count("/"))
+                    yield from locate(path, "/", Access.WRITE, certain=True)
+
+
+def _is_computed(name: Word) -> bool:
+    unquoted = "".join([part.text for part in name.parts if part.kind is Kind.PLAIN])
+    return not name.is_fixed or bool(_PATTERN_IN_NAME.search(unquoted[:1000]))
+
+
+def _is_prose(text: str, folder: str) -> bool:
+    """An address or a sentence, which would match `*.env` by its last word."""
+    if _URL.match(text) and ".." not in text:
+        return True
+    wordy = (" " in text or "\n" in text) and not text.startswith(("/", "./", "../"))
+    return wordy and not os.path.lexists(os.path.join(folder, text.partition("/")[0]))

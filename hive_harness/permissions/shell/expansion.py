@@ -1,0 +1,116 @@
+"""What a word may become: braces, `~`, the variables that are known, and globs."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from hive_harness.permissions.shell.words import Budget, Kind, Part, Word
+from hive_harness.permissions.steps import LONGEST_PATH, is_usable_path
+
+UNKNOWN = "\0"
+"""Marks a piece whose value is known only when it runs. No real word can hold it."""
+
+# Until the end, quoted characters that would be special stand in as code points for private use.
+_SPECIAL = "*?[]{},~"
+_HIDE = {ord(character): 0x10FF00 + ord(character) for character in _SPECIAL}
+_SHOW = {hidden: plain for plain, hidden in _HIDE.items()}
+_NEEDS_EXPANDING = re.compile(r"[*?\[{~]")
+_GLOB = re.compile(r"[*?\[]")
+_BRACES = re.compile(r"\{([^{},]*+,[^{}]*+)\}")
+_HERE = ("$PWD", "${PWD}", "$(pwd)", "`pwd`", "$(pwd -P)")
+_REPOSITORY = ("$(git rev-parse --show-toplevel)", "`git rev-parse --show-toplevel`")
+_ENTRIES_FOR_ONE = 20
+
+
+class Expander:
+    def __init__(self, variables: Mapping[str, str], budget: Budget) -> None:
+        self._variables = {name: [value] for name, value in variables.items()}
+        self._budget = budget
+
+    def learn(self, name: str, values: Iterable[str]) -> None:
+        """Add to what a variable may hold. Nothing is forgotten, since the assignment may not run."""
+        self._variables[name] = list(dict.fromkeys([*self._values_of(name), *values]))
+
+    def values(self, word: Word, folder: str, *, globs: bool = True) -> list[str]:
+        if len(word.text) > LONGEST_PATH:
+            return [word.text if word.is_fixed else UNKNOWN]
+        if word.is_fixed and not _NEEDS_EXPANDING.search(word.text):
+            return [word.text]
+        texts = [""]
+        for part in word.parts:
+            choices = self._part_values(part, folder)
+            self._budget.spend(len(texts) * len(choices))
+            texts = [(text + choice)[: LONGEST_PATH + 1] for text in texts for choice in choices]
+        found = []
+        for text in map(_expand_home, self._expand_braces(texts)):
+            found += (globs and self._glob(text, folder)) or [text.translate(_SHOW)]
+        return found
+
+    def _values_of(self, name: str) -> list[str]:
+        return self._variables.get(name) or ([os.path.expanduser("~")] if name == "HOME" else [])
+
+    def _part_values(self, part: Part, folder: str) -> list[str]:
+        if part.kind is Kind.PLAIN:
+            return [part.text]
+        if part.kind is Kind.QUOTED:
+            values = [part.text]
+        elif part.text in _HERE:
+            values = [folder]
+        elif part.text in _REPOSITORY:
+            values = [_repository_of(folder)]
+        else:
+            known = part.kind is Kind.VARIABLE and self._values_of(part.text.strip("${}"))
+            values = known or [UNKNOWN + (part.text if part.kind is Kind.VARIABLE else "$(…)")]
+        return [value.translate(_HIDE) for value in values]
+
+    def _expand_braces(self, texts: list[str]) -> list[str]:
+        done, waiting = [], texts[::-1]
+        while waiting:
+            text = waiting.pop()
+            if braces := _BRACES.search(text):
+                choices = braces[1].split(",")
+                self._budget.spend(len(choices) * (1 + len(text) // 100))
+                waiting += [text[: braces.start()] + choice + text[braces.end() :] for choice in reversed(choices)]
+            else:
+                done.append(text)
+        return done
+
+    def _glob(self, pattern: str, folder: str) -> list[str]:
+        if not _GLOB.search(pattern) or not is_usable_path(pattern):
+            return []
+        found = [""]
+        for piece in re.findall("[^/]+|/+", pattern):
+            if _GLOB.search(piece):
+                found = [start + name for start in found for name in self._names(os.path.join(folder, start), piece)]
+            else:
+                found = [start + piece.translate(_SHOW) for start in found]
+        return [path for path in found if os.path.lexists(os.path.join(folder, path))]
+
+    def _names(self, folder: str, pattern: str) -> list[str]:
+        try:
+            names = os.listdir(folder)
+        except OSError:
+            names = []
+        wanted = pattern.replace("[^", "[!")
+        wanted = re.sub("[\U0010ff00-\U0010ff7f]", lambda hidden: f"[{hidden[0].translate(_SHOW)}]", wanted)
+        chosen = [name for name in fnmatch.filter(names, wanted) if pattern[0] == "." or name[0] != "."]
+        self._budget.spend(1 + len(chosen) + len(names) // _ENTRIES_FOR_ONE)
+        return sorted(chosen)
+
+
+def _expand_home(text: str) -> str:
+    head, slash, rest = text.partition("/")
+    if not head.startswith("~") or not is_usable_path(head):
+        return text
+    if head in ("~+", "~-"):
+        return ("." if head == "~+" else UNKNOWN + head) + slash + rest
+    return os.path.expanduser(head).translate(_HIDE) + slash + rest
+
+
+def _repository_of(folder: str) -> str:
+    while not os.path.lexists(os.path.join(folder, ".git")):
+        if folder == "/":
+            return UNKNOWN + "$(…)"
+        folder = os.path.dirname(folder)
+    return folder

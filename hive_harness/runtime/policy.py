@@ -1,0 +1,100 @@
+"""The policy of one agent in a hive: the hive's own rules, then the four layers, then the grants."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from hive_harness.base.errors import FileError
+from hive_harness.base.files import read_text, remove, write_atomic
+from hive_harness.permissions import (
+    DeadRule,
+    FilePolicyLoader,
+    Grant,
+    Layer,
+    PermissionManager,
+    PermissionResult,
+    PermissionSession,
+)
+from hive_harness.permissions.layers import digest_of
+from hive_harness.providers.protocol import ToolCall
+from hive_harness.runtime.house_rules import HiveRules
+from hive_harness.runtime.trust import is_trusted, trust_error
+from hive_harness.store.layout import Layout
+from hive_harness.store.needs import Need
+
+
+class LastValidTexts:
+    """Under `run/`, where every process of the hive finds them."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+
+    def keep(self, path: str, text: str | None) -> None:
+        # A full or read-only disk must not stop a check. Without the copy, a broken layer still allows nothing.
+        with contextlib.suppress(OSError):
+            if text is None:
+                remove(self._copy_of(path))
+            elif text != self.recall(path):
+                self._layout.make_run()
+                write_atomic(self._copy_of(path), text, sync=False)
+
+    def recall(self, path: str) -> str | None:
+        try:
+            return read_text(self._copy_of(path), limit=2**23)
+        except (OSError, FileError):
+            return None
+
+    def _copy_of(self, path: str) -> Path:
+        return self._layout.run / "policy" / f"{digest_of(os.path.realpath(path))[:32]}.txt"
+
+
+class Policy:
+    """Threads may share one. An edit of any layer, or of the trust in it, applies to the next check."""
+
+    def __init__(self, layout: Layout, agent_id: str, cwd: Path) -> None:
+        self._layout, self._agent_id, self._cwd = layout, agent_id, Path(os.path.realpath(cwd))
+        self._manager = PermissionManager(
+            policy_loader=FilePolicyLoader(layout.root, LastValidTexts(layout)),
+            is_trusted=lambda layer: is_trusted(layout, layer),
+            house_rules=HiveRules(layout, agent_id, self._cwd),
+        )
+        self._session = PermissionSession(self._manager)
+        self._session.reset_for_new_session(self._cwd)
+
+    def check(self, call: ToolCall) -> PermissionResult:
+        return self._session.check_permission(call.tool, call.input, self._agent_id, folder=call.cwd)
+
+    def grant(self, grants: Iterable[Sequence[object]]) -> None:
+        """Add a result's `grants`, as they are or back from JSON. Raises HiveError, and adds none, if one is not."""
+        for grant in [Grant.of(value) for value in grants]:
+            self._session.grant(*grant)
+
+    def needs(self) -> list[Need]:
+        """No entry names the agent, so those of agents that share a file are equal."""
+        layers = self._manager.layers(self._agent_id)
+        needs = [_broken(layer.error, "nothing is allowed without approval") for layer in layers if layer.error]
+        if error := trust_error(self._layout):
+            return [*needs, _broken(error, "no project is trusted")]
+        fix = f"hive trust {shlex.quote(str(self._cwd))}"
+        for height, layer in enumerate(layers):
+            if not layer.error and not self._manager.can_loosen(layer) and _would_loosen(layer, layers[:height]):
+                needs.append(Need("trust", f"{layer.path} is not trusted as it stands, so it can only tighten", fix))
+        return needs
+
+    def dead_rules(self) -> list[DeadRule]:
+        return self._manager.dead_rules(self._agent_id)
+
+
+def _broken(error: FileError, meanwhile: str) -> Need:
+    return Need("policy", f"{error}; until it is mended, {meanwhile}", f"edit {shlex.quote(error.path)}")
+
+
+def _would_loosen(layer: Layer, below: Sequence[Layer]) -> bool:
+    """Whether it allows anything, or asks on a surface where a layer below denies."""
+    denying = {rule.surface for lower in below for rule in lower.rules if rule.state == "deny"}
+    return any(
+        rule.state == "allow" or (rule.state == "ask" and not denying.isdisjoint((rule.surface, "*")))
+        for rule in layer.rules
+    )
