@@ -97,7 +97,7 @@ class Team:
         path = self.root / "hive.toml"
         text = path.read_text()
         for key, value in settings.items():
-            text, found = re.subn(rf"(?m)^{key} = .*$", lambda _, line=f"{key} = {json.dumps(value)}": line, text)
+            text, found = re.subn(rf"(?m)^{key} = .*$", f"{key} = {json.dumps(value)}".replace("\\", "\\\\"), text)
             assert found == 1, key
         # By a rename, so that a supervisor never reads it half-written.
         path.with_suffix(".swp").write_text(text)

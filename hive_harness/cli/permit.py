@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from hive_harness.base.errors import HiveError
-from hive_harness.cli.context import Context, agent_argument, json_option
+from hive_harness.cli.context import Context, agent_argument, json_option, text_argument
 from hive_harness.cli.output import print_json, say, warn
 
 _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
@@ -80,7 +80,6 @@ def check(context: Context, name: str, tool: str, input_json: str, as_json: bool
     hive permissions check ada bash '{"command": "git push --force"}'
     hive permissions check ada write '{"path": "src/main.py"}'
     """
-    from hive_harness.cli.context import text_argument
     from hive_harness.providers import ToolCall
     from hive_harness.runtime.gate import policy_of
 
@@ -101,7 +100,7 @@ def check(context: Context, name: str, tool: str, input_json: str, as_json: bool
     if as_json:
         print_json(result.to_dict())
     else:
-        say((result.state, _COLOURS[result.state]), f": {result}")
+        say((result.state, _COLOURS[result.state]), f": {result.reason}")
 
 
 @click.command()
@@ -111,5 +110,5 @@ def trust(context: Context, folder: str) -> None:
     """Let a project's policy files, as they are now, loosen the policy."""
     from hive_harness.runtime.control import trust_project
 
-    for path in trust_project(context.operator(), folder):
-        say(f"Trusted {path}.")
+    paths = trust_project(context.operator(), folder)
+    say("\n".join(f"Trusted {path}." for path in paths) or f"There is no policy file in {folder}/.hive to trust.")

@@ -4,12 +4,13 @@ import os
 import signal
 import subprocess
 import threading
+from pathlib import Path
 
 from hive_harness.agents.definition import Agent
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import remove
 from hive_harness.base.processes import ProcessId, wait_until
-from hive_harness.base.text import one_line
+from hive_harness.base.text import one_line, well_formed
 from hive_harness.hive import Hive
 from hive_harness.runtime.gate import GRANTS
 from hive_harness.runtime.launch import python_command
@@ -115,3 +116,15 @@ def interrupt(hive: Hive, name: str) -> Agent:
         if not wait_until(has_ended, 20):
             runners.stop([agent.id])
     return agent
+
+
+def trust_project(hive: Hive, folder: str) -> list[Path]:
+    """Trust a project's policy files as they are now. Gives their paths."""
+    from hive_harness.runtime.trust import TRUST, trust
+
+    with hive.call(), hive.journal.locked():
+        if paths := trust(hive.layout, folder):
+            hive.journal.record(
+                "trusted", HUMAN, folder=well_formed(os.path.realpath(os.path.expanduser(folder))), files=[TRUST]
+            )
+    return paths

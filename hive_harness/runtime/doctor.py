@@ -9,6 +9,7 @@ from hive_harness.base.files import MEGABYTE
 from hive_harness.base.text import counted
 from hive_harness.hive import Hive
 from hive_harness.providers import FaultError
+from hive_harness.runtime.gate import policy_of
 from hive_harness.runtime.launch import prepare
 from hive_harness.runtime.overview import needs_you
 from hive_harness.store.git import Git, GitError
@@ -71,6 +72,12 @@ def _agents(hive: Hive) -> Iterator[Finding]:
             yield Finding("agent", PROBLEM, f"{agent.id} cannot work: {error.text}", error.fix)
 
 
+def _policies(hive: Hive) -> Iterator[Finding]:
+    agents = [agent for agent in hive.roster.all() if not agent.archived and not agent.error]
+    for rule in dict.fromkeys(rule for agent in agents for rule in policy_of(hive, agent).dead_rules()):
+        yield Finding("policy", NOTE, str(rule), "mend or remove that rule")
+
+
 def _memory(hive: Hive) -> Iterator[Finding]:
     shortcomings = [Finding("memory", NOTE, need.text, need.fix) for need in hive.memory.findings()]
     yield from shortcomings or [Finding("memory", OK, "search uses keywords and meaning")]
@@ -82,7 +89,16 @@ def _needs(hive: Hive) -> Iterator[Finding]:
         yield Finding("needs you", NOTE if is_routine else PROBLEM, need.text, need.fix)
 
 
-CHECKS: list[Callable[[Hive], Iterator[Finding]]] = [_git, _log, _disk, _supervisor, _agents, _memory, _needs]
+CHECKS: list[Callable[[Hive], Iterator[Finding]]] = [
+    _git,
+    _log,
+    _disk,
+    _supervisor,
+    _agents,
+    _policies,
+    _memory,
+    _needs,
+]
 
 
 def examine(hive: Hive) -> list[Finding]:

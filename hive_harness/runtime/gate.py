@@ -15,7 +15,7 @@ from hive_harness.runtime.waiting import changes, stepping_aside
 from hive_harness.store.layout import APPROVALS, HARNESS
 
 if TYPE_CHECKING:
-    from hive_harness.permissions import CheckResult
+    from hive_harness.permissions import PermissionResult
     from hive_harness.runtime.policy import Policy
 
 GRANTS = "grants.json"
@@ -62,33 +62,33 @@ class Gate:
             return Verdict(False, "the turn is ending")
         result = self._check(agent, call)
         if result.state != "ask":
-            return Verdict(result.state == "allow", str(result))
+            return Verdict(result.state == "allow", result.reason)
         decision = self._ask(agent, call, result, closed)
         if decision.word == DENY:
             who = "the operator denied this" if decision.actor != HARNESS else "this needed the operator's approval"
             return Verdict(False, f"{who}: {decision.reason}" if decision.reason else who)
         # The answer may have taken hours, in which the policy may have come to forbid the call.
         if (now := self._check(agent, call)).state == "deny":
-            return Verdict(False, str(now))
+            return Verdict(False, now.reason)
         if decision.word == ALWAYS:
             self._grant(result)
         return Verdict(True, "approved by the operator")
 
-    def _check(self, agent: Agent, call: ToolCall) -> "CheckResult":
+    def _check(self, agent: Agent, call: ToolCall) -> "PermissionResult":
         with self._lock:
             self._policy = self._policy or policy_of(self._hive, agent)
             return self._policy.check(call)
 
-    def _grant(self, result: "CheckResult") -> None:
+    def _grant(self, result: "PermissionResult") -> None:
         path = self._hive.layout.agent_run(self._id) / GRANTS
         with self._lock:
-            write_atomic(path, dump_json([*(read_cache(path) or []), *result.to_dict()["grants"]]), sync=False)
+            write_atomic(path, dump_json([*(read_cache(path) or []), *map(list, result.grants)]), sync=False)
             self._policy = None
 
-    def _ask(self, agent: Agent, call: ToolCall, result: "CheckResult", closed: threading.Event) -> Decision:
+    def _ask(self, agent: Agent, call: ToolCall, result: "PermissionResult", closed: threading.Event) -> Decision:
         approvals, timeout = self._hive.approvals, agent.settings.approval_timeout
         details = {"tool": call.tool, "input": call.input, "cwd": call.cwd or str(agent.cwd), "subagent": call.subagent}
-        details |= {"why": str(result), "always_grants": result.to_dict()["grants"]}
+        details |= {"why": result.reason, "always_grants": result.grants}
         approval_id = approvals.ask(self._id, one_line(self._mask(describe_call(call))), self._shown(details))
         with stepping_aside(self._hive, self._id, approval_id, "your approval", closed.is_set):
             deadline = time.monotonic() + timeout

@@ -8,6 +8,7 @@ from hive_harness.agents.definition import Agent
 from hive_harness.base.files import list_names
 from hive_harness.hive import Hive
 from hive_harness.providers import Style
+from hive_harness.runtime.gate import policy_of
 from hive_harness.runtime.launch import traits_of
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY
@@ -46,7 +47,7 @@ def needs_you(hive: Hive) -> list[Need]:
         needs = [*hive.approvals.needs(), *hive.stuck.needs()]
         needs += [need for agent in agents for need in _of_agent(hive, agent)]
     needs += [*hive.settings.needs(), *hive.roster.needs(), *hive.registry.needs(), *hive.router.needs()]
-    needs += [*hive.state.needs(), *hive.memory.needs()]
+    needs += [*hive.state.needs(), *hive.memory.needs(), *_of_policies(hive, agents)]
     return list(dict.fromkeys([*needs, *hive.problems.all(), *_rescued_logs(hive)]))
 
 
@@ -63,6 +64,14 @@ def _of_agent(hive: Hive, agent: Agent) -> Iterator[Need]:
     elif is_unsteady and not agent.paused and traits_of(agent).style is Style.ALWAYS_ON:
         yield Need("restarts", f"{agent.id}'s program keeps exiting, and is restarted", f"hive logs {agent.id}")
     yield from agent.doubts
+
+
+def _of_policies(hive: Hive, agents: list[Agent]) -> Iterator[Need]:
+    for agent in agents:
+        if not agent.error:
+            needs = policy_of(hive, agent).needs()
+            # Trust changes nothing for an agent that the policy does not apply to.
+            yield from (need for need in needs if need.kind != "trust" or traits_of(agent).gated)
 
 
 def _rescued_logs(hive: Hive) -> Iterator[Need]:

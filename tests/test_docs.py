@@ -1,0 +1,41 @@
+"""The docs cannot drift: references are generated, links lead somewhere, and marked examples are run."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.reference import DOCS, pages
+from tests.team import Team
+
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+TESTED = re.compile(r"^```sh tested\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def test_the_references_are_up_to_date():
+    assert [path.name for path, text in pages().items() if path.read_text() != text] == [], "run `make docs`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"(?ms)^```.*?^```$|`[^`\n]*`", "", page.read_text())
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if TESTED.search(page.read_text())], ids=lambda page: page.name
+)
+def test_examples_run(page, tmp_path):
+    with Team(tmp_path) as team:
+        env = {**os.environ, "HIVE_HOME": str(team.home), "HOME": str(tmp_path)}
+        env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), env["PATH"]])
+        script = "".join(TESTED.findall(page.read_text()))
+        done = subprocess.run(["bash", "-eu", "-c", script], cwd=team.cwd, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
