@@ -1,0 +1,202 @@
+"""`hive demo`: copy the example to a new home, give its lead a job, and show what happens."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import bundled, write_atomic
+from hive_harness.base.text import one_line
+from hive_harness.cli.output import print_event, say
+from hive_harness.hive import Hive
+from hive_harness.mail.message import Act, Message
+from hive_harness.runtime.control import shut_down, start_detached
+from hive_harness.runtime.waiting import Wait
+from hive_harness.store.layout import HUMAN, SETTINGS, find_home
+from hive_harness.store.story import describe
+
+_LEAD = "lead"
+_JOB = "Examine the project"
+_SAMPLE = "project"
+_MADE_BY_A_RUN = ("run", "palace")
+# By ending, since an installer leaves compiled files beside the scripts.
+_EXAMPLE_FILES = (".md", ".py", ".toml")
+_SHOWN_EVENTS = ("message", "memory_added", "held", "set_aside")
+_COMMITS_SHOWN = 10
+
+
+def run_demo(home: str | None, cwd: str | None) -> None:
+    project = _project(cwd)
+    with contextlib.closing(_copy_example(_new_home(home, project), project)) as hive:
+        say(("A lead and two workers examine ", "bold"), (str(project or hive.home / _SAMPLE), "bold"))
+        say("The agents are `command` scripts: no key, no model, no network.")
+        say(f"Their home is {hive.home}")
+        _heading("The mail, as it goes by")
+        with _supervised(hive) as check_for_stop:
+            answer = _watch_job(hive, check_for_stop)
+        if answer.act == Act.REFUSE:
+            raise HiveError(f"{one_line(answer.body, 500)}; see {_hive_command('--home', hive.home)} logs {_LEAD}")
+        hive.ack(HUMAN, answer.id)
+        _heading("The lead's answer")
+        say("\n".join(f"  {line}".rstrip() for line in answer.body.split("\n")))
+        _show_history(hive)
+        _show_files(hive)
+        _show_next_steps(hive, answer, is_sample=not project)
+
+
+def _project(cwd: str | None) -> Path | None:
+    if cwd is None:
+        return None
+    project = Path(os.path.abspath(os.path.expanduser(cwd)))
+    if not os.path.isdir(project) or not os.access(project, os.R_OK | os.X_OK):
+        raise HiveError(f"{project} is not a folder that can be read; give --cwd the project to examine")
+    return project
+
+
+def _new_home(given: str | None, project: Path | None) -> Path:
+    if not (given or os.environ.get("HIVE_HOME")):
+        return Path(tempfile.mkdtemp(prefix="hive-demo-"))
+    home = find_home(given)
+    mend = "give --home a new folder" if given else "give --home a new folder, or unset HIVE_HOME"
+    if os.path.lexists(home / "hive" / SETTINGS):
+        raise HiveError(f"{home} already holds a hive, and the demo needs a new home; {mend}")
+    if os.path.lexists(home) and not os.path.isdir(home):
+        raise HiveError(f"{home} is not a folder; {mend}")
+    if project and os.path.realpath(home) == os.path.realpath(project):
+        raise HiveError(f"{home} is the folder to examine, which the demo leaves as it is; {mend}")
+    for name in sorted({path.parts[0] for path in _example_files(project)}.union(_MADE_BY_A_RUN)):
+        if os.path.lexists(home / name):
+            raise HiveError(f"the demo would write over {home / name}; {mend}")
+    return home
+
+
+def _example_files(project: Path | None) -> list[Path]:
+    example, left_out = bundled("hive-example"), (*_MADE_BY_A_RUN, project and _SAMPLE)
+    paths = (path.relative_to(example) for path in example.rglob("*") if path.suffix in _EXAMPLE_FILES)
+    return [path for path in paths if path.parts[0] not in left_out and not any(p[0] == "." for p in path.parts)]
+
+
+def _copy_example(home: Path, project: Path | None) -> Hive:
+    # The bytes alone: an installed package may be read-only, and the copy is there to be edited.
+    for path in _example_files(project):
+        write_atomic(home / path, bundled("hive-example", *path.parts).read_bytes(), sync=False)
+    hive = Hive.init(home)
+    for agent_id in hive.roster.folders() if project else ():
+        hive.ensure_agent(agent_id, cwd=project)
+    return hive
+
+
+@contextlib.contextmanager
+def _supervised(hive: Hive) -> Iterator[Callable[[], None]]:
+    """Gives a function that raises once we were told to stop.
+
+    A signal is only noted: raised while the supervisor starts or stops, it would leave processes behind.
+    """
+    received: list[int] = []
+
+    def check_for_stop() -> None:
+        if received:
+            raise SystemExit(128 + received[0])
+
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    try:
+        start_detached(hive)
+        yield check_for_stop
+    finally:
+        shut_down(hive)
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if received:
+            with contextlib.suppress(OSError):  # The terminal may be gone.
+                say(f"\nStopped, and no agent is running. The files are in {hive.home}")
+    check_for_stop()
+
+
+def _watch_job(hive: Hive, check_for_stop: Callable[[], None]) -> Message:
+    seq = hive.journal.seq
+
+    def show_news() -> None:
+        nonlocal seq
+        check_for_stop()
+        for event in hive.journal.after(seq):
+            seq = event["seq"]
+            if event["kind"] == "agent_failed":  # Its mail would wait for ever.
+                status = _hive_command("--home", hive.home, "status")
+                raise HiveError(f"{event['agent']} cannot work: {event['text']}; see {status}")
+            if event["kind"] in _SHOWN_EVENTS or event.get("outcome") == "failed":
+                print_event(event, describe(event))
+
+    job = hive.send(_LEAD, _JOB)
+    outcome = Wait(hive, HUMAN, job.id).until_answered(None, show_news)
+    show_news()
+    return outcome.answers[0]
+
+
+def _heading(text: str) -> None:
+    say("\n", (text, "bold"))
+
+
+def _show_history(hive: Hive) -> None:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    command = ["git", "log", f"-{_COMMITS_SHOWN}", "--format=%h %an %s", "--", "*/.sent/*", "*/memory.md"]
+    log = subprocess.run(command, cwd=hive.root, env=env, capture_output=True, encoding="utf-8", errors="replace")
+    if log.returncode:
+        raise HiveError(f"git log failed in {hive.root}: {one_line(log.stderr)}")
+    _heading("git log: the mail and the notes, each committed under its author's name")
+    for commit, author, subject in (line.split(" ", 2) for line in log.stdout.splitlines()):
+        say((f"  {commit} ", "yellow"), (f"{author:<7}", "cyan"), one_line(subject, 100))
+
+
+def _show_files(hive: Hive) -> None:
+    _heading(f"The files, in {hive.home}")
+    for path, meaning in [
+        ("README.md", "how this team works"),
+        ("hive/agents/*/identity.md", "each agent's definition, beside its script"),
+        ("hive/agents/*/memory.md", "what it noted"),
+        ("hive/agents/*/turns/", "a record of each turn"),
+        ("hive/hive.toml", "the settings; memory search is by keywords until you turn the model on here"),
+    ]:
+        say(f"  {path:<27}", (meaning, "dim"))
+
+
+def _show_next_steps(hive: Hive, answer: Message, *, is_sample: bool) -> None:
+    here = _hive_command("--home", hive.home)
+    again = f"Mend {hive.home / _SAMPLE / 'bill.py'}" if is_sample else "Change the project"
+    unset = "env -u HIVE_HOME " if os.environ.get("HIVE_HOME") else ""
+    steps = {
+        "Read the whole conversation, the team's notes, and one agent's story:": [
+            f"{here} thread {answer.id}",
+            f"{here} memory search 'tests FIXME'",
+            shlex.join(["git", "-C", str(hive.root), "log", "--oneline", "--", "agents/tester"]),
+        ],
+        f"{again}, and ask again:": [
+            f"{here} up --detach",
+            f"{here} send {_LEAD} 'Examine it again' --wait",
+            f"{here} down",
+        ],
+        "Examine a project of your own, from its folder:": [unset + _hive_command("demo", "--cwd", ".")],
+    }
+    _heading("What to try next (the hive has stopped; nothing is left running)")
+    for purpose, commands in steps.items():
+        say((f"  {purpose}", "dim"))
+        for command in commands:
+            say(f"    {command}")
+
+
+def _hive_command(*arguments: object) -> str:
+    """Spelled so that it runs this installation when pasted, from any folder, whether or not that is on the PATH."""
+    script, on_path = os.path.abspath(sys.argv[0]), shutil.which("hive")
+    if os.path.basename(script) != "hive":
+        program = [sys.executable, "-P", "-m", "hive_harness"]
+    else:
+        program = ["hive" if on_path and os.path.samefile(on_path, script) else script]
+    return shlex.join([*program, *map(str, arguments)])
