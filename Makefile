@@ -14,14 +14,23 @@ CODEX_VERSION := 0.177.3
 GEMINI_VERSION := 0.72.0
 OPENCODE_VERSION := 1.19.5
 AGENT_CLIS := .clis/agents-$(CLAUDE_VERSION)-$(CODEX_VERSION)-$(GEMINI_VERSION)-$(OPENCODE_VERSION)
+MEMPALACE_VERSION := 3.11.0
 
-test-clis: .venv/.installed-dev $(AGENT_CLIS)  ## Drive the real agent CLIs against a mock model, offline
+test-clis: .venv/.installed-dev $(AGENT_CLIS) .clis/mempalace-$(MEMPALACE_VERSION)  ## Drive the real agent CLIs (against a mock model) and MemPalace, offline
 	tests/clis/isolate.sh $(BIN)/pytest -q -m clis $(ARGS)
 
 $(AGENT_CLIS):
 	rm -f .clis/agents-*
 	npm install --prefix .clis --no-save --no-package-lock --no-audit --no-fund @anthropic-ai/claude-code@$(CLAUDE_VERSION) \
 		@openai/codex@$(CODEX_VERSION) @google/gemini-cli@$(GEMINI_VERSION) opencode-ai@$(OPENCODE_VERSION)
+	@touch $@
+
+# MemPalace needs tokenizers 0.x, so it cannot share our environment.
+.clis/mempalace-$(MEMPALACE_VERSION): | .venv/.installed-dev
+	rm -f .clis/mempalace-*
+	$(PYTHON) -m venv .clis/mempalace
+	.clis/mempalace/bin/python -m pip install --quiet mempalace==$(MEMPALACE_VERSION) 'tokenizers<1'
+	$(BIN)/python -m tests.memory.real_mempalace
 	@touch $@
 
 lint: .venv/.installed-dev

@@ -1,6 +1,7 @@
 """Add to the team's memory, and search it."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,8 @@ _FREE_TEXT = {"ignore_unknown_options": True}
 @click.group()
 def memory() -> None:
     """Add to the agents' notes, and search them."""
+    # numpy would start a thread for each core, which costs a short command more than its sums do.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @memory.command(context_settings=_FREE_TEXT | {"help_option_names": ["--help"]})

@@ -26,6 +26,11 @@ def switch_to(db: sqlite3.Connection, fingerprint: str) -> None:
         db.execute("INSERT INTO model VALUES (?)", [fingerprint])
 
 
+def has_spares(db: sqlite3.Connection) -> bool:
+    """Whether vectors of deleted notes are still kept."""
+    return db.execute("SELECT 1 FROM spare_vectors").fetchone() is not None
+
+
 def size(db: sqlite3.Connection) -> int:
     """How many different texts wait."""
     return int(db.execute("SELECT count(DISTINCT meaning_hash) FROM notes WHERE embedded = 0").fetchone()[0])

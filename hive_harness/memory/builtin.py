@@ -19,6 +19,7 @@ from hive_harness.store.settings import Settings
 
 # What a search embeds before it answers, if no miner is at it: some seconds' worth, and only once.
 _SEARCH_BACKLOG = 3000
+_DOWNLOAD_PAUSE = 300
 _WAKE_UP_MATCHES = 8
 _SHORTEST_ENTRY = 25
 
@@ -58,27 +59,26 @@ class Builtin:
     def mine(self, progress: OnProgress, tell: Tell, *, unattended: bool) -> Mined:
         was_loaded = self._loaded
         try:
-            return rebuilding(lambda: self._mine(progress, tell, self._settings.mine_interval if unattended else 0))
+            return rebuilding(lambda: self._mine(progress, tell, unattended))
         finally:
             self._loaded = was_loaded
 
-    def _mine(self, progress: OnProgress, tell: Tell, download_pause: float) -> Mined:
-        model, embedded = self._model, 0
+    def _mine(self, progress: OnProgress, tell: Tell, unattended: bool) -> Mined:
+        model = self._model
         progress(Progress("Reading notes", 0, 1))
         changed, notes, waiting = self._refresh(model.files())
         progress(Progress("Reading notes", 1, 1))
         # By hand it fetches even with no notes, so that a hive can be made ready for work offline.
-        if (notes or not download_pause) and model.may_download(download_pause):
+        fetches = bool(notes) and model.may_download(_DOWNLOAD_PAUSE) if unattended else model.may_download()
+        if fetches:
             model.download(tell)
             _, notes, waiting = self._refresh(model.files())
-            if download_pause and not model.files():
-                tell(self._absence(model))
-        if (files := model.files()) and waiting:
-            embedded = self._embed_all(files, waiting, progress)
-        elif not files and model.name and not download_pause:
+        files = model.files()
+        if model.name and not files and (fetches or not unattended):
             tell(self._absence(model))
+        embedded = self._embed_all(files, waiting, progress) if files and waiting else 0
         with self._index.open() as db:
-            if db.execute("SELECT 1 FROM spare_vectors").fetchone():
+            if backlog.has_spares(db):
                 db.execute("DELETE FROM spare_vectors")
         return Mined(changed, notes, embedded, self._sources.needs())
 
@@ -106,13 +106,13 @@ class Builtin:
     def _is_behind(self) -> bool:
         model = self._model
         with self._index.open() as db:
-            if indexing.doubtful_files(db, self._sources.stamps()):
+            if indexing.doubtful_files(db, self._sources.stamps()) or backlog.has_spares(db):
                 return True
             if not count_notes(db):
                 return False
             if files := model.files():
                 return not backlog.is_for(db, files.fingerprint()) or bool(backlog.size(db))
-        return model.may_download(self._settings.mine_interval)
+        return model.may_download(_DOWNLOAD_PAUSE)
 
     def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[Hit]:
         return rebuilding(lambda: self._search(query, agent_id, limit, tell))

@@ -13,7 +13,7 @@ _FORMS = [
     re.compile(rf"\b{_DAY} (?P<month>[A-Za-z]{{3,9}})[.,]? (?P<year>[0-9]{{4}})\b"),
     re.compile(rf"\b(?P<month>[A-Za-z]{{3,9}})\.? {_DAY},? (?P<year>[0-9]{{4}})\b"),
 ]
-_LEADING = re.compile(rf"[\[(*]{{0,3}}{_NUMERIC}[\])*:]*(?:\s+[—–-])?\s*")
+_LEADING = re.compile(rf"[\[(*]{{0,3}}{_NUMERIC}[\])*:]*(?:\s+[—–-](?=\s))?\s*")
 
 
 def _checked(found: re.Match[str] | None) -> str | None:

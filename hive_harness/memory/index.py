@@ -19,7 +19,7 @@ IDS_PER_AGENT = 1 << 40
 """An agent's notes have the ids from its file's number times this, so that a search of one agent reads one range."""
 
 _SCHEMA = f"""
--- Raise this number when the same text would be cut or tokenized differently: 1
+-- Raise this number when the same text would be cut or tokenized differently: 2
 CREATE TABLE files (
     number INTEGER PRIMARY KEY, agent TEXT UNIQUE, stamp TEXT, size INTEGER, checksum INTEGER, resume TEXT,
     notes INTEGER);

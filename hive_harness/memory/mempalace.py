@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -25,6 +26,23 @@ _INSTALL = "install it with `pipx install mempalace`, or set `program` under [me
 _RESULT = re.compile(
     r"^  \[\d+\] (?P<wing>.+?) / .*\n {6}Source: (?P<source>.*)\n(?: {6}.*\n)*?\n(?P<text>(?: {6}.*\n)+)", re.MULTILINE
 )
+
+
+class Result(NamedTuple):
+    wing: str
+    source: str
+    text: str
+
+
+def results_in(output: str) -> list[Result]:
+    """What `mempalace search` printed. It has no output for programs."""
+    results = [
+        Result(found["wing"], found["source"], re.sub(r"(?m)^ {6}", "", found["text"]).strip())
+        for found in _RESULT.finditer(output)
+    ]
+    if not results and "No results" not in output:
+        raise HiveError(f"the output of `mempalace search` is in a form that is not known: {one_line(output, 80)}")
+    return results
 
 
 class MemPalace:
@@ -55,7 +73,8 @@ class MemPalace:
 
     def _text(self, agent_id: str) -> str:
         """The file in the one encoding that MemPalace reads, with its lines where they were."""
-        return "\n".join(decode_line(line).rstrip("\r") for line in self._sources.read(agent_id).split(b"\n"))
+        lines = self._sources.read(agent_id).split(b"\n")
+        return "\n".join(decode_line(line).rstrip("\r").replace("\r", " ") for line in lines)
 
     def _mined(self) -> dict[str, str]:
         """The hash of each agent's text, as it was last mined."""
@@ -100,18 +119,15 @@ class MemPalace:
         # The space keeps a query from being read as an option.
         query = (" " if query.startswith("-") else "") + query[:_LONGEST_QUERY]
         output = self._run("search", query, "--results", str(limit), *(["--wing", agent_id] if agent_id else []))
-        results = list(_RESULT.finditer(output))
-        if not results and "No results" not in output:
-            raise HiveError(f"the output of `mempalace search` is in a form that is not known: {one_line(output, 80)}")
         # It prints two measures, and sorts by neither alone.
-        hits = (self._hit(result, round(1 / place, 4)) for place, result in enumerate(results, 1))
+        hits = (self._hit(result, round(1 / place, 4)) for place, result in enumerate(results_in(output), 1))
         return [hit for hit in hits if hit]
 
-    def _hit(self, result: re.Match[str], score: float) -> Hit | None:
+    def _hit(self, result: Result, score: float) -> Hit | None:
         """None for text that has left its file since it was mined."""
-        wing, text = result["wing"], re.sub(r"(?m)^ {6}", "", result["text"]).strip()
-        if result["source"] != "memory.md":
-            return Hit(wing, 1, text, score, result["source"])
+        wing, source, text = result
+        if source != "memory.md":
+            return Hit(wing, 1, text, score, source)
         whole = self._text(wing) if wing in self._sources.stamps() else ""
         if (start := whole.find(text)) < 0:
             return None

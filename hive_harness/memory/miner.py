@@ -132,6 +132,7 @@ def main(arguments: list[str]) -> int:
         return 2
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _stop)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with contextlib.suppress(PermissionError):
         os.nice(max(_NICENESS - os.nice(0), 0))
     threading.Thread(target=_stop_at_end_of_input, args=[threading.get_ident()], daemon=True).start()

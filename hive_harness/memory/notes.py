@@ -13,7 +13,7 @@ LONGEST = 800
 """Characters in a note. About as much as a small embedding model reads, and as a reader wants in a hit."""
 
 _LONGEST_HEADING = 200
-_HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(\S.*)")
+_HEADING = re.compile(r"(#{1,6})[ \t]+(\S.*)")
 _ITEM = re.compile(r"[ \t]*(?:[-*+•]|[0-9]{1,9}[.)])[ \t]+")
 _ADDED_ITEM = re.compile(r"- [0-9]{4}-[0-9]{2}-[0-9]{2}: ")
 _FENCE = re.compile(r"[ \t]*(`{3,}(?=[^`]*$)|~{3,})")
@@ -41,11 +41,14 @@ class Place(NamedTuple):
     section: int = 0
     headings: tuple[str, ...] = ()
     """The open heading of each level."""
+    item_date: str | None = None
+    """The date that the last unindented block starts with. What is indented below that block shares it."""
 
 
 @dataclass
 class _Block:
     start: Place
+    is_indented: bool
     lines: list[str] = field(default_factory=list)
 
 
@@ -56,6 +59,7 @@ class Parser:
         self.notes: list[Note] = []
         self.resume = self._start = start
         self._section, self._headings = start.section, tuple(start.headings)
+        self._item_date, self._is_indented = start.item_date, False
         self._block: _Block | None = None
         self._fence = ""
         self._offset, self._line = start.offset, start.line
@@ -70,6 +74,7 @@ class Parser:
         self._close()
 
     def _take(self, text: str) -> None:
+        self._is_indented = text[:1].isspace()
         # A fence that was never closed must not swallow all that `hive memory add` appends from then on.
         if self._fence and not _ADDED_ITEM.match(text):
             self._take_code(text)
@@ -93,7 +98,8 @@ class Parser:
     def _append(self, text: str) -> None:
         if not self._block:
             position = self._start.position + len(self.notes)
-            self._block = _Block(Place(self._offset, self._line, position, self._section, self._headings))
+            start = Place(self._offset, self._line, position, self._section, self._headings, self._item_date)
+            self._block = _Block(start, self._is_indented)
         self._block.lines.append(text)
         self._fence = fence[1] if (fence := _FENCE.match(text)) else ""
 
@@ -104,6 +110,7 @@ class Parser:
             return
         # The file's own title says nothing of a note, and would make each one match the word "memory".
         title = "" if level == 1 and _TITLE.fullmatch(title) else re.sub(r"\s+#+$", "", title)
+        self._item_date = None
         self._section, self._headings = self._line, (*(*self._headings, *[""] * level)[: level - 1], title)
 
     def _close(self) -> None:
@@ -111,7 +118,9 @@ class Parser:
         if not block:
             return
         text, titles = "\n".join(block.lines), list(filter(None, self._headings))
-        date = leading_date(text) or next(filter(None, map(date_in, reversed(titles))), None)
+        if not block.is_indented:
+            self._item_date = leading_date(text)
+        date = leading_date(text) or self._item_date or next(filter(None, map(date_in, reversed(titles))), None)
         self.notes += [
             Note(line, self._section, " > ".join(titles), date, piece)
             for line, piece in _pieces(text, block.start.line)

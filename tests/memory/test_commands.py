@@ -1,0 +1,83 @@
+"""`hive memory`, as a user runs it."""
+
+import contextlib
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hive_harness import Hive
+from hive_harness.runtime.switchboard import Switchboard
+from tests.memory.team import Team
+
+
+@pytest.fixture
+def team(tmp_path: Path) -> Team:
+    hive = Hive.init(tmp_path / "home")
+    for agent_id in ("ada", "bob"):
+        hive.ensure_agent(agent_id, provider="external")
+    hive.close()
+    return Team(hive.home)
+
+
+def command(team: Team, *arguments: str) -> list[str]:
+    return [sys.executable, "-m", "hive_harness", "--home", str(team.home), "memory", *arguments]
+
+
+def run(team: Team, *arguments: str, stdin: str = "", **env: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command(team, *arguments), input=stdin, env=os.environ | env, capture_output=True, text=True)
+
+
+def test_add_search_and_wake_up(team: Team) -> None:
+    assert run(team, "add", "--force is never needed", "--agent", "ada").returncode == 0
+    assert run(team, "add", "-", "--agent", "bob", stdin="from a pipe").returncode == 0
+    [hit] = json.loads(run(team, "search", "--force", "--json").stdout)
+    assert (hit["agent"], hit["line"]) == ("ada", 2)
+    shown = f"{team.path('ada')}:2  ada  {hit['date']}\n  --force is never needed\n"
+    assert run(team, "search", "force").stdout == shown
+    assert run(team, "search", "force", "--agent", "bob").stdout == "No note matches.\n"
+    assert "from a pipe (agents/bob/memory.md:2" in run(team, "wake-up", "bob").stdout
+    log = subprocess.check_output(["git", "-C", team.layout.root, "log", "--format=%an: %s"], text=True)
+    assert "human: bob notes: from a pipe" in log
+
+
+def test_a_note_cannot_steer_the_terminal(team: Team) -> None:
+    team.append("ada", "## \x1b]0;title\x07\n- needle \x1b[2J [red]\n")
+    for output in (run(team, "search", "needle").stdout, run(team, "wake-up", "ada").stdout):
+        assert "\x1b" not in output
+        assert "needle \\x1b[2J [red]" in output
+
+
+@pytest.mark.parametrize("arguments", [["add", "x"], ["add", "", "--agent", "ada"], ["search", "x", "--agent", "eve"]])
+def test_misuse_is_one_line(team: Team, arguments: list[str]) -> None:
+    done = run(team, *arguments)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+
+
+def test_inside_an_agent_the_commands_act_as_that_agent(team: Team) -> None:
+    team.layout.agent_run("ada").mkdir(parents=True)
+    with contextlib.closing(Switchboard(Hive(team.home), "ada")) as board:
+        env = {"AGENT_ID": "ada", "HIVE_ROOT": str(team.layout.root), "HIVE_SOCKET": board.path}
+        assert run(team, "add", "my own", **env).returncode == 0
+        assert run(team, "add", "not mine", "--agent", "bob", **env).returncode == 1
+        assert json.loads(run(team, "search", "own", "--json", **env).stdout)[0]["agent"] == "ada"
+        assert "my own" in run(team, "wake-up", **env).stdout
+        assert json.loads(run(team, "mine", "--json", **env).stdout)["notes"] == 1
+
+
+def test_mine_shows_a_bar_on_a_terminal(with_model: Team) -> None:
+    with_model.append("ada", "- one\n- two\n")
+    ours, theirs = pty.openpty()
+    shown, env = b"", os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command(with_model, "mine"), stdout=subprocess.PIPE, stderr=theirs, env=env) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+        os.close(ours)
+        assert process.stdout.read() == b"The index holds 2 notes: 2 files changed, 2 embedded.\n"
+    assert b"Embedding notes" in shown

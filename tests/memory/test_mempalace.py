@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import pytest
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.processes import wait_until
+from tests.memory import real_mempalace
+from tests.memory.team import Team, many_notes, start_miner
+
+
+def stand_in(team: Team, script: str) -> Path:
+    """A program in MemPalace's place. Gives the file that lists its calls."""
+    program = team.home / "program"
+    program.write_text(f'#!/bin/sh\necho "$*" >> "$MEMPALACE_PALACE_PATH/../calls"\n{script}\n')
+    program.chmod(0o755)
+    team.configure(backend="mempalace", program="./program")
+    return team.home / "calls"
+
+
+def test_only_changed_files_are_mined_each_alone_and_in_utf8(team: Team) -> None:
+    calls, folder = stand_in(team, ""), team.home / "palace" / "sources" / "ada"
+    team.write("ada", "- café\r\n".encode("utf-16"))
+    team.write("bob", "- one\n")
+    assert team.memory.mine().files == 2
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"memory.md": "- café\n".encode()}
+    calls.unlink()
+    team.memory.add("more", "ada")
+    team.memory.mine()
+    assert calls.read_text() == f"mine {folder} --wing ada --agent ada\n"
+
+
+def test_agents_learn_where_the_palace_is(team: Team) -> None:
+    assert team.memory.environment() == {}
+    team.configure(backend="mempalace")
+    assert team.memory.environment() == {"MEMPALACE_PALACE_PATH": str(team.home / "palace")}
+
+
+def test_a_missing_program_needs_you(team: Team) -> None:
+    team.configure(backend="mempalace", program="no-such-program")
+    team.write("ada", "- one\n")
+    assert "'no-such-program' is not found" in team.memory.needs()[0].text
+    assert "is not found" in team.memory.wake_up("ada")
+    for call in (team.memory.mine, lambda: team.memory.search("one")):
+        with pytest.raises(HiveError, match="pipx install mempalace"):
+            call()
+
+
+def test_a_failure_is_one_line_and_is_tried_again(team: Team) -> None:
+    stand_in(team, 'if [ "$4" = ada ]; then echo "Traceback\nno room" >&2; exit 1; fi')
+    team.write("ada", "- one\n")
+    team.write("bob", "- two\n")
+    with pytest.raises(HiveError, match=r"^`mempalace mine` failed with status 1: no room$"):
+        team.memory.mine()
+    stand_in(team, "echo something new")
+    assert team.memory.mine().files == 1
+    with pytest.raises(HiveError, match="form that is not known"):
+        team.memory.search("one")
+
+
+@pytest.mark.clis
+def test_the_real_package(team: Team, isolated: None, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    assert real_mempalace.is_installed(), "run this test with `make test-clis`"
+    monkeypatch.setenv("HOME", str(real_mempalace.make_home(tmp_path / "user")))
+    team.configure(backend="mempalace", program=str(real_mempalace.PROGRAM))
+    team.write("bob", many_notes(5))
+    note = "- The café's thumbnails come out sideways unless the EXIF orientation is applied.\n"
+    path = team.write("ada", f"{many_notes(40)}\n## 2025-03-04\n\n{note}".encode("utf-16"))
+    assert team.memory.search("rotated photos") == []
+    assert team.memory.mine().files == 2
+
+    hit = team.memory.search("-rotated thumbnails")[0]
+    assert (hit.agent, hit.path) == ("ada", str(path))
+    assert note.strip() in hit.text
+    assert hit.text.split("\n")[0] in path.read_text("utf-16").split("\n")[hit.line - 1]
+    assert {hit.agent for hit in team.memory.search("cache", "bob")} == {"bob"}
+    assert "In job 0 the parser" in team.memory.wake_up("bob")
+
+    record = (team.home / "palace" / "mined.json").read_bytes
+    before = record()
+    team.write("ada", "- The zebra printer on the third floor needs wider labels than the others.\n")
+    assert team.memory.search("thumbnails", "ada") == []
+    with start_miner(team):
+        assert wait_until(lambda: record() != before, 90)
+    assert [(hit.line, "zebra" in hit.text) for hit in team.memory.search("labels", "ada")] == [(1, True)]
