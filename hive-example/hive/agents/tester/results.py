@@ -1,16 +1,17 @@
 """Read what a test tool printed, whether it came to its end or was stopped."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _OUTCOMES = {
     "passed": ("passed", "pass", "ok"),
-    "failed": ("failed", "fail", "unexpected success"),
+    "failed": ("failed", "fail"),
     "in error": ("error", "errors", "cancelled"),
     "skipped": ("skipped", "skip", "ignored"),
-    "failed as expected": ("xfailed", "xfail", "expected failure"),
+    "failed as expected": ("xfailed", "xfail"),
     "passed unexpectedly": ("xpassed", "xpass"),
 }
 
@@ -24,7 +25,7 @@ class Reading(NamedTuple):
     """The test that had started last, if it has no outcome."""
 
 
-def _all(pattern: str, text: str) -> list:
+def _all(pattern: str, text: str) -> list[Any]:
     return re.findall(pattern, text, re.MULTILINE)
 
 
@@ -63,15 +64,17 @@ def read_pytest(output: str) -> Reading:
 
 
 def read_unittest(output: str) -> Reading:
-    outcomes = _all(r"(?:\.\.\. |^)(ok|FAIL|ERROR|skipped|expected failure|unexpected success)(?: ['\"].*)?$", output)
-    failures = []
-    for block in output.split("=" * 70 + "\n")[1:]:
-        title, cause = block.partition("\n")[0], _all(r"^\S.*", block.partition("call last):")[2])
-        exception = next(iter(cause), "")
-        failures.append(re.sub(r" \([^ ()]+\)", "", title, count=1) + (f": {exception}" if exception else ""))
-    last_line = output.partition("\nTraceback")[0].rstrip().rpartition("\n")[2]
-    running = re.match(r"(.*) \.\.\.$", last_line)
-    return Reading(_one_each(outcomes), failures, _collected(output), running and running[1])
+    """The lines that run_unittest.py tells."""
+    outcomes, failures, total, running = [], [], None, None
+    for kind, *facts in map(json.loads, _all(r"^@unittest (\[.*\])$", output)):
+        total = facts[0] if kind == "collected" else total
+        running = facts[0] if kind == "started" else None
+        if kind == "ended":
+            name, outcome, cause = facts
+            outcomes.append(outcome)
+            if outcome in ("FAIL", "ERROR"):
+                failures.append(": ".join(filter(None, [outcome, name.partition(" (")[0], cause.partition("\n")[0]])))
+    return Reading(_one_each(outcomes), failures, total, running)
 
 
 def read_cargo(output: str) -> Reading:

@@ -1,12 +1,14 @@
-"""`python -m unittest -v FILE...` for any layout. It runs under the project's Python, which may be an old one.
+"""`python -m unittest FILE...` for any layout. It runs under the project's Python, which may be an old one.
 
 unittest's own discovery skips folders that are not packages, and given files by name it gives up at a broken one.
 """
 
 import importlib
+import json
 import sys
 import unittest
 from pathlib import Path
+from typing import Any
 
 
 class Unloadable(unittest.TestCase):
@@ -17,10 +19,55 @@ class Unloadable(unittest.TestCase):
         self.path, self.error = path, error
 
     def __str__(self) -> str:
-        return f"{self.path} (cannot be imported)"
+        return f"{self.path}, on import"
 
     def runTest(self) -> None:
         raise self.error
+
+
+def tell(*facts: object) -> None:
+    """On a line of its own, which nothing that the tests print is mistaken for."""
+    print(f"\n@unittest {json.dumps(facts)}", file=sys.__stdout__, flush=True)
+
+
+class Teller(unittest.TestResult):
+    """Tells each test's outcome as it ends, so that a run that is stopped still shows how far it got."""
+
+    last_told: object = None
+
+    def startTest(self, test: unittest.TestCase) -> None:
+        super().startTest(test)
+        tell("started", str(test))
+
+    def ended(self, test: unittest.TestCase, outcome: str, error: Any = None) -> None:
+        if test is not self.last_told:  # A test with several failing subtests counts once.
+            tell("ended", str(test), outcome, f"{error[0].__name__}: {error[1]}"[:300] if error else "")
+        self.last_told = test
+
+    def addSuccess(self, test: unittest.TestCase) -> None:
+        self.ended(test, "ok")
+
+    def addFailure(self, test: unittest.TestCase, error: Any) -> None:
+        super().addFailure(test, error)
+        self.ended(test, "FAIL", error)
+
+    def addError(self, test: unittest.TestCase, error: Any) -> None:
+        super().addError(test, error)
+        self.ended(test, "ERROR", error)
+
+    def addSubTest(self, test: unittest.TestCase, subtest: unittest.TestCase, error: Any) -> None:
+        if error:
+            self.addFailure(test, error)
+
+    def addSkip(self, test: unittest.TestCase, reason: str) -> None:
+        self.ended(test, "skipped")
+
+    def addExpectedFailure(self, test: unittest.TestCase, error: Any) -> None:
+        self.ended(test, "xfail")
+
+    def addUnexpectedSuccess(self, test: unittest.TestCase) -> None:
+        super().addUnexpectedSuccess(test)
+        self.ended(test, "FAIL")
 
 
 def load(path: Path) -> "unittest.TestSuite | Unloadable":
@@ -46,8 +93,9 @@ def main() -> None:
     paths = [Path(name) for name in sys.argv[1:]]
     del sys.argv[1:]
     tests = unittest.TestSuite(map(load, paths))
-    print(f"collected {tests.countTestCases()} items", flush=True)
-    result = unittest.TextTestRunner(verbosity=2, buffer=True).run(tests)
+    tell("collected", tests.countTestCases())
+    result = Teller()
+    tests.run(result)
     sys.exit(not result.wasSuccessful())
 
 

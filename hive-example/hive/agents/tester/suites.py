@@ -64,10 +64,8 @@ def python_suites(paths: list[Path], scratch: Path) -> list[Suite | NotRun]:
     for_unittest = [path for path, style in styles.items() if style == "unittest"]
     is_configured = names_pytest() and any(path.suffix == ".py" for path in paths)
     candidates = pythons()
-    if (for_pytest or is_configured) and (python := next(filter(has_pytest, candidates), None)):
-        options = ["--verbosity=1", "--color=no", "-rfE", "--continue-on-collection-errors"]
-        command = [python, "-m", "pytest", *options, "-o", f"cache_dir={scratch / 'pytest'}"]
-        return [Suite("pytest", command, f"{short_name(python)} -m pytest", read_pytest)]
+    if (for_pytest or is_configured) and (python := next((p for p in candidates if has(p, "pytest")), None)):
+        return [pytest_suite(python, scratch)]
     python, suites = candidates[0], list[Suite | NotRun]()
     if for_unittest:
         command = [python, str(Path(__file__).with_name("run_unittest.py")), *map(str, for_unittest)]
@@ -77,6 +75,14 @@ def python_suites(paths: list[Path], scratch: Path) -> list[Suite | NotRun]:
         files = f", and is needed for {counted(len(for_pytest), 'test file')}" if for_pytest else ""
         suites.append(NotRun("pytest", f"pytest is not installed for {short_name(python)}{files}"))
     return suites
+
+
+def pytest_suite(python: str, scratch: Path) -> Suite:
+    options = ["--verbosity=1", "--color=no", "-rfE", "--continue-on-collection-errors"]
+    options += ["-o", f"cache_dir={scratch / 'pytest'}"]
+    if has(python, "pytest_benchmark"):  # It makes its folder even in a project that does not use it.
+        options.append(f"--benchmark-storage={scratch / 'benchmarks'}")
+    return Suite("pytest", [python, "-m", "pytest", *options], f"{short_name(python)} -m pytest", read_pytest)
 
 
 def style_of(path: Path) -> str | None:
@@ -100,8 +106,8 @@ def pythons() -> list[str]:
     return own[:1] or [*filter(None, [shutil.which("python3")]), sys.executable]
 
 
-def has_pytest(python: str) -> bool:
-    probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('pytest'))"
+def has(python: str, module: str) -> bool:
+    probe = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({module!r}))"
     try:
         return subprocess.run([python, "-B", "-c", probe], capture_output=True, timeout=30).returncode == 0
     except (OSError, subprocess.TimeoutExpired):

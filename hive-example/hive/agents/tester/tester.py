@@ -61,6 +61,8 @@ def report(suite: Suite | NotRun, paths: list[Path], scratch: Path, seconds: flo
     if result.status is None:
         details += [f"It was stopped in {reading.running}."] if reading.running else []
         details.append(f"The tests hang, or need longer: set DEMO_TEST_SECONDS (now {time_allowed():g}).")
+    elif reading.running:
+        details.append(f"It ended in the middle of {reading.running}.")
     if not reading.failures and not reading.running and (result.status != 0 or not reading.counts):
         details += last_words(result.output)
     place = ", in a copy of the project" if suite.in_copy else ""
