@@ -77,13 +77,13 @@ class Judge:
                 result = self._result(rule, EXTERNAL, real, "is outside the working folder, and ")
                 yield replace(result, grants=self._folder_grant(use) or result.grants) if result.grants else result
 
-    def _folder_grant(self, use: PathUse) -> tuple[Grant, ...]:
+    def _folder_grant(self, use: PathUse) -> tuple[tuple[str, str, bool], ...]:
         """Work seldom stops at one file of a folder. But a folder that holds the home or the project is too much."""
         folder = use.real if use.is_folder else os.path.dirname(use.real)
         wide = any(is_within(place, folder) for place in (self.book.cwd, os.path.realpath(os.path.expanduser("~"))))
         if wide or folder.count("/") < 2 or "*" in folder or "?" in folder:
             return ()
-        return (Grant(EXTERNAL, f"{folder}/*"),)
+        return ((EXTERNAL, f"{folder}/*", False),)
 
     def _doubt(self, step: Step) -> PermissionResult:
         subject = one_line(step.texts[0]) if step.texts else step.surface
@@ -115,9 +115,9 @@ class Judge:
             if (grant.exact or not exact_only) and _grants(grant, surface, texts, self.book.cwd):
                 reason = f"`{ask.subject}` is allowed by the grant `{one_line(grant.pattern)}` for {grant.surface}"
                 return PermissionResult("allow", reason, SESSION, well_formed(grant.pattern), surface, ask.subject)
-        wanted = Grant(surface, texts[0] if texts else "", exact=True)
-        storable = len(wanted.pattern) <= _LONGEST_GRANT and well_formed(wanted.pattern) == wanted.pattern
-        return replace(ask, grants=(wanted,)) if storable else ask
+        text = texts[0] if texts else ""
+        storable = len(text) <= _LONGEST_GRANT and well_formed(text) == text
+        return replace(ask, grants=((surface, text, True),)) if storable else ask
 
 
 def _spellings(path: str, use: PathUse) -> tuple[str, ...]:

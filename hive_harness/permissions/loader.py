@@ -67,13 +67,14 @@ class FilePolicyLoader:
             layer = None if text is None else Layer.parse(origin, path, text)
         except FileError as error:
             return self._broken(origin, error, text or "")
-        if self._keeper:
+        if self._keeper is not None:
             self._keeper.keep(path, text)
         return layer
 
     def _broken(self, origin: str, error: FileError, text: str) -> Layer:
         surfaces: Surfaces = {}
-        if kept := self._keeper and self._keeper.recall(error.path):
+        kept = None if self._keeper is None else self._keeper.recall(error.path)
+        if kept:
             with contextlib.suppress(FileError):
                 surfaces = Layer.parse(origin, error.path, kept).surfaces
         return Layer(origin, error.path, digest_of(f"{text}\0{kept}"), surfaces, error)

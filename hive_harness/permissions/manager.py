@@ -32,7 +32,7 @@ class PermissionManager:
         *,
         house_rules: HouseRules | None = None,
     ) -> None:
-        self._loader = policy_loader or FilePolicyLoader(agent_dir)
+        self._loader = FilePolicyLoader(agent_dir) if policy_loader is None else policy_loader
         self._is_trusted = is_trusted
         self._house = house_rules
         self._cwd: str | None = None

@@ -47,8 +47,8 @@ class PermissionResult:
     """The part of the call that decided: one command, path or name."""
     file: str | None = None
     line: int | None = None
-    grants: tuple[Grant, ...] = ()
-    """For an ask: what would allow this call from now on. Empty if no grant can."""
+    grants: tuple[tuple[str, str, bool], ...] = ()
+    """For an ask: what would allow this call from now on; none if no grant can. Plain tuples, which orjson takes."""
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -136,6 +136,8 @@ class Analysis:
             step.doubt = "the program's name is known only when it runs"
             values = self._values(words[0], folders)
             names += [*values[:20], " ".join(values)]
+            if len(values) == 1 and UNKNOWN not in values[0]:
+                step.words, step.predictable = (values[0], *plain[1:]), False
         others = {spelling for name in names for spelling in (name, name.rpartition("/")[2])} - {plain[0]}
         step.aliases = tuple(" ".join((name, *plain[1:])) for name in others)
         return step
@@ -179,6 +181,7 @@ class Analysis:
         if not targets:
             step.lost = True
             return Outcome(folders, folders)
+        self._budget.spend(sum(target.count("/") for target in targets))
         step.paths = [use for use in step.paths if use.redirect]
         step.paths += [use for target in targets for use in locate(target, "/", Access.READ, certain=True)]
         sure = all(os.path.isdir(target) or self._real_of(target) in self._made for target in targets)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 _DEEPEST = 40
-_MOST_WORK = 40_000
+_MOST_WORK = 12_000
 
 _PLAIN = re.compile(r"""[^ \t\n|&;()<>'"\\$`]+""")
 _IN_QUOTES = re.compile(r'[^"\\$`]+')
