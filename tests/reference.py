@@ -23,13 +23,14 @@ def pages():
     context = click.Context(hive, info_name="hive", terminal_width=100, **hive.context_settings)
     commands = (
         f"# Commands\n\n{NOTICE}\n\n"
-        "Exit status 0 means done, 1 failed (with one line on stderr) and 2 wrong usage. `--json` prints one JSON value.\n"
-        "Colour is used only on a terminal, and never with `NO_COLOR` set.\n\n" + "\n".join(_sections(hive, context))
+        "Exit status 0 means done, 1 failed (with one line on stderr) and 2 wrong usage. `--json` prints one JSON\n"
+        "value. Colour is used only on a terminal, and never with `NO_COLOR` set.\n\n"
+        + "\n".join(_sections(hive, context))
     )
     settings = (
         f"# Settings\n\n{NOTICE}\n\n"
-        "`hive/hive.toml`, as `hive init` writes it. A setting that is left out has the value shown here. While the file\n"
-        "does not parse, its last good text applies, and it is on *needs you* with the line.\n\n"
+        "`hive/hive.toml`, as `hive init` writes it. A setting that is left out has the value shown here. While the\n"
+        "file does not parse, its last good text applies, and it is on *needs you* with the line.\n\n"
         f"```toml\n{default_text()}```\n"
     )
     return {DOCS / "commands.md": commands, DOCS / "settings.md": settings}

@@ -104,9 +104,12 @@ class Team:
         path.with_suffix(".swp").rename(path)
 
     def add(self, agent_id, command=None, **keys):
-        """With no command, an agent that is never started."""
-        keys.setdefault("provider", "command" if command else "external")
-        return self.hive.ensure_agent(agent_id, **{"cwd": self.cwd, "command": command, **keys})
+        """Add or change an agent. A new one with no command is never started."""
+        if command:
+            keys["command"] = command
+        if not self.hive.roster.find(agent_id):
+            keys = {"cwd": self.cwd, "provider": "command" if command else "external", **keys}
+        return self.hive.ensure_agent(agent_id, **keys)
 
     def script(self, agent_id, code, **keys):
         """An agent in Python, with `message`, `hive(...)`, `post(...)` and `until(file)` at hand."""

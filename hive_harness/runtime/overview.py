@@ -88,6 +88,8 @@ def hold_ups(hive: Hive, awaited: list[str]) -> list[str]:
         state = hive.activity.of(agent.id)
         if agent.paused:
             lines.append(f"{agent.id} is paused → hive resume {agent.id}")
+        elif traits_of(agent).style is Style.UNMANAGED:
+            lines.append(f"the hive does not start {agent.id}: it answers only if you run it")
         elif state.not_before > now_ms():
             lines.append(f"{agent.id} will try again: {state.last_error}")
     return lines
