@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from hive_harness.agents.schedule import Schedule, read_schedule
 from hive_harness.base.errors import FileError, HiveError, ParseError, nearest
 from hive_harness.base.frontmatter import Document
 from hive_harness.base.text import one_line, well_formed
+from hive_harness.store.budgets import Limit, read_budget
 from hive_harness.store.layout import BROADCAST, HARNESS, HUMAN
 from hive_harness.store.needs import Need
 from hive_harness.store.settings import PER_AGENT, Settings, check_setting, normal_key
@@ -18,9 +20,8 @@ _ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _WINDOWS_NAMES = {"con", "prn", "aux", "nul", *(f"{port}{number}" for port in ("com", "lpt") for number in range(10))}
 _RESERVED = {HUMAN, HARNESS, BROADCAST, "main", *_WINDOWS_NAMES}
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-# Keys of the format that this release does not act on. Running without the first two would be less safe than asked.
-_UNSUPPORTED_GUARDS = ("sandbox", "worktree")
-_UNSUPPORTED = ("budget", "schedule")
+# A key of the format that this release does not act on. Running without it would be less safe than asked.
+_UNSUPPORTED_GUARDS = ("sandbox",)
 _READ_BY_THE_POLICY = "permission"
 
 
@@ -48,6 +49,9 @@ class Agent:
     model: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     """As written: `${VAR}` is not yet expanded."""
+    budget: tuple[Limit, ...] = ()
+    worktree: bool = False
+    schedule: Schedule | None = None
     paused: bool = False
     archived: bool = False
     instructions: str = ""
@@ -94,16 +98,20 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "command": _trimmed,
     "model": _trimmed,
     "env": _environment,
+    "worktree": _flag,
+    "schedule": read_schedule,
     "paused": _flag,
     "archived": _flag,
     "template": _flag,
 }
-KEYS = [*_READERS, *PER_AGENT, _READ_BY_THE_POLICY, *_UNSUPPORTED_GUARDS, *_UNSUPPORTED]
+KEYS = [*_READERS, *PER_AGENT, "budget", _READ_BY_THE_POLICY, *_UNSUPPORTED_GUARDS]
 
 
 def _read_value(name: str, value: object) -> Any:
     if name in PER_AGENT:
         return check_setting(name, value)
+    if name == "budget":
+        return read_budget(value)
     try:
         if name in _UNSUPPORTED_GUARDS and (isinstance(value, Mapping) or _flag(value)):
             raise ValueError("is not supported by this release; remove it")
@@ -113,8 +121,6 @@ def _read_value(name: str, value: object) -> Any:
 
 
 def _doubt(name: str) -> tuple[str, str] | None:
-    if name in _UNSUPPORTED:
-        return "is not supported by this release, and does nothing", "remove it"
     if name not in KEYS and (close := nearest(name, KEYS, 1, cutoff=0.8)):
         return "is not a known key, and does nothing", f"rename it to `{close[0]}`, or remove it"
     return None

@@ -13,7 +13,14 @@ from hive_harness.cli.context import Context
 from hive_harness.cli.output import warn
 
 _SECTIONS = {
-    "Set up": {"init": "setup", "demo": "setup", "agent": "agents", "doctor": "setup", "completion": "setup"},
+    "Set up": {
+        "init": "setup",
+        "demo": "setup",
+        "agent": "agents",
+        "library": "library",
+        "doctor": "setup",
+        "completion": "setup",
+    },
     "Run": dict.fromkeys(["up", "down", "status", "pause", "resume", "restart", "interrupt"], "control"),
     "Mail": dict.fromkeys(["send", "inbox", "ack", "thread", "release"], "mail"),
     "Permit": dict.fromkeys(["approvals", "approve", "deny", "permissions", "trust"], "permit"),

@@ -5,12 +5,13 @@ import json
 import math
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.base.files import read_text, write_atomic
+from hive_harness.store.budgets import Limit, Price, read_budget, read_prices
 from hive_harness.store.layout import SETTINGS, Layout
 from hive_harness.store.needs import Need
 
@@ -23,6 +24,11 @@ def _setting(
     """A setting with a `table` may stand in it, or at the top level. `memory_backend` is `[memory] backend`."""
     limits = {"least": least, "choices": one_of.split()}
     return field(default=default, metadata={"meaning": meaning, "per_agent": per_agent, "table": table, **limits})
+
+
+def _section(read: Callable[[object], Any], meaning: str, example: str) -> Any:
+    """A table that is read whole. `read` raises ValueError."""
+    return field(default=(), metadata={"read": read, "meaning": meaning, "example": example})
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,21 @@ class Settings:
     approval_timeout: float = _setting(
         3600, "Seconds for which a tool call waits for your approval before it is denied.", per_agent=True
     )
+    max_repeats: int = _setting(
+        10,
+        "An agent whose same tool call fails this often, with nothing new between, is stopped.",
+        least=2,
+        per_agent=True,
+    )
+    merge_check: str = _setting(
+        "", "A shell command that must pass on the merged files before `hive merge` moves hive/main.", per_agent=True
+    )
+    worktree_setup: str = _setting(
+        "", "A shell command that prepares a new worktree, such as `npm ci`.", per_agent=True
+    )
+    check_timeout: float = _setting(
+        1800, "Seconds that `merge_check` or `worktree_setup` may take.", least=0.1, per_agent=True
+    )
     mine_interval: float = _setting(
         600, "Seconds between the memory miner's sweeps. It also acts on each change.", least=0.1, table="memory"
     )
@@ -58,9 +79,20 @@ class Settings:
         "builtin", 'What indexes and searches: "builtin" or "mempalace".', table="memory", one_of="builtin mempalace"
     )
     memory_program: str = _setting("mempalace", "MemPalace's program: a name on the PATH, or a path.", table="memory")
+    budget: tuple[Limit, ...] = _section(
+        read_budget,
+        "Hard limits for all agents together: usd, tokens and turns in all, and usd_per_day and so on.",
+        "usd_per_day = 20",
+    )
+    prices: tuple[Price, ...] = _section(
+        read_prices,
+        "Dollars for a million tokens, by model or provider, where a CLI reports none. A * matches any text.",
+        '"some-model*" = { input = 1.25, cached = 0.125, output = 10 }',
+    )
 
 
-FIELDS = {setting.name: setting for setting in fields(Settings)}
+FIELDS = {setting.name: setting for setting in fields(Settings) if "read" not in setting.metadata}
+_SECTIONS = {setting.name: setting for setting in fields(Settings) if "read" in setting.metadata}
 PER_AGENT = [name for name, setting in FIELDS.items() if setting.metadata["per_agent"]]
 _TABLES = {setting.metadata["table"] for setting in FIELDS.values()} - {""}
 
@@ -114,6 +146,8 @@ def default_text() -> str:
             parts.append(f"# {meaning}\n{line}\n")
         else:
             tables[table] = tables.get(table, f"# [{table}]\n") + f"# {line}  # {meaning}\n"
+    for name, item in _SECTIONS.items():
+        tables[name] = f"# [{name}]  # {item.metadata['meaning']}\n# {item.metadata['example']}\n"
     return "\n".join([*parts, *tables.values()])
 
 
@@ -121,6 +155,11 @@ def _line_of(key: str, text: str, table: str = "") -> int:
     header = re.search(rf"^[ \t]*\[[ \t]*{table}\b", text, re.MULTILINE | re.IGNORECASE) if table else None
     line = re.compile(rf"^[ \t]*(?:\w+\.)?[\"']?{re.escape(key)}\b", re.MULTILINE)
     found = line.search(text, header.start() if header else 0)
+    return text.count("\n", 0, found.start()) + 1 if found else 1
+
+
+def _line_of_section(name: str, text: str) -> int:
+    found = re.search(rf"^[ \t\[]*{re.escape(name)}\b", text, re.MULTILINE)
     return text.count("\n", 0, found.start()) + 1 if found else 1
 
 
@@ -147,7 +186,9 @@ def _doubt(table: str, key: str) -> tuple[str, str] | None:
         return f"`{key}` does nothing under [{table}]", "move it above the first table"
     if not table and normal_key(key) in _TABLES:
         return f"`{key}` is a table, and a value for it does nothing", f"write [{key}], and its keys below"
-    if close := nearest(normal_key(key), _spellings(table), 1, cutoff=0 if table else 0.8):
+    if close := nearest(
+        normal_key(key), [*_spellings(table), *(() if table else _SECTIONS)], 1, cutoff=0 if table else 0.8
+    ):
         return f"`{key}` is not a setting, and does nothing", f"rename it to `{close[0]}`, or remove it"
     return None
 
@@ -161,6 +202,11 @@ def _parse(path: str, text: str) -> tuple[Settings, list[Need]]:
                 values[name] = check_setting(name, value)
             except ValueError as error:
                 raise FileError(path, str(error), _line_of(key, text, table)) from None
+        elif not table and (section := _SECTIONS.get(normal_key(key))):
+            try:
+                values[section.name] = section.metadata["read"](value)
+            except ValueError as error:
+                raise FileError(path, str(error), _line_of_section(key, text)) from None
         elif doubt := _doubt(table, key):
             doubts.append(Need("settings", str(FileError(path, doubt[0], _line_of(key, text, table))), doubt[1]))
     if {normal_key(key): value for key, value in document.items()}.get("format") != FORMAT:
