@@ -29,6 +29,8 @@ class Demo:
         self.project.mkdir()
         (folder / "tmp").mkdir()
         self.env = {**os.environ, "TMPDIR": str(folder / "tmp"), "DEMO_TEST_SECONDS": "60"}
+        # The machine's own python3 may have any plugins, and be slow to start.
+        self.env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
 
     def start(self, *arguments, **env):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
@@ -217,6 +219,11 @@ def test_demo():
     assert "not run: this folder's tests" in subprocess.check_output({[*HIVE, "demo", "--cwd", "."]}, text=True)
 """
     assert "Tests: 1 passed (pytest)" in demo.examine({"test_a.py": tests})
+
+
+def test_a_run_that_ends_early_with_status_0_is_no_success(demo):
+    answer = demo.examine({"test_a.py": CASE + "    def test_b(self):\n        import os; os._exit(0)\n"})
+    assert "Tests: unfinished: the command exited with status 0 during a test, with 1 passed of 2" in answer
 
 
 def test_what_the_tests_write_is_reported(demo):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import bundled, write_atomic
-from hive_harness.base.text import one_line
+from hive_harness.base.text import one_line, well_formed
 from hive_harness.cli.output import print_event, say
 from hive_harness.hive import Hive
 from hive_harness.mail.message import Act, Message
@@ -38,6 +38,8 @@ def run_demo(home: str | None, cwd: str | None) -> None:
         say(("A lead and two workers examine ", "bold"), (str(project or hive.home / _SAMPLE), "bold"))
         say("The agents are `command` scripts: no key, no model, no network.")
         say(f"Their home is {hive.home}")
+        if project:
+            say("The project's tests get a minute, or $DEMO_TEST_SECONDS. Ctrl-C stops everything.")
         _heading("The mail, as it goes by")
         with _supervised(hive) as check_for_stop:
             answer = _watch_job(hive, check_for_stop)
@@ -57,6 +59,8 @@ def _project(cwd: str | None) -> Path | None:
     project = Path(os.path.abspath(os.path.expanduser(cwd)))
     if not os.path.isdir(project) or not os.access(project, os.R_OK | os.X_OK):
         raise HiveError(f"{project} is not a folder that can be read; give --cwd the project to examine")
+    if well_formed(str(project)) != str(project):
+        raise HiveError(f"the path {project} is not UTF-8, so no agent's file can name it; give --cwd a link to it")
     return project
 
 

@@ -39,7 +39,8 @@ class NotRun(NamedTuple):
 def find_suites(paths: list[Path], scratch: Path) -> list[Suite | NotRun]:
     found = [*python_suites(paths, scratch), *filter(None, [npm_suite(), cargo_suite(), go_suite()])]
     # Beside any of those, `make test` mostly runs the same tests again, often after installing something.
-    found = found or list(filter(None, [make_suite()]))
+    if all(suite.tool == "python" for suite in found) and (make := make_suite()):
+        found = [make]
     return [*map(if_installed, found), *nested_projects(paths, {suite.tool for suite in found})]
 
 
@@ -74,6 +75,8 @@ def python_suites(paths: list[Path], scratch: Path) -> list[Suite | NotRun]:
     if for_pytest or (is_configured and not for_unittest):
         files = f", and is needed for {counted(len(for_pytest), 'test file')}" if for_pytest else ""
         suites.append(NotRun("pytest", f"pytest is not installed for {short_name(python)}{files}"))
+    if not suites and (scripts := [path for path in styles if path.name.startswith("test_") and text_of(path)]):
+        return [NotRun("python", f"{scripts[0]} is named like a test, but has none for pytest or unittest")]
     return suites
 
 

@@ -10,6 +10,7 @@ sys.path.insert(0, os.path.join(os.environ["HIVE_ROOT"], "lib"))
 
 from agent import answer, counted, first_few, read_mail, remember
 from files import list_files
+from results import Reading
 from running import Run, is_under_test, run, time_allowed
 from suites import NotRun, Suite, find_suites
 
@@ -55,7 +56,7 @@ def report(suite: Suite | NotRun, paths: list[Path], scratch: Path, seconds: flo
     try:
         result = run(suite, paths, scratch, seconds)
     except OSError as error:
-        return [f"not run: {error}"]
+        return [f"no result: {error}"]
     reading = suite.read(result.output)
     details = first_few(reading.failures)
     if result.status is None:
@@ -67,10 +68,11 @@ def report(suite: Suite | NotRun, paths: list[Path], scratch: Path, seconds: flo
         details += last_words(result.output)
     place = ", in a copy of the project" if suite.in_copy else ""
     details.append(f"Ran `{suite.shown}` for {result.seconds:.1f} s{place}.")
-    return [verdict(result, reading.counts, reading.total, seconds), *details]
+    return [verdict(result, reading, seconds), *details]
 
 
-def verdict(result: Run, counts: dict[str, int] | None, total: int | None, seconds: float) -> str:
+def verdict(result: Run, reading: Reading, seconds: float) -> str:
+    counts, total = reading.counts, reading.total
     tally = ", ".join(f"{count:,} {outcome}" for outcome, count in (counts or {}).items())
     if result.status is None:
         progress = f", with {tally or 'none finished'}" if tally or total else ""
@@ -79,7 +81,9 @@ def verdict(result: Run, counts: dict[str, int] | None, total: int | None, secon
     if counts is None:
         return f"the command {ending}"
     if not counts:
-        return f"no result: the command {ending} before any test finished" if result.status else "no test ran"
+        return f"no result: the command {ending} before any test finished" if result.status or total else "no test ran"
+    if reading.running:
+        return f"unfinished: the command {ending} during a test, with {tally}" + (f" of {total:,}" if total else "")
     is_explained = result.status == 0 or (result.status > 0 and counts.keys() & {"failed", "in error"})
     return tally if is_explained else f"{tally}, but the command {ending}"
 
