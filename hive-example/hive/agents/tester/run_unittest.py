@@ -6,6 +6,7 @@ unittest's own discovery skips folders that are not packages, and given files by
 import importlib
 import json
 import sys
+import types
 import unittest
 from pathlib import Path
 from typing import Any
@@ -70,6 +71,13 @@ class Teller(unittest.TestResult):
         self.ended(test, "FAIL")
 
 
+def claim_name(folder: str) -> None:
+    """A folder with no __init__.py loses to any installed package of its name, and many install a `tests`."""
+    if folder not in sys.modules and not Path(folder, "__init__.py").exists() and not Path(f"{folder}.py").exists():
+        sys.modules[folder] = types.ModuleType(folder)
+        sys.modules[folder].__path__ = [str(Path(folder).absolute())]
+
+
 def load(path: Path) -> "unittest.TestSuite | Unloadable":
     # The tests may import their neighbours, or their own package by its name.
     top = path.absolute().parent
@@ -79,6 +87,8 @@ def load(path: Path) -> "unittest.TestSuite | Unloadable":
     # Named from the project's root where that can be done, as two folders may each have a file of this name.
     is_plain = Path.cwd() in top.parents and top == path.absolute().parent and "." not in str(path.parent)
     parts = (path if is_plain else path.absolute().relative_to(top)).with_suffix("").parts
+    if is_plain:
+        claim_name(parts[0])
     try:
         module = importlib.import_module(".".join(parts))
         if not path.samefile(module.__file__ or ""):
