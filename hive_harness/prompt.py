@@ -13,6 +13,7 @@ from hive_harness.agents.state import render_instructions
 from hive_harness.base.text import clip, fenced, one_line
 from hive_harness.hive import Hive
 from hive_harness.identity import IdentityManager
+from hive_harness.library.skills import skills_of
 from hive_harness.mail.message import Message
 from hive_harness.mail.turns import Work
 from hive_harness.providers import Turn
@@ -26,6 +27,7 @@ _REMINDER_LENGTH = 8000
 def _templates() -> dict[str, Template]:
     texts = tomllib.loads((_PROMPTS / "turn.toml").read_text("utf-8"))
     texts["system"] = (_PROMPTS / "system.md").read_text("utf-8")
+    texts["skills"] = (_PROMPTS / "skills.md").read_text("utf-8")
     return {name: Template(text) for name, text in texts.items()}
 
 
@@ -34,7 +36,7 @@ def _fill(template: str, /, **values: object) -> str:
 
 
 def system_prompt(hive: Hive, agent: Agent) -> str:
-    """Raises FileError for an identity file that cannot be read, or a placeholder that cannot be filled."""
+    """Raises FileError for an identity file that cannot be read, or a placeholder or skill that is missing."""
     identity = IdentityManager(hive.root / "identity")
     identity.load(agent.cwd)
     if identity.errors:
@@ -50,7 +52,12 @@ def system_prompt(hive: Hive, agent: Agent) -> str:
         team="\n".join(["- `human`: the operator, who may be away for hours", *team]),
         board=hive.root / "board.md",
     )
-    return "\n\n---\n\n".join(filter(None, [identity.get_prompt_injection(), own]))
+    return "\n\n---\n\n".join(filter(None, [identity.get_prompt_injection(), own, _skills(hive, agent)]))
+
+
+def _skills(hive: Hive, agent: Agent) -> str:
+    lines = [f"- `{skill.name}`: {skill.description} ({skill.path})" for skill in skills_of(agent, hive.layout)]
+    return _fill("skills", skills="\n".join(lines)) if lines else ""
 
 
 def _teammate(agent: Agent) -> str:

@@ -52,6 +52,8 @@ class Agent:
     budget: tuple[Limit, ...] = ()
     worktree: bool = False
     schedule: Schedule | None = None
+    skills: tuple[str, ...] | None = None
+    """The names of the skills in its prompt. None is all that its project and the hive have."""
     paused: bool = False
     archived: bool = False
     instructions: str = ""
@@ -90,6 +92,13 @@ def _environment(value: object) -> dict[str, str]:
     return {str(name): "" if entry is None else _text(entry) for name, entry in value.items()}
 
 
+def _names(value: object) -> tuple[str, ...]:
+    if isinstance(value, Mapping):
+        raise ValueError("must be a list of names")
+    entries = value if isinstance(value, list) else _text(value).split(",")
+    return tuple(dict.fromkeys(filter(None, map(_trimmed, entries))))
+
+
 _READERS: dict[str, Callable[[object], Any]] = {
     "name": lambda value: one_line(_text(value), 100),
     "role": lambda value: one_line(_text(value), 500),
@@ -100,6 +109,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "env": _environment,
     "worktree": _flag,
     "schedule": read_schedule,
+    "skills": _names,
     "paused": _flag,
     "archived": _flag,
     "template": _flag,

@@ -31,25 +31,31 @@ def _assignment(text: str) -> tuple[str, Any]:
 @click.option("--cwd", metavar="DIR", type=click.Path(), help="Where it works. Default for a new agent: here.")
 @click.option("--provider", metavar="P", help="claude, command, process or external.")
 @click.option("--command", metavar="CMD", help="What to run. With no provider, it runs once for each message.")
+@click.option("--template", metavar="NAME", help="Start from this agent or instruction template of the library.")
 @click.option("--name", metavar="N", help="A display name, which mail may use too.")
 @click.option("--role", metavar="R", help="One line that tells the team what it is for.")
 @click.option("--model", metavar="M")
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="A dotted key and a YAML value.")
+@click.option("--yes", is_flag=True, help="Accept the commands and permissions that the template sets.")
+@click.option("--force", is_flag=True, help="Let the template replace your edits.")
 @click.pass_obj
-def add(context: Context, /, agent_id: str, assignments: tuple[str, ...], **options: str | None) -> None:
+def add(context: Context, /, agent_id: str, assignments: tuple[str, ...], **options: Any) -> None:
     """Add an agent, or change just the given keys of one.
 
     \b
     hive agent add ada --cwd ~/src/app --provider claude --role "Reviews changes"
+    hive agent add rev --template reviewer
     hive agent add lint --command "ruff check ." --set max_attempts=1
     hive agent add ada --set 'env.GH_TOKEN=${GH_TOKEN}'
     """
     from hive_harness.agents.roster import identity_of
+    from hive_harness.cli.library import ensure_agent
 
+    template, yes, force = options.pop("template"), options.pop("yes"), options.pop("force")
     keys = {key: value for key, value in options.items() if value is not None} | dict(map(_assignment, assignments))
     hive = context.operator()
     is_new = not hive.roster.find(agent_id)
-    added = hive.ensure_agent(agent_id, **keys)
+    added = ensure_agent(hive, agent_id, template, keys, yes=yes, force=force)
     say(f"{'Added' if is_new else 'Updated'} {added.id} ({added.provider}): {hive.layout.path(identity_of(added.id))}")
     if not added.cwd.is_dir():
         warn(f"{added.cwd} is not a folder; {added.id} cannot work until it is")

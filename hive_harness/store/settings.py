@@ -64,6 +64,9 @@ class Settings:
     check_timeout: float = _setting(
         1800, "Seconds that `merge_check` or `worktree_setup` may take.", least=0.1, per_agent=True
     )
+    git_sources: tuple[str, ...] = _setting((), "The git URLs or paths in which the library finds agents and skills.")
+    git_timeout: float = _setting(60, "Seconds that fetching one of `git_sources` may take.", least=0.1)
+    git_refresh: float = _setting(3600, "Seconds for which a search uses its copy of a remote source without asking.")
     mine_interval: float = _setting(
         600, "Seconds between the memory miner's sweeps. It also acts on each change.", least=0.1, table="memory"
     )
@@ -89,6 +92,12 @@ class Settings:
         "Dollars for a million tokens, by model or provider, where a CLI reports none. A * matches any text.",
         '"some-model*" = { input = 1.25, cached = 0.125, output = 10 }',
     )
+    # Kept as it is written: the library knows the sources, and passes over an invalid table with a warning.
+    source_priority: object = _section(
+        lambda table: table,
+        "The order of the library's sources; also stop_on_first, check_all_for_updates and fallback_on_error.",
+        'priority = ["local", "github", "collection"]',
+    )
 
 
 FIELDS = {setting.name: setting for setting in fields(Settings) if "read" not in setting.metadata}
@@ -107,6 +116,10 @@ def check_setting(name: str, value: object) -> Any:
     kind, least = FIELDS[name].type, FIELDS[name].metadata["least"]
     if (choices := FIELDS[name].metadata["choices"]) and str(value).strip().lower() not in choices:
         raise ValueError(f"`{name}` must be {' or '.join(map(json.dumps, choices))}, not {value!r:.40}")
+    if kind == tuple[str, ...]:
+        if isinstance(value, list | tuple) and all(isinstance(entry, str) and "\0" not in entry for entry in value):
+            return tuple(entry.strip() for entry in value if entry.strip())
+        raise ValueError(f'`{name}` must be a list of texts, such as ["one", "two"]')
     if kind is str:
         if isinstance(value, str) and "\0" not in value:
             return value.strip().lower() if choices else str(value).strip()

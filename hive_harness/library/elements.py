@@ -1,0 +1,138 @@
+"""What a source offers, and the files that it consists of."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular
+
+AGENT, SKILL, TEAM, TEMPLATE, IDENTITY, POLICY = TYPES = ("agent", "skill", "team", "template", "identity", "policy")
+LOCAL, GITHUB, COLLECTION = "local", "github", "collection"
+LIBRARY = "library"
+"""The hive's own folder of elements, and the `place` of those in it."""
+SKILL_FILE = "SKILL.md"
+SIZE_LIMIT = 2 * MEGABYTE
+
+_LITTER = {".git", "__pycache__", ".DS_Store"}
+_MOST_FILES = 2000
+_UNSAFE_NAME = re.compile(r"[/\\\x00-\x1f\x7f]|\.\.|\A[.~-]")
+_NOT_FOR_A_FILE = re.compile(r"[^\w .+@&,()-]|[. ]\Z")
+_WINDOWS_NAME = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?=\.|\Z)")
+
+Warn = Callable[[str], None]
+
+
+class Origin(NamedTuple):
+    """Enough to find an element again."""
+
+    type: str
+    name: str
+    source: str
+    place: str
+    file: str
+
+
+class Element(NamedTuple):
+    type: str
+    name: str
+    description: str
+    path: str
+    """The file on this disk; for a skill, its SKILL.md."""
+    source: str = ""
+    place: str = ""
+    """Which part of the source: a folder, or a repository's URL."""
+    file: str = ""
+    """The path within that place."""
+    trusted: bool = False
+    """Whether it may set commands and loosen permissions unasked."""
+    tags: str = ""
+
+    @property
+    def key(self) -> str:
+        """Copies with the same key are the same element."""
+        return f"{self.type}/{self.name.lower()}"
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.type, self.name, self.source, self.place, self.file)
+
+    @property
+    def in_library(self) -> bool:
+        return (self.source, self.place) == (LOCAL, LIBRARY)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name} from {self.source}" + (f" ({self.place})" if self.place else "")
+
+
+class File(NamedTuple):
+    data: bytes
+    executable: bool = False
+
+
+Content = Mapping[str, File]
+"""A folder's files by their paths in it; a single file has the path ""."""
+
+
+def check_type(name: str | None) -> str | None:
+    if name is not None and name not in TYPES:
+        raise HiveError(f"there is no type {name!r:.80}; choose one of {', '.join(TYPES)}")
+    return name
+
+
+def file_name(name: str) -> str:
+    """What an element is installed as. Raises HiveError for a name that could be taken for a path."""
+    if not name or len(name.encode(errors="replace")) > 128 or _UNSAFE_NAME.search(name):
+        raise HiveError(f"{name!r:.80} is not a safe name; its `name` must be short, and not look like a path")
+    plain = _NOT_FOR_A_FILE.sub("-", name.lower())
+    return f"_{plain}" if _WINDOWS_NAME.match(plain) else plain
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def content_of(element: Element) -> Content:
+    return read_content(os.path.dirname(element.path) if element.type == SKILL else element.path)
+
+
+def read_content(path: str) -> Content:
+    """Raises HiveError for what is unreadable, too large, or holds a link out of its folder."""
+    content, size = {}, 0
+    try:
+        for name, real in _files(os.path.realpath(path), "", ()) if os.path.isdir(path) else [("", path)]:
+            try:
+                data = read_regular(real, SIZE_LIMIT, follow_links=True)
+            except UnreadableError as error:
+                raise HiveError(f"{real} {error}") from None
+            content[name] = File(data, bool(name and os.stat(real).st_mode & 0o100))
+            if (size := size + len(data)) > SIZE_LIMIT or len(content) > _MOST_FILES:
+                raise HiveError(f"{path} is over the limit of 2 MB or {_MOST_FILES:,} files")
+    except OSError as error:
+        raise HiveError(describe_os_error(error)) from None
+    return content
+
+
+def _files(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """A link within the folder is copied as what it leads to."""
+    above = (*above, folder)
+    for name in sorted(set(os.listdir(folder)) - _LITTER):
+        path = os.path.join(folder, name)
+        real = os.path.realpath(path)
+        if not is_within(real, above[0]):
+            raise HiveError(f"{path} is a link out of its folder; replace it with a file")
+        if real in above or len(above) > 32:
+            raise HiveError(f"{path} leads in a circle, or lies too deep; remove it")
+        if os.path.isdir(real):
+            yield from _files(real, f"{prefix}{name}/", above)
+        else:
+            yield prefix + name, real
+
+
+def digest(content: Content) -> str:
+    total = hashlib.sha256()
+    for name, file in sorted(content.items()):
+        total.update(b"%b\0%d\0%b" % (os.fsencode(name), len(file.data), file.data) if name else file.data)
+    return f"sha256:{total.hexdigest()}"

@@ -1,0 +1,43 @@
+"""The skills that an agent's prompt lists."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from hive_harness.agents.definition import Agent
+from hive_harness.agents.roster import identity_of
+from hive_harness.base.errors import FileError
+from hive_harness.library.elements import LIBRARY, SKILL, Element
+from hive_harness.library.scanning import scan_folder
+from hive_harness.store.layout import Layout
+
+MOST_UNASKED = 100
+
+
+def skills_at_hand(cwd: Path, layout: Layout) -> Mapping[str, Element]:
+    """By lower-cased name. The hive's copy counts first, as it is the one that every policy lets an agent read."""
+    found: dict[str, Element] = {}
+    for folder in (layout.root / LIBRARY, cwd / ".hive" / LIBRARY, cwd / ".claude" / "skills"):
+        bound = "/" if folder == layout.root / LIBRARY else str(cwd)
+        # A prompt is no place for warnings; `hive library search` gives them.
+        for element in scan_folder(folder, lambda _: None, cache=cache_of(layout), links_within=bound):
+            if element.type == SKILL:
+                found.setdefault(element.name.lower(), element)
+    return found
+
+
+def cache_of(layout: Layout) -> Path:
+    layout.make_run()
+    return layout.run / LIBRARY
+
+
+def skills_of(agent: Agent, layout: Layout) -> list[Element]:
+    """Raises FileError if the agent names one that is not there."""
+    if agent.skills == ():
+        return []
+    found = skills_at_hand(agent.cwd, layout)
+    if agent.skills is None:
+        return list(found.values())[:MOST_UNASKED]
+    if missing := [name for name in agent.skills if name.lower() not in found]:
+        cause = f"the skill {missing[0]!r:.80} is not installed; run `hive library install`, or take it out of `skills`"
+        raise FileError(layout.path(identity_of(agent.id)), cause)
+    return [found[name.lower()] for name in agent.skills]
