@@ -1,6 +1,7 @@
 """Memory: recall, cost beside MemPalace, and growth. `--data` has folders with a memory.md and a questions.jsonl."""
 
 import argparse
+import functools
 import itertools
 import json
 import os
@@ -11,7 +12,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -185,36 +186,30 @@ def _grown(home: Path, count: int) -> tuple[Team, Cost]:
     return team, indexing
 
 
-def _costs_at(home: Path, count: int) -> dict[str, float]:
-    team, indexing = _grown(home, count)
-
-    def add_and_mine() -> None:
-        team.memory.add(f"A note of {time.time_ns()}", "ada")
-        team.memory.mine()
-
-    costs = {"add": median_ms(add_and_mine, 9)}
-    cold = [_hive(team, "search", _QUERY) for _ in range(5)]
-    costs["cold"] = 1000 * statistics.median(cost.seconds for cost in cold)
-    costs["warm"] = median_ms(lambda: team.memory.search(_QUERY), 9)
-    costs["wake"] = median_ms(lambda: team.memory.wake_up("ada", _QUERY), 5)
-    team.configure(embedding_model="")
-    costs["add words"] = median_ms(add_and_mine, 9)
-    costs["memory"] = max(cost.megabytes for cost in (indexing, *cold))
-    return costs | {"disk": team.index.stat().st_size / 2**20}
+def _add_and_mine(team: Team) -> None:
+    team.memory.add(f"A note of {time.time_ns()}", "ada")
+    team.memory.mine()
 
 
 def _growth(scratch: Path) -> Iterator[Figure]:
-    small, large = _costs_at(scratch / "small", 10_000), _costs_at(scratch / "large", 100_000)
-    for key, name, target in [
-        ("add", "add a note and index it", 2),
-        ("add words", "the same, keywords alone", 2),
-        ("cold", "a cold search", 10),
-        ("warm", "a search with the model loaded", 10),
-        ("wake", "a wake-up digest", None),
-    ]:
-        yield Figure(f"100,000 notes: {name}", large[key], "ms", small[key], "10,000", target)
-    yield Figure("100,000 notes: peak memory", large["memory"], "MB", target=500)
-    yield Figure("100,000 notes: the index on disk", large["disk"], "MB", target=500)
+    (small, _), (large, indexing) = _grown(scratch / "small", 10_000), _grown(scratch / "large", 100_000)
+
+    def compare(name: str, action: Callable[[Team], object], target: float | None) -> Figure:
+        """Turn by turn, so that other work on the machine weighs on both alike."""
+        pairs = [[median_ms(functools.partial(action, team), 1) for team in (large, small)] for _ in range(11)]
+        value, floor = map(statistics.median, zip(*pairs, strict=True))
+        return Figure(f"100,000 notes: {name}", value, "ms", floor, "10,000", target)
+
+    yield compare("add a note and index it", _add_and_mine, 2)
+    yield compare("a cold search", lambda team: _hive(team, "search", _QUERY), 10)
+    yield compare("a search with the model loaded", lambda team: team.memory.search(_QUERY), 10)
+    yield compare("a wake-up digest", lambda team: team.memory.wake_up("ada", _QUERY), None)
+    peak = max(indexing.megabytes, _hive(large, "search", _QUERY).megabytes)
+    for team in (small, large):
+        team.configure(embedding_model="")
+    yield compare("add and index, keywords alone", _add_and_mine, 2)
+    yield Figure("100,000 notes: peak memory", peak, "MB", target=500)
+    yield Figure("100,000 notes: the index on disk", large.index.stat().st_size / 2**20, "MB", target=500)
 
 
 def run(scratch: Path, options: argparse.Namespace) -> Iterator[Figure]:
