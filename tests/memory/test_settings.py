@@ -14,7 +14,7 @@ def saved(home: Path, text: str) -> SettingsFile:
 
 def test_the_commented_table_of_a_new_file_is_valid(tmp_path: Path) -> None:
     top, table = default_text().split("# [memory]")
-    settings = saved(tmp_path, top + "[memory]" + table.replace("\n# ", "\n"))
+    settings = saved(tmp_path, top + "[memory]" + table.split("\n\n")[0].replace("\n# ", "\n"))
     assert (settings.current(), settings.needs()) == (Settings(), [])
 
 
