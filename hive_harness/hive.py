@@ -13,6 +13,7 @@ from hive_harness.agents.approvals import Approvals, ApprovalsView
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.registry import Registry
 from hive_harness.agents.roster import Roster
+from hive_harness.agents.spending import Spending, SpendingView
 from hive_harness.agents.state import StateFiles
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import StrPath
@@ -25,15 +26,23 @@ from hive_harness.mail.post import Post
 from hive_harness.mail.router import Router
 from hive_harness.mail.stuck import StuckMail
 from hive_harness.mail.turns import Turns
-from hive_harness.store.journal import Journal
+from hive_harness.store.journal import Journal, View
 from hive_harness.store.layout import HUMAN, Layout, find_home
 from hive_harness.store.needs import Problems
 from hive_harness.store.presence import Presence
 from hive_harness.store.settings import SettingsFile
+from hive_harness.work.assignments import AssignmentsView
+from hive_harness.work.board import Board
+from hive_harness.work.schedules import Schedules, SchedulesView
+from hive_harness.work.task_flow import TaskFlow
+from hive_harness.work.tasks import Tasks
 
 if TYPE_CHECKING:
     from hive_harness.memory import Memory
     from hive_harness.store.committer import Committer
+
+
+_VIEWS: tuple[type[View], ...] = LedgerView, ActivityView, ApprovalsView, SpendingView, AssignmentsView, SchedulesView
 
 
 class Hive:
@@ -43,7 +52,7 @@ class Hive:
         self.layout = Layout(find_home(home))
         self.settings = SettingsFile(self.layout)
         self.settings.require_known_format()
-        self.journal = Journal(self.layout, [LedgerView(), ActivityView(), ApprovalsView()])
+        self.journal = Journal(self.layout, [view() for view in _VIEWS])
         self.problems = Problems(self.layout)
         self.roster = Roster(self.layout, self.settings)
         self.activity = Activity(self.journal)
@@ -55,7 +64,12 @@ class Hive:
         self.router = Router(self.journal, self.roster, self.ledger, self.post)
         self.inboxes = Inboxes(self.journal, self.ledger)
         self.stuck = StuckMail(self.journal, self.roster, self.ledger, self.post, self.inboxes)
-        self.turns = Turns(self.journal, self.activity, self.ledger, self.post, self.inboxes)
+        self.task_flow = TaskFlow(self.journal, self.roster, self.activity, self.ledger, self.post, self.inboxes)
+        self.tasks = Tasks(self.journal, self.roster, self.activity, self.task_flow)
+        self.turns = Turns(self.journal, self.activity, self.ledger, self.post, self.inboxes, self.task_flow.promised)
+        self.schedules = Schedules(self.journal, self.ledger, self.post, self.inboxes)
+        self.board = Board(self.journal)
+        self.spending = Spending(self.journal)
         self._committing = threading.Lock()
 
     @classmethod
@@ -113,6 +127,7 @@ class Hive:
             for owner in (HUMAN, *self.roster.folders()):
                 self.inboxes.file_done(owner)
             self.turns.refuse_for_the_absent(self.roster)
+            self.task_flow.advance()
             self.registry.sync()
 
     def settle(self, hints: set[str] | None = None) -> None:
@@ -127,6 +142,10 @@ class Hive:
             agent = editing.ensure_agent(self.journal, self.settings.current(), agent_id, keys)
             self.reconcile()
             return agent
+
+    def join(self, agent_id: str) -> Agent:
+        """The agent with this id; if there is none, it is added as one that the hive does not start."""
+        return self.roster.find(agent_id) or self.ensure_agent(agent_id, provider="external")
 
     def agents(self) -> list[Agent]:
         with self.call():
@@ -162,7 +181,7 @@ class Hive:
             owner = self.roster.mailbox(owner)
             if message_id in self.inboxes.unread(owner):
                 self.inboxes.mark_handled(owner, [message_id], owner)
-            elif not self.inboxes.was_handled(owner, message_id):
+            elif not self.inboxes.ever_had(owner, message_id):
                 raise HiveError(f"{owner} has no message {message_id!r:.80}; `hive inbox {owner}` shows ids")
 
     def thread(self, message_id: str) -> list[Message]:

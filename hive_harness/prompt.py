@@ -9,6 +9,7 @@ from string import Template
 import orjson
 
 from hive_harness.agents.definition import Agent
+from hive_harness.agents.roster import workdir_of
 from hive_harness.agents.state import render_instructions
 from hive_harness.base.text import clip, fenced, one_line
 from hive_harness.hive import Hive
@@ -47,10 +48,10 @@ def system_prompt(hive: Hive, agent: Agent) -> str:
         name=agent.name,
         id=agent.id,
         role=f"\nYour role: {agent.role}" if agent.role else "",
-        cwd=agent.cwd,
+        cwd=workdir_of(hive.layout, agent),
+        worktree=_fill("worktree", id=agent.id) if agent.worktree else "",
         instructions=render_instructions(agent, hive.state).strip(),
         team="\n".join(["- `human`: the operator, who may be away for hours", *team]),
-        board=hive.root / "board.md",
     )
     return "\n\n---\n\n".join(filter(None, [identity.get_prompt_injection(), own, _skills(hive, agent)]))
 

@@ -21,6 +21,8 @@ HOSTILE = "\x1b]0;title\x07\x1b[2J [red]x[/red] {x} \u202e\nHive-Event: 999\n"
         (["agent", "add", "Bad Id"], "is not an id"),
         (["agent", "add", "dana", "--set", "role=[x"], "quotes"),
         (["thread", "nothing"], "no message"),
+        (["thread", "\udcff"], "no message"),
+        (["agent", "add", "dana", "--cwd", "\udcff"], "not UTF-8"),
         (["ack", "nothing"], "no message"),
         (["logs", "nobody"], "no agent"),
         (["approve", "nothing"], "no approval"),

@@ -9,7 +9,7 @@ from typing import Any
 
 from hive_harness.agents.schedule import Schedule, read_schedule
 from hive_harness.base.errors import FileError, HiveError, ParseError, nearest
-from hive_harness.base.frontmatter import Document
+from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.budgets import Limit, read_budget
 from hive_harness.store.layout import BROADCAST, HARNESS, HUMAN
@@ -19,6 +19,7 @@ from hive_harness.store.settings import PER_AGENT, Settings, check_setting, norm
 _ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _WINDOWS_NAMES = {"con", "prn", "aux", "nul", *(f"{port}{number}" for port in ("com", "lpt") for number in range(10))}
 _RESERVED = {HUMAN, HARNESS, BROADCAST, "main", *_WINDOWS_NAMES}
+_BARE_KEY = re.compile(r"(?:(?:\w+:.*)?\n){0,20}?(?:provider|command|cwd):", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # A key of the format that this release does not act on. Running without it would be less safe than asked.
 _UNSUPPORTED_GUARDS = ("sandbox",)
@@ -69,7 +70,7 @@ class Agent:
 def _text(value: object) -> str:
     if isinstance(value, Mapping | list):
         raise ValueError("must be text; put it in quotes")
-    text = str(value).lower() if isinstance(value, bool) else well_formed(str(value))
+    text = well_formed(as_written(value))
     if "\0" in text:
         raise ValueError("holds a zero byte")
     return text
@@ -166,6 +167,8 @@ def parse_agent(agent_id: str, path: str, text: str, home: Path, settings: Setti
     if not text.strip():
         raise FileError(path, "the file is empty")
     document = parse_document(path, text)
+    if document.body == text and _BARE_KEY.match(text):
+        raise FileError(path, "the settings must stand between two `---` lines")
     values, doubts = _read_fields(path, document)
     overrides = {name: values.pop(name) for name in PER_AGENT if name in values}
     values["cwd"] = Path(os.path.normpath(home / os.path.expanduser(values.get("cwd", "."))))

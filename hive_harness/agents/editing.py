@@ -1,5 +1,6 @@
 """Create an agent's folder, and change keys of its `identity.md` with everything else in the file kept."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from hive_harness.agents.definition import KEYS, Agent, parse_agent, parse_docum
 from hive_harness.agents.roster import identity_of, memory_of
 from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.base.files import bundled, read_text, write_atomic, write_if_missing
+from hive_harness.base.text import well_formed
 from hive_harness.providers import load_provider
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, Layout, inbox_of, outbox_of
@@ -19,9 +21,10 @@ _SWITCHES = {"paused": ("resumed", "paused"), "archived": ("unarchived", "archiv
 
 def furnish(layout: Layout, agent: Agent) -> bool:
     """Make what a folder that was made by hand, or cloned, lacks. Tells whether that included `memory.md`."""
-    for folder in (inbox_of(agent.id), outbox_of(agent.id)):
+    for folder in (f"{inbox_of(agent.id)}/.done", outbox_of(agent.id)):
         if not os.path.lexists(layout.path(folder)):
-            os.makedirs(layout.path(folder), exist_ok=True)
+            with contextlib.suppress(NotADirectoryError):  # Its mail then says so.
+                os.makedirs(layout.path(folder), exist_ok=True)
     return write_if_missing(layout.root / memory_of(agent.id), f"# Memory — {agent.name}\n")
 
 
@@ -61,7 +64,10 @@ def _summary(agent: Agent, changed: list[str]) -> str:
 def _plain(key: str, value: Any) -> Any:
     """A value that YAML can hold. A relative `cwd` is the caller's, while in the file it would be the home's."""
     if key == "cwd" and isinstance(value, str | Path):
-        return os.path.abspath(os.path.expanduser(value))
+        path = os.path.abspath(os.path.expanduser(value))
+        if well_formed(path) != path:
+            raise HiveError(f"{path!a} is not UTF-8, so identity.md cannot name it; rename it, or give a link to it")
+        return path
     if isinstance(value, Mapping):
         return {name: _plain("", entry) for name, entry in value.items()}
     if isinstance(value, list | tuple):

@@ -58,7 +58,7 @@ class Registry:
     def _status(self, agent: Agent, state: State) -> str:
         if (state.turn or state.serving) and Presence.of_runner(self._layout, agent.id).live():
             return "waiting" if state.turn and state.turn.awaited else "working"
-        if agent.paused:
+        if agent.paused or Presence.of_takeover(self._layout, agent.id).live():
             return "paused"
         if agent.error or (state.fault and not agent.archived):
             return "failed"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from hive_harness.agents.definition import Agent, is_id, parse_agent
 from hive_harness.base.errors import FileError, HiveError, nearest
@@ -17,6 +18,17 @@ def identity_of(agent_id: str) -> str:
 
 def memory_of(agent_id: str) -> str:
     return f"{folder_of(agent_id)}/memory.md"
+
+
+def subfolder_of(agent: Agent) -> Path:
+    """Where an agent's cwd lies in its repository."""
+    cwd = agent.cwd.resolve()
+    return cwd.relative_to(next((folder for folder in (cwd, *cwd.parents) if os.path.exists(folder / ".git")), cwd))
+
+
+def workdir_of(layout: Layout, agent: Agent) -> Path:
+    """Where an agent works: its cwd, or the same place in its worktree."""
+    return layout.worktree(agent.id) / subfolder_of(agent) if agent.worktree else agent.cwd
 
 
 class Roster:
@@ -61,7 +73,7 @@ class Roster:
     def recipients(self, to: Sequence[str], sender: str) -> list[str]:
         """Each mailbox that an address list means, once. Raises HiveError if any entry cannot get mail."""
         found = []
-        for name in dict.fromkeys(to):
+        for name in dict.fromkeys(part for entry in to for part in self._split(entry)):
             if name.strip().lower() == BROADCAST:
                 found += [agent.id for agent in self.all() if not agent.archived and agent.id != sender]
             elif name.strip().lower() == HUMAN:
@@ -76,13 +88,23 @@ class Roster:
             raise HiveError("a broadcast would reach nobody, as there is no other agent; write to `human` instead")
         return list(dict.fromkeys(found))
 
+    def _split(self, entry: str) -> list[str]:
+        """`ada, bob` is two, unless an agent has that name."""
+        if "," not in entry or any(agent.name.casefold() == entry.strip().casefold() for agent in self.all()):
+            return [entry]
+        return [part for part in entry.split(",") if part.strip()] or [entry]
+
     def needs(self) -> list[Need]:
-        """Folders that look like an agent's, under a name that cannot be one."""
-        return [
-            Need("agent", f"{path} is ignored: its name is not an id", "rename it, with 1 to 64 of a-z 0-9 _ -")
-            for name in list_names(self._layout.path(AGENTS))
-            if not is_id(name) and os.path.exists(f"{(path := self._layout.path(f'{AGENTS}/{name}'))}/identity.md")
-        ]
+        """Folders that look like an agent's, but are not read as one."""
+        needs = []
+        for name in list_names(self._layout.path(AGENTS)):
+            path = self._layout.path(f"{AGENTS}/{name}")
+            found = [file for file in list_names(path) if file.lower().strip() in ("identity.md", "identity.md.txt")]
+            if found and not is_id(name):
+                needs.append(Need("agent", f"{path} is ignored: its name is not an id", "use 1 to 64 of a-z 0-9 _ -"))
+            elif found and not os.path.exists(f"{path}/identity.md"):
+                needs.append(Need("agent", f"{path}/{found[0]} is ignored", "rename it to identity.md"))
+        return needs
 
     def _load(self, agent_id: str, settings: Settings) -> Agent | None:
         path = self._layout.path(identity_of(agent_id))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from hive_harness.agents.definition import Agent, is_id
-from hive_harness.agents.roster import identity_of
+from hive_harness.agents.roster import identity_of, workdir_of
 from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, HiveError, ParseError
 from hive_harness.base.files import MEGABYTE, list_names, read_text, remove, write_atomic
@@ -193,7 +193,8 @@ class _TemplateState(Mapping[str, Any]):
     def __init__(self, agent: Agent, state: StateFiles) -> None:
         self._agent_id, self._state, self._read = agent.id, state, functools.cache(_read)
         folder, root = state.layout.path(folder_of(agent.id)), str(state.layout.root)
-        facts = agent.id, agent.name, agent.role, str(agent.cwd), agent.provider, agent.model, folder, root
+        cwd = str(workdir_of(state.layout, agent))
+        facts = agent.id, agent.name, agent.role, cwd, agent.provider, agent.model, folder, root
         self._built_ins = dict(zip(BUILT_INS, facts, strict=True))
 
     def __getitem__(self, key: str) -> Any:

@@ -41,6 +41,15 @@ def load_yaml(text: str, first_line: int = 1) -> Any:
         raise ParseError(f"not valid YAML: {error}", first_line) from None
 
 
+def as_written(value: object) -> str:
+    """A scalar's text: `1.10` and `0123` are not what `str` makes of their numbers."""
+    if isinstance(value, str):
+        return str(value)
+    output = io.StringIO()
+    _yaml().dump([value], output)
+    return output.getvalue().removeprefix("- ").strip()
+
+
 @dataclass
 class Document:
     fields: CommentedMap

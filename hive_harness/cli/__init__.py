@@ -19,13 +19,15 @@ _SECTIONS = {
         "agent": "agents",
         "library": "library",
         "doctor": "setup",
+        "mcp": "setup",
         "completion": "setup",
     },
-    "Run": dict.fromkeys(["up", "down", "status", "pause", "resume", "restart", "interrupt"], "control"),
+    "Run": dict.fromkeys(["up", "down", "status", "pause", "resume", "restart", "interrupt", "takeover"], "control"),
     "Mail": dict.fromkeys(["send", "inbox", "ack", "thread", "release"], "mail"),
+    "Work": {"run": "goal", "task": "tasks", "board": "work", "diff": "work", "merge": "work"},
     "Permit": dict.fromkeys(["approvals", "approve", "deny", "permissions", "trust"], "permit"),
     "Know": {"memory": "memory", "state": "state"},
-    "Look": dict.fromkeys(["log", "logs", "prompt"], "look"),
+    "Look": dict.fromkeys(["log", "logs", "prompt", "cost"], "look"),
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 

@@ -114,3 +114,16 @@ def interrupt(context: Context, name: str) -> None:
     from hive_harness.runtime import control
 
     say(f"Interrupted {control.interrupt(context.operator(), name).id}. `hive status` shows how to try its mail again.")
+
+
+@click.command()
+@agent_argument
+@click.pass_obj
+def takeover(context: Context, name: str) -> None:
+    """Pause an agent, and open its conversation in its CLI's own terminal UI.
+
+    When you leave that, the hive carries on from there. Meanwhile the CLI's own prompts apply, not the policy.
+    """
+    from hive_harness.runtime.takeover import take_over
+
+    say(f"{take_over(context.operator(), name).id} carries on.")

@@ -2,15 +2,18 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import click
 
 from hive_harness.base.errors import HiveError
+from hive_harness.base.text import counted
 from hive_harness.cli.context import Context, agent_argument, complete_agent, json_option
-from hive_harness.cli.output import print_event, print_json, say
+from hive_harness.cli.output import print_event, print_json, print_table, say
 
+_NEWEST_SHOWN = 10
 _lines_option = click.option(
     "--limit", "-n", metavar="N", type=click.IntRange(0), default=50, help="The newest N; 0 is all. Default: 50."
 )
@@ -84,3 +87,32 @@ def prompt(context: Context, name: str) -> None:
     if agent.error:
         raise HiveError(f"{agent.error.text}; {agent.error.fix}")
     say(system_prompt(hive, agent).rstrip("\n"))
+
+
+def dollars(figures: Mapping[str, Any]) -> str:
+    if figures["usd"] is None:
+        return "unknown"
+    amount = f"${figures['usd']:,.2f}" if figures["usd"] >= 1 or not figures["usd"] else f"${figures['usd']:.4f}"
+    return f"{amount} + unknown" if figures["unpriced_tokens"] else amount
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def cost(context: Context, as_json: bool) -> None:
+    """Show what was spent, by agent, day and conversation."""
+    report = context.desk().cost()
+    if as_json:
+        print_json(report)
+        return
+    say(("In all: ", "bold"), f"{dollars(report)}, {report['tokens']:,} tokens, {counted(report['turns'], 'turn')}")
+    for key, heading in [("agents", "AGENT"), ("days", "DAY"), ("conversations", "CONVERSATION")]:
+        shown = list(report[key].items())[0 if key == "agents" else -_NEWEST_SHOWN :]
+        rows = [
+            [name, dollars(row), f"{row['tokens']:,}", row["turns"], row.get("subject", " ")] for name, row in shown
+        ]
+        if rows:
+            say()
+            print_table([heading, "COST", "TOKENS", "TURNS", ""], rows)
+    if report["unpriced_tokens"]:
+        say(f"\n{report['unpriced_tokens']:,} tokens have no price. For those to come, set [prices] in hive.toml.")

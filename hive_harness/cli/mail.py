@@ -39,8 +39,7 @@ def send(
         raise click.UsageError("--timeout needs --wait")
     if body.startswith("--") and body[2:].replace("-", "").isalpha():
         raise click.UsageError(f"BODY is missing, and {body} is no option; to send that text, pipe it to a BODY of -")
-    names = [name for name in to.split(",") if name.strip()]
-    result = context.desk().send({"to": names, "body": text_argument(body), **keys}, wait, timeout)
+    result = context.desk().send({"to": to, "body": text_argument(body), **keys}, wait, timeout)
     if as_json:
         print_json(result if wait else result["message"])
     elif wait:
@@ -84,15 +83,16 @@ def inbox(context: Context, owner: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("message_ids", metavar="MESSAGE...", nargs=-1, required=True)
+@click.option("--agent", "name", metavar="ID", shell_complete=complete_agent, help="Take it from this agent instead.")
 @click.pass_obj
-def ack(context: Context, message_ids: tuple[str, ...]) -> None:
+def ack(context: Context, message_ids: tuple[str, ...], name: str | None) -> None:
     """Mark mail as handled.
 
-    The operator can also drop mail that is held, set aside or still waiting for an agent. Its file is kept.
+    The operator can also drop mail that is held or set aside. Its file is kept, and whoever waits for it is refused.
     """
     desk = context.desk()
     for message_id in message_ids:
-        desk.ack(message_id)
+        desk.ack(message_id, name)
 
 
 @click.command()

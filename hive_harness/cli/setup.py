@@ -76,3 +76,25 @@ def completion(ctx: click.Context, shell: str) -> None:
     from click.shell_completion import shell_complete
 
     shell_complete(ctx.find_root().command, {}, "hive", "_HIVE_COMPLETE", f"{shell}_source")
+
+
+@click.command()
+@click.option("--agent", "name", metavar="ID", help="Who the client is. It is added as `external` if it is new.")
+@click.pass_obj
+def mcp(context: Context, name: str | None) -> None:
+    """Serve the hive's tools over MCP, on stdio.
+
+    Agents that the hive runs get them by themselves. This lets a CLI that you run join the team:
+
+    \b
+    claude mcp add hive -- hive --home ~/team mcp --agent me
+    """
+    from hive_harness.mcp_server import serve
+
+    if not context.agent_id:
+        if not name:
+            raise click.UsageError("give --agent ID: the agent as which the client acts")
+        context.agent_id = context.operator().join(name).id
+    elif name and name.strip().lower() != context.agent_id:
+        raise HiveError(f"this is agent {context.agent_id}, which cannot act as {name}; leave out --agent")
+    serve(context.desk())

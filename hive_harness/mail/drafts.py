@@ -58,16 +58,27 @@ def read_draft(values: Any) -> Draft:
         to=_addresses(known.get("to"), in_reply_to),
         body=_as_text(known["body"]),
         subject=_as_text(known.get("subject", "")),
-        act=_act(known.get("act", "")),
+        act=_act(known.get("act", "")) or (Act.REQUEST if _is_yes(known.get("requires_reply")) else None),
         in_reply_to=in_reply_to,
         conversation=_as_text(known.get("conversation", "")).strip()[:100] or None,
-        needs_human=str(known.get("needs_human")).strip().lower() in ("true", "yes", "1"),
+        needs_human=_is_yes(known.get("needs_human")),
         extra=_storable(extra),
     )
 
 
 def fits(body: str) -> bool:
     return len(body) <= SIZE_LIMIT and len(body.encode(errors="replace")) <= SIZE_LIMIT
+
+
+def fitted(text: str) -> str:
+    """As much of a text as a message can hold."""
+    if fits(text):
+        return text
+    return text.encode()[: SIZE_LIMIT - 100].decode(errors="ignore") + "\n[cut at the limit of 1 MB]"
+
+
+def _is_yes(value: object) -> bool:
+    return str(value).strip().lower() in ("true", "yes", "1")
 
 
 def _sort_keys(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -37,9 +37,10 @@ class Inboxes:
     def is_unread(self, owner: str, message_id: str) -> bool:
         return os.path.lexists(self.path(owner, message_id))
 
-    def was_handled(self, owner: str, message_id: str) -> bool:
+    def ever_had(self, owner: str, message_id: str) -> bool:
         done = self._layout.path(f"{inbox_of(owner)}/{DONE}")
-        return any(message_id in _ids(f"{done}/{shard}") for shard in ["", *reversed(list_names(done))])
+        folders = [os.path.dirname(done), done, *(f"{done}/{shard}" for shard in reversed(list_names(done)))]
+        return any(message_id in _ids(folder) for folder in folders)
 
     def read(self, owner: str, message_id: str) -> Message | None:
         """Unread mail as it stands in the inbox; None if it has left. Raises FileError."""

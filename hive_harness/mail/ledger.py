@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HARNESS, HUMAN
+from hive_harness.store.layout import HARNESS, HUMAN, outbox_of
 from hive_harness.store.log import Event
 
 
@@ -54,6 +54,8 @@ class LedgerView:
         CREATE INDEX jobs_by_cause ON jobs (cause) WHERE cause IS NOT NULL;
         CREATE INDEX jobs_open ON jobs (owner) WHERE answer IS NULL;
         CREATE TABLE conversations (id TEXT PRIMARY KEY, turns INTEGER);
+        CREATE INDEX messages_refusing ON messages (caused_by) WHERE refused_file IS NOT NULL;
+        CREATE TABLE heard (owner TEXT PRIMARY KEY, hops, ts) WITHOUT ROWID;
         CREATE TABLE flagged (id TEXT PRIMARY KEY);
         CREATE TABLE aside (owner, id, reason, job, PRIMARY KEY (owner, id));
     """
@@ -95,6 +97,8 @@ class LedgerView:
             index.execute("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, NULL, 0)", (key, owner, sender, act, cause))
         if "closes" in event:
             index.execute("UPDATE jobs SET answer = ? WHERE id = ? AND owner = ?", (key, parent, event["closes"]))
+        for owner in event.get("delivered", ()):
+            index.execute("REPLACE INTO heard VALUES (?, ?, ?)", (owner, event["hops"], event["ts"]))
         if event.get("needs_human") and event["kind"] == "message":
             index.execute("REPLACE INTO flagged VALUES (?)", (key,))
 
@@ -155,6 +159,14 @@ class Ledger:
         """The open jobs that have reached this mailbox."""
         return sorted(job for job in self._jobs("owner = ? AND answer IS NULL", owner) if not self.is_held(job.id))
 
+    def oldest_debt(self, owner: str) -> Job | None:
+        return next(iter(self._jobs("owner = ? AND answer IS NULL ORDER BY id LIMIT 1", owner)), None)
+
+    def hops_heard(self, owner: str, since_ms: int) -> int | None:
+        """The hops of the last mail that reached a mailbox, if that was recently."""
+        rows = self._query("SELECT hops FROM heard WHERE owner = ? AND ts >= ?", owner, since_ms)
+        return int(rows[0][0]) if rows else None
+
     def debtors(self) -> list[str]:
         return [row[0] for row in self._query("SELECT DISTINCT owner FROM jobs WHERE answer IS NULL")]
 
@@ -177,6 +189,8 @@ class Ledger:
         return self._jobs("cause = ? AND asker = ?", job_id, asker)
 
     def replies_for(self, job_id: str, asker: str) -> list[Entry]:
-        """The delivered replies to those asks, oldest first."""
+        """The delivered replies to those asks, and the refusals of asks that could not be sent. Oldest first."""
         asks = "SELECT id FROM jobs WHERE cause = ?1 AND asker = ?2"
-        return sorted(self._entries(f"in_reply_to IN ({asks}) AND held IS NULL", job_id, asker))
+        refusals = self._entries("caused_by = ? AND refused_file IS NOT NULL AND held IS NULL", job_id)
+        own = [entry for entry in refusals if (entry.refused_file or "").startswith(f"{outbox_of(asker)}/")]
+        return sorted([*self._entries(f"in_reply_to IN ({asks}) AND held IS NULL", job_id, asker), *own])

@@ -39,6 +39,11 @@ def next_id(newest: str) -> str:
     return (datetime.strptime(newest, _ID_FORMAT) + timedelta(microseconds=1)).strftime(_ID_FORMAT)
 
 
+def age_of(message_id: str) -> float:
+    """Seconds since the router gave out an id."""
+    return (datetime.now(UTC) - datetime.strptime(message_id, _ID_FORMAT).replace(tzinfo=UTC)).total_seconds()
+
+
 def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 

@@ -13,11 +13,12 @@ from hive_harness.base.text import one_line
 from hive_harness.mail.drafts import Draft, fits
 from hive_harness.mail.ledger import Entry, Job, Ledger
 from hive_harness.mail.message import Act, Message, next_id, timestamp
-from hive_harness.store.journal import Change, Journal
+from hive_harness.store.journal import Change, Journal, now_ms
 from hive_harness.store.layout import BROADCAST, HARNESS, HELD, HUMAN, inbox_of, outbox_of
 from hive_harness.store.settings import Settings, SettingsFile
 
 _SUBJECT_WIDTH = 72
+_ECHO_MS = 300_000
 
 
 class Post:
@@ -53,7 +54,8 @@ class Post:
 class Batch:
     def __init__(self, change: Change, settings: Settings, roster: Roster, activity: Activity, ledger: Ledger) -> None:
         self.change, self._settings, self._roster, self._ledger = change, settings, roster, ledger
-        self._turns = activity.open_turns()
+        self._activity, self._turns = activity, activity.open_turns()
+        self._serving: dict[str, bool] = {}
         self._newest_id = ledger.newest_id()
         self._resolved: dict[tuple[str, ...], list[str]] = {}
 
@@ -84,23 +86,36 @@ class Batch:
         to = BROADCAST if is_broadcast else recipients if len(recipients) > 1 else recipients[0]
         message = self._stamp(sender, replace(draft, act=act), to, parent, turn, message_id)
         if sender != HUMAN:
-            message = replace(message, hops=self._hops_back(parent) if closes and parent else _hops_on(parent, turn))
+            hops = self._hops_back(parent) if closes and parent else _hops_on(parent, turn) or self._hops_heard(sender)
+            message = replace(message, hops=hops)
         facts = {"closes": sender if closes else None, "turn": turn and turn.id}
         return self._pass_or_hold(message, recipients, facts)
 
-    def refuse_file(self, owner: str, message_id: str, draft: Draft, kept_at: str) -> Message:
+    def refuse_file(self, owner: str, message_id: str, draft: Draft, kept_at: str, *, was_ask: bool) -> Message:
         """Tell a sender why its file was not sent. This counts as a hop, or a stubborn sender would never stop."""
         parent, turn = self._ledger.entry(draft.in_reply_to), self._turns.get(owner)
         message = self._stamp(HARNESS, replace(draft, in_reply_to=None), owner, None, turn, message_id)
-        message = replace(message, hops=_hops_on(parent, turn), caused_by=None)
+        message = replace(message, hops=_hops_on(parent, turn), caused_by=message.caused_by if was_ask else None)
         return self._pass_or_hold(message, [owner], {"refused_file": kept_at, "files": [kept_at]})
 
     def refuse_job(self, job: Job, reason: str) -> None:
+        self.close_job(job, Act.REFUSE, reason)
+
+    def close_job(self, job: Job, act: Act, text: str) -> None:
         """Answer for an agent that cannot. Never held: it ends work, and somebody may be waiting for it."""
         parent = self._ledger.entry(job.id)
-        message = self._stamp(HARNESS, Draft([], reason, act=Act.REFUSE), job.asker, parent, None)
+        message = self._stamp(HARNESS, Draft([], text, act=act), job.asker, parent, None)
         message = replace(message, hops=self._hops_back(parent) if parent else 0)
         self.deliver(message, self._present([job.asker]), {"closes": job.owner})
+
+    def ask_for(
+        self, asker: str, draft: Draft, cause_id: str | None, facts: dict[str, Any], actor: str | None = None
+    ) -> None:
+        """Send to one mailbox in the asker's name, as part of the job `cause_id`, whatever the asker is doing now."""
+        message = self._stamp(asker, draft, draft.to[0], None, None)
+        if cause := self._ledger.entry(cause_id):
+            message = replace(message, conversation=cause.conversation, caused_by=cause.id, hops=cause.hops + 1)
+        self._pass_or_hold(message, draft.to, facts, actor)
 
     def remind(self, job: Job, text: str) -> None:
         parent = self._ledger.entry(job.id)
@@ -175,19 +190,28 @@ class Batch:
             extra=draft.extra,
         )
 
+    def _hops_heard(self, sender: str) -> int:
+        """An always-on agent has no turns, so mail with no parent is taken to follow from the last that it got."""
+        if sender not in self._serving:
+            self._serving[sender] = self._activity.of(sender).serving
+        heard = self._ledger.hops_heard(sender, now_ms() - _ECHO_MS) if self._serving[sender] else None
+        return 0 if heard is None else heard + 1
+
     def _hops_back(self, job: Entry) -> int:
         """An answer returns to the count of the mail that caused its job, so delegation does not add up."""
         cause = self._ledger.entry(job.caused_by)
         return min(cause.hops, job.hops) if cause else max(job.hops - 1, 0)
 
-    def _pass_or_hold(self, message: Message, recipients: list[str], facts: dict[str, Any]) -> Message:
+    def _pass_or_hold(
+        self, message: Message, recipients: list[str], facts: dict[str, Any], actor: str | None = None
+    ) -> Message:
         reason = None if message.sender == HUMAN or recipients == [HUMAN] else self._limit_passed(message)
         if reason:
             path = f"{HELD}/{message.id}.json"
             fields = _event_fields(message, recipients, reason=reason, file=path, **facts)
             self.change.add("held", message.sender, fields, {path: dump_json(message.to_dict())})
         else:
-            self.deliver(message, recipients, facts)
+            self.deliver(message, recipients, facts, actor)
         return message
 
     def _limit_passed(self, message: Message) -> str | None:

@@ -16,7 +16,7 @@ from hive_harness.base.errors import HiveError, ParseError
 from hive_harness.base.files import UnreadableError, list_names, move, read_regular, remove
 from hive_harness.mail.drafts import Draft, parse_file, read_draft
 from hive_harness.mail.ledger import Ledger
-from hive_harness.mail.message import ID_SHAPE, SIZE_LIMIT, Act
+from hive_harness.mail.message import ASKING, ID_SHAPE, SIZE_LIMIT, Act
 from hive_harness.mail.post import Batch, Post
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, outbox_of
@@ -104,7 +104,7 @@ class Router:
         kept_at = batch.change.shards.place(f"{outbox_of(owner)}/.failed", os.path.basename(claim))
         body = f"{name} was not sent: {cause}\nThe file is kept as {kept_at} in the hive. Mend it, and send it again."
         refusal = Draft([], body, f"Not sent: {name}", Act.REFUSE, draft.in_reply_to if draft else None)
-        batch.refuse_file(owner, message_id, refusal, kept_at)
+        batch.refuse_file(owner, message_id, refusal, kept_at, was_ask=bool(draft and draft.act in ASKING))
         return kept_at
 
     def _let_go(self, claim: str, kept_at: str | None) -> None:

@@ -44,6 +44,15 @@ class StuckMail:
                 self._inboxes.mark_handled(owner, [message_id], HUMAN, below=ASIDE)
             return bool(owners)
 
+    def withdraw(self, owner: str, message_id: str) -> bool:
+        """Take mail away from an agent, and refuse what it owes for it. Tells whether there was any."""
+        with self._journal.locked():
+            if job := self._ledger.open_job(message_id, owner):
+                with self._post.batch() as batch:
+                    batch.refuse_job(job, f"{owner} did not do this: the operator withdrew it")
+            is_unread = message_id in self._inboxes.unread(owner)
+            return bool((is_unread and self._inboxes.mark_handled(owner, [message_id], HUMAN)) or job)
+
     def _owners_of_aside(self, message_id: str) -> list[str]:
         return [owner for owner in self._roster.folders() if message_id in self._inboxes.set_aside(owner)]
 
@@ -83,8 +92,11 @@ class StuckMail:
                 needs.append(Need("set_aside", text, _choice(message_id)))
         return needs + self._for_the_human()
 
+    def _can_hear(self, agent_id: str) -> bool:
+        return bool((agent := self._roster.find(agent_id)) and not agent.archived)
+
     def _for_the_human(self) -> list[Need]:
-        questions = {job.id: job for job in self._ledger.owed_by(HUMAN) if job.asker != HUMAN}
+        questions = {job.id: job for job in self._ledger.owed_by(HUMAN) if self._can_hear(job.asker)}
         needs = [
             Need(
                 "question",

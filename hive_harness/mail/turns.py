@@ -1,6 +1,7 @@
 """Which mail a turn serves, and what becomes of that mail when the turn ends. Every job gets an answer."""
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,10 +10,10 @@ from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import FileError
 from hive_harness.base.text import clip, counted, one_line
-from hive_harness.mail.drafts import fits
+from hive_harness.mail.drafts import Draft, fitted
 from hive_harness.mail.inboxes import Inboxes
 from hive_harness.mail.ledger import Job, Ledger
-from hive_harness.mail.message import SIZE_LIMIT, Message
+from hive_harness.mail.message import Act, Message
 from hive_harness.mail.post import Post
 from hive_harness.mail.router import is_fresh
 from hive_harness.store.journal import Journal, now_ms
@@ -26,11 +27,17 @@ _RATE_LIMIT_BACK_OFF = 30
 _REMINDER = "Nothing that you asked for this job is still open, and it has no answer yet. Your final text will be that."
 
 
+Promised = Callable[[str, str], list[Job]]
+"""For a job and its owner: what the owner has arranged to have asked later, such as tasks that wait for others."""
+
+
 class Ending(enum.StrEnum):
     DONE = "done"
     FAILED = "failed"
     """The mail may be to blame: an attempt is counted."""
     INTERRUPTED = "interrupted"
+    STUCK = "stuck"
+    """Another try would go the same way: the mail is set aside at once."""
     STOPPED = "stopped"
     RATE_LIMITED = "rate_limited"
     FAULT = "fault"
@@ -56,8 +63,10 @@ def back_off(first: float, setbacks: int) -> float:
 
 
 class Turns:
-    def __init__(self, journal: Journal, activity: Activity, ledger: Ledger, post: Post, inboxes: Inboxes) -> None:
-        self._journal, self._activity = journal, activity
+    def __init__(
+        self, journal: Journal, activity: Activity, ledger: Ledger, post: Post, inboxes: Inboxes, promised: Promised
+    ) -> None:
+        self._journal, self._activity, self._promised = journal, activity, promised
         self._ledger, self._post, self._inboxes = ledger, post, inboxes
 
     def choose(self, agent_id: str, one_message: bool) -> list[Message]:
@@ -91,6 +100,7 @@ class Turns:
             message_id,
             parent and parent.id,
             parent.caused_by if parent and parent.sender == agent_id else None,
+            entry.caused_by if entry and entry.refused_file else None,
         ]
         return next((key for key in candidates if self._ledger.open_job(key, agent_id)), None)
 
@@ -127,8 +137,11 @@ class Turns:
                 for entry in self._ledger.replies_for(job.id, agent_id)
                 if entry.id in turn.messages or not self._inboxes.is_unread(agent_id, entry.id)
             ]
-            awaited = list(filter(self._ledger.is_pending, self._ledger.asked_for(job.id, agent_id)))
-            return Work(messages, self._inboxes.archived(job), replies, awaited, repeats)
+            return Work(messages, self._inboxes.archived(job), replies, self._awaited(job.id, agent_id), repeats)
+
+    def _awaited(self, job_id: str, agent_id: str) -> list[Job]:
+        asked = filter(self._ledger.is_pending, self._ledger.asked_for(job_id, agent_id))
+        return [*asked, *self._promised(job_id, agent_id)]
 
     def end(
         self,
@@ -148,8 +161,13 @@ class Turns:
             # The mail is settled before the turn is closed, so that a crash in between repeats no finished work.
             if ending is Ending.DONE:
                 self._finish(agent_id, turn, text)
+            elif turn.job and self._has_answered(agent_id, turn.job):
+                # However the turn ended after its answer, another would do the job twice.
+                self._inboxes.mark_handled(agent_id, [*turn.messages, *turn.received], agent_id)
             elif ending is Ending.INTERRUPTED:
                 self._give_up(agent_id, turn.messages, turn.job, "the operator interrupted the turn", HUMAN)
+            elif ending is Ending.STUCK:
+                self._give_up(agent_id, turn.messages, turn.job, one_line(text, 600))
             elif ending is Ending.FAILED and attempts >= settings.max_attempts:
                 reason = f"{counted(attempts, 'attempt')} failed: {one_line(clip(text, 500), 600)}"
                 self._give_up(agent_id, turn.messages, turn.job, reason)
@@ -170,8 +188,16 @@ class Turns:
         job = self._ledger.open_job(turn.job, agent_id)
         if job and not self._expects_mail(job, seen):
             with self._post.batch() as batch:
-                batch.answer(job, text if fits(text) else clip(text, SIZE_LIMIT // 5))
+                batch.answer(job, fitted(text))
+        elif not turn.job and self._is_handmade_request(agent_id, turn.messages[0]):
+            with self._post.batch() as batch:
+                batch.send(agent_id, Draft([HUMAN], fitted(text), f"Re: {turn.subject}", Act.DONE))
         self._inboxes.mark_handled(agent_id, seen, agent_id)
+
+    def _is_handmade_request(self, agent_id: str, message_id: str) -> bool:
+        """A file that was saved straight into the inbox is no job, but its answer must not vanish."""
+        message = None if self._ledger.entry(message_id) else self._read(agent_id, message_id)
+        return bool(message and message.requires_reply)
 
     def _has_answered(self, agent_id: str, job_id: str) -> bool:
         answers = (self._ledger.entry(job.answer) for job in self._ledger.debts(job_id) if job.owner == agent_id)
@@ -179,7 +205,7 @@ class Turns:
 
     def _expects_mail(self, job: Job, seen: list[str]) -> bool:
         """Whether a later turn will serve this job: an ask is still open, or its reply is unread."""
-        if any(map(self._ledger.is_pending, self._ledger.asked_for(job.id, job.owner))):
+        if self._awaited(job.id, job.owner):
             return True
         replies = self._ledger.replies_for(job.id, job.owner)
         return any(entry.id not in seen and self._inboxes.is_unread(job.owner, entry.id) for entry in replies)
@@ -194,11 +220,16 @@ class Turns:
     def follow_up(self, agent: Agent) -> None:
         """For an agent with no turn and no mail: see to its open jobs that no mail will wake it for."""
         held = {entry.in_reply_to for entry in self._ledger.held()}
+        state = self._activity.of(agent.id)
         with self._post.batch() as batch:
             for job in self._ledger.owed_by(agent.id):
                 if not job.served:
                     batch.refuse_job(job, f"{agent.id} did not do this: it was taken out of the inbox before any turn")
-                elif job.id not in held and not self._expects_mail(job, []):
+                elif job.id in held or self._expects_mail(job, []):
+                    continue
+                elif state.setbacks >= agent.settings.max_attempts:  # It took its own mail away, and then failed.
+                    batch.refuse_job(job, f"{agent.id} did not do this: {state.last_error}")
+                else:
                     batch.remind(job, _REMINDER)
 
     def refuse_for_the_absent(self, roster: Roster) -> None:

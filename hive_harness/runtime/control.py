@@ -16,6 +16,7 @@ from hive_harness.runtime.gate import GRANTS
 from hive_harness.runtime.launch import python_command
 from hive_harness.runtime.runners import POKE, Runners
 from hive_harness.store.layout import HUMAN
+from hive_harness.store.presence import Presence
 
 LEAVE_AGENTS = signal.SIGUSR1
 """Stops a supervisor, but not its runners."""
@@ -52,6 +53,8 @@ def shut_down(hive: Hive, *, keep_agents: bool = False) -> bool:
             supervisor.signal(signal.SIGKILL)
             wait_until(lambda: not supervisor.alive, 10)
     with hive.call():
+        if (presence := Presence.of_supervisor(hive.layout)).dead():
+            presence.withdraw()
         # Runners outlive a supervisor that was killed.
         if not keep_agents:
             stop_agents(hive)

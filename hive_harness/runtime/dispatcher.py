@@ -1,5 +1,6 @@
 """Decide who works: start a turn for an agent that has mail, and keep always-on agents running."""
 
+import math
 import signal
 import time
 
@@ -29,7 +30,7 @@ class Dispatcher:
     def patience(self) -> float:
         """Seconds until `tend` should be called, even if nothing happens."""
         waits = [due - time.monotonic() for due in self._due.values()]
-        return min([*waits, _LOOK_AGAIN if self._watched else float("inf")])
+        return min([*waits, _LOOK_AGAIN if self._watched else math.inf])
 
     def tend(self, agent_ids: set[str]) -> None:
         """Look at these agents, and at those whose time has come."""
@@ -53,12 +54,18 @@ class Dispatcher:
         presence = Presence.of_runner(self._hive.layout, agent_id)
         if presence.dead():  # Just now: it must be cleared up before another starts.
             self._due[agent_id] = 0
+        elif Presence.of_takeover(self._hive.layout, agent_id).live():
+            self._due[agent_id] = time.monotonic() + _LOOK_AGAIN
         elif not agent or agent.paused or agent.archived:
             self._runners.signal(agent_id, signal.SIGTERM)
         elif state.turn or state.serving:
             self._runners.signal(agent_id, POKE)
         elif not agent.error:
             self._offer_work(agent, state, has_slot)
+        if agent and agent.schedule and not (agent.paused or agent.archived):
+            wait = self._hive.schedules.tend(agent, always_answers=traits_of(agent).style is Style.TURNS)
+            if wait is not None:
+                self._due[agent_id] = min(self._due.get(agent_id, math.inf), time.monotonic() + wait)
         if runner := presence.live() or presence.dead():
             self._watched[agent_id] = runner
         else:
@@ -94,6 +101,8 @@ class Dispatcher:
         fault = None
         try:
             prepare(self._hive, agent)
+            if overrun := self._hive.spending.overrun(agent, before_turn=True):
+                raise overrun
         except FaultError as error:
             fault = error
         signature = signature_of(str(fault)) if fault else circumstances(agent, unread, ProcessId.own())

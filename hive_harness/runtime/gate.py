@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from hive_harness.agents.approvals import ALWAYS, DENY, Decision
 from hive_harness.agents.definition import Agent
+from hive_harness.agents.roster import workdir_of
 from hive_harness.base.files import dump_json, read_cache, write_atomic
 from hive_harness.base.text import Masker, clip, one_line, well_formed
 from hive_harness.hive import Hive
@@ -26,7 +27,7 @@ def policy_of(hive: Hive, agent: Agent) -> "Policy":
     """The policy, with what the operator has granted in this run."""
     from hive_harness.runtime.policy import Policy
 
-    policy = Policy(hive.layout, agent.id, agent.cwd)
+    policy = Policy(hive.layout, agent.id, agent.cwd, workdir_of(hive.layout, agent))
     policy.grant(read_cache(hive.layout.agent_run(agent.id) / GRANTS) or [])
     return policy
 
@@ -42,7 +43,7 @@ class Gate:
 
     def open_for(self, agent: Agent, mask: Masker) -> None:
         with self._lock:
-            if not self._agent or self._agent.cwd != agent.cwd:
+            if not self._agent or (self._agent.cwd, self._agent.worktree) != (agent.cwd, agent.worktree):
                 self._policy = None
             self._agent, self._mask, self._closed = agent, mask, threading.Event()
 
@@ -87,7 +88,12 @@ class Gate:
 
     def _ask(self, agent: Agent, call: ToolCall, result: "PermissionResult", closed: threading.Event) -> Decision:
         approvals, timeout = self._hive.approvals, agent.settings.approval_timeout
-        details = {"tool": call.tool, "input": call.input, "cwd": call.cwd or str(agent.cwd), "subagent": call.subagent}
+        details: dict[str, Any] = {
+            "tool": call.tool,
+            "input": call.input,
+            "cwd": call.cwd or str(workdir_of(self._hive.layout, agent)),
+            "subagent": call.subagent,
+        }
         details |= {"why": result.reason, "always_grants": result.grants}
         approval_id = approvals.ask(self._id, one_line(self._mask(describe_call(call))), self._shown(details))
         with stepping_aside(self._hive, self._id, approval_id, "your approval", closed.is_set):

@@ -4,12 +4,15 @@ import concurrent.futures
 import contextlib
 import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from typing import Any, NamedTuple
 
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent
-from hive_harness.base.text import Masker, clip, well_formed
+from hive_harness.agents.roster import workdir_of
+from hive_harness.base.errors import describe_os_error
+from hive_harness.base.text import Masker, clip, one_line, well_formed
 from hive_harness.hive import Hive
 from hive_harness.mail.turns import Ending, Work
 from hive_harness.providers import (
@@ -28,48 +31,58 @@ from hive_harness.runtime.gate import Gate
 from hive_harness.runtime.launch import own_variables, prepare
 from hive_harness.runtime.records import Transcript, TurnRecord, describe_call
 from hive_harness.runtime.trees import GRACE, Tree
+from hive_harness.runtime.watchdogs import Meter, Repeats
 
 # For a provider to wind up by itself, so that its conversation is saved whole.
 _COURTESY = 1.5
 
 
+class End(NamedTuple):
+    """How a turn, or a run of an always-on program, ends. `text` is the final text, or what went wrong."""
+
+    ending: Ending
+    text: str
+    retry_after: float | None = None
+    fault: FaultError | None = None
+
+
 class AgentHost:
-    def __init__(self, hive: Hive, agent_id: str, variables: Mapping[str, str]) -> None:
-        self._hive, self._id, self._variables = hive, agent_id, variables
+    def __init__(self, hive: Hive, agent: Agent, variables: Mapping[str, str], alarm: Callable[[], None]) -> None:
+        """`alarm` is called, from any thread, when `halted` is set."""
+        self._hive, self._agent, self._variables, self._alarm = hive, agent, variables, alarm
         self.tree = Tree()
         self.spawn = self.tree.spawn
         self.mask = Masker()
-        self._transcript = Transcript(hive.layout, agent_id)
-        self._gate = Gate(hive, agent_id)
+        self.halted: End | None = None
+        """Why the turn must not go on."""
+        self._transcript = Transcript(hive.layout, agent.id)
+        self._gate = Gate(hive, agent.id)
         self._provider: Provider | None = None
         self._started_as: tuple[str, Launch] | None = None
         self._record: TurnRecord | None = None
-        self._usage: Usage | None = None
-        self._lock = threading.Lock()
+        self._meter, self._repeats = Meter(hive, agent, None), Repeats()
 
     def begin_turn(self, agent: Agent, turn: OpenTurn, work: Work) -> None:
-        self._learn_secrets(agent)
+        self._become(agent)
+        self.halted, self._meter, self._repeats = None, Meter(self._hive, agent, turn), Repeats()
         self._record = TurnRecord(self._hive.layout, turn, self.mask)
-        self._record.open(agent.cwd, work)
+        self._record.open(workdir_of(self._hive.layout, agent), work)
         for message in work.messages:
             self.show("mail", f"from {message.sender}, {message.act}: {clip(self.mask(message.body), 2000)}")
 
-    def end_turn(self, ending: Ending, text: str) -> Usage | None:
-        """Gives what was spent since the last turn ended."""
-        with self._lock:
-            record, usage, self._record, self._usage = self._record, self._usage, None, None
-        if record:
-            record.close(ending, text, usage)
-        self.show("turn", ending if ending is Ending.DONE else f"{ending}: {text}")
-        return usage
+    def end_turn(self, end: End) -> dict[str, Any]:
+        """Gives the facts for the turn's last event."""
+        record, self._record = self._record, None
+        self.show("turn", end.ending if end.ending is Ending.DONE else f"{end.ending}: {end.text}")
+        return record.close(end.ending, end.text, self._meter.total) if record else {}
 
     def start(self, agent: Agent, turn: Turn) -> Future[Result]:
         """Run the provider in a thread; it is started anew if its launch has changed. Raises FaultError."""
-        self._learn_secrets(agent)
+        self._become(agent)
         launch = prepare(self._hive, agent, self._variables)
         if not self._provider or self._started_as != (agent.provider, launch):
             self._close_provider()
-            state = self._hive.activity.of(self._id)
+            state = self._hive.activity.of(agent.id)
             session = state.session if state.session_provider == agent.provider else None
             self._started_as = agent.provider, launch
             self._provider = load_provider(agent.provider)(launch, self, session)
@@ -79,9 +92,7 @@ class AgentHost:
         return running
 
     def abort(self, running: Future[Result]) -> None:
-        self._gate.close()
-        if self._provider:
-            self._provider.interrupt()
+        self._interrupt()
         if concurrent.futures.wait([running], _COURTESY).not_done:
             self.tree.end()
             if concurrent.futures.wait([running], GRACE).not_done:
@@ -95,44 +106,69 @@ class AgentHost:
         finally:
             self.tree.end()
 
+    def _interrupt(self) -> None:
+        self._gate.close()
+        if provider := self._provider:
+            provider.interrupt()
+
     def _close_provider(self) -> None:
         provider, self._provider = self._provider, None
         if provider:
             provider.close()
 
-    def _learn_secrets(self, agent: Agent) -> None:
+    def _become(self, agent: Agent) -> None:
+        self._agent = agent
         with contextlib.suppress(FaultError):  # Then nothing starts, and `prepare` says why.
             self.mask = Masker(own_variables(agent).values())
 
+    def _halt(self, end: End) -> None:
+        if not self.halted:
+            self.halted = end
+            self._interrupt()
+            self._alarm()
+
+    def _current(self) -> Agent:
+        """A limit that was changed applies to the turn in progress."""
+        agent = self._hive.roster.find(self._agent.id)
+        return agent if agent and not agent.error else self._agent
+
+    def check_budget(self) -> None:
+        if overrun := self._hive.spending.overrun(self._current()):
+            self._halt(End(Ending.STOPPED, overrun.text))
+
     def judge(self, call: ToolCall) -> Verdict:
-        record = self._record
-        self.show("tool", clip(self.mask(describe_call(call)), 2000))
-        verdict = self._gate.judge(call) if record else Verdict(False, "no turn is open; wait for mail")
-        if record:
-            record.add_call(call, verdict)
+        record, description = self._record, describe_call(call)
+        self.show("tool", clip(self.mask(description), 2000))
+        if not record:
+            return Verdict(False, "no turn is open; wait for mail")
+        self.check_budget()
+        verdict = Verdict(False, self.halted.text) if self.halted else self._gate.judge(call)
+        record.add_call(call, verdict)
         if not verdict.allowed:
             self.show("denied", verdict.reason)
+            self.tool_ended(description, failed=True)
         return verdict
+
+    def tool_ended(self, call: str, failed: bool) -> None:
+        if (count := self._repeats.count(call, failed)) >= self._agent.settings.max_repeats:
+            self._halt(End(Ending.STUCK, f"one call failed {count} times (max_repeats): {one_line(self.mask(call))}"))
 
     def show(self, kind: str, text: str) -> None:
         self._transcript.add(kind, self.mask(text))
 
     def used(self, usage: Usage) -> None:
-        with self._lock:
-            before = self._usage or Usage()
-            usd = before.usd if usage.usd is None else (before.usd or 0) + usage.usd
-            tokens = before.input_tokens + usage.input_tokens, before.output_tokens + usage.output_tokens
-            self._usage = Usage(*tokens, usd)
+        try:
+            self._meter.add(usage)
+            self.check_budget()
+        except OSError as error:  # What cannot be counted must not be spent.
+            self._halt(End(Ending.STOPPED, f"its spending cannot be recorded: {describe_os_error(error)}"))
 
     def allowance(self) -> float | None:
-        return None
-
-    def tool_ended(self, call: str, failed: bool) -> None:
-        pass
+        return self._hive.spending.allowance(self._current())
 
     def session_opened(self, session_id: str) -> None:
-        provider = self._started_as and self._started_as[0]
-        self._hive.journal.record("session_opened", self._id, agent=self._id, session=session_id, provider=provider)
+        agent_id, provider = self._agent.id, self._started_as and self._started_as[0]
+        self._hive.journal.record("session_opened", agent_id, agent=agent_id, session=session_id, provider=provider)
 
 
 def _run(provider: Provider, turn: Turn, running: Future[Result]) -> None:
@@ -141,6 +177,8 @@ def _run(provider: Provider, turn: Turn, running: Future[Result]) -> None:
         running.set_result(Result(result.outcome, well_formed(result.text), result.retry_after))
     except FaultError as error:
         running.set_exception(error)
+    except OSError as error:
+        running.set_exception(FaultError(describe_os_error(error), "mend that"))
     except Exception as error:  # noqa: BLE001 - A provider may be anyone's code; its bug fails one turn.
         traceback.print_exc()
         running.set_result(Result(Outcome.FAILED, f"the provider broke: {type(error).__name__}: {error}"))

@@ -1,24 +1,27 @@
 """What an agent's program is started with: its folder, its environment and its prompt."""
 
+import contextlib
 import os
 import re
 import shlex
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from hive_harness.agents.definition import Agent
-from hive_harness.base.errors import FileError
+from hive_harness.agents.roster import workdir_of
+from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import write_atomic
 from hive_harness.base.processes import ProcessId
 from hive_harness.hive import Hive
 from hive_harness.prompt import system_prompt
-from hive_harness.providers import FaultError, Launch, Traits, load_provider
+from hive_harness.providers import FaultError, Launch, McpServer, Traits, load_provider
 from hive_harness.store.layout import Layout, folder_of
+from hive_harness.work.repository import Repository, environment_for
 
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
-# Set when the hive was started from a git hook or alias; they would turn an agent's git on the wrong repository.
-_GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_OBJECT_DIRECTORY")
+_FOR_MCP = ("AGENT_ID", "HIVE_HOME", "HIVE_ROOT", "HIVE_SOCKET")
 
 
 def python_command(module: str, *arguments: object) -> list[str]:
@@ -26,9 +29,13 @@ def python_command(module: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
+def hive_command(layout: Layout) -> Path:
+    return layout.run / "bin" / "hive"
+
+
 def install_hive_command(layout: Layout) -> None:
     """Give agents a `hive` without the rest of our environment's `bin`, whose `python` is not their project's."""
-    path = layout.run / "bin" / "hive"
+    path = hive_command(layout)
     script = f'#!/bin/sh\nexec {shlex.join(python_command("hive_harness"))} "$@"\n'
     write_atomic(path, os.fsencode(script), sync=False)
     path.chmod(0o700)
@@ -65,6 +72,18 @@ def own_variables(agent: Agent) -> dict[str, str]:
     return {name: _REFERENCE.sub(expand, value) for name, value in agent.env.items()}
 
 
+@contextlib.contextmanager
+def as_fault() -> Iterator[None]:
+    """An error's last clause is its mend."""
+    try:
+        yield
+    except FaultError:
+        raise
+    except HiveError as error:
+        text, _, fix = str(error).rpartition("; ")
+        raise FaultError(text or fix, fix if text else "mend that") from None
+
+
 def prepare(hive: Hive, agent: Agent, runner_variables: Mapping[str, str] | None = None) -> Launch:
     """Raises FaultError for whatever can be known to be wrong without starting anything."""
     edit = f"hive agent edit {agent.id}"
@@ -77,17 +96,27 @@ def prepare(hive: Hive, agent: Agent, runner_variables: Mapping[str, str] | None
         prompt = system_prompt(hive, agent)
     except FileError as error:
         raise FaultError(str(error), "mend that file; the agent then goes on by itself") from None
-    env = _environment(hive, agent) | dict(runner_variables or {})
-    launch = Launch(agent.cwd, env, prompt, hive.layout.agent_run(agent.id), agent.command, agent.model)
+    if agent.worktree:
+        with as_fault():
+            Repository.around(agent.cwd)
+    env = environment(hive, agent) | dict(runner_variables or {})
+    if (
+        os.pathsep in str(hive.home) and "HIVE_SOCKET" in env
+    ):  # No PATH can name this home; `hive` is by the socket too.
+        env["PATH"] = os.path.dirname(env["HIVE_SOCKET"]) + env["PATH"].removeprefix(
+            str(hive_command(hive.layout).parent)
+        )
+    mcp = McpServer(
+        "hive", tuple(python_command("hive_harness", "mcp")), {key: env[key] for key in _FOR_MCP if key in env}
+    )
+    workdir, scratch = workdir_of(hive.layout, agent), hive.layout.agent_run(agent.id)
+    launch = Launch(workdir, env, prompt, scratch, agent.command, agent.model, mcp)
     provider.check(launch)
     return launch
 
 
-def _environment(hive: Hive, agent: Agent) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if name not in _GIT_PLACES}
-    env |= hive.memory.environment() | own_variables(agent)
-    for role in ("AUTHOR", "COMMITTER"):
-        env |= {f"GIT_{role}_NAME": agent.id, f"GIT_{role}_EMAIL": f"{agent.id}@hive.local"}
+def environment(hive: Hive, agent: Agent) -> dict[str, str]:
+    env = environment_for(agent.id) | hive.memory.environment() | own_variables(agent)
     return env | {
         "AGENT_ID": agent.id,
         "AGENT_NAME": agent.name,
@@ -95,6 +124,6 @@ def _environment(hive: Hive, agent: Agent) -> dict[str, str]:
         "HIVE_ROOT": str(hive.root),
         "HIVE_HOME": str(hive.home),
         "HIVE_PYTHON": sys.executable,
-        "PWD": str(agent.cwd),
-        "PATH": os.pathsep.join([str(hive.layout.run / "bin"), env.get("PATH", os.defpath)]),
+        "PWD": str(workdir_of(hive.layout, agent)),
+        "PATH": os.pathsep.join([str(hive_command(hive.layout).parent), env.get("PATH", os.defpath)]),
     }

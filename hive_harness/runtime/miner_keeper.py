@@ -7,7 +7,7 @@ import time
 from hive_harness.hive import Hive
 from hive_harness.mail.turns import back_off
 from hive_harness.runtime.launch import python_command
-from hive_harness.runtime.overview import STEADY_AFTER
+from hive_harness.runtime.runners import STEADY_AFTER
 from hive_harness.store.needs import Need
 
 _KEY = "miner"

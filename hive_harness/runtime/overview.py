@@ -6,17 +6,17 @@ from typing import Any
 
 from hive_harness.agents.definition import Agent
 from hive_harness.base.files import list_names
+from hive_harness.base.text import one_line
 from hive_harness.hive import Hive
+from hive_harness.mail.message import age_of
 from hive_harness.providers import Style
 from hive_harness.runtime.gate import policy_of
 from hive_harness.runtime.launch import traits_of
+from hive_harness.runtime.runners import STEADY_AFTER
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY
 from hive_harness.store.needs import Need
 from hive_harness.store.presence import Presence
-
-STEADY_AFTER = 60
-"""Seconds after which an always-on program counts as having started well."""
 
 
 def status(hive: Hive) -> dict[str, Any]:
@@ -44,10 +44,12 @@ def agent_status(hive: Hive, agent: Agent) -> dict[str, Any]:
 def needs_you(hive: Hive) -> list[Need]:
     agents = [agent for agent in hive.roster.all() if not agent.archived]
     with hive.journal.locked():
-        needs = [*hive.approvals.needs(), *hive.stuck.needs()]
+        needs = [*hive.approvals.needs(), *hive.stuck.needs(), *hive.task_flow.needs()]
         needs += [need for agent in agents for need in _of_agent(hive, agent)]
     needs += [*hive.settings.needs(), *hive.roster.needs(), *hive.registry.needs(), *hive.router.needs()]
     needs += [*hive.state.needs(), *hive.memory.needs(), *_of_policies(hive, agents)]
+    if Presence.of_supervisor(hive.layout).dead():
+        needs.insert(0, Need("supervisor", "the supervisor has died, so no agent is woken", "hive up --detach"))
     return list(dict.fromkeys([*needs, *hive.problems.all(), *_rescued_logs(hive)]))
 
 
@@ -64,6 +66,16 @@ def _of_agent(hive: Hive, agent: Agent) -> Iterator[Need]:
     elif is_unsteady and not agent.paused and traits_of(agent).style is Style.ALWAYS_ON:
         yield Need("restarts", f"{agent.id}'s program keeps exiting, and is restarted", f"hive logs {agent.id}")
     yield from agent.doubts
+    yield from _overdue(hive, agent)
+
+
+def _overdue(hive: Hive, agent: Agent) -> Iterator[Need]:
+    """The hive cannot make an agent answer that handles its own mail."""
+    allowed, job = agent.settings.turn_timeout, hive.ledger.oldest_debt(agent.id)
+    if job and 0 < allowed < age_of(job.id) and traits_of(agent).style is not Style.TURNS:
+        text = f"{agent.id} has owed {job.asker} an answer for over {allowed:g} s"
+        fix = f"run {agent.id}, or refuse for it: hive ack {job.id} --agent {agent.id}"
+        yield Need("overdue", f"{text}: {one_line(hive.inboxes.subject(job.id))}", fix)
 
 
 def _of_policies(hive: Hive, agents: list[Agent]) -> Iterator[Need]:

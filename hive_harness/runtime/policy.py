@@ -50,18 +50,29 @@ class LastValidTexts:
         return self._layout.run / "policy" / f"{digest_of(os.path.realpath(path))[:32]}.txt"
 
 
+class _ProjectLoader(FilePolicyLoader):
+    """An agent in a worktree is judged from there, but by the layers of its project, which it cannot edit."""
+
+    def __init__(self, layout: Layout, project: Path) -> None:
+        super().__init__(layout.root, LastValidTexts(layout))
+        self._project = str(project)
+
+    def load(self, cwd: str | None, agent_name: str | None) -> list[Layer]:
+        return super().load(self._project, agent_name)
+
+
 class Policy:
     """Threads may share one. An edit of any layer, or of the trust in it, applies to the next check."""
 
-    def __init__(self, layout: Layout, agent_id: str, cwd: Path) -> None:
+    def __init__(self, layout: Layout, agent_id: str, cwd: Path, workdir: Path | None = None) -> None:
         self._layout, self._agent_id, self._cwd = layout, agent_id, Path(os.path.realpath(cwd))
         self._manager = PermissionManager(
-            policy_loader=FilePolicyLoader(layout.root, LastValidTexts(layout)),
+            policy_loader=_ProjectLoader(layout, self._cwd),
             is_trusted=lambda layer: is_trusted(layout, layer),
             house_rules=HiveRules(layout, agent_id, self._cwd),
         )
         self._session = PermissionSession(self._manager)
-        self._session.reset_for_new_session(self._cwd)
+        self._session.reset_for_new_session(os.path.realpath(workdir or cwd))
 
     def check(self, call: ToolCall) -> PermissionResult:
         return self._session.check_permission(call.tool, call.input, self._agent_id, folder=call.cwd)

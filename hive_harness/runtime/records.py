@@ -6,6 +6,7 @@ import subprocess
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 import orjson
 
@@ -57,15 +58,16 @@ class TurnRecord:
     def __init__(self, layout: Layout, turn: OpenTurn, mask: Masker) -> None:
         self._path, self._turn, self._mask = layout.path(turn.record), turn, mask
         self._cwd: Path | None = None
+        self._before = "none"
         self._calls = 0
         self._lock = threading.Lock()
 
     def open(self, cwd: Path, work: Work) -> None:
-        self._cwd = cwd
+        self._cwd, self._before = cwd, _head_of(cwd)
         with contextlib.suppress(OSError):
             os.makedirs(os.path.dirname(self._path), exist_ok=True)
         facts = {"started": timestamp(), "conversation": self._turn.conversation, "job": self._turn.job or "none"}
-        facts |= {"cwd": str(cwd), "commit before": _head_of(cwd)}
+        facts |= {"cwd": str(cwd), "commit before": self._before}
         text = f"# {one_line(self._mask(self._turn.subject))}\n\n{_listed(facts)}\n## Mail\n"
         for message in work.messages:
             repeat = ", a repeat" if message.id in work.repeats else ""
@@ -85,7 +87,8 @@ class TurnRecord:
                 room = _INPUT_ROOM if size < _CALLS_END_AT // 2 else 100
                 _append(self._path, text + self._block(describe_call(call), room))
 
-    def close(self, outcome: str, text: str, usage: Usage | None = None) -> None:
+    def close(self, outcome: str, text: str, usage: Usage | None = None) -> dict[str, Any]:
+        """Gives the commits between which the turn's work lies, if it made any."""
         facts = {"outcome": outcome, "ended": timestamp()}
         if self._calls:
             cut = "; the last are only in the transcript" if _size(self._path) >= _CALLS_END_AT else ""
@@ -93,10 +96,13 @@ class TurnRecord:
         if usage:
             price = "price unknown" if usage.usd is None else f"${usage.usd:.4f}"
             facts["usage"] = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {price}"
-        if self._cwd:
-            facts["commit after"] = _head_of(self._cwd)
+        if after := self._cwd and _head_of(self._cwd):
+            facts["commit after"] = after
         heading = "Answer" if outcome == "done" else "Ending"
         _append(self._path, f"\n## {heading}\n\n{self._block(text, _ANSWER_ROOM)}\n{_listed(facts)}")
+        if not after or after in (self._before, "none"):
+            return {}
+        return {"commit_before": None if self._before == "none" else self._before, "commit_after": after}
 
     def _block(self, text: str, room: int) -> str:
         # Masked first: a secret that the cut halves would no longer be recognised.

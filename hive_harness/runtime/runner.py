@@ -9,45 +9,41 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import asdict
 from typing import Any
 
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent
 from hive_harness.base.errors import FileError, describe_os_error
 from hive_harness.base.processes import ProcessId
-from hive_harness.base.text import clip, one_line
+from hive_harness.base.text import one_line
 from hive_harness.hive import Hive
 from hive_harness.mail.router import SETTLE_TIME
-from hive_harness.mail.turns import Ending, back_off
+from hive_harness.mail.turns import Ending
 from hive_harness.prompt import turn_of
-from hive_harness.providers import FaultError, Outcome, Result, Style, Turn
+from hive_harness.providers import FaultError, Outcome, Style, Turn
 from hive_harness.runtime.bell import Bell
-from hive_harness.runtime.host import AgentHost
-from hive_harness.runtime.launch import circumstances, traits_of
-from hive_harness.runtime.overview import STEADY_AFTER
-from hive_harness.runtime.runners import POKE, STOP_SIGNALS, close_turn
+from hive_harness.runtime.host import AgentHost, End
+from hive_harness.runtime.launch import as_fault, circumstances, environment, traits_of
+from hive_harness.runtime.runners import POKE, STOP_SIGNALS, close_process, close_turn, save_work
 from hive_harness.runtime.switchboard import Switchboard
-from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import HARNESS
 from hive_harness.store.presence import Presence
+from hive_harness.work.worktrees import Worktree
 
 _LONGEST_NAP = 5.0
-
-Stop = tuple[Ending, str]
+_STOPPED = End(Ending.STOPPED, "the agent was stopped")
 
 
 class Runner:
-    def __init__(self, hive: Hive, agent_id: str) -> None:
-        self._hive, self._id = hive, agent_id
-        self._presence = Presence.of_runner(hive.layout, agent_id)
+    def __init__(self, hive: Hive, agent: Agent) -> None:
+        self._hive, self._id = hive, agent.id
+        self._presence = Presence.of_runner(hive.layout, agent.id)
         self._stopping = False
         self._bell = Bell()
         self._bell.on(STOP_SIGNALS, self._stop)
         self._bell.on((POKE, signal.SIGCHLD))
-        self._switchboard = Switchboard(hive, agent_id)
-        self._host = AgentHost(hive, agent_id, {"HIVE_SOCKET": self._switchboard.path})
+        self._switchboard = Switchboard(hive, agent.id)
+        self._host = AgentHost(hive, agent, {"HIVE_SOCKET": self._switchboard.path}, self._bell.ring)
 
     def _stop(self) -> None:
         self._stopping = True
@@ -57,6 +53,7 @@ class Runner:
             while True:
                 self._work_until_idle()
                 self._host.shut_down()
+                self._switchboard.drain()
                 if self._retire():
                     break
         except BaseException:
@@ -89,7 +86,7 @@ class Runner:
             if self._hive.activity.of(self._id).turn:
                 if not self._stopping:
                     return False
-                close_turn(self._hive, self._id, Ending.STOPPED, "the agent was stopped")
+                close_turn(self._hive, self._id, _STOPPED.ending, _STOPPED.text)
             self._switchboard.close()
             self._presence.withdraw()
             return True
@@ -101,133 +98,133 @@ class Runner:
             raise SystemExit("the hive, or its run folder, was removed")
 
     def _take_turn(self, agent: Agent, turn: OpenTurn) -> None:
-        fault, retry_after = None, None
-        try:
-            work = self._hive.turns.work(self._id, turn)
-            self._host.begin_turn(agent, turn, work)
-            if not work.messages:
-                ending, text = Ending.STOPPED, "its mail was taken out of the inbox"
-            elif isinstance(
-                result := self._attend(agent, turn_of(self._hive, agent, work), self._limit(agent)), Result
-            ):
-                ending, text, retry_after = Ending(result.outcome), result.text, result.retry_after
-            else:
-                ending, text = result
-        except FaultError as error:
-            fault, ending, text = error, Ending.FAULT, error.text
-        except FileError as error:
-            ending, text = Ending.FAILED, str(error)
-        if ending not in (Ending.DONE, Ending.RATE_LIMITED):
+        end = self._run_turn(agent, turn)
+        is_sound = end.ending in (Ending.DONE, Ending.RATE_LIMITED)
+        if not is_sound or self._host.halted:
             self._host.shut_down()
-            text = self._host.mask(text)
-        usage = self._host.end_turn(ending, text)
-        facts = asdict(usage) if usage else {}
-        self._persist(lambda: self._close(turn, ending, text, retry_after, fault, facts))
+        if end.ending is not Ending.DONE:
+            end = end._replace(text=self._host.mask(end.text))
+        save_work(self._hive, agent, turn, alone=not is_sound)
+        facts = self._host.end_turn(end)
+        self._persist(lambda: self._close(turn, end, facts))
         if not self._hive.supervisor():
             self._hive.settle()
 
-    def _close(
-        self,
-        turn: OpenTurn,
-        ending: Ending,
-        text: str,
-        wait: float | None,
-        fault: FaultError | None,
-        facts: dict[str, Any],
-    ) -> None:
+    def _run_turn(self, agent: Agent, turn: OpenTurn) -> End:
+        try:
+            work = self._hive.turns.work(self._id, turn)
+        except FileError as error:
+            return End(Ending.FAILED, str(error))
+        is_between_jobs = not turn.job or (turn.job in turn.messages and turn.job not in work.repeats)
+        early = self._prepare_worktree(agent, catch_up=is_between_jobs)
+        self._host.begin_turn(agent, turn, work)
+        if not work.messages:
+            return End(Ending.STOPPED, "its mail was taken out of the inbox")
+        return early or self._attend(agent, turn_of(self._hive, agent, work), TurnClock(self._hive, agent).check)
+
+    def _prepare_worktree(self, agent: Agent, *, catch_up: bool) -> End | None:
+        if not agent.worktree:
+            return None
+        try:
+            with as_fault():
+                env = environment(self._hive, agent)
+                Worktree(self._hive.journal, agent).prepare(env, lambda: self._stopping, catch_up=catch_up)
+        except FaultError as error:
+            return _STOPPED if self._stopping else End(Ending.FAULT, error.text, fault=error)
+        return None
+
+    def _attend(self, agent: Agent, turn: Turn, check: Callable[[], End | float]) -> End:
+        """Let the provider work. `check` gives a reason to stop it, or the seconds after which to ask again."""
+        host = self._host
+        try:
+            running = host.start(agent, turn)
+            running.add_done_callback(lambda _: self._bell.ring())
+            while not running.done() and not host.halted:
+                if isinstance(verdict := _STOPPED if self._stopping else check(), End):
+                    host.abort(running)
+                    return verdict
+                self._nap(verdict)
+            if host.halted:
+                host.abort(running)
+                # If the call that used up the budget was the turn's last, its answer is paid for.
+                if host.halted.ending is Ending.STUCK or not running.done() or running.result().outcome != Outcome.DONE:
+                    return host.halted
+            result = running.result()
+        except FaultError as error:
+            return End(Ending.FAULT, error.text, fault=error)
+        return End(Ending(result.outcome), result.text, result.retry_after)
+
+    def _close(self, turn: OpenTurn, end: End, facts: dict[str, Any]) -> None:
         # The outbox comes first: a file there may be the answer, or a request that keeps the job open.
         deadline = time.monotonic() + SETTLE_TIME + 1
-        while self._hive.router.route([self._id]) and ending is Ending.DONE and time.monotonic() < deadline:
+        while self._hive.router.route([self._id]) and end.ending is Ending.DONE and time.monotonic() < deadline:
             self._bell.wait(0.1)
         with self._hive.journal.locked():
-            close_turn(self._hive, self._id, ending, text, wait, **facts)
-            if fault:
-                self._report(fault, turn.signature)
+            close_turn(self._hive, self._id, end.ending, end.text, end.retry_after, **facts)
+            if end.fault:
+                self._report(end.fault, turn.signature)
 
     def _persist(self, step: Callable[[], None]) -> None:
         """Finished work is not thrown away because the disk is full for a while."""
         while True:
-            try:
+            with self._hive.problems.reporting(f"runner-{self._id}", f"{self._id}'s answer and mail"):
                 return step()
-            except OSError:
-                if self._stopping:
-                    raise
-                self._nap(1)
+            if self._stopping:
+                raise SystemExit("stopped before the turn could be closed")
+            self._nap(1)
 
     def _report(self, fault: FaultError, signature: str) -> None:
         text, fix = one_line(self._host.mask(fault.text), 600), f"{fault.fix}; then `hive restart {self._id}`"
         self._hive.journal.record("agent_failed", HARNESS, agent=self._id, text=text, fix=fix, signature=signature)
 
-    def _attend(self, agent: Agent, turn: Turn, reason_to_stop: Callable[[], Stop | float]) -> Result | Stop:
-        """Let the provider work. `reason_to_stop` gives one, or the seconds after which to ask again."""
-        running: Future[Result] = self._host.start(agent, turn)
-        running.add_done_callback(lambda _: self._bell.ring())
-        while not running.done():
-            verdict = (Ending.STOPPED, "the agent was stopped") if self._stopping else reason_to_stop()
-            if isinstance(verdict, tuple):
-                self._host.abort(running)
-                return verdict
-            self._nap(verdict)
-        return running.result()
-
-    def _limit(self, agent: Agent) -> Callable[[], Stop | float]:
-        """Watches a turn. Time in which it waits for a reply or an approval is not work."""
-        allowed = agent.settings.turn_timeout
-        worked, since, was_working = 0.0, time.monotonic(), True
-
-        def check() -> Stop | float:
-            nonlocal worked, since, was_working
-            try:
-                turn = self._hive.activity.of(self._id).turn
-            except OSError:
-                return 1
-            if not turn or turn.interrupted:
-                return Ending.INTERRUPTED, "the operator interrupted the turn"
-            now = time.monotonic()
-            worked += (now - since) * was_working
-            since, was_working = now, not turn.awaited
-            if allowed and worked >= allowed:
-                return Ending.FAILED, f"the turn timed out after {allowed:g} s (turn_timeout)"
-            return allowed - worked if allowed and was_working else _LONGEST_NAP
-
-        return check
-
     def _serve(self, agent: Agent) -> None:
         """Run an always-on program once. The supervisor starts it again, after the back-off."""
 
-        def changed() -> Stop | float:
+        def check() -> End | float:
             now = self._hive.roster.find(self._id)
             if now and not now.error and _program_of(now) != _program_of(agent):
-                return Ending.STOPPED, "its definition changed"
+                return End(Ending.STOPPED, "its definition changed")
             return _LONGEST_NAP
 
         self._hive.journal.record("process_started", self._id, agent=self._id)
-        started, fault, facts = time.monotonic(), None, {}
-        try:
-            result = self._attend(agent, Turn("", {}), changed)
-        except FaultError as error:
-            fault, result = error, (Ending.FAULT, error.text)
+        started = time.monotonic()
+        end = self._prepare_worktree(agent, catch_up=True) or self._attend(agent, Turn("", {}), check)
         self._host.shut_down()
-        if isinstance(result, Result):
-            text = result.text if result.outcome is Outcome.FAILED else "the command exited with status 0"
-            setbacks = 1 + (
-                self._hive.activity.of(self._id).setbacks if time.monotonic() - started < STEADY_AFTER else 0
-            )
-            facts = {
-                "setbacks": setbacks,
-                "retry_at": now_ms() + int(back_off(agent.settings.retry_delay, setbacks) * 1000),
-            }
-        else:
-            text = result[1]
-        text = one_line(clip(self._host.mask(text), 400), 500)
+        save_work(self._hive, agent, None, alone=True)
+        text = "the command exited with status 0" if end.ending is Ending.DONE else self._host.mask(end.text)
         with self._hive.journal.locked():
-            self._hive.journal.record("process_ended", self._id, agent=self._id, text=text, **facts)
-            if fault:
-                self._report(fault, circumstances(agent, [], self._hive.supervisor()))
+            is_setback = end.ending in (Ending.DONE, Ending.FAILED)
+            close_process(self._hive, agent, text, time.monotonic() - started if is_setback else None)
+            if end.fault:
+                self._report(end.fault, circumstances(agent, [], self._hive.supervisor()))
+
+
+class TurnClock:
+    """Times a turn's work. Time in which it waits for a reply or an approval is not work."""
+
+    def __init__(self, hive: Hive, agent: Agent) -> None:
+        self._hive, self._id, self._allowed = hive, agent.id, agent.settings.turn_timeout
+        self._worked, self._since, self._is_working = 0.0, time.monotonic(), True
+
+    def check(self) -> End | float:
+        try:
+            turn = self._hive.activity.of(self._id).turn
+        except OSError:
+            return 1
+        if not turn or turn.interrupted:
+            return End(Ending.INTERRUPTED, "the operator interrupted the turn")
+        now = time.monotonic()
+        self._worked += (now - self._since) * self._is_working
+        self._since, self._is_working = now, not turn.awaited
+        if not self._allowed or not self._is_working:
+            return _LONGEST_NAP
+        if self._worked >= self._allowed:
+            return End(Ending.FAILED, f"the turn timed out after {self._allowed:g} s (turn_timeout)")
+        return self._allowed - self._worked
 
 
 def _program_of(agent: Agent) -> tuple[object, ...]:
-    return agent.provider, agent.command, agent.cwd, agent.env, agent.model, agent.name
+    return agent.provider, agent.command, agent.cwd, agent.env, agent.model, agent.name, agent.worktree
 
 
 def main(home: str, agent_id: str) -> None:
@@ -236,8 +233,8 @@ def main(home: str, agent_id: str) -> None:
         hive = Hive(home)
         with hive.journal.locked():
             is_named = Presence.of_runner(hive.layout, agent_id).live() == ProcessId.own()
-        if is_named:
-            Runner(hive, agent_id).run()
+        if is_named and (agent := hive.roster.find(agent_id)):
+            Runner(hive, agent).run()
     except OSError as error:
         with contextlib.suppress(OSError):
             print(describe_os_error(error), file=sys.stderr)

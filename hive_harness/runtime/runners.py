@@ -10,19 +10,27 @@ import signal
 from collections.abc import Iterable
 from pathlib import Path
 
+from hive_harness.agents.activity import OpenTurn
+from hive_harness.agents.definition import Agent
+from hive_harness.base.errors import HiveError
 from hive_harness.base.files import list_names, remove
 from hive_harness.base.processes import ProcessId, wait_until
-from hive_harness.base.text import Masker
+from hive_harness.base.text import Masker, clip, one_line
 from hive_harness.hive import Hive
-from hive_harness.mail.turns import Ending
-from hive_harness.runtime.launch import python_command
+from hive_harness.mail.turns import Ending, back_off
+from hive_harness.providers import Style
+from hive_harness.runtime.launch import python_command, traits_of
 from hive_harness.runtime.records import TurnRecord
-from hive_harness.store.layout import AGENTS, HARNESS, Layout
+from hive_harness.store.journal import now_ms
+from hive_harness.store.layout import AGENTS, Layout
+from hive_harness.store.needs import Need
 from hive_harness.store.presence import Presence
 
 POKE = signal.SIGURG
 """Tells a runner to look at the hive again. Unlike most signals, it is harmless before there is a handler."""
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+STEADY_AFTER = 60
+"""Seconds after which a program that is kept running counts as having started well."""
 _PATIENCE = 20
 
 
@@ -35,7 +43,8 @@ def remove_socket(layout: Layout, agent_id: str) -> None:
     link = socket_link(layout, agent_id)
     with contextlib.suppress(OSError):
         if link.is_socket():
-            remove(link.readlink())
+            for name in (link.readlink().name, "hive"):
+                remove(link.readlink().with_name(name))
             link.readlink().parent.rmdir()
     remove(link)
 
@@ -95,6 +104,8 @@ class Runners:
             from hive_harness.runtime.trees import end_strays
 
             end_strays(dead)
+            if (agent := hive.roster.find(agent_id)) and presence.dead() == dead:
+                save_work(hive, agent, hive.activity.of(agent_id).turn, alone=True)
         with hive.journal.locked():
             state = hive.activity.of(agent_id)
             if presence.live() or presence.dead() != dead or not (dead or state.turn or state.serving):
@@ -105,10 +116,41 @@ class Runners:
                 ending = Ending.INTERRUPTED if state.turn.interrupted else ending
                 TurnRecord(self._layout, state.turn, Masker()).close(ending, cause)
                 close_turn(hive, agent_id, ending, cause)
-            if state.serving:
-                hive.journal.record("process_ended", HARNESS, agent=agent_id, text=cause)
-            remove_socket(self._layout, agent_id)
+            agent, has_failed = hive.roster.find(agent_id), ending is Ending.FAILED
+            if agent and (state.serving or (has_failed and traits_of(agent).style is Style.ALWAYS_ON)):
+                close_process(hive, agent, cause, 0 if has_failed else None)
+            if dead:
+                remove_socket(self._layout, agent_id)
+            hive.problems.clear(f"runner-{agent_id}")
             presence.withdraw()
+
+
+def save_work(hive: Hive, agent: Agent, turn: OpenTurn | None, *, alone: bool) -> None:
+    """Commit what an agent left in its worktree. If that fails, the files stay there, and it needs the operator."""
+    if not agent.worktree:
+        return
+    from hive_harness.work.worktrees import Worktree
+
+    worktree, key = Worktree(hive.journal, agent), f"worktree-{agent.id}"
+    try:
+        worktree.save(turn.subject if turn else "Keep what the agent left", turn.id if turn else None, alone=alone)
+        hive.problems.clear(key)
+    except (HiveError, OSError) as error:
+        need = Need("worktree", f"{agent.id}'s work is not committed: {error}", f"mend that in {worktree.path}")
+        with contextlib.suppress(OSError):
+            hive.problems.report(key, need)
+
+
+def close_process(hive: Hive, agent: Agent, text: str, lasted: float | None) -> None:
+    """Log the end of an always-on program. `lasted` is its seconds, unless it ended because we asked it to."""
+    facts = {}
+    if lasted is not None:
+        setbacks = 1 + hive.activity.of(agent.id).setbacks * (lasted < STEADY_AFTER)
+        facts = {
+            "setbacks": setbacks,
+            "retry_at": now_ms() + int(back_off(agent.settings.retry_delay, setbacks) * 1000),
+        }
+    hive.journal.record("process_ended", agent.id, agent=agent.id, text=one_line(clip(text, 400), 500), **facts)
 
 
 def close_turn(
@@ -122,3 +164,4 @@ def close_turn(
         hive.turns.end(
             agent_id, agent.settings if agent else hive.settings.current(), ending, text, retry_after, **facts
         )
+        hive.task_flow.advance()

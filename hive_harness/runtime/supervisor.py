@@ -20,7 +20,7 @@ from hive_harness.runtime.launch import install_hive_command
 from hive_harness.runtime.miner_keeper import MinerKeeper
 from hive_harness.runtime.runners import STOP_SIGNALS, Runners
 from hive_harness.store import scaffold
-from hive_harness.store.layout import AGENTS, HARNESS, HUMAN, LOG, LOG_SEGMENTS, SETTINGS, owner_of
+from hive_harness.store.layout import AGENTS, HARNESS, HUMAN, LOG, LOG_SEGMENTS, SETTINGS, TASKS, owner_of
 from hive_harness.store.log import Event
 from hive_harness.store.presence import Presence
 
@@ -126,6 +126,9 @@ class Supervisor:
         concerned = {owner for owner, _ in places}
         if senders or everything or LOG in changed:
             concerned |= self._follow_log()
+        if everything or any(path.startswith(TASKS) for path in changed):
+            self._hive.task_flow.advance()
+            concerned |= self._hive.task_flow.assigners()
         if everything or SETTINGS in changed:
             concerned |= {*self._hive.roster.folders(), *self._runners.known()}
         self._dispatcher.tend(concerned - {HUMAN, HARNESS})

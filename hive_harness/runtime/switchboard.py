@@ -3,16 +3,19 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import tempfile
 import threading
 from typing import Any
 
 from hive_harness.base.errors import HiveError, describe_os_error
-from hive_harness.base.files import MEGABYTE
+from hive_harness.base.files import MEGABYTE, remove
+from hive_harness.base.processes import wait_until
 from hive_harness.hive import Hive
 from hive_harness.runtime.desk import Caller, Desk
-from hive_harness.runtime.runners import remove_socket, socket_link
+from hive_harness.runtime.launch import hive_command
+from hive_harness.runtime.runners import socket_link
 
 # A socket's whole path has about 100 bytes.
 _LONGEST_FOLDER = 70
@@ -24,17 +27,22 @@ class Switchboard:
         self._hive, self._id = hive, agent_id
         fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOLDER
         self.path = os.path.join(tempfile.mkdtemp(prefix="hive-", dir=None if fits else "/tmp"), "socket")
+        self._open_calls: set[socket.socket] = set()
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(self.path)
         self._listener.listen(64)
-        remove_socket(hive.layout, agent_id)
+        os.symlink(hive_command(hive.layout), os.path.join(os.path.dirname(self.path), "hive"))
+        remove(socket_link(hive.layout, agent_id))
         socket_link(hive.layout, agent_id).symlink_to(self.path)
         threading.Thread(target=self._accept, daemon=True).start()
 
+    def drain(self) -> None:
+        """Give calls whose callers have gone a moment to clear up, such as a merge's check."""
+        wait_until(lambda: not self._open_calls, 3)
+
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            os.unlink(self.path)
-            os.rmdir(os.path.dirname(self.path))
+            shutil.rmtree(os.path.dirname(self.path))
             socket_link(self._hive.layout, self._id).unlink()
 
     def _accept(self) -> None:
@@ -44,6 +52,7 @@ class Switchboard:
             except OSError:  # Out of file handles: the caller stays in the queue.
                 threading.Event().wait(0.2)
             else:
+                self._open_calls.add(connection)
                 threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
 
     def _serve(self, connection: socket.socket) -> None:
@@ -70,3 +79,5 @@ class Switchboard:
                 say(error=describe_os_error(error))
             except (ValueError, TypeError, AttributeError) as error:
                 say(error=f"the runner does not understand this call ({error}); try `hive restart {self._id}`")
+            finally:
+                self._open_calls.discard(connection)

@@ -14,6 +14,7 @@ from hive_harness.runtime.runners import POKE, Runners
 from hive_harness.store.layout import HUMAN
 
 _TICK = 0.25
+_DEADLOCK_AFTER = 2
 # A supervisor that is only being restarted must not end a wait.
 _SUPERVISOR_GRACE = 10
 
@@ -88,6 +89,7 @@ class Wait:
 
     def __init__(self, hive: Hive, asker: str, job_id: str) -> None:
         self._hive, self._ledger, self._asker, self._job_id = hive, hive.ledger, asker, job_id
+        self._stuck_since: float | None = None
 
     def pending(self) -> list[Job]:
         return list(filter(self._ledger.is_pending, self._ledger.debts(self._job_id)))
@@ -113,7 +115,7 @@ class Wait:
     def _outcome(self) -> Outcome | None:
         read, pending = self._hive.inboxes.archived, self.pending()
         if pending:
-            question = self._question({job.owner for job in pending})
+            question = self._question({job.owner for job in pending}) or self._deadlock(pending)
             return Outcome([], [], read(question)) if question else None
         answers = list(filter(None, (self._ledger.entry(job.answer) for job in self._ledger.debts(self._job_id))))
         remarks = [
@@ -132,6 +134,31 @@ class Wait:
             if job.id > self._job_id and (job.asker in awaited or any(cause.id == self._job_id for cause in causes)):
                 return causes[0]
         return None
+
+    def _deadlock(self, pending: list[Job]) -> Entry | None:
+        """A job of the asker's own that the answer depends on, through what others have asked or are waiting for."""
+        turns = self._hive.activity.open_turns()
+        own, found, seen, ahead = turns.get(self._asker), None, set(), list(pending)
+        while own and ahead and not found:
+            job = ahead.pop()
+            if job in seen or not self._ledger.is_pending(job):
+                continue
+            seen.add(job)
+            if job.owner == self._asker:
+                found = job.id if job.id != own.job and not job.answer else None
+                continue
+            ahead += self._ledger.asked_for(job.id, job.owner)
+            ahead += (
+                [debt for key in turns[job.owner].awaited for debt in self._ledger.debts(key)]
+                if job.owner in turns
+                else []
+            )
+        if not found:
+            self._stuck_since = None
+            return None
+        # Somebody else's wait may be about to end with a question, which frees us all.
+        self._stuck_since = self._stuck_since or time.monotonic()
+        return self._ledger.entry(found) if time.monotonic() - self._stuck_since > _DEADLOCK_AFTER else None
 
 
 def interrupted_ask(hive: Hive, asker: str, question_id: str | None) -> str | None:

@@ -25,6 +25,7 @@ from filelock import FileLock, Timeout
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import list_names, move, remove, sync_files, write_new
+from hive_harness.base.text import well_formed
 from hive_harness.store.layout import STAGED, Layout, Shards
 from hive_harness.store.log import Event, EventLog
 
@@ -142,7 +143,8 @@ class Journal:
         # The index is used under the lock alone, so a caller that holds it needs no more than this.
         with self._threads:
             if self._depth:
-                return self._connection().execute(sql, parameters).fetchall()
+                values = [well_formed(value) if isinstance(value, str) else value for value in parameters]
+                return self._connection().execute(sql, values).fetchall()
             with self.locked():
                 return self.query(sql, *parameters)
 

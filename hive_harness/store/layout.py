@@ -18,6 +18,8 @@ LOG_SEGMENTS = "log"
 AGENTS = "agents"
 HELD = "held"
 APPROVALS = "approvals"
+TASKS = "tasks"
+BOARD = "board.md"
 STAGED = ".staged"
 BROKEN_MARK = ".broken-"
 """In the name of a damaged file that was set aside, beside the one that took its place."""
@@ -78,6 +80,9 @@ class Layout:
     def agent_run(self, agent_id: str) -> Path:
         """An agent's lock, pid record, transcript and scratch files."""
         return self.run / AGENTS / agent_id
+
+    def worktree(self, name: str) -> Path:
+        return self.home / "worktrees" / name
 
     def make_run(self) -> None:
         self.run.mkdir(mode=0o700, exist_ok=True)

@@ -6,11 +6,11 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.files import bundled, list_names, write_if_missing
 from hive_harness.store.git import init_repository
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import AGENTS, APPROVALS, HUMAN, SETTINGS, Layout, inbox_of, outbox_of
+from hive_harness.store.layout import AGENTS, APPROVALS, HUMAN, SETTINGS, TASKS, Layout, inbox_of, outbox_of
 from hive_harness.store.log import EventLog
 from hive_harness.store.settings import default_text
 
-_FOLDERS = (AGENTS, inbox_of(HUMAN), outbox_of(HUMAN), "identity", "artifacts", APPROVALS)
+_FOLDERS = (AGENTS, inbox_of(HUMAN), outbox_of(HUMAN), "identity", "artifacts", APPROVALS, TASKS)
 
 
 def write_settings(layout: Layout) -> None:

@@ -97,3 +97,18 @@ def test_broken_settings_leave_the_last_good_ones_in_force(team, hive):
     assert (hive.settings.current().max_hops, path.read_text()) == (7, "format = 1\nmax_hops = = 3\n")
     path.write_text("format = 1\nmax_hop = 3\n")
     assert "`max_hops`" in team.needs("settings")[0].fix
+
+
+@pytest.mark.parametrize("value", ["0123", "1.10", "0x1F", "1e3", "true", "2026-01-02", "1_000"])
+def test_an_env_value_reaches_the_agent_as_it_is_written(team, hive, value):
+    write(team, "ada", f"---\nenv:\n  A: {value}\n---\n")
+    team.run("agent", "add", "ada", "--set", f"env.B={value}")
+    assert hive.roster.named("ada").env == {"A": value, "B": value}
+
+
+def test_slips_in_a_folder_made_by_hand_need_you(team):
+    write(team, "ada", "name: Ada\ncommand: date\n---\n")
+    write(team, "bob", "---\n---\n").rename(team.root / "agents/bob/Identity.md")
+    assert ["between two `---`" in need.text or "Identity.md is ignored" in need.text for need in team.needs()] == [
+        True
+    ] * 2

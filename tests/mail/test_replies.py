@@ -76,3 +76,35 @@ def test_held_mail_can_be_dropped_and_its_file_is_kept(team, hive):
     team.run("ack", held.id)
     assert team.needs() == []
     assert hive.thread(held.id)[-1] == held
+
+
+def test_the_operator_takes_mail_from_an_agent_only_by_naming_it(team, hive):
+    job = hive.send("ada", "?", sender="bob", needs_human=True)
+    team.run("ack", job.id)
+    team.run("ack", job.id)
+    other = hive.send("ada", "?")
+    assert "--agent ada" in team.run("ack", other.id, status=1).stderr
+    assert hive.inbox("ada") == [job, other]
+    team.run("ack", job.id, "--agent", "ada")
+    assert (hive.inbox("ada"), hive.inbox("bob")[0].act) == ([other], "refuse")
+
+
+def test_an_answer_that_an_external_agent_owes_for_long_needs_you(team, hive):
+    job = hive.send("ada", "?")
+    hive.ack("ada", job.id)
+    assert team.needs() == []
+    team.add("ada", turn_timeout=0.001)
+    assert job.id in team.needs("overdue")[0].fix
+
+
+def test_an_archived_agents_question_no_longer_needs_you(team, hive):
+    hive.send("human", "Which?", sender="ada", act="query")
+    team.add("ada", archived=True)
+    assert team.needs() == []
+
+
+def test_requires_reply_makes_a_request_and_commas_part_names(team, hive):
+    team.add("jane", name="Doe, Jane")
+    team.drop("ada", {"to": "bob, human", "body": "?", "requires_reply": True})
+    assert (hive.inbox("bob")[0].act, hive.inbox("bob")[0].to) == ("request", ["bob", "human"])
+    assert hive.send("doe, jane", "?").to == "jane"

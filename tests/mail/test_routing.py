@@ -149,7 +149,6 @@ def test_needs_human_sends_a_copy(team, hive):
 def test_mail_moved_straight_into_done_is_handled(team, hive):
     message = hive.send("ada", "note", act="inform")
     inbox = team.root / "agents/ada/inbox"
-    (inbox / ".done").mkdir()
     (inbox / f"{message.id}.json").rename(inbox / ".done" / f"{message.id}.json")
     assert hive.inbox("ada") == []
     assert team.events("handled", actor="ada")[0]["ids"] == [message.id]

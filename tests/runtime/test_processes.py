@@ -13,6 +13,7 @@ import pytest
 from hive_harness import Hive
 from hive_harness.base.processes import ProcessId
 from hive_harness.runtime.runners import Runners
+from hive_harness.store.presence import Presence
 from tests.team import Team, eventually
 
 STUBBORN = """
@@ -45,8 +46,9 @@ def test_down_clears_up_after_a_killed_supervisor_and_runner(team, hive):
     for victim in (supervisor, Runners(hive).live("ada")):
         victim.signal(signal.SIGKILL)
         eventually(lambda victim=victim: not victim.alive)
+    assert "has died" in team.needs("supervisor")[0].text
     team.run("down")
-    assert ([process.alive for process in processes], hive.inbox("ada")) == ([False] * 3, [job])
+    assert ([process.alive for process in processes], hive.inbox("ada"), team.needs()) == ([False] * 3, [job], [])
     assert not socket.parent.exists()
     eventually(lambda: not team.processes())
 
@@ -79,8 +81,7 @@ def test_a_stale_record_never_gets_another_process_signalled(team):
     with subprocess.Popen(["sleep", "600"]) as bystander:
         try:
             for name in ("supervisor.json", "agents/ada/runner.json"):
-                (team.home / "run" / name).parent.mkdir(parents=True, exist_ok=True)
-                (team.home / "run" / name).write_text(json.dumps({"pid": bystander.pid, "started": "long ago"}))
+                Presence(team.home / "run" / name).announce(ProcessId(bystander.pid, "long ago"))
             team.run("pause", "ada")
             team.run("down")
             team.run("resume", "ada")
@@ -183,7 +184,7 @@ def test_everything_ends_when_the_home_is_deleted(team):
 
 
 def test_a_deep_home_with_odd_letters_works_in_the_c_locale(tmp_path):
-    home = "Zoë's team/日本 $x/" + "deep/" * 25
+    home = "Zoë's team/日本 $x:y/" + "deep/" * 25
     with Team(tmp_path, home, env={**os.environ, "LC_ALL": "C"}) as team:
         team.add("ada", 'hive send bob "Zoë?" --wait')
         team.add("bob", "echo 日本")
@@ -191,3 +192,40 @@ def test_a_deep_home_with_odd_letters_works_in_the_c_locale(tmp_path):
         assert team.ask("ada", "go") == "日本"
         team.committed()
         assert "ada: ada → bob: request: Zoë?" in team.history()
+
+
+def test_down_in_a_copy_of_the_home_leaves_the_original_running(team, tmp_path):
+    team.add("ada", "echo $$ > pid; sleep 600")
+    supervisor = team.up()
+    team.hive.send("ada", "go")
+    program = team.process_in("pid")
+    subprocess.run(["cp", "-a", team.home, tmp_path / "copy"], check=False)
+    team.run("--home", tmp_path / "copy", "down")
+    assert (supervisor.alive, program.alive, (team.home / "run/agents/ada/socket").is_socket()) == (True, True, True)
+
+
+def test_always_on_agents_that_answer_each_other_are_stopped(team, hive):
+    code = """
+        inbox = Path(os.environ["AGENT_DIR"], "inbox")
+        while not time.sleep(0.01):
+            for path in inbox.glob("*.json"):
+                post(to="bob" if os.environ["AGENT_ID"] == "ada" else "ada", body="thanks")
+                path.rename(inbox / ".done" / path.name)
+    """
+    team.configure(max_hops=6)
+    for name in ("ada", "bob"):
+        team.script(name, code, provider="process")
+    team.up()
+    hive.send("ada", "go", act="inform")
+    eventually(lambda: team.needs("held"))
+    assert len(team.events("message")) == 7
+
+
+def test_a_runner_that_dies_at_its_start_is_backed_off(team):
+    (team.cwd / "sitecustomize.py").write_text(
+        "import os, sys\nif 'hive_harness.runtime.runner' in sys.orig_argv: os._exit(1)"
+    )
+    team.add("ada", "sleep 600", provider="process", retry_delay=600, max_attempts=1)
+    team.up(env={"PYTHONPATH": str(team.cwd)})
+    eventually(lambda: team.needs("restarts"))
+    assert (team.status_of("ada")["status"], len(team.events("process_ended"))) == ("waiting", 1)

@@ -203,3 +203,55 @@ def test_an_unfilled_placeholder_stops_the_turn_before_anything_runs(team, hive)
     assert first.startswith("## SOUL.md\n\nBe {brief}.")
     assert "Work on comb. Hurry." in first
     assert "Hurry" not in team.ask("ada", "again")
+
+
+def test_a_job_that_was_answered_is_not_done_again_when_the_turn_then_fails(team, hive):
+    team.add("ada", "hive send human result; exit 1")
+    team.up()
+    assert team.ask("ada", "go") == "result"
+    eventually(lambda: team.events("turn_ended"))
+    assert (hive.inbox("ada"), team.needs()) == ([], [])
+
+
+def test_taking_its_own_mail_away_does_not_give_an_agent_endless_attempts(team, hive):
+    team.script("ada", 'hive("ack", message["id"]); sys.exit("broken")', max_attempts=2)
+    team.up()
+    assert "broken" in team.ask("ada", "go", status=1)
+    assert len(team.events("turn_started")) == 2
+
+
+def test_a_request_that_could_not_be_sent_keeps_the_job_open(team):
+    code = """
+        if "job" in message:
+            print("failed:", message["body"])
+        else:
+            post(to="wroker", act="request", body="go")
+            print("delegated")
+    """
+    team.script("lead", code)
+    team.add("worker")
+    team.up()
+    assert "nearest: worker" in team.ask("lead", "go")
+
+
+def test_a_turn_that_cannot_be_closed_needs_you_and_is_not_repeated(team, hive):
+    team.add("ada", 'rmdir "$AGENT_DIR/inbox/.done"; touch "$AGENT_DIR/inbox/.done"; echo ok')
+    team.up()
+    hive.send("ada", "go")
+    assert "ada's answer and mail are held up" in eventually(team.needs)[0].text
+    (team.root / "agents/ada/inbox/.done").unlink()
+    eventually(lambda: not (hive.inbox("ada") or team.needs()))
+    assert len(team.events("turn_started")) == 1
+
+
+def test_a_request_saved_straight_into_an_inbox_is_answered(team, hive):
+    team.add("ada", "echo ok")
+    (team.root / "agents/ada/inbox/mine.json").write_text('{"from": "human", "act": "request", "body": "go"}')
+    team.up()
+    assert eventually(hive.inbox)[0].body == "ok"
+
+
+def test_an_answer_over_the_limit_is_cut_at_the_limit(team):
+    team.script("ada", 'print("é" * 600_000)')
+    team.up()
+    assert 1_040_000 < len(team.ask("ada", "go").encode()) <= 1024 * 1024

@@ -84,3 +84,14 @@ def test_a_caller_that_gives_up_gets_the_answer_as_mail(team, hive):
     eventually(lambda: team.events("turn_ended", agent="lead"))
     (team.cwd / "go").touch()
     assert team.answer_to(job).body == "late: built"
+
+
+def test_a_deadlock_through_a_delegation_ends_with_a_question(team, hive):
+    team.script("ada", 'until("go"); print(hive("send", "bob", "sub", "--wait").stdout)')
+    team.script("bob", 'hive("send", "cy", "subsub") if "job" not in message else print("ok")')
+    team.script("cy", 'print(hive("send", "ada", "help", "--wait").stdout if message["body"] == "two" else "ok")')
+    team.up()
+    jobs = [hive.send("ada", "one"), hive.send("cy", "two")]
+    eventually(lambda: team.events("turn_waiting"))
+    (team.cwd / "go").touch()
+    assert [team.answer_to(job).act for job in jobs] == ["done", "done"]

@@ -1,0 +1,100 @@
+"""What has been spent, as the log tells it, and whether a budget allows more."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from hive_harness.agents.definition import Agent
+from hive_harness.providers import FaultError
+from hive_harness.store.budgets import Limit
+from hive_harness.store.journal import Journal, now_ms
+from hive_harness.store.log import Event
+
+Json = dict[str, Any]
+
+_SUMS = "total(usd) AS usd, total(tokens) AS tokens, total(turns) AS turns, total(unpriced) AS unpriced"
+_COLUMNS = "usd, tokens, turns, unpriced"
+_ADD = ", ".join(f"{name} = {name} + excluded.{name}" for name in _COLUMNS.split(", "))
+_MOST_CONVERSATIONS = 1000
+# Sums of cents are not exact in binary.
+_ROUNDING = 1e-9
+
+
+def _day_of(epoch_ms: int) -> str:
+    return time.strftime("%Y-%m-%d", time.localtime(epoch_ms / 1000))
+
+
+class SpendingView:
+    """A `usage` event's `unpriced` is its tokens whose price is unknown; it is negative when a price comes late."""
+
+    schema = f"""
+        CREATE TABLE spent (agent TEXT, day TEXT, model TEXT, {_COLUMNS}, PRIMARY KEY (agent, day, model));
+        CREATE TABLE spent_on (conversation TEXT PRIMARY KEY, {_COLUMNS});
+    """
+
+    def apply(self, index: sqlite3.Connection, event: Event) -> None:
+        if event["kind"] not in ("usage", "turn_started"):
+            return
+        tokens = event.get("input_tokens", 0) + event.get("output_tokens", 0)
+        amounts = event.get("usd", 0), tokens, event["kind"] == "turn_started", event.get("unpriced", 0)
+        key = event["agent"], _day_of(event["ts"]), event.get("model", "")
+        index.execute(f"INSERT INTO spent VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET {_ADD}", key + amounts)
+        if conversation := event.get("conversation"):
+            sql = f"INSERT INTO spent_on VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET {_ADD}"
+            index.execute(sql, (conversation, *amounts))
+
+
+def _figures(row: sqlite3.Row) -> Json:
+    """`usd` is what is known, and None if nothing is: an unknown price is never a zero."""
+    unpriced = max(int(row["unpriced"]), 0)
+    usd = round(row["usd"], 6) if row["usd"] or not unpriced else None
+    return {"usd": usd, "tokens": int(row["tokens"]), "turns": int(row["turns"]), "unpriced_tokens": unpriced}
+
+
+class Spending:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._query = journal, journal.query
+
+    def report(self) -> Json:
+        """The totals, and the same by agent, by day and by conversation (the newest thousand)."""
+        with self._journal.locked():
+            newest = (
+                f"SELECT * FROM spent_on WHERE tokens OR usd ORDER BY conversation DESC LIMIT {_MOST_CONVERSATIONS}"
+            )
+            return _figures(self._query(f"SELECT {_SUMS} FROM spent")[0]) | {
+                "agents": self._by("agent"),
+                "days": self._by("day"),
+                "conversations": {row[0]: _figures(row) for row in reversed(self._query(newest))},
+            }
+
+    def _by(self, column: str) -> dict[str, Json]:
+        return {row[0]: _figures(row) for row in self._query(f"SELECT {column}, {_SUMS} FROM spent GROUP BY 1")}
+
+    def on(self, conversation: str) -> Json:
+        return _figures(self._query(f"SELECT {_SUMS} FROM spent_on WHERE conversation = ?", conversation)[0])
+
+    def _used(self, agent: Agent) -> Iterator[tuple[Limit, str | None, float]]:
+        """Each limit that binds an agent, whose it is (None for the hive's), and how much of it is used."""
+        limits = [(limit, agent.id) for limit in agent.budget] + [(limit, None) for limit in agent.settings.budget]
+        for limit, owner in limits:
+            day = _day_of(now_ms()) if limit.per_day else None
+            sql = f"SELECT {_SUMS} FROM spent WHERE (?1 IS NULL OR agent = ?1) AND (?2 IS NULL OR day = ?2)"
+            yield limit, owner, self._query(sql, owner, day)[0][limit.measure]
+
+    def allowance(self, agent: Agent) -> float | None:
+        """The dollars left under the tightest limit."""
+        return min(
+            (max(limit.amount - used, 0) for limit, _, used in self._used(agent) if limit.measure == "usd"),
+            default=None,
+        )
+
+    def overrun(self, agent: Agent, *, before_turn: bool = False) -> FaultError | None:
+        """Why the agent may spend no more. A turn that has begun is counted already, and may go on."""
+        for limit, owner, used in self._used(agent):
+            if used >= limit.amount - _ROUNDING and (before_turn or limit.measure != "turns"):
+                amount = f"${limit.amount:g}" if limit.measure == "usd" else f"{limit.amount:,.0f}"
+                fix = f"hive agent add {owner} --set {limit.key}=MORE" if owner else f"raise `{limit.key}` in hive.toml"
+                text = ("its" if owner else "the hive's") + f" {limit.key} of {amount} is used up"
+                return FaultError(text, fix + (", or wait for tomorrow" if limit.per_day else ""))
+        return None

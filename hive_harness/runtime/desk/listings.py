@@ -1,0 +1,58 @@
+"""How things stand."""
+
+import itertools
+
+from hive_harness.agents.definition import Agent
+from hive_harness.agents.roster import identity_of
+from hive_harness.runtime.desk.counter import Counter, Json
+from hive_harness.store.story import concerns, describe
+
+
+class ListingsDesk(Counter):
+    def status(self) -> Json:
+        from hive_harness.runtime.overview import status
+
+        with self._hive.call():
+            pass
+        return status(self._hive)
+
+    def agents(self) -> list[Json]:
+        return [self._hive.registry.entry(agent) for agent in self._hive.agents()]
+
+    def agent(self, name: str) -> Json:
+        from hive_harness.runtime.launch import traits_of
+        from hive_harness.runtime.overview import agent_status
+
+        with self._hive.call():
+            agent: Agent = self._hive.roster.named(name)
+        return agent_status(self._hive, agent) | {
+            "command": agent.command,
+            "model": agent.model,
+            "env": sorted(agent.env),
+            "gated": traits_of(agent).gated,
+            "blind_spots": list(traits_of(agent).blind_spots),
+            "worktree": str(self._hive.layout.worktree(agent.id)) if agent.worktree else None,
+            "schedule": agent.schedule and agent.schedule.when,
+            "budget": {limit.key: limit.amount for limit in agent.budget},
+            "file": self._hive.layout.path(identity_of(agent.id)),
+            "error": agent.error and agent.error.text,
+            "instructions": agent.instructions,
+        }
+
+    def log(self, name: str | None, limit: int) -> list[Json]:
+        """The newest events, oldest first, each with a `summary`."""
+        hive = self._hive
+        with hive.call(), hive.journal.locked():
+            owner = name and hive.roster.mailbox(name)
+            events = (event for event in hive.journal.log.newest_first() if not owner or concerns(event, owner))
+            return [event | {"summary": describe(event)} for event in itertools.islice(events, limit or None)][::-1]
+
+    def approvals(self) -> list[Json]:
+        return self._hive.approvals.pending()
+
+    def cost(self) -> Json:
+        with self._hive.journal.locked():
+            report = self._hive.spending.report()
+            for conversation, figures in report["conversations"].items():
+                figures["subject"] = self._hive.inboxes.subject(conversation)
+        return report

@@ -1,0 +1,48 @@
+"""Who gave which task to whom, as the log tells it. A row lasts from the assignment until its outcome is filed."""
+
+import sqlite3
+from typing import NamedTuple
+
+from hive_harness.store.journal import Journal
+from hive_harness.store.log import Event
+
+
+class Assignment(NamedTuple):
+    task: str
+    owner: str
+    assigner: str
+    cause: str | None
+    """The job that the assigner was serving."""
+    claimed: bool
+    """The owner took it, and needs no request."""
+    request: str | None
+    """The message that woke the owner; None while the task waits for others."""
+
+
+class AssignmentsView:
+    schema = """
+        CREATE TABLE assignments (task TEXT PRIMARY KEY, owner, assigner, cause, claimed, request);
+        CREATE TABLE task_numbers (number INTEGER PRIMARY KEY);
+    """
+
+    def apply(self, index: sqlite3.Connection, event: Event) -> None:
+        if "task" not in event:
+            return
+        if event["kind"] in ("message", "held"):
+            index.execute("UPDATE assignments SET request = ? WHERE task = ?", (event["id"], event["task"]))
+        elif "assigned" in event:
+            values = event["task"], event["assigned"], event["actor"], event.get("job"), event.get("claimed", False)
+            index.execute("REPLACE INTO assignments VALUES (?, ?, ?, ?, ?, NULL)", values)
+        elif event.get("settled"):
+            index.execute("DELETE FROM assignments WHERE task = ?", (event["task"],))
+        if "number" in event:
+            index.execute("REPLACE INTO task_numbers VALUES (?)", (event["number"],))
+
+
+def assignments(journal: Journal) -> dict[str, Assignment]:
+    return {row[0]: Assignment(*row) for row in journal.query("SELECT * FROM assignments")}
+
+
+def highest_number(journal: Journal) -> int:
+    """So that the id of a task that was deleted is not given out again."""
+    return int(journal.query("SELECT max(number) FROM task_numbers")[0][0] or 0)

@@ -1,0 +1,31 @@
+"""`board.md`, the team's shared page."""
+
+import time
+
+from hive_harness.base.appending import append_lines
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import MEGABYTE, read_text
+from hive_harness.base.text import one_line, printable, well_formed
+from hive_harness.store.journal import Journal
+from hive_harness.store.layout import BOARD
+
+
+class Board:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._path = journal, journal.layout.path(BOARD)
+
+    def read(self) -> str:
+        try:
+            return read_text(self._path, 16 * MEGABYTE)
+        except FileNotFoundError:
+            return ""
+
+    def add(self, text: str, author: str) -> None:
+        """Appends, so that neither another addition nor what the page holds can be lost."""
+        first, *rest = printable(well_formed(text)).strip().split("\n")
+        if not first:
+            raise HiveError("there is nothing to add; give the text")
+        lines = [f"- {time.strftime('%Y-%m-%d %H:%M')} {author}: {first}", *(f"  {line}".rstrip() for line in rest)]
+        with self._journal.locked():
+            append_lines(self._path, lines, MEGABYTE)
+            self._journal.record("board_added", author, subject=one_line(text, 80), files=[BOARD])

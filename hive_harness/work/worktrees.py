@@ -1,0 +1,161 @@
+"""An agent's own worktree and branch. Nothing here deletes a file or a commit of the agent's."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from hive_harness.agents.definition import Agent
+from hive_harness.agents.roster import workdir_of
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import UnreadableError, read_regular, remove
+from hive_harness.base.text import one_line, well_formed
+from hive_harness.store.git import GitError
+from hive_harness.store.journal import Journal
+from hive_harness.store.layout import HARNESS
+from hive_harness.work.repository import MAIN, Repository, branch_of, run_step
+
+_PARKED = ".parked"
+_SET_UP_MARK = "hive-set-up"
+_STALE_LOCK = 30
+_CONFLICT_MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
+# Left on disk even where the project forgets to ignore them: they would only conflict, or leak.
+_NEVER_ADDED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", "node_modules/", ".venv/", ".env")
+
+
+class Worktree:
+    """Raises HiveError."""
+
+    def __init__(self, journal: Journal, agent: Agent) -> None:
+        self._journal, self._agent = journal, agent
+        self.path, self.branch = journal.layout.worktree(agent.id), branch_of(agent.id)
+        self._own = Repository(self.path, agent.id)
+
+    def exists(self) -> bool:
+        """Its own `.git` is asked for: without that, git would take a repository around the home for it."""
+        return (self.path / ".git").is_file() and self._own.succeeds("rev-parse", "--git-dir")
+
+    def prepare(self, env: Mapping[str, str], cancelled: Callable[[], bool], *, catch_up: bool) -> None:
+        """Make it if need be, and get it ready for a turn."""
+        project = Repository.around(self._agent.cwd)
+        self.save("Keep what an earlier turn left")
+        if not self.exists() or self._own.path("--git-common-dir") != project.path("--git-common-dir"):
+            self._create(project)
+        if catch_up:
+            self._catch_up()
+        workdir = workdir_of(self._journal.layout, self._agent)
+        workdir.mkdir(parents=True, exist_ok=True)
+        mark, settings = self._own.path("--git-dir") / _SET_UP_MARK, self._agent.settings
+        if settings.worktree_setup and not mark.exists():
+            if trouble := run_step(settings.worktree_setup, workdir, env, settings.check_timeout, cancelled):
+                raise HiveError(f"its worktree_setup failed: {one_line(trouble, 500)}; mend that command")
+            mark.touch()
+
+    def _create(self, project: Repository) -> None:
+        if os.path.lexists(self.path):
+            self._park()
+        for checkout in project.checkouts():
+            if checkout.path == self.path.resolve() and checkout.head and not checkout.branch:
+                self._rescue(project, checkout.head)  # Its folder was deleted by hand, with a commit on no branch.
+            elif checkout.branch == self.branch and checkout.path != self.path.resolve() and checkout.path.exists():
+                raise HiveError(f"{self.branch} is checked out in {checkout.path}; switch to another branch there")
+        for branch, start in ((MAIN, "HEAD"), (self.branch, f"refs/heads/{MAIN}")):
+            # Tried first, as another agent's runner may be making hive/main at this moment.
+            if not project.succeeds("branch", "--no-track", branch, start) and not project.tip_of(branch):
+                project.git("branch", "--no-track", branch, start)
+        self.path.parent.mkdir(exist_ok=True)
+        project.git("worktree", "add", "--quiet", "--force", self.path, self.branch)
+        left_out = "; the uncommitted changes there are not in it" if project.uncommitted() else ""
+        self._tell(f"gets a worktree of {self._agent.cwd}{left_out}")
+
+    def _park(self) -> None:
+        """Move a worktree of another repository, or a folder that is none, out of the way, ignored files and all."""
+        target = self.path.parent / _PARKED / f"{self._agent.id}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        target.parent.mkdir(exist_ok=True)
+        is_worktree = self.exists()
+        if is_worktree:
+            self._own.succeeds("checkout", "--quiet", "--detach")
+        self.path.rename(target)
+        if is_worktree:
+            Repository(target).succeeds("worktree", "repair")
+        self._tell(f"has its old worktree kept in {target}")
+
+    def _catch_up(self) -> None:
+        """A conflict is left for `hive merge` to send back, so that a turn never starts in the middle of one."""
+        if not self._is_mid_operation() and not self._own.succeeds(
+            "merge", "-m", f"Catch up with {MAIN}", f"refs/heads/{MAIN}"
+        ):
+            self._own.succeeds("merge", "--abort")
+
+    def _is_mid_operation(self, names: tuple[str, ...] = ("MERGE_HEAD", "rebase-merge", "rebase-apply")) -> bool:
+        folder = self._own.path("--git-dir")
+        return any((folder / name).exists() for name in names)
+
+    def save(self, subject: str, turn_id: str | None = None, *, alone: bool = False) -> None:
+        """Commit what is there, under the agent's name. `alone` says that none of its processes is left."""
+        if not self.exists():
+            return
+        lock = self._own.path("--git-dir") / "index.lock"
+        with contextlib.suppress(FileNotFoundError):
+            if alone or time.time() - lock.stat().st_mtime > _STALE_LOCK:
+                remove(lock)
+        if self._is_mid_operation(("rebase-merge", "rebase-apply")) or self.unresolved():
+            return  # It all stays in the worktree, for the agent to finish.
+        self._own.git("add", "--update")
+        # A name that ends in a slash is a repository of its own, which a commit could only point to.
+        if new := [name for name in self._untracked() if not name.endswith("/")]:
+            self._own.git("update-index", "--add", "--replace", "-z", "--stdin", stdin="\0".join([*new, ""]))
+        if self._is_mid_operation() or not self._own.succeeds("diff", "--cached", "--quiet"):
+            trailer = f"\n\nHive-Turn: {turn_id}" if turn_id else ""
+            self._own.git(
+                "commit",
+                "--quiet",
+                "--cleanup=verbatim",
+                "-F",
+                "-",
+                stdin=f"{one_line(subject, 100) or 'Work'}{trailer}\n",
+            )
+        self._return_to_branch()
+
+    def unresolved(self) -> list[str]:
+        """The files of a merge in progress that still hold conflict markers."""
+        names = self._own.unmerged_paths()
+        if self._is_mid_operation(("MERGE_HEAD",)):
+            names += self._own.names("diff", "--name-only", "--cached", "-G^<<<<<<< ")
+        return [name for name in dict.fromkeys(names) if _has_markers(self.path / name)]
+
+    def _return_to_branch(self) -> None:
+        """An agent may have left its branch. What it committed elsewhere joins that branch, or gets one of its own."""
+        if self._own.git("branch", "--show-current") == self.branch or not (head := self._own.commit_of("HEAD")):
+            return
+        tip = self._own.tip_of(self.branch)
+        if tip and not self._own.contains(head, tip):
+            self._rescue(self._own, head)
+            head = tip
+        self._own.git("checkout", "--quiet", "-B", self.branch, head)
+
+    def _rescue(self, repository: Repository, commit: str) -> None:
+        if not repository.git("for-each-ref", "--count=1", "--contains", commit, "refs/heads"):
+            repository.git("branch", name := f"{self.branch}-rescued-{commit[:8]}", commit)
+            self._tell(f"left a commit on no branch; it is kept on {name}")
+
+    def uncommitted(self) -> list[str]:
+        with contextlib.suppress(GitError):
+            if self.exists():
+                return self._own.names("diff", "--name-only", "HEAD") + self._untracked()
+        return []
+
+    def _untracked(self) -> list[str]:
+        return self._own.names("ls-files", "--others", "--exclude-standard", *(f"-x{name}" for name in _NEVER_ADDED))
+
+    def _tell(self, change: str) -> None:
+        self._journal.record("worktree_changed", HARNESS, agent=self._agent.id, change=well_formed(change))
+
+
+def _has_markers(path: Path) -> bool:
+    try:
+        return bool(_CONFLICT_MARKER.search(read_regular(path, 2**26)))
+    except (OSError, UnreadableError):
+        return False

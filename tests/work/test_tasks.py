@@ -1,0 +1,127 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from hive_harness import HiveError
+from tests.team import eventually
+
+
+@pytest.fixture(autouse=True)
+def _agents(team):
+    team.add("ada")
+    team.add("bob")
+
+
+def statuses(hive):
+    return {task["id"]: task["status"] for task in hive.tasks.all()}
+
+
+def test_eight_processes_add_tasks_and_one_claim_wins(team):
+    code = "import sys; from hive_harness import Hive; h = Hive(sys.argv[1]); [h.tasks.add('x', 'human') for _ in range(25)]"
+    adders = [subprocess.Popen([sys.executable, "-c", code, team.home]) for _ in range(8)]
+    assert [adder.wait() for adder in adders] == [0] * 8
+    assert len({task["id"] for task in team.json("task", "list")}) == 200
+    claims = [team.start("task", "claim", "t7", "--agent", name) for name in ["ada", "bob"] * 4]
+    assert sorted(claim.wait() for claim in claims) == [0] + [1] * 7
+    assert not team.git("status", "--porcelain")
+
+
+def test_finishing_the_last_dependency_wakes_the_owner_and_the_answer_finishes_the_task(team, hive):
+    first = team.json("task", "add", "Write it", "--owner", "ada", "--body", "In CSV.")
+    team.run("task", "add", "Document it", "--owner", "bob", "--after", first["id"])
+    [request] = hive.inbox("ada")
+    assert (request.act, request["task"], "In CSV." in request.body, hive.inbox("bob")) == ("request", "t1", True, [])
+    assert team.run("task", "list").stdout == (
+        "DOING (1)\n  t1  ada  Write it\n\nOPEN (1)\n  t2  bob  Document it  (waits for t1)\n"
+    )
+    hive.send("human", "written", sender="ada", in_reply_to=request.id)
+    assert (statuses(hive), hive.inbox("bob")[0].subject) == ({"t1": "done", "t2": "doing"}, "Task t2: Document it")
+    assert "ada: written" in team.run("task", "show", "1").stdout
+
+
+def test_hand_edits_assign_reassign_and_finish_and_are_kept(team, hive):
+    path = team.root / "tasks/Fix-Login.md"
+    text = "---\n# mine\nOwner: Ada\ncolour: teal\n---\n# Fix the login\n"
+    path.write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
+    assert [task["title"] for task in team.json("task", "list")] == ["Fix the login"]
+    assert len(hive.inbox("ada")) == 1
+    path.write_text(path.read_text().replace("Ada", "bob"))
+    hive.settle()
+    assert (hive.inbox("ada"), len(hive.inbox("bob"))) == ([], 1)
+    path.write_text(path.read_text().replace("doing", "Done"))
+    hive.settle()
+    assert (hive.inbox("bob"), [message.act for message in hive.inbox()]) == ([], ["refuse", "done"])
+    assert ("# mine" in path.read_text(), "colour: teal" in path.read_text()) == (True, True)
+
+
+def test_a_broken_task_needs_you_and_hides_no_other(team, hive):
+    hive.tasks.add("Good", "human")
+    (team.root / "tasks/t2.md").write_text("---\ntitle: x\nstatus: finnished\n---\n")
+    assert len(team.json("task", "list")) == 2
+    assert "t2.md:3" in team.needs("task")[0].text
+    assert "t2.md:3" in team.run("task", "done", "t2", status=1).stderr
+    assert hive.tasks.add("Next", "human")["id"] == "t3"
+
+
+def test_a_circle_is_refused_and_named(team, hive):
+    for after in ([], ["t1"], ["t2"]):
+        hive.tasks.add("x", "human", after=after)
+    with pytest.raises(HiveError, match=r"t1 → t3 → t2 → t1"):
+        hive.tasks.edit("t1", "human", after=["t3"])
+    path = team.root / "tasks/t1.md"
+    path.write_text(path.read_text().replace("[]", "[t2]"))
+    assert "wait for each other" in team.needs("task")[0].text
+
+
+def test_the_tasks_of_an_archived_agent_need_you(team, hive):
+    hive.tasks.add("Write it", "human", owner="ada")
+    team.add("ada", archived=True)
+    assert "ada, who is archived" in team.needs("task")[0].text
+    team.run("task", "assign", "t1", "bob")
+    assert (team.needs(), len(hive.inbox("bob"))) == ([], 1)
+
+
+LEAD = """
+if "job" in message:
+    print(*(reply["act"] for reply in message["replies"]))
+elif message["from"] == "human":
+    hive("task", "add", "First", "--owner", "one")
+    hive("task", "add", "Second", "--owner", "two", "--after", "t1")
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "answer", "outcome"),
+    [
+        ("echo ok", "done done", ["done", "done"]),
+        ("hive task done t1", "done done", ["done", "done"]),
+        ("hive task block t1 'no access'", "refuse", ["blocked", "open"]),
+    ],
+)
+def test_assigned_tasks_count_toward_the_assigners_job(team, hive, first, answer, outcome):
+    team.script("lead", LEAD)
+    team.add("one", first)
+    team.add("two", "echo ok")
+    team.up()
+    job = hive.send("lead", "go")
+    assert team.answer_to(job).body == answer
+    assert list(statuses(hive).values()) == outcome
+    assert {event["caused_by"] for event in team.events("message", actor="lead", act="request")} == {job.id}
+
+
+def test_a_hand_edit_wakes_the_owner_under_a_supervisor(team, hive):
+    team.add("cy", "echo ok")
+    team.up()
+    path = team.root / "tasks/t1.md"
+    path.write_text("---\ntitle: Count\nowner: cy\n---\n")
+    eventually(lambda: "status: done" in path.read_text())
+
+
+def test_concurrent_additions_to_the_board_are_all_kept(team):
+    before = (team.root / "board.md").read_text()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda number: team.run("board", "add", f"- line {number}"), range(8)))
+    shown = team.run("board").stdout
+    assert (shown.startswith(before), [f"line {number}" in shown for number in range(8)]) == (True, [True] * 8)

@@ -1,0 +1,153 @@
+import shutil
+import signal
+
+import pytest
+
+from hive_harness.runtime.runners import Runners
+from tests.team import eventually
+
+SHELL = 'subprocess.run(message["body"], shell=True, check=True) if message["subject"] == "sh" else print("noted")'
+
+
+@pytest.fixture
+def git(team):
+    """Git in the user's project, whose commit hook always fails."""
+
+    def git(*arguments):
+        return team.git(*arguments, cwd=team.cwd).strip()
+
+    for name in ("ada", "bob"):
+        team.script(name, SHELL, worktree=True, max_attempts=1)
+    (team.cwd / "a.txt").write_text("base\n")
+    for arguments in (["init", "-qb", "trunk"], ["add", "."], ["commit", "-qm", "Start"]):
+        git(*arguments)
+    hook = team.cwd / ".git/hooks/pre-commit"
+    hook.write_text("#!/bin/sh\nexit 1\n")
+    hook.chmod(0o755)
+    team.up()
+    start = git("rev-parse", "trunk")
+    yield git
+    assert (git("rev-parse", "HEAD"), git("branch", "--show-current")) == (start, "trunk")
+    assert (team.cwd / "a.txt").read_text() == "base\n"
+
+
+def work(team, name, command):
+    answer = team.answer_to(team.hive.send(name, command, subject="sh"))
+    eventually(lambda: not team.hive.activity.open_turns())
+    return answer
+
+
+def test_work_is_committed_merged_and_caught_up_with(team, git):
+    work(team, "ada", "echo new > b.txt; mkdir __pycache__; touch __pycache__/x .env")
+    assert git("log", "-1", "--format=%an", "--name-only", "hive/ada").split() == ["ada", "b.txt"]
+    assert "+new" in team.run("diff", "ada").stdout
+    assert work(team, "bob", "ls b.txt || true").body == ""
+    team.run("merge", "ada")
+    assert (git("show", "hive/main:b.txt"), work(team, "bob", "cat b.txt").body) == ("new", "new")
+    assert "already" in team.run("merge", "ada").stdout
+
+
+def test_a_conflict_goes_to_the_agent_and_markers_are_never_committed(team, hive, git):
+    for name in ("ada", "bob"):
+        work(team, name, f"echo {name} > a.txt")
+    team.run("merge", "ada")
+    merged = git("rev-parse", "hive/main")
+    assert "conflicts with hive/main in a.txt" in team.run("merge", "bob", status=1).stderr
+    assert "git merge hive/main" in hive.thread(team.events("message", to="bob")[-1]["id"])[0].body
+    work(team, "bob", "git merge hive/main; git add -A")
+    team.run("merge", "bob", status=1)
+    assert git("rev-parse", "hive/main") == merged
+    work(team, "bob", "echo both > a.txt")
+    team.run("merge", "bob")
+    assert git("show", "hive/main:a.txt") == "both"
+
+
+def test_a_failed_check_counts_toward_the_job_of_whoever_merged(team, git):
+    team.configure(
+        merge_check="test -e ready && test ! -e bad || { echo found bad; exit 3; }", worktree_setup="touch ready"
+    )
+    team.add("ada", "grep -q 'found bad' && rm bad || touch bad good")
+    team.script("lead", 'print(hive("merge", "ada").stdout)')
+    work(team, "ada", "go")
+    assert team.ask("lead", "merge it").startswith("Merged hive/ada")
+    assert [event["kind"] for event in team.events(actor="lead") if "merge" in event["kind"]] == [
+        "merge_rejected",
+        "merged",
+    ]
+    assert {"good", "bad"} & set(git("ls-tree", "--name-only", "hive/main").split()) == {"good"}
+
+
+def test_a_merge_that_is_killed_changes_nothing(team, git):
+    work(team, "ada", "touch b.txt")
+    before = git("rev-parse", "hive/main")
+    team.configure(merge_check=f"echo $$ > {team.cwd}/pid; exec sleep 600")
+    merging = team.start("merge", "ada")
+    check = team.process_in("pid")
+    merging.kill()
+    eventually(lambda: not check.alive)
+    assert git("rev-parse", "hive/main") == before
+    team.configure(merge_check="true")
+    team.run("merge", "ada")
+    assert ".merging" not in git("worktree", "list")
+
+
+def test_hive_main_does_not_move_under_a_working_tree(team, git, tmp_path):
+    work(team, "ada", "touch b.txt")
+    git("worktree", "add", "-q", tmp_path / "look", "hive/main")
+    assert "is checked out in" in team.run("merge", "ada", status=1).stderr
+
+
+@pytest.mark.parametrize("how", ["crash", "archive"])
+def test_an_edit_a_new_file_and_a_commit_on_no_branch_survive(team, hive, git, how):
+    work(team, "ada", "touch first")
+    command = "git checkout -q --detach HEAD~; touch loose; git add loose; git commit -nqm Loose; echo edit > a.txt; touch new"
+    job = hive.send("ada", f"{command}; echo $$ > {team.cwd}/pid; sleep 600", subject="sh")
+    team.file("pid")
+    if how == "crash":
+        Runners(hive).signal("ada", signal.SIGKILL)
+    else:
+        team.run("agent", "archive", "ada")
+    assert team.answer_to(job).act == "refuse"
+    [rescued] = git("branch", "--list", "hive/ada-rescued-*").split()
+    assert {"loose", "new"} <= set(git("ls-tree", "--name-only", rescued).split())
+    assert (git("show", f"{rescued}:a.txt"), git("show", "hive/ada:first")) == ("edit", "")
+
+
+def test_a_worktree_deleted_by_hand_comes_back_from_its_branch(team, git):
+    work(team, "ada", "echo kept > b.txt")
+    shutil.rmtree(team.home / "worktrees/ada")
+    assert work(team, "ada", "cat b.txt").body == "kept"
+
+
+def test_moving_to_another_repository_keeps_the_old_worktree(team, git, tmp_path):
+    work(team, "ada", "echo one > b.txt; echo secret > .env")
+    team.git("clone", "-q", team.cwd, tmp_path / "other")
+    team.add("ada", cwd=tmp_path / "other")
+    assert work(team, "ada", "test ! -e b.txt && echo fresh").body == "fresh"
+    assert [path.read_text() for path in team.home.glob("worktrees/.parked/ada-*/.env")] == ["secret\n"]
+    team.add("ada", cwd=team.cwd)
+    assert work(team, "ada", "cat b.txt").body == "one"
+
+
+def test_the_policy_is_the_projects_and_the_boundary_is_the_worktree(team, git):
+    def state(tool, text):
+        return team.json("permissions", "check", "ada", tool, text)["state"]
+
+    work(team, "ada", "true")
+    (team.cwd / ".hive").mkdir()
+    (team.cwd / ".hive/permissions.json").write_text('{"permission": {"bash": {"ls *": "deny"}}}')
+    assert [state("bash", '{"command": "ls"}'), state("write", '{"path": "a.txt"}')] == ["deny", "allow"]
+    assert state("write", f'{{"path": "{team.cwd}/a.txt"}}') == "ask"
+    assert state("write", '{"path": "../bob/a.txt"}') == "deny"
+
+
+def test_no_repository_and_no_commit_are_told_before_anything_runs(team, hive):
+    team.add("ada", "echo ran", worktree=True)
+    job = hive.send("ada", "go")
+    team.up()
+    assert "not a git repository" in eventually(team.needs)[0].text
+    team.git("init", "-q", cwd=team.cwd)
+    eventually(lambda: any("has no commit" in need.text for need in team.needs()))
+    assert team.events("turn_started") == []
+    team.git("commit", "-qm", "Start", "--allow-empty", cwd=team.cwd)
+    assert team.answer_to(job).body == "ran"
