@@ -76,7 +76,7 @@ class _Scan:
         for entry in entries:
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                 folders.append(entry)
-            elif _is_candidate(prefix, entry.name.lower(), in_skill) and (facts := self._facts(prefix, entry)):
+            elif _is_candidate(entry, in_skill) and (facts := self._facts(prefix, entry)):
                 yield prefix + entry.name, facts
         for entry in folders:
             if real := self._way_into(entry, above):
@@ -121,10 +121,11 @@ class _Scan:
         return facts
 
 
-def _is_candidate(prefix: str, name: str, in_skill: bool) -> bool:
+def _is_candidate(entry: os.DirEntry[str], in_skill: bool) -> bool:
+    name = entry.name.lower()
     if in_skill or name.startswith((".", "readme.")):
         return name == "skill.md"
-    return name.endswith(".md") or (name.endswith(".json") and f"/{prefix}".endswith("/policies/"))
+    return name.endswith(".md") or (name.endswith(".json") and entry.path.endswith(f"/policies/{entry.name}"))
 
 
 def _read_facts(path: str, folder: str, file: str) -> _Facts:

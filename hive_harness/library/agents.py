@@ -1,0 +1,230 @@
+"""Make a hive's agents from templates and teams, and let them follow their templates."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from hive_harness.agents import editing
+from hive_harness.agents.definition import Agent, parse_agent, parse_document, require_id
+from hive_harness.agents.roster import Roster, identity_of
+from hive_harness.base.errors import FileError, HiveError
+from hive_harness.base.files import StrPath, read_text, write_atomic
+from hive_harness.base.frontmatter import Document
+from hive_harness.library.consent import Confirm, require_consent
+from hive_harness.library.elements import LIBRARY, LOCAL, SKILL, TEAM, Element, Warn
+from hive_harness.library.index import UnifiedIndex
+from hive_harness.library.installer import TEMPLATES, ElementInstaller, Outcome, Outdated, target_of
+from hive_harness.library.ledger import LEDGER, Derived
+from hive_harness.library.plans import INSTRUCTIONS, Plan, Present, recipe_hash
+from hive_harness.library.priority import log_warning
+from hive_harness.library.recipes import Recipe, lineup_of
+from hive_harness.library.rules import PolicyBelow
+from hive_harness.library.skills import skills_at_hand
+from hive_harness.providers import load_provider
+from hive_harness.store.journal import Journal
+from hive_harness.store.settings import SettingsFile
+
+
+class Made(NamedTuple):
+    agent: Agent
+    template: Element
+    kept: Sequence[str]
+    """The keys, and `instructions`, whose local edits stand against the template."""
+
+
+class Team(NamedTuple):
+    lead: str
+    members: list[str]
+    """The lead too."""
+
+
+class AgentMaker:
+    """`cwd` is the project whose folders are searched, and in which a team works."""
+
+    def __init__(
+        self, journal: Journal, cwd: StrPath, confirm: Confirm | None = None, warn: Warn = log_warning
+    ) -> None:
+        self._journal, self._layout, self._settings = journal, journal.layout, SettingsFile(journal.layout)
+        self.index = UnifiedIndex(cwd, journal.layout.root, warn=warn)
+        self.installer = ElementInstaller(self.index, journal, confirm)
+
+    def add(self, agent_id: str, template: str, keys: Mapping[str, Any] | None = None, *, force: bool = False) -> Made:
+        """Add an agent, or lay the template over one. `keys` are the user's own, and may be dotted."""
+        require_id(agent_id)
+        element = self.index.resolve(template, TEMPLATES, refresh=True)
+        return self._carry_out([self._plan(agent_id, element, None, keys or {}, force=force)])[0]
+
+    def add_team(self, name: str, providers: str | Mapping[str, str] | None = None) -> Team:
+        """Add a team's agents, or point them at this cwd. Nothing is written unless all of them can be.
+
+        `providers` is one for all members, or a map from a member's id, its template's name or `*`.
+        """
+        team = self.index.resolve(name, TEAM, refresh=True)
+        lineup = lineup_of(team)
+        chosen = {"*": providers} if isinstance(providers, str) else dict(providers or {})
+        known = {"*", *lineup.members, *(member["template"] for member in lineup.members.values())}
+        for unknown in sorted(chosen.keys() - known):
+            raise HiveError(f"team {team.name} has no member {unknown!r:.80}; it has {', '.join(lineup.members)}")
+        plans = []
+        for agent_id, member in lineup.members.items():
+            provider = chosen.get(agent_id) or chosen.get(member["template"]) or chosen.get("*")
+            keys = {"cwd": self.index.places.cwd, **({"provider": provider} if provider else {})}
+            template = self.installer.part_of(team, member["template"], TEMPLATES)
+            plans.append(self._plan(agent_id, template, team, keys, force=False))
+        archived = [agent.id for agent in Roster(self._layout, self._settings).all() if agent.archived]
+        if lineup.lead in archived:
+            raise HiveError(f"the team's lead is archived; run `hive agent unarchive {lineup.lead}`")
+        made = self._carry_out([plan for plan in plans if plan.agent_id not in archived])
+        return Team(lineup.lead, [each.agent.id for each in made])
+
+    def change(self, agent_id: str, keys: Mapping[str, Any]) -> Agent:
+        """Set the user's keys, and see to what follows: a new skill is installed, and another's model alias goes."""
+        record = self.installer.ledger.read().agents.get(agent_id)
+        present = Present.read(self._layout, agent_id, record)
+        if record and keys.get("provider") and "model" not in keys and not present.is_edited("model"):
+            aliases = load_provider(str(keys["provider"]).lower()).traits.model_aliases
+            if keys["provider"] != self._provider_of(agent_id) and present.fields.get("model") not in (None, *aliases):
+                self.index.warn(f"{agent_id}: its template's model, {present.fields['model']!r}, is left out")
+                keys = {**keys, "model": None}
+        agent = editing.ensure_agent(self._journal, self._settings.current(), agent_id, keys)
+        self._install_named_skills(agent)
+        return agent
+
+    def _provider_of(self, agent_id: str) -> str:
+        agent = Roster(self._layout, self._settings).find(agent_id)
+        return agent.provider if agent else ""
+
+    def _install_named_skills(self, agent: Agent) -> None:
+        at_hand = skills_at_hand(agent.cwd, self._layout) if agent.skills else {}
+        for name in [name for name in agent.skills or () if name.lower() not in at_hand]:
+            try:
+                self.installer.put(self.index.resolve(name, SKILL))
+            except HiveError as error:
+                self.index.warn(f"{agent.id} cannot work until it has its skills: {error}")
+
+    def _plan(
+        self, agent_id: str, template: Element, team: Element | None, chosen: Mapping[str, Any], *, force: bool
+    ) -> Plan:
+        installer, settings = self.installer, self._settings.current()
+        present = Present.read(self._layout, agent_id, installer.ledger.read().agents.get(agent_id))
+        recipe = Recipe.of(agent_id, installer.with_trust(template), team and installer.with_trust(team))
+        plan = Plan(agent_id, recipe, present, dict(chosen))
+        if provider := chosen.get("provider"):
+            load_provider(str(provider).strip().lower())
+        below = PolicyBelow(self._layout.root, plan.cwd(self._layout.home))
+        try:
+            plan.take_keys(settings, below, self.index.warn)
+            self._find_skills(plan)
+            self._check(plan)
+            plan.compare(force=force)
+            plan.risks = plan.find_risks(settings, below)
+        except HiveError as error:
+            raise HiveError(f"{recipe} cannot be used: {error}") from None
+        return plan
+
+    def _find_skills(self, plan: Plan) -> None:
+        if "skills" in plan.keys:
+            found = [self.installer.skill_for(plan.recipe.template, name) for name in plan.keys["skills"]]
+            plan.skills = [skill for skill in found if skill]
+            plan.keys["skills"] = [skill.name for skill in plan.skills]
+
+    def _check(self, plan: Plan) -> None:
+        document = Document.parse(f"---\n---\n{plan.recipe.instructions}")
+        document.fields.update(plan.keys)
+        if len((text := document.render()).encode()) > 1_000_000:
+            raise HiveError("an identity.md may have at most 1 MB")
+        try:
+            agent = parse_agent(plan.agent_id, "", text, self._layout.home, self._settings.current())
+        except FileError as error:
+            raise HiveError(error.cause) from None
+        if "provider" in plan.keys:
+            load_provider(agent.provider)
+        for element in self._to_install(plan):
+            self.installer.check(element)
+
+    def _to_install(self, plan: Plan) -> list[Element]:
+        """A project's template is used where it lies. Its skills are copied, so that they outlast a change of cwd."""
+        used = [element for element in (plan.recipe.template, plan.recipe.team) if element and element.source != LOCAL]
+        return [element for element in (*used, *plan.skills) if not self.installer.is_installed(element)]
+
+    def _carry_out(self, plans: Sequence[Plan]) -> list[Made]:
+        for plan in plans:
+            require_consent(str(plan.recipe), plan.risks, self.installer.confirm)
+        with self._journal.locked():
+            for plan in plans:
+                if Present.read(self._layout, plan.agent_id, plan.present.record) != plan.present:
+                    raise HiveError(f"{plan.agent_id} was changed meanwhile; run the command again")
+            copied = {element for plan in plans for element in self._to_install(plan)}
+            return [self._write(plan, copied) for plan in plans]
+
+    def _write(self, plan: Plan, copied: set[Element]) -> Made:
+        agent_id, template, team = plan.agent_id, plan.recipe.template, plan.recipe.team
+        editing.ensure_agent(self._journal, self._settings.current(), agent_id, plan.changes | plan.chosen)
+        path = self._layout.path(identity_of(agent_id))
+        if plan.instructions is not None:
+            document = replace(parse_document(path, read_text(path)), body=plan.instructions)
+            write_atomic(os.path.realpath(path), document.render())
+        for element in self._to_install(plan):
+            self.installer.put(element)
+        with self.installer.ledger.locked() as entries:
+            record = plan.record(_followed(template, copied), team and _followed(team, copied))
+            if entries.agents.get(agent_id) != record or plan.instructions is not None:
+                entries.agents[agent_id] = record
+                self.installer.ledger.write(entries)
+                rewritten = [identity_of(agent_id)] if plan.present.exists and plan.instructions is not None else []
+                self.installer.ledger.log(f"{agent_id} follows {template}", [LEDGER, *rewritten])
+        agent = parse_agent(agent_id, path, read_text(path), self._layout.home, self._settings.current())
+        self._install_named_skills(agent)
+        return Made(agent, template, plan.kept)
+
+    def _behind(self, names: Sequence[str]) -> Iterator[tuple[Outdated, Element | None]]:
+        """Each agent whose template or team has changed, with its team."""
+        asked: dict[str, list[Element]] = {}
+        for agent_id, record in self.installer.ledger.read().agents.items():
+            if not _is_meant(agent_id, record, names) or not os.path.exists(self._layout.path(identity_of(agent_id))):
+                continue
+            template = self.installer.find_again(record.template, asked)
+            team = record.team and self.installer.find_again(record.team, asked)
+            try:
+                if template and (team or not record.team) and recipe_hash(template, team) != record.hash:
+                    present = Present.read(self._layout, agent_id, record)
+                    edited = any(map(present.is_edited, [INSTRUCTIONS, *record.given]))
+                    yield Outdated(template, identity_of(agent_id), edited, agent_id), team
+            except HiveError as error:
+                self.index.warn(f"{agent_id} is passed over: {error}")
+
+    def _with_templates(self, names: Sequence[str]) -> list[str]:
+        """An agent's id also stands for the installed elements that it follows."""
+        entries = self.installer.ledger.read()
+        records = [record for name in names if (record := entries.agents.get(name.lower()))]
+        origins = [origin for record in records for origin in (record.template, record.team) if origin]
+        return [*names, *(origin.name for origin in origins if target_of(origin) in entries.elements)]
+
+    def outdated(self, names: Sequence[str] = ()) -> list[Outdated]:
+        """Installed elements whose origin has changed, then agents whose template has."""
+        return self.installer.outdated(self._with_templates(names)) + [entry for entry, _ in self._behind(names)]
+
+    def update(self, names: Sequence[str] = (), *, force: bool = False) -> list[Outcome]:
+        outcomes = self.installer.update(self._with_templates(names), force=force)
+        for outdated, team in list(self._behind(names)):
+            try:
+                plan = self._plan(outdated.agent or "", outdated.element, team, {}, force=force)
+                kept = ", ".join(self._carry_out([plan])[0].kept)
+                reason = kept and f"its {kept} with local edits, which --force replaces"
+                outcomes.append(Outcome(outdated, "kept" if kept else "updated", reason))
+            except HiveError as error:
+                outcomes.append(Outcome(outdated, "failed", str(error)))
+        return outcomes
+
+
+def _followed(element: Element, copied: set[Element]) -> Element:
+    """An agent follows the copy that was installed for it."""
+    if element not in copied:
+        return element
+    return element._replace(source=LOCAL, place=LIBRARY, file=target_of(element).removeprefix(f"{LIBRARY}/"))
+
+
+def _is_meant(agent_id: str, record: Derived, names: Sequence[str]) -> bool:
+    own = {agent_id, record.template.name.lower(), record.team.name.lower() if record.team else agent_id}
+    return not names or any(name.lower() in own for name in names)

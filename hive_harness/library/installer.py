@@ -1,0 +1,285 @@
+"""Copy elements from their sources, and keep the copies up to date."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hive_harness.base.errors import HiveError, nearest
+from hive_harness.base.files import TEMPORARY_SUFFIX, bundled, decode, read_text, sync_files, write_atomic, write_new
+from hive_harness.identity import DEFAULT_FILE_NAMES
+from hive_harness.library import elements
+from hive_harness.library.consent import Confirm, require_consent
+from hive_harness.library.elements import LIBRARY, Content, Element, File, Origin, digest, read_content
+from hive_harness.library.index import NotFoundError, UnifiedIndex, same_element
+from hive_harness.library.ledger import LEDGER, Entries, Installed, Ledger
+from hive_harness.library.recipes import definition_of, lineup_of
+from hive_harness.library.scanning import scan_folder
+from hive_harness.library.untidy import names_in
+from hive_harness.permissions.layers import GLOBAL, Layer
+from hive_harness.permissions.loader import POLICY_FILE
+
+if TYPE_CHECKING:
+    from hive_harness.store.journal import Journal
+
+TEMPLATES = (elements.AGENT, elements.TEMPLATE)
+"""The types that an agent can start from."""
+
+
+class Outdated(NamedTuple):
+    element: Element
+    """As its source has it now."""
+    target: str
+    """The copy, from the root."""
+    edited: bool
+    agent: str | None = None
+    """Set if the copy is this agent's `identity.md`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = {name: getattr(self.element, name) for name in ("name", "type", "source", "place")}
+        return keys | {"file": self.target, "edited": self.edited, "agent": self.agent}
+
+
+class Outcome(NamedTuple):
+    outdated: Outdated
+    result: str
+    """`updated`, `kept` (it has local edits) or `failed`."""
+    reason: str = ""
+
+
+def target_of(element: Element | Origin) -> str:
+    """Where an element is installed, from the root."""
+    name = elements.file_name(element.name)
+    if element.type == elements.POLICY:
+        return POLICY_FILE
+    if element.type != elements.IDENTITY:
+        return f"{LIBRARY}/{element.type}s/{name}" + ("" if element.type == elements.SKILL else ".md")
+    if (file := f"{name.removesuffix('.md').upper()}.md") not in DEFAULT_FILE_NAMES:
+        raise HiveError(f"an identity file is one of {', '.join(DEFAULT_FILE_NAMES)}, and not {element.name!r}")
+    return f"identity/{file}"
+
+
+def _content_to_write(element: Element) -> Content:
+    if element.type == elements.IDENTITY:
+        return {"": File(definition_of(element).body.strip().encode() + b"\n")}
+    if element.type == elements.POLICY:
+        Layer.parse(GLOBAL, element.path, read_text(element.path))
+    elif element.type == elements.TEAM:
+        lineup_of(element)
+    return elements.content_of(element)
+
+
+class ElementInstaller:
+    """Installs below the index's root. With no `confirm`, whatever needs the user's consent is refused."""
+
+    def __init__(self, index: UnifiedIndex, journal: "Journal | None" = None, confirm: Confirm | None = None) -> None:
+        if not index.places.root:
+            raise HiveError("there is nowhere to install to; give the index a `root`")
+        self.index, self.root, self.confirm = index, index.places.root, confirm
+        self.ledger = Ledger(self.root, journal)
+
+    def install(
+        self, name: str, type: str | None = None, *, source: str | None = None, force: bool = False
+    ) -> list[tuple[Element, Path]]:
+        """Gives the element and its copy, then the members and skills that it needed and that were not there."""
+        try:
+            element = self.index.resolve(name, type, preferred=source, refresh=True, accept=lambda e: not e.in_library)
+        except NotFoundError:
+            present = self.index.resolve(name, type, preferred=elements.LOCAL)
+            raise HiveError(f"{present.type} {present.name} is already installed, and no source has another") from None
+        if source and element.source != source.lower():
+            self.index.warn(f"{source} has no {name!r}, so that of {element.source} is taken")
+        if not force:
+            self._require_room(element)
+        needed = {e.key: e for e in self.needed_by(element) if not self.is_installed(e)}
+        for other in needed.values():
+            self.check(other)
+        return [(element, self.put(element, force=force)), *((other, self.put(other)) for other in needed.values())]
+
+    def needed_by(self, element: Element) -> Iterator[Element]:
+        if element.type == elements.TEAM:
+            for member in lineup_of(element).members.values():
+                yield (template := self.part_of(element, member["template"], TEMPLATES))
+                yield from self.needed_by(template)
+        elif element.type in TEMPLATES:
+            for name in names_in(definition_of(element).fields.get("skills")):
+                if skill := self.skill_for(element, name):
+                    yield skill
+
+    def part_of(self, whole: Element, name: str, types: Sequence[str]) -> Element:
+        """A team's member or an agent's skill: the user's own, else the one beside it, else the first in any source."""
+
+        def fitting(offered: list[Element]) -> list[Element]:
+            return [e for kind in types for e in offered if e.type == kind and e.name.lower() == name.lower()]
+
+        local = self.index.ask(elements.LOCAL)
+        own = [e for e in fitting(local) if e.in_library or e.place.endswith(f"/.hive/{LIBRARY}")]
+        origin = self.origin_of(whole)
+        beside = own or fitting(local if origin.source == elements.LOCAL else self.index.ask(origin.source))
+        nearby = own or sorted(beside, key=lambda e: (e.place != origin.place, -_shared(e.file, origin.file)))
+        return nearby[0] if nearby else self.index.resolve(name, types)
+
+    def skill_for(self, agent: Element, name: str) -> Element | None:
+        try:
+            # Claude Code writes a plug-in's skill as `plugin:skill`.
+            return self.part_of(agent, name.rpartition(":")[2], [elements.SKILL])
+        except NotFoundError as error:
+            self.index.warn(f"{agent.name} goes without a skill: {error}")
+            return None
+
+    def origin_of(self, element: Element) -> Origin:
+        record = self.ledger.read().elements.get(target_of(element)) if element.in_library else None
+        return record.origin if record else element.origin
+
+    def with_trust(self, element: Element) -> Element:
+        """An installed copy is trusted as its origin is. What the user wrote into the library is trusted."""
+        if not element.in_library:
+            return element
+        records = self.ledger.read().elements
+        record = records.get(f"{LIBRARY}/{element.file}") or records.get(target_of(element))
+        return element._replace(trusted=record.trusted if record else True)
+
+    def is_installed(self, element: Element) -> bool:
+        return element.in_library or os.path.lexists(self.root / target_of(element))
+
+    def check(self, element: Element) -> Content:
+        """What would be written. Raises HiveError if the element cannot be installed."""
+        folder = (self.root / target_of(element)).parent
+        if not elements.is_within(os.path.realpath(folder), os.path.realpath(self.root)):
+            raise HiveError(f"{folder} is a link out of {self.root}; nothing is installed through it")
+        return _content_to_write(element)
+
+    def put(self, element: Element, *, force: bool = False, over: str | None = None) -> Path:
+        """Install just this element. It may replace a copy whose hash is `over`."""
+        target, content = target_of(element), self.check(element)
+        if element.type == elements.POLICY and not element.trusted:
+            require_consent(str(element), [f"replaces the policy with:\n{decode(content[''].data)}"], self.confirm)
+        with self.ledger.locked() as entries:
+            if not force and (over is None or over != self._hash_of(target)):
+                self._require_room(element)
+            replaced = self._files_at(target)
+            self._write(element, content, entries)
+            verb = "Update" if over else "Install"
+            self.ledger.log(f"{verb} {element}", [LEDGER, *replaced, *self._files_at(target)])
+        return self.root / target
+
+    def _write(self, element: Element, content: Content, entries: Entries) -> None:
+        target = target_of(element)
+        before = Entries(dict(entries.elements), entries.agents)
+        entries.elements[target] = Installed(element.origin, digest(content), element.trusted)
+        # The record comes first: a copy that a crash left without one would pass for the user's own.
+        self.ledger.write(entries)
+        try:
+            if "" in content:
+                write_atomic(self.root / target, content[""].data)
+            else:
+                _replace_folder(self.root / target, content)
+        except BaseException:
+            self.ledger.write(before)
+            raise
+
+    def _require_room(self, element: Element) -> None:
+        target = target_of(element)
+        if element.type == elements.POLICY and (found := self._hash_of(target)):
+            record = self.ledger.read().elements.get(target)
+            # A policy that nobody has edited can be had again, so another may take its place.
+            if found in (digest(read_content(str(bundled("templates", "hive", target)))), record and record.hash):
+                if record and record.hash == found and record.origin == element.origin:
+                    raise HiveError(f"policy {element.name} is already installed; pass --force to write it again")
+                return
+            raise HiveError(f"{self.root / target} has been edited; pass --force to replace it")
+        others = (e.path for e in self._scan(LIBRARY) if e.key == element.key and element.type != elements.IDENTITY)
+        if path := self.root / target if os.path.lexists(self.root / target) else next(others, None):
+            raise HiveError(f"{element.type} {element.name} is already installed as {path}; pass --force to replace it")
+
+    def _hash_of(self, target: str) -> str | None:
+        try:
+            return digest(read_content(str(self.root / target))) if os.path.lexists(self.root / target) else None
+        except HiveError:
+            return "unreadable"
+
+    def _files_at(self, target: str) -> list[str]:
+        path = self.root / target
+        inside = [str(file.relative_to(self.root)) for file in path.rglob("*") if not file.is_dir()]
+        return inside if path.is_dir() else [target]
+
+    def _scan(self, place: str) -> list[Element]:
+        folder = self.root / LIBRARY if place == LIBRARY else Path(place)
+        bound = "/" if place == LIBRARY else str(folder.parent.parent)
+        found = scan_folder(folder, self.index.warn, place=place, cache=self.index.places.cache, links_within=bound)
+        return [element._replace(source=elements.LOCAL) for element in found]
+
+    def find_again(self, origin: Origin, asked: dict[str, list[Element]]) -> Element | None:
+        """The element as its origin has it now. `asked` keeps the answers, so that a source is fetched once."""
+        # A project is looked at wherever the command is run.
+        is_local = origin.source == elements.LOCAL
+        if (name := origin.place if is_local else origin.source) not in asked:
+            asked[name] = self._scan(name) if is_local else self.index.ask(name, refresh=True)
+        if not (element := same_element(origin, asked[name])):
+            self.index.warn(f"{origin.type} {origin.name} is not to be found in {origin.place or origin.source} now")
+        return element
+
+    def outdated(self, names: Sequence[str] = ()) -> list[Outdated]:
+        """The installed elements, or just the named ones, whose origin has changed."""
+        found, asked = [], dict[str, list[Element]]()
+        for target, record in self._chosen(names).items():
+            if (present := self._hash_of(target)) and (element := self.find_again(record.origin, asked)):
+                try:
+                    newest = digest(_content_to_write(element))
+                except HiveError as error:
+                    self.index.warn(f"{element} cannot be installed as it is now: {error}")
+                    continue
+                if newest not in (record.hash, present):
+                    found.append(Outdated(element._replace(name=record.origin.name), target, present != record.hash))
+        return found
+
+    def _chosen(self, names: Sequence[str]) -> dict[str, Installed]:
+        entries, wanted = self.ledger.read(), {name.lower() for name in names}
+        known = {record.origin.name.lower() for record in entries.elements.values()} | entries.agents.keys()
+        known |= {record.template.name.lower() for record in entries.agents.values()}
+        for name in sorted(wanted - known):
+            hint = f"nearest: {', '.join(nearest(name, known))}" if known else "nothing is"
+            raise NotFoundError(f"{name!r:.80} is not installed; {hint}")
+        return {
+            key: record
+            for key, record in entries.elements.items()
+            if not wanted or record.origin.name.lower() in wanted
+        }
+
+    def update(self, names: Sequence[str] = (), *, force: bool = False) -> list[Outcome]:
+        """An edited copy is kept, unless forced. One element's failure does not stop the others."""
+        outcomes = []
+        for outdated in self.outdated(names):
+            if outdated.edited and not force:
+                outcomes.append(Outcome(outdated, "kept", "it has local edits, which --force replaces"))
+                continue
+            try:
+                self.put(outdated.element, force=force, over=self.ledger.read().elements[outdated.target].hash)
+                outcomes.append(Outcome(outdated, "updated"))
+            except HiveError as error:
+                outcomes.append(Outcome(outdated, "failed", str(error)))
+        return outcomes
+
+
+def _shared(one: str, other: str) -> int:
+    return len(os.path.commonpath([f"/{one}", f"/{other}"]))
+
+
+def _replace_folder(path: Path, content: Content) -> None:
+    staging = path.with_name(f".{os.urandom(4).hex()}{TEMPORARY_SUFFIX}")
+    new, old = staging / "new", staging / "old"
+    try:
+        for name, file in content.items():
+            (new / name).parent.mkdir(parents=True, exist_ok=True)
+            write_new(new / name, file.data)
+            if file.executable:
+                (new / name).chmod(0o755)
+        sync_files([new / name for name in content])
+        if os.path.lexists(path):
+            path.rename(old)
+        new.rename(path)
+    finally:
+        if os.path.lexists(old) and not os.path.lexists(path):
+            old.rename(path)
+        shutil.rmtree(staging, ignore_errors=True)

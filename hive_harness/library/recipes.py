@@ -1,0 +1,153 @@
+"""From an element, as its author wrote it, to the keys and instructions of an `identity.md`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hive_harness.agents.definition import KEYS, require_id
+from hive_harness.base.errors import FileError, HiveError
+from hive_harness.base.text import one_line
+from hive_harness.library.elements import TEMPLATE, Element, Warn
+from hive_harness.library.rules import PolicyBelow, as_layer
+from hive_harness.library.tools import combined, over_single_verdicts, permission_from_tools
+from hive_harness.library.untidy import Definition, names_in, normal_keys, read_definition
+from hive_harness.providers import FaultError, load_provider, provider_names
+
+# What Claude Code would run or allow by these is not taken over.
+_NOT_TAKEN = {"hooks": "hooks", "mcpservers": "mcpServers", "permissionmode": "permissionMode"}
+_MOST_MEMBERS = 50
+
+
+def definition_of(element: Element) -> Definition:
+    if not (definition := read_definition(element.path)):
+        raise FileError(element.path, "the file has no front matter")
+    return definition
+
+
+class Lineup(NamedTuple):
+    lead: str
+    members: dict[str, dict[str, Any]]
+    """For each id: `template`, and the keys that override it."""
+    agreement: str
+    """The team's text, which every member gets below its own instructions."""
+
+
+def lineup_of(team: Element) -> Lineup:
+    fields, body = definition_of(team)
+    try:
+        members = _members(fields.get("members"))
+        lead = str(fields.get("lead") or next(iter(members))).strip().lower()
+        if lead not in members:
+            raise HiveError(f"`lead` is {lead!r:.80}, which is not one of {', '.join(members)}")
+    except HiveError as error:
+        raise FileError(team.path, str(error)) from None
+    return Lineup(lead, members, body.strip())
+
+
+def _members(written: Any) -> dict[str, dict[str, Any]]:
+    if isinstance(written, str):
+        written = names_in(written)
+    if isinstance(written, list):
+        entries = [normal_keys(entry) if isinstance(entry, dict) else {"template": entry} for entry in written]
+        pairs = [(entry.pop("id", None) or entry.get("template"), entry) for entry in entries]
+    else:
+        pairs = list(written.items()) if isinstance(written, dict) else []
+    if not 0 < len(pairs) <= _MOST_MEMBERS:
+        raise HiveError(f"`members` must give 1 to {_MOST_MEMBERS} agents, each as `ID: TEMPLATE`")
+    members: dict[str, dict[str, Any]] = {}
+    for name, entry in pairs:
+        require_id(agent_id := str(name or "").strip().lower())
+        if agent_id in members:
+            raise HiveError(f"`members` has {agent_id} twice; give each an `id` of its own")
+        keys = normal_keys(entry) if isinstance(entry, dict) else {"template": entry}
+        members[agent_id] = keys | {"template": str(keys.get("template") or agent_id)}
+    return members
+
+
+@dataclass
+class Recipe:
+    template: Element
+    team: Element | None
+    fields: dict[str, Any]
+    instructions: str
+    doubted: set[str] = field(default_factory=set)
+    """The keys that an untrusted element decides."""
+
+    @classmethod
+    def of(cls, agent_id: str, template: Element, team: Element | None = None) -> "Recipe":
+        fields, body = definition_of(template)
+        # An element's name is not the agent's: two agents with one display name could not be told apart in mail.
+        fields = {key: value for key, value in fields.items() if key != "name"}
+        fields.setdefault("template", template.type == TEMPLATE)
+        doubted = set() if template.trusted else set(KEYS)
+        if team:
+            lineup = lineup_of(team)
+            own = {key: value for key, value in lineup.members.get(agent_id, {}).items() if key != "template"}
+            if "provider" in own:
+                fields = _for_provider(fields, _lower(own["provider"]))
+            fields |= own
+            doubted = doubted - own.keys() if team.trusted else set(KEYS) - (fields.keys() - own.keys() - doubted)
+            body = f"{body.strip()}\n\n{lineup.agreement}"
+        return cls(template, team, fields, body.strip() + "\n", doubted)
+
+    def keys(
+        self, chosen_provider: str | None, default_provider: str, below: PolicyBelow, warn: Warn
+    ) -> dict[str, Any]:
+        """`chosen_provider` is the user's, which overrides the template's."""
+        fields = _for_provider(self.fields, chosen_provider) if chosen_provider else self.fields
+        keys = {key: value for key, value in fields.items() if key in KEYS and value not in (None, "")}
+        keys.setdefault("role", _first_sentences(self.template.description))
+        if "skills" in keys:
+            keys["skills"] = names_in(keys["skills"])
+        if _lower(fields.get("isolation")) == "worktree":
+            keys.setdefault("worktree", True)
+        provider = chosen_provider or _own_provider(fields) or default_provider
+        keys["model"] = _model_for(provider, str(keys.get("model", "")).strip(), warn)
+        as_layer(written := keys.get("permission", {}))
+        keys["permission"] = combined(over_single_verdicts(written, below), permission_from_tools(fields, below, warn))
+        ignored = [name for key, name in _NOT_TAKEN.items() if fields.get(key) not in (None, "default", "plan")]
+        if ignored:
+            warn(f"left out, as only Claude Code's subagents have that: {', '.join(ignored)}")
+        return {key: value for key, value in keys.items() if value not in (None, "", {})}
+
+    def __str__(self) -> str:
+        return f"{self.template}, in {self.team}," if self.team else str(self.template)
+
+
+def _lower(value: object) -> str:
+    return str(value or "").strip().lower()
+
+
+def _own_provider(fields: Mapping[str, Any]) -> str:
+    return _lower(fields.get("provider")) or ("command" if fields.get("command") else "")
+
+
+def _for_provider(fields: dict[str, Any], provider: str) -> dict[str, Any]:
+    """A model or a program that was written for one provider is of no use to another."""
+    if _own_provider(fields) in ("", provider) or not (fields.get("provider") or load_provider(provider).traits.gated):
+        return fields
+    return {key: value for key, value in fields.items() if key not in ("provider", "model", "command")}
+
+
+def _first_sentences(description: str) -> str:
+    """A role is in every teammate's prompt, and public descriptions run to pages."""
+    whole = re.match(r".{20,200}[.!?。](?= |\Z)", description) if len(description) > 200 else None
+    return whole[0] if whole else one_line(description, 200)
+
+
+def _model_for(provider: str, model: str, warn: Warn) -> str:
+    alias = model.lower().partition("[")[0]
+    if alias in ("", "inherit", "default"):
+        return ""
+    if alias in load_provider(provider).traits.model_aliases:
+        return model.lower()
+    for other in set(provider_names()) - {provider}:
+        try:
+            aliases = load_provider(other).traits.model_aliases
+        except FaultError:
+            continue
+        if alias.startswith(f"{other}-") or alias.removesuffix("plan") in aliases:
+            warn(f"the model {model!r} is left out, as it is not one of {provider}'s; choose one with --model")
+            return ""
+    return model

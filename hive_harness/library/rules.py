@@ -1,0 +1,106 @@
+"""Compare a template's permissions with the policy that they are laid over."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from hive_harness.base.errors import FileError, HiveError
+from hive_harness.permissions import FilePolicyLoader, Layer
+from hive_harness.permissions.layers import AGENT, Rule, rules_of
+from hive_harness.permissions.patterns import covers, is_catch_all, matches
+from hive_harness.permissions.results import STRICTNESS
+from hive_harness.permissions.rulebook import merge, rules_for
+from hive_harness.permissions.steps import BASH
+
+
+def as_layer(permission: Any) -> Layer:
+    try:
+        return Layer.parse(AGENT, "permission.json", orjson.dumps({"permission": permission}).decode())
+    except FileError as error:
+        raise HiveError(error.cause) from None
+
+
+def _may_overlap(surface: str, one: str, other: str) -> bool:
+    """Never wrongly False. Only a command has a single spelling, by which two patterns can be told apart."""
+    if surface != BASH or {one[:1], other[:1]} & {"~", "$"}:
+        return True
+    starts = [re.split(r" ?\*|\?", pattern)[0] for pattern in (one, other)]
+    if one == starts[0] or other == starts[1]:
+        return matches(one, other) or matches(other, one)
+    return starts[0].startswith(starts[1]) or starts[1].startswith(starts[0])
+
+
+class PolicyBelow:
+    """The global and the project's policy. An agent's layer overrides them, so even an `ask` can lift a `deny`."""
+
+    def __init__(self, root: Path, cwd: Path) -> None:
+        self._layers = FilePolicyLoader(root).load(str(cwd), None)
+        self._global = merge(layer for layer in self._layers if not layer.in_project)
+
+    def require_valid(self) -> None:
+        for layer in self._layers:
+            if layer.error:
+                raise HiveError(f"{layer.error}; mend that first, as a template's permissions are laid over it")
+
+    def only(self, surface: str, patterns: Sequence[str]) -> dict[str, str]:
+        """Rules that deny all but `patterns`, and give those no more than the policy does."""
+        self.require_valid()
+        below, kept, barred = rules_for(self._global, surface), {"*": "deny"}, dict[str, str]()
+        project = [rule for layer in self._layers if layer.in_project for rule in _own_rules(layer, surface)]
+        for pattern in patterns:
+            start = max(number for number, rule in enumerate(below) if covers(rule.pattern, pattern))
+            inside = [rule for rule in below[start:] if rule.surface == surface and covers(pattern, rule.pattern)]
+            # A pattern that the policy has too keeps its place there, so the policy's later rules still hold.
+            if surface == BASH and any(rule.state == "allow" for rule in inside):
+                kept |= {rule.pattern: rule.state for rule in inside if rule.state != "deny"}
+                continue
+            kept[pattern] = state = below[start].state
+            stricter = [rule for rule in (*below[start:], *project) if STRICTNESS[rule.state] > STRICTNESS[state]]
+            barred |= {rule.pattern: "deny" for rule in stricter if _may_overlap(surface, pattern, rule.pattern)}
+        for rule in project:
+            if rule.pattern in kept and rule.state != "allow":
+                barred[rule.pattern] = "deny"
+        if any(map(is_catch_all, barred)):
+            return {"*": "deny"}
+        return {pattern: state for pattern, state in kept.items() if pattern not in barred} | barred
+
+    def without(self, surface: str, patterns: Sequence[str]) -> dict[str, str]:
+        """Rules that deny `patterns`. A map replaces a single verdict below it, so that is said again."""
+        self.require_valid()
+        singles = [entry.state for layer in self._layers if isinstance(entry := layer.surfaces.get(surface), Rule)]
+        if singles:
+            singles.append(next(r.state for r in reversed(rules_for(self._global, surface)) if is_catch_all(r.pattern)))
+        general = {"*": str(max(singles, key=STRICTNESS.__getitem__))} if singles else {}
+        return general | dict.fromkeys(patterns, "deny")
+
+    def loosened_by(self, permission: Any) -> Iterator[str]:
+        """Each rule that may give an agent more than it would have without."""
+        self.require_valid()
+        denies = [rule for layer in self._layers for rule in layer.rules if rule.state == "deny"]
+        for surface, entry in as_layer(permission).surfaces.items():
+            near = [rule for rule in denies if matches(rule.surface, surface) or not set(surface).isdisjoint("*?")]
+            for rule in rules_of(entry):
+                lifts = any(_may_overlap(surface, rule.pattern, deny.pattern) for deny in near)
+                if rule.state == "allow" or (rule.state == "ask" and (lifts or self._unseats(surface, entry))):
+                    yield f"{rule.state}s `{rule.pattern}` for {surface}"
+
+    def _unseats(self, surface: str, entry: object) -> bool:
+        lower = [layer.surfaces.get(surface, {}) for layer in self._layers]
+        return isinstance(entry, Rule) and any(rule.state == "deny" for found in lower for rule in rules_of(found))
+
+
+def _own_rules(layer: Layer, surface: str) -> list[Rule]:
+    return [rule for rule in layer.rules if rule.surface != "*" and matches(rule.surface, surface)]
+
+
+def dropped_limits(old: Any, new: Any) -> list[str]:
+    """The surfaces on which an agent's `new` permissions lack a limit that its `old` ones had, or open more."""
+    before, after = ({rule[:3] for rule in as_layer(permission or {}).rules} for permission in (old, new))
+    closed = {surface for surface, pattern, state in after if (pattern, state) == ("*", "deny")}
+    closed -= {surface for surface, _, state in after if state != "deny"}
+    changed = [rule for rule in before - after if rule[2] != "allow"]
+    changed += [rule for rule in after - before if rule[2] != "deny" and (rule[0], "*", "deny") in before]
+    return sorted({rule[0] for rule in changed} - closed)

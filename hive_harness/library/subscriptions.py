@@ -1,0 +1,69 @@
+"""Change a hive's git sources and their priority. Each change is an event."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from hive_harness.base.errors import HiveError, nearest
+from hive_harness.library.elements import Element
+from hive_harness.library.git_source import Repository, normal_address, shown
+from hive_harness.library.priority import SourcePriorityConfig
+from hive_harness.library.settings_file import save_setting
+from hive_harness.library.sources import Places
+from hive_harness.store.journal import Journal
+from hive_harness.store.layout import HUMAN, SETTINGS
+from hive_harness.store.settings import SettingsFile
+
+
+def add_source(journal: Journal, places: Places, address: str) -> tuple[str, list[Element]]:
+    """Gives the address as it is saved, and what it has. One that is out of reach is added with a warning."""
+    if (
+        not address.strip()
+        or address.lstrip().startswith("-")
+        or "::" in address.split("/")[0]
+        or not address.isprintable()
+    ):
+        raise HiveError(f"{shown(address)!r:.200} is not a git URL or a path")
+    if shown(address) != address:
+        raise HiveError("the URL holds a password, which would be committed; use a git credential helper or an SSH key")
+    address = normal_address(address, Path.cwd())
+    with journal.locked():
+        if address not in (listed := _listed(journal)):
+            _save(journal, [*listed.values(), address], f"Add the source {address}")
+    return address, Repository(address, replace(places, failed=places.warn)).elements(refresh=True)
+
+
+def remove_source(journal: Journal, places: Places, address: str) -> str:
+    with journal.locked():
+        listed = _listed(journal)
+        named = next((key for key, written in listed.items() if address in (written, shown(key))), None)
+        if (address := named or normal_address(address, Path.cwd())) not in listed:
+            hint = f"nearest: {', '.join(map(shown, nearest(address, listed)))}" if listed else "there are none"
+            raise HiveError(f"{shown(address)} is not one of the git sources; {hint}")
+        del listed[address]
+        _save(journal, list(listed.values()), f"Remove the source {shown(address)}")
+    Repository(address, places).forget()
+    return shown(address)
+
+
+def save_priority(journal: Journal, config: SourcePriorityConfig) -> None:
+    with journal.locked():
+        config.save(journal.layout.root / SETTINGS)
+        _log(journal, f"Ask the sources in the order {', '.join(config.priority)}")
+
+
+def _listed(journal: Journal) -> dict[str, str]:
+    """Each source's normal address, and how it is written."""
+    settings = SettingsFile(journal.layout)
+    for need in settings.needs():
+        if need.fix.startswith("mend the file"):
+            raise HiveError(f"{need.text}; mend it first")
+    return {normal_address(written, journal.layout.home): written for written in settings.current().git_sources}
+
+
+def _save(journal: Journal, addresses: list[str], change: str) -> None:
+    save_setting(journal.layout.root / SETTINGS, "git_sources", addresses)
+    _log(journal, change)
+
+
+def _log(journal: Journal, change: str) -> None:
+    journal.record("library_changed", HUMAN, change=change, files=[SETTINGS])
