@@ -104,7 +104,7 @@ class Hive:
     def memory(self) -> "Memory":
         from hive_harness.memory import Memory
 
-        return Memory(self.journal, self.settings, self.roster)
+        return Memory(self.journal, self.settings, self.roster, self.call)
 
     def supervisor(self) -> ProcessId | None:
         return Presence.of_supervisor(self.layout).live()

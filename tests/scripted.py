@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import threading
 
 from hive_harness.providers import Outcome, Result, ToolCall, Traits, Usage
@@ -33,8 +32,8 @@ class Scripted:
 
     @classmethod
     def terminal(cls, launch, session_id):
-        code = f"import os, time; print({session_id!r}, os.getcwd(), flush=True)\nwhile not os.path.exists('leave'): time.sleep(0.01)"
-        return [sys.executable, "-c", code], dict(launch.env)
+        code = 'echo "$0 $PWD"; until test -e leave; do sleep 0.01; done'
+        return ["sh", "-c", code, session_id], dict(launch.env)
 
     def run(self, turn):
         self._interrupted.clear()

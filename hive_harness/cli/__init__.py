@@ -1,6 +1,7 @@
 """The `hive` command: parse, call, print. Modules here import the hive inside their commands, so help stays quick."""
 
 import importlib
+import keyword
 import os
 import sys
 from typing import Any
@@ -18,7 +19,8 @@ _SECTIONS = {
         "demo": "setup",
         "agent": "agents",
         "library": "library",
-        "doctor": "setup",
+        "import": "importing",
+        "doctor": "doctor",
         "mcp": "setup",
         "completion": "setup",
     },
@@ -27,7 +29,8 @@ _SECTIONS = {
     "Work": {"run": "goal", "task": "tasks", "board": "work", "diff": "work", "merge": "work"},
     "Permit": dict.fromkeys(["approvals", "approve", "deny", "permissions", "trust"], "permit"),
     "Know": {"memory": "memory", "state": "state"},
-    "Look": dict.fromkeys(["log", "logs", "prompt", "cost"], "look"),
+    "Look": {"top": "top", **dict.fromkeys(["log", "logs", "prompt", "cost"], "look")},
+    "Audit": dict.fromkeys(["history", "trace", "verify", "restore"], "audit"),
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 
@@ -39,7 +42,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+        module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name + "_" * keyword.iskeyword(cmd_name))
         return command
 
     def resolve_command(

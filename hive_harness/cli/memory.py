@@ -9,15 +9,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hive_harness.base.text import counted, one_line, printable
-from hive_harness.cli.context import Context, complete_agent, json_option, text_argument
+from hive_harness.cli.context import TAKES_TEXT, Context, complete_agent, json_option, text_argument
 from hive_harness.cli.output import print_json, say, warn
 
 if TYPE_CHECKING:
     from hive_harness.memory import Progress
     from hive_harness.memory.records import OnProgress
-
-# A note or a query may well start with a hyphen.
-_FREE_TEXT = {"ignore_unknown_options": True}
 
 
 @click.group()
@@ -27,7 +24,7 @@ def memory() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-@memory.command(context_settings=_FREE_TEXT | {"help_option_names": ["--help"]})
+@memory.command(context_settings=TAKES_TEXT)
 @click.argument("text")
 @click.option("--agent", metavar="ID", shell_complete=complete_agent, help="Whose note it is. Default: your own.")
 @json_option
@@ -45,7 +42,7 @@ def add(context: Context, text: str, agent: str | None, as_json: bool) -> None:
         say(f"Noted in {path}")
 
 
-@memory.command(context_settings=_FREE_TEXT | {"help_option_names": ["--help"]})
+@memory.command(context_settings=TAKES_TEXT)
 @click.argument("query")
 @click.option("--agent", metavar="ID", shell_complete=complete_agent, help="Search this agent's notes alone.")
 @click.option("--limit", metavar="N", type=click.IntRange(1), default=10, show_default=True, help="The most hits.")

@@ -1,13 +1,10 @@
-"""Make a hive, try one, and check one."""
+"""Make a hive, try one, and connect to one."""
 
 import click
 
 from hive_harness.base.errors import HiveError
-from hive_harness.base.text import counted, one_line
-from hive_harness.cli.context import Context, json_option
-from hive_harness.cli.output import print_json, say
-
-_MARKS = {"ok": ("ok  ", "green"), "note": ("note", "yellow"), "problem": ("FAIL", "red")}
+from hive_harness.cli.context import Context
+from hive_harness.cli.output import say
 
 
 @click.command()
@@ -42,25 +39,6 @@ def demo(context: Context, cwd: str | None) -> None:
 
     context.require_operator()
     run_demo(context.home, cwd)
-
-
-@click.command()
-@json_option
-@click.pass_obj
-def doctor(context: Context, as_json: bool) -> None:
-    """Check the hive, and say how to mend what is wrong."""
-    from hive_harness.runtime.doctor import examine
-
-    findings = examine(context.operator())
-    if as_json:
-        print_json([finding._asdict() for finding in findings])
-    else:
-        for finding in findings:
-            say(_MARKS[finding.level], f"  {finding.check:<12}{one_line(finding.text, 1000)}")
-            if finding.fix:
-                say((f"{'':18}→ {one_line(finding.fix, 1000)}", "dim"))
-    if problems := sum(finding.level == "problem" for finding in findings):
-        raise HiveError(f"{counted(problems, 'problem')} found; each is listed with its mend")
 
 
 @click.command()

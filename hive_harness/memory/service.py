@@ -1,7 +1,9 @@
 """`hive.memory`: checks what it is given, and passes the work to the back end that the settings name."""
 
+import contextlib
 import sys
 import time
+from collections.abc import Callable
 
 from hive_harness.agents.editing import furnish
 from hive_harness.agents.roster import Roster, memory_of
@@ -13,6 +15,8 @@ from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, Layout
 from hive_harness.store.needs import Need, Problems
 from hive_harness.store.settings import Settings, SettingsFile
+
+Call = Callable[[], contextlib.AbstractContextManager[None]]
 
 MINING_PROBLEM = "memory-mining"
 _LONGEST_NOTE = 100_000
@@ -34,7 +38,11 @@ def backend_for(layout: Layout, sources: Sources, settings: Settings) -> Backend
 
 
 class Memory:
-    def __init__(self, journal: Journal, settings: SettingsFile, roster: Roster) -> None:
+    def __init__(
+        self, journal: Journal, settings: SettingsFile, roster: Roster, call: Call = contextlib.nullcontext
+    ) -> None:
+        """`call` surrounds each change to the hive."""
+        self._call = call
         self._journal, self._settings, self._roster = journal, settings, roster
         self._sources = Sources(journal.layout, roster)
         self._chosen: tuple[Settings, Backend] | None = None
@@ -57,7 +65,7 @@ class Memory:
         if first.startswith(("```", "~~~")):
             first, rest = "", [first, *rest]
         lines = [f"- {time.strftime('%Y-%m-%d')}: {first}", *(f"  {line}".rstrip() for line in rest)]
-        with self._journal.locked():
+        with self._call(), self._journal.locked():
             agent = self._roster.named(agent_id)
             furnish(self._journal.layout, agent)
             self._sources.append(agent.id, lines)

@@ -6,16 +6,15 @@ import stat
 import time
 
 from hive_harness.agents.roster import Roster, memory_of
+from hive_harness.base.appending import CODE_PAGE, append_lines, wide_encoding
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import MEGABYTE, UnreadableError, encoding_of, read_regular
+from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular
 from hive_harness.store.layout import Layout
 from hive_harness.store.needs import Need
 
 LIMIT = 16 * MEGABYTE
 """The same as the limit on what is committed."""
 
-_CODE_PAGE = "cp1252"
-_SNIFFED = 4096
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 
 
@@ -26,15 +25,7 @@ def decode_line(raw: bytes) -> str:
     try:
         return raw.decode().lstrip("\ufeff")
     except UnicodeDecodeError:
-        return raw.removeprefix(codecs.BOM_UTF16_LE).decode(_CODE_PAGE, "replace")
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    """UTF-16 or UTF-32 with its byte order, so that encoding in it adds no mark."""
-    encoding = encoding_of(start)
-    if encoding in ("utf-16", "utf-32"):
-        return f"{encoding}-le" if start.startswith(codecs.BOM_UTF16_LE) else f"{encoding}-be"
-    return None if encoding.startswith("utf-8") else encoding
+        return raw.removeprefix(codecs.BOM_UTF16_LE).decode(CODE_PAGE, "replace")
 
 
 def _fault(status: os.stat_result) -> tuple[str, str] | None:
@@ -88,7 +79,7 @@ class Sources:
             data = read_regular(self.path(agent_id), LIMIT)
         except (FileNotFoundError, NotADirectoryError, UnreadableError):
             return b""
-        wide = _wide_encoding(data[:4])
+        wide = wide_encoding(data[:4])
         return data.decode(wide, "replace").encode() if wide else data
 
     def append(self, agent_id: str, lines: list[str]) -> None:
@@ -96,33 +87,4 @@ class Sources:
         path = self.path(agent_id)
         if fault := _fault(os.lstat(path)):
             raise HiveError(f"{path} {fault[0]}; {fault[1]}")
-        descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW)
-        try:
-            size = os.fstat(descriptor).st_size
-            data = _in_kind(path, descriptor, size, lines)
-            if size + len(data) > LIMIT:
-                raise HiveError(f"{path} would pass the limit of {LIMIT // MEGABYTE} MB; move old notes out of it")
-            while data:
-                data = data[os.write(descriptor, data) :]
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _in_kind(path: str, descriptor: int, size: int, lines: list[str]) -> bytes:
-    start = os.pread(descriptor, _SNIFFED, 0)
-    encoding = _wide_encoding(start) or "utf-8"
-    if encoding == "utf-8" and not all(map(str.isascii, lines)):
-        whole = os.pread(descriptor, size, 0)
-        if not whole.isascii() and whole.decode("utf-8", "ignore").isascii():
-            encoding = _CODE_PAGE
-    line_feed = "\n".encode(encoding)
-    if size % len(line_feed):
-        raise HiveError(f"{path} is not valid {encoding.upper()}; save it as UTF-8")
-    ending = "\r\n" if "\r\n".encode(encoding) in start else "\n"
-    is_ended = not size or os.pread(descriptor, len(line_feed), size - len(line_feed)) == line_feed
-    try:
-        return (("" if is_ended else ending) + ending.join(lines) + ending).encode(encoding)
-    except UnicodeEncodeError as error:
-        character = error.object[error.start]
-        raise HiveError(f"{path} is in a Windows code page, which has no {character!r}; save it as UTF-8") from None
+        append_lines(path, lines, LIMIT)

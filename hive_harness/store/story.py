@@ -34,6 +34,8 @@ _SENTENCES = {
     "trusted": "Trust the policy of {folder}",
     "state_changed": "Change state: {key}",
     "memory_added": "{agent} notes: {subject}",
+    "restored": "{change}",
+    "imported": "{change}",
     "library_changed": "{change}",
     "task_added": "Add task {task}: {subject}",
     "task_changed": "Task {task} {change}: {subject}",

@@ -19,7 +19,8 @@ def statuses(hive):
 
 
 def test_eight_processes_add_tasks_and_one_claim_wins(team):
-    code = "import sys; from hive_harness import Hive; h = Hive(sys.argv[1]); [h.tasks.add('x', 'human') for _ in range(25)]"
+    code = "import sys; from hive_harness import Hive; tasks = Hive(sys.argv[1]).tasks\n"
+    code += "for _ in range(25): tasks.add('x', 'human')"
     adders = [subprocess.Popen([sys.executable, "-c", code, team.home]) for _ in range(8)]
     assert [adder.wait() for adder in adders] == [0] * 8
     assert len({task["id"] for task in team.json("task", "list")}) == 200

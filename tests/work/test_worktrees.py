@@ -100,7 +100,8 @@ def test_hive_main_does_not_move_under_a_working_tree(team, git, tmp_path):
 @pytest.mark.parametrize("how", ["crash", "archive"])
 def test_an_edit_a_new_file_and_a_commit_on_no_branch_survive(team, hive, git, how):
     work(team, "ada", "touch first")
-    command = "git checkout -q --detach HEAD~; touch loose; git add loose; git commit -nqm Loose; echo edit > a.txt; touch new"
+    command = "git checkout -q --detach HEAD~; touch loose; git add loose; git commit -nqm Loose"
+    command += "; echo edit > a.txt; touch new"
     job = hive.send("ada", f"{command}; echo $$ > {team.cwd}/pid; sleep 600", subject="sh")
     team.file("pid")
     if how == "crash":

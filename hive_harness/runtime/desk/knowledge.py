@@ -23,11 +23,13 @@ class KnowledgeDesk(Counter):
             return self._hive.state.unset(key, self._owner(name, to_write=True), self._me)
 
     def memory_add(self, text: str, name: str | None) -> str:
-        with self._hive.call():
-            return self._hive.memory.add(text, self._required(self._owner(name, to_write=True)), self._me)
+        return self._hive.memory.add(text, self._required(self._owner(name, to_write=True)), self._me)
 
     def memory_search(self, query: str, name: str | None, limit: int) -> list[Json]:
-        return [hit.to_dict() for hit in self._hive.memory.search(query, name, limit, self._caller.note)]
+        try:
+            return [hit.to_dict() for hit in self._hive.memory.search(query, name, limit, self._caller.note)]
+        finally:
+            self._hive.memory.release()  # A runner may live for hours.
 
     def memory_wake_up(self, name: str | None) -> str:
         return self._hive.memory.wake_up(self._required(self._owner(name)))
