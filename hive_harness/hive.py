@@ -33,6 +33,7 @@ from hive_harness.store.presence import Presence
 from hive_harness.store.settings import SettingsFile
 from hive_harness.work.assignments import AssignmentsView
 from hive_harness.work.board import Board
+from hive_harness.work.runs import RunsView
 from hive_harness.work.schedules import Schedules, SchedulesView
 from hive_harness.work.task_flow import TaskFlow
 from hive_harness.work.tasks import Tasks
@@ -42,7 +43,15 @@ if TYPE_CHECKING:
     from hive_harness.store.committer import Committer
 
 
-_VIEWS: tuple[type[View], ...] = LedgerView, ActivityView, ApprovalsView, SpendingView, AssignmentsView, SchedulesView
+_VIEWS: tuple[type[View], ...] = (
+    LedgerView,
+    ActivityView,
+    ApprovalsView,
+    SpendingView,
+    AssignmentsView,
+    SchedulesView,
+    RunsView,
+)
 
 
 class Hive:

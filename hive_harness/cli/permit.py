@@ -24,11 +24,11 @@ def approvals(context: Context, as_json: bool) -> None:
         print_json(pending)
         return
     for approval in pending:
-        _print_approval(approval)
+        print_approval(approval)
     say("Answer with `hive approve ID [--always]` or `hive deny ID [--reason R]`." if pending else "Nothing waits.")
 
 
-def _print_approval(approval: Mapping[str, Any]) -> None:
+def print_approval(approval: Mapping[str, Any]) -> None:
     """All of the input: what is left out cannot be judged."""
     say((approval["id"], "bold"), f"  {approval['agent']}: {approval['tool']}, in {approval.get('cwd')}")
     fields = approval["input"] if isinstance(approval["input"], dict) else {}

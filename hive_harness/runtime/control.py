@@ -76,7 +76,7 @@ def switch(hive: Hive, name: str, key: str, on: bool) -> Agent:
         if on:
             Runners(hive).stop([agent.id])
         else:
-            _forgive(hive, agent.id)
+            forgive(hive, agent.id)
     return agent
 
 
@@ -89,11 +89,12 @@ def restart(hive: Hive, name: str, *, fresh: bool = False) -> Agent:
         if fresh:
             hive.journal.record("session_dropped", HUMAN, agent=agent.id)
         Runners(hive).stop([agent.id])
-        _forgive(hive, agent.id)
+        forgive(hive, agent.id)
     return agent
 
 
-def _forgive(hive: Hive, agent_id: str) -> None:
+def forgive(hive: Hive, agent_id: str) -> None:
+    """Let an agent that has failed, or is backing off, try again now."""
     with hive.journal.locked():
         state = hive.activity.of(agent_id)
         if state.fault or state.not_before:

@@ -45,6 +45,7 @@ _SENTENCES = {
     "merged": "{actor} merges hive/{agent} into hive/main",
     "merge_rejected": "Not merged: {text}",
     "run_started": "A run starts: {subject}",
+    "run_ended": "The run ends: {outcome}",
     "usage": "{agent} uses {input_tokens} + {output_tokens} tokens",
     "takeover_started": "{actor} takes over {agent}'s conversation",
     "takeover_ended": "{actor} hands {agent}'s conversation back",

@@ -1,0 +1,171 @@
+"""Follow a run on the terminal: its events, its questions, and at last its report."""
+
+import select
+import shlex
+import sys
+import termios
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from hive_harness.base.errors import HiveError
+from hive_harness.cli.look import dollars
+from hive_harness.cli.output import print_event, print_message, print_needs, say, warn
+from hive_harness.cli.permit import print_approval
+from hive_harness.cli.tasks import format_board
+from hive_harness.hive import Hive
+from hive_harness.mail.message import Message
+from hive_harness.runtime import control, goal
+from hive_harness.runtime.overview import needs_you
+from hive_harness.runtime.waiting import changes
+from hive_harness.store.layout import HUMAN
+from hive_harness.store.needs import Need
+from hive_harness.store.presence import Presence
+from hive_harness.store.story import describe
+from hive_harness.work.repository import MAIN
+from hive_harness.work.runs import Run
+
+_UNSHOWN = ("usage", "handled", "session_opened", "turn_resumed", "supervisor_started")
+_LOOK_EVERY = 1.0
+# A fault may be about to be tried again.
+_STALLED_AFTER = 3.0
+_DECISIONS = {"y": "allow", "yes": "allow", "a": "always", "always": "always", "n": "deny", "no": "deny"}
+
+
+def follow(hive: Hive, run: Run) -> None:
+    """Raises HiveError unless the run succeeds."""
+    if not (answer := goal.answer_of(hive, run)):
+        owns_supervisor = run.owns_supervisor or not hive.supervisor()
+        try:
+            answer = _Progress(hive, run).until_answered()
+        except KeyboardInterrupt:
+            say(
+                "\nStopping the team; `hive run` carries on."
+                if owns_supervisor
+                else "\nThe team works on; `hive run` follows it again."
+            )
+            raise
+        finally:
+            if owns_supervisor:
+                control.shut_down(hive)
+    elif run.owns_supervisor and not run.is_over:
+        control.shut_down(hive)
+    report = goal.finish(hive, run, answer)
+    _print_report(run, report)
+    if report.shortfall:
+        raise HiveError(f"{report.shortfall}; `hive trace {run.job}` shows what happened")
+
+
+def _print_report(run: Run, report: goal.Report) -> None:
+    say((f"\n{run.lead} answers" if report.answer.act == "done" else "\nRefused", "bold"))
+    say(report.answer.body.strip(), "\n")
+    if report.tasks:
+        print(format_board(report.tasks, show_all=True) + "\n")
+    say(("Change  ", "bold"), report.change or f"none on {MAIN}")
+    say(("Cost    ", "bold"), f"{dollars(report.cost)}, {report.cost['tokens']:,} tokens, {report.cost['turns']} turns")
+    for agent_id in report.unmerged:
+        say(("Left    ", "yellow"), f"{agent_id} has work that is not merged: hive diff {agent_id}")
+    if report.change:
+        say(("Take it ", "bold"), f"git -C {shlex.quote(str(run.cwd))} merge {MAIN}")
+
+
+class _Prompt(NamedTuple):
+    key: str
+    show: Callable[[], None]
+    answer: Callable[[str], None]
+
+
+class _Progress:
+    def __init__(self, hive: Hive, run: Run) -> None:
+        self._hive, self._run, self._seq = hive, run, min(hive.journal.seq, max(run.seq - 2, hive.journal.seq - 20))
+        self._can_ask = sys.stdin.isatty() and sys.stdout.isatty()
+        self._asking: _Prompt | None = None
+        self._told: set[Need] = set()
+        self._looked_at = self._moved_at = time.monotonic()
+
+    def until_answered(self) -> Message:
+        hive = self._hive
+        control.start_detached(hive)
+        for member in self._run.members:
+            control.forgive(hive, member)
+        for _ in changes(hive):
+            answer = goal.answer_of(hive, self._run)
+            if answer or not self._asking:  # Nothing scrolls a question away.
+                self._show_events()
+            if answer:
+                return answer
+            if self._can_ask:
+                self._converse()
+            if time.monotonic() - self._looked_at > _LOOK_EVERY:
+                self._look()
+        raise AssertionError("changes() has no end")
+
+    def _show_events(self) -> None:
+        for event in self._hive.journal.after(self._seq):
+            self._seq = event["seq"]
+            if event["kind"] not in _UNSHOWN:
+                print_event(event, describe(event))
+
+    def _look(self) -> None:
+        hive, self._looked_at = self._hive, time.monotonic()
+        if Presence.of_supervisor(hive.layout).dead():
+            control.start_detached(hive)
+        elif not hive.supervisor():
+            raise HiveError("the hive was stopped; `hive run` carries on")
+        asked_here = ("approval", "question") if self._can_ask else ()
+        new = [need for need in needs_you(hive) if need not in self._told and need.kind not in asked_here]
+        self._told.update(new)
+        print_needs([need._asdict() for need in new])
+        if not goal.is_stalled(hive, self._run):
+            self._moved_at = time.monotonic()
+        elif time.monotonic() - self._moved_at > _STALLED_AFTER:
+            raise HiveError("the run cannot go on; mend what `hive status` lists, then `hive run` carries on")
+
+    def _converse(self) -> None:
+        prompts = self._prompts()
+        if self._asking and self._asking.key not in (prompt.key for prompt in prompts):
+            self._asking = None
+            say("(settled meanwhile)")
+        if not self._asking and prompts:
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed earlier answers nothing.
+            self._asking = prompts[0]
+            self._asking.show()
+        if self._asking and select.select([sys.stdin], [], [], 0)[0]:
+            prompt, self._asking, line = self._asking, None, sys.stdin.readline()
+            self._can_ask = bool(line)
+            try:
+                prompt.answer(line.strip())
+            except HiveError as error:
+                warn(str(error))
+
+    def _prompts(self) -> list[_Prompt]:
+        hive = self._hive
+        questions = filter(None, (hive.ledger.entry(job.id) for job in hive.ledger.owed_by(HUMAN)))
+        return [
+            *(self._for_approval(approval) for approval in hive.approvals.pending()),
+            *(self._for_question(hive.inboxes.archived(e)) for e in questions if e.conversation == self._run.job),
+        ]
+
+    def _for_approval(self, approval: dict[str, object]) -> _Prompt:
+        def show() -> None:
+            print_approval(approval)
+            print("Allow? y, a (always, for this run), or n [REASON]: ", end="", flush=True)
+
+        def answer(line: str) -> None:
+            word, _, reason = line.partition(" ")
+            if decision := _DECISIONS.get(word.lower()):
+                self._hive.approvals.decide(str(approval["id"]), decision, reason, HUMAN)
+
+        return _Prompt(str(approval["id"]), show, answer)
+
+    def _for_question(self, question: Message) -> _Prompt:
+        def show() -> None:
+            print_message(question.to_dict())
+            print("Your answer: ", end="", flush=True)
+
+        def answer(line: str) -> None:
+            if line:
+                self._hive.send(question.sender, line, in_reply_to=question.id)
+                self._hive.ack(HUMAN, question.id)
+
+        return _Prompt(question.id, show, answer)

@@ -1,0 +1,162 @@
+"""From one goal to a checked branch: set a team going, and tell how its run stands."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.text import counted, one_line
+from hive_harness.hive import Hive
+from hive_harness.mail.drafts import read_draft
+from hive_harness.mail.message import Message
+from hive_harness.providers import FaultError
+from hive_harness.runtime import control
+from hive_harness.runtime.launch import prepare
+from hive_harness.runtime.runners import Runners
+from hive_harness.store.layout import HUMAN
+from hive_harness.work.merging import has_unmerged
+from hive_harness.work.repository import MAIN, Repository
+from hive_harness.work.runs import Run, last_run
+
+
+class Report(NamedTuple):
+    answer: Message
+    tasks: list[dict[str, Any]]
+    change: str
+    """The size of what `hive/main` adds; "" if it adds nothing."""
+    unmerged: list[str]
+    cost: dict[str, Any]
+
+    @property
+    def shortfall(self) -> str | None:
+        if self.answer.act != "done":
+            return "the lead did not reach the goal"
+        left = [task["id"] for task in self.tasks if task["status"] != "done"]
+        return f"{counted(len(left), 'task')} not done: {', '.join(left)}" if left else None
+
+
+def check_project(cwd: Path, *, dirty: bool) -> None:
+    """Raise for a project that a team cannot, or should not, start on."""
+    if (changed := Repository.around(cwd).uncommitted()) and not dirty:
+        raise HiveError(
+            f"{cwd} has uncommitted changes ({one_line(', '.join(changed), 100)}), which the team would not see; "
+            "commit or stash them, or pass --dirty"
+        )
+
+
+def start(
+    hive: Hive, goal: str, cwd: Path, lead: str, members: list[str], check: str | None, tell: Callable[[str], None]
+) -> Run:
+    """Give the goal to a team that has been added. Nothing is sent unless every member can work."""
+    before = last_run(hive.journal)
+    for member in members:
+        if check or (before and before.check and before.cwd != cwd):
+            hive.ensure_agent(member, merge_check=check)
+        if before and before.cwd != cwd and hive.activity.of(member).session:
+            control.restart(hive, member, fresh=True)  # What it remembers is about another project.
+    _check_team(hive, members)
+    project = Repository.around(cwd)
+    base = project.git("rev-parse", "HEAD")
+    _bring_up_main(project, base, tell)
+    if not all(hive.roster.named(member).settings.merge_check for member in members):
+        tell("nothing checks a merge: pass --check COMMAND, or set merge_check in hive.toml")
+    facts = {"lead": lead, "members": members, "cwd": str(cwd), "base": base, "check": check}
+    with hive.call(), hive.journal.locked():
+        job = hive.post.send(HUMAN, read_draft({"to": lead, "body": goal, "act": "request"}))
+        hive.journal.record(
+            "run_started", HUMAN, job=job.id, subject=job.subject, owns_supervisor=not hive.supervisor(), **facts
+        )
+    return current(hive)
+
+
+def current(hive: Hive) -> Run:
+    if not (run := last_run(hive.journal)):
+        raise HiveError('there is no run to carry on; give a goal: hive run "add CSV export"')
+    return run
+
+
+def _check_team(hive: Hive, members: list[str]) -> None:
+    for agent in map(hive.roster.named, members):
+        try:
+            prepare(hive, agent)
+            if overrun := hive.spending.overrun(agent, before_turn=True):
+                raise overrun
+        except FaultError as error:
+            raise HiveError(f"{agent.id} cannot work: {error}") from None
+        if agent.paused:
+            raise HiveError(f"{agent.id} is paused; run `hive resume {agent.id}`")
+
+
+def _bring_up_main(project: Repository, head: str, tell: Callable[[str], None]) -> None:
+    if not (main := project.tip_of(MAIN)) or main == head:
+        return
+    if project.contains(head, main):
+        project.move_main(head, main)
+    elif project.contains(main, head):
+        tell(f"the team goes on from {MAIN}, which has work that you have not merged yet")
+    else:
+        raise HiveError(
+            f"{MAIN} and your branch have gone apart; take its work with `git merge {MAIN}`, or set it aside by "
+            f"renaming it and the other hive/ branches"
+        )
+
+
+def answer_of(hive: Hive, run: Run) -> Message | None:
+    """Only once the lead's turn has ended, so that nothing is still being written."""
+    with hive.journal.locked():
+        turn, debts = hive.activity.of(run.lead).turn, hive.ledger.debts(run.job)
+        entry = hive.ledger.entry(debts[0].answer) if debts and not (turn and turn.job == run.job) else None
+        return hive.inboxes.archived(entry) if entry else None
+
+
+def is_stalled(hive: Hive, run: Run) -> bool:
+    """Nobody works, and something that only the operator can mend stands in the way."""
+    with hive.journal.locked():
+        if hive.activity.open_turns().keys() & set(run.members):
+            return False
+        if any(entry.conversation == run.job for entry in hive.ledger.held()):
+            return True
+        agents = filter(None, map(hive.roster.find, run.members))
+        return any(hive.inboxes.unread(a.id) and (a.error or hive.activity.of(a.id).fault) for a in agents)
+
+
+def _tasks_of(hive: Hive, run: Run) -> list[dict[str, Any]]:
+    added = {event["task"] for event in hive.journal.after(run.seq) if event["kind"] == "task_added"}
+    return [task for task in hive.tasks.all() if task["id"] in added]
+
+
+def finish(hive: Hive, run: Run, answer: Message) -> Report:
+    project = Repository.around(run.cwd)
+    main = project.tip_of(MAIN)
+    change = project.git("diff", "--shortstat", f"{run.base}...{main}").strip() if main else ""
+    unmerged = [agent.id for agent in filter(None, map(hive.roster.find, run.members)) if has_unmerged(agent)]
+    with hive.call():
+        report = Report(answer, _tasks_of(hive, run), change, unmerged, hive.spending.on(run.job))
+        if not run.is_over:
+            hive.inboxes.mark_handled(HUMAN, [answer.id], HUMAN)
+            hive.journal.record("run_ended", HUMAN, job=run.job, outcome=report.shortfall or "done")
+    return report
+
+
+def abandon(hive: Hive, run: Run) -> None:
+    """Withdraw all that is still asked for a run. Its branches, its tasks' files and its mail are kept."""
+    with hive.call():
+        with hive.journal.locked():
+            for task in _tasks_of(hive, run):
+                if task["status"] in ("open", "doing") and not task["error"]:
+                    hive.tasks.block(task["id"], HUMAN, "The run was abandoned.")
+            for owner, message_id in list(_open_jobs(hive, run)):
+                hive.stuck.withdraw(owner, message_id)
+            for entry in hive.ledger.conversation(run.job):
+                hive.stuck.dismiss(entry.id)
+            ids = [entry.id for entry in hive.ledger.conversation(run.job)]
+            for owner in (HUMAN, *run.members):
+                hive.inboxes.mark_handled(owner, ids, HUMAN)
+            busy = [owner for owner, turn in hive.activity.open_turns().items() if turn.conversation == run.job]
+            hive.journal.record("run_ended", HUMAN, job=run.job, outcome="abandoned")
+        Runners(hive).stop(busy)
+
+
+def _open_jobs(hive: Hive, run: Run) -> Iterator[tuple[str, str]]:
+    for entry in hive.ledger.conversation(run.job):
+        yield from ((job.owner, job.id) for job in hive.ledger.debts(entry.id) if not job.answer)

@@ -1,0 +1,42 @@
+"""The runs of `hive run`, as the log tells them, so that one can be carried on after a stop or a crash."""
+
+import sqlite3
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from hive_harness.store.journal import Journal
+from hive_harness.store.log import Event
+
+
+class Run(NamedTuple):
+    job: str
+    """The goal's message; also its conversation."""
+    seq: int
+    lead: str
+    members: list[str]
+    cwd: Path
+    base: str
+    """The user's commit when it started."""
+    check: str | None
+    owns_supervisor: bool
+    is_over: bool
+
+
+class RunsView:
+    schema = "CREATE TABLE runs (seq INTEGER PRIMARY KEY, event BLOB, is_over INTEGER);"
+
+    def apply(self, index: sqlite3.Connection, event: Event) -> None:
+        if event["kind"] == "run_started":
+            index.execute("REPLACE INTO runs VALUES (?, ?, 0)", (event["seq"], orjson.dumps(event)))
+        elif event["kind"] == "run_ended":
+            index.execute("UPDATE runs SET is_over = 1")
+
+
+def last_run(journal: Journal) -> Run | None:
+    for data, is_over in journal.query("SELECT event, is_over FROM runs ORDER BY seq DESC LIMIT 1"):
+        facts = orjson.loads(data)
+        team = facts["lead"], facts["members"], Path(facts["cwd"]), facts["base"], facts.get("check")
+        return Run(facts["job"], facts["seq"], *team, facts["owns_supervisor"], bool(is_over))
+    return None

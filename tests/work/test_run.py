@@ -1,0 +1,150 @@
+"""`hive run`, with a team of scripts from the project's own library."""
+
+import os
+import pty
+import select
+import shlex
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from hive_harness import Hive
+from hive_harness.runtime import control
+from tests import scripted
+from tests.team import HIVE, PATIENCE, eventually
+
+LEAD = """
+import json, subprocess, sys
+message = json.load(sys.stdin)
+if "job" not in message:
+    subprocess.run(["hive", "task", "add", "Write it", "--owner", "coder", "--body", message["body"]], check=True)
+else:
+    print(subprocess.run(["hive", "merge", "coder"], capture_output=True, text=True).stdout)
+"""
+CODER = """
+import json, subprocess, sys
+subprocess.run(json.load(sys.stdin)["body"].split("\\n\\n")[1], shell=True, check=True)
+"""
+TEAM = (
+    "---\nname: duo\nlead: lead\nmembers:\n  lead: {template: boss}\n  coder: {template: hand, worktree: true}\n---\n"
+)
+
+
+def repository(team, folder):
+    folder.mkdir(exist_ok=True)
+    (folder / "a.txt").write_text("base\n")
+    for arguments in (["init", "-qb", "trunk"], ["add", "."], ["commit", "-qm", "Start"]):
+        team.git(*arguments, cwd=folder)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _team(team):
+    team.configure(max_attempts=1)
+    library = team.root / "library"
+    for kind in ("agents", "teams"):
+        (library / kind).mkdir(parents=True)
+    (library / "teams/duo.md").write_text(TEAM)
+    for name, code in [("boss", LEAD), ("hand", CODER)]:
+        (team.home / f"{name}.py").write_text(code)
+        command = shlex.join([sys.executable, "-S", str(team.home / f"{name}.py")])
+        (library / f"agents/{name}.md").write_text(
+            f"---\nname: {name}\ndescription: x\ncommand: {command}\n---\nWork.\n"
+        )
+    repository(team, team.cwd)
+
+
+def test_a_goal_becomes_a_checked_branch_and_the_team_moves_on_to_another_repository(team, hive, tmp_path):
+    shown = team.run("run", "echo new > b.txt", "--team", "duo", "--check", "test -e b.txt").stdout
+    assert all(
+        part in shown for part in ["lead → coder: request", "Merged hive/coder", "DONE (1)", "1 file changed", "Cost"]
+    )
+    assert (hive.supervisor(), team.processes(), (team.cwd / "b.txt").exists()) == (None, [], False)
+    team.git(*shlex.split(shown.rpartition("Take it git")[2]))
+    assert (team.cwd / "b.txt").read_text() == "new\n"
+    other = repository(team, tmp_path / "other")
+    team.run("run", "touch c.txt", "--team", "duo", "--cwd", other)
+    assert team.git("ls-tree", "--name-only", "hive/main", cwd=other).split() == ["a.txt", "c.txt"]
+
+
+def test_a_task_that_fails_makes_the_run_fail(team):
+    done = team.run("run", "false", "--team", "duo", status=1)
+    assert ("BLOCKED (1)" in done.stdout, "1 task not done: t1" in done.stderr) == (True, True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_run_is_carried_on_after_ctrl_c_or_a_crash(team, hive, number):
+    goal = f"echo $$ > {team.home}/pid; until test -e {team.home}/go; do sleep 0.01; done; touch b.txt"
+    running = team.start("run", goal, "--team", "duo")
+    team.process_in(team.home / "pid")
+    running.send_signal(number)
+    running.wait()
+    assert bool(hive.supervisor()) == (number == signal.SIGKILL)
+    assert "unfinished" in team.run("run", "another goal", "--team", "duo", status=1).stderr
+    (team.home / "go").touch()
+    assert "1 file changed" in team.run("run").stdout
+    assert (len(team.events("task_added")), team.processes()) == (1, [])
+
+
+def test_a_run_can_be_abandoned(team, hive):
+    running = team.start("run", f"touch kept; echo $$ > {team.home}/pid; sleep 600", "--team", "duo")
+    team.process_in(team.home / "pid")
+    running.send_signal(signal.SIGINT)
+    running.wait()
+    team.run("run", "--abandon")
+    assert (hive.inbox("lead"), hive.inbox("coder"), hive.ledger.debtors()) == ([], [], [])
+    assert "kept" in team.run("diff", "coder").stdout
+
+
+def test_a_budget_ends_the_run_and_raising_it_carries_on(team):
+    with open(team.root / "hive.toml", "a") as file:
+        file.write("[budget]\nturns = 1\n")
+    assert "budget.turns" in team.run("run", "touch b.txt", "--team", "duo", status=1).stdout
+    team.configure(turns=9)
+    assert "1 file changed" in team.run("run").stdout
+
+
+@pytest.mark.parametrize("said", ["not a git repository", "has no commit", "uncommitted changes"])
+def test_an_unfit_project_gets_one_line_and_no_hive(team, tmp_path, said):
+    folder = tmp_path / "unfit"
+    folder.mkdir()
+    if said == "has no commit":
+        team.git("init", "-q", cwd=folder)
+    elif said == "uncommitted changes":
+        (repository(team, folder) / "a.txt").write_text("edited\n")
+    assert said in team.run("--home", tmp_path / "new", "run", "go", "--cwd", folder, status=1).stderr
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_hive_is_made_and_a_missing_cli_is_named_before_anything_starts(team, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/git").symlink_to(subprocess.check_output(["sh", "-c", "command -v git"], text=True).strip())
+    said = team.run("--home", tmp_path / "new", "run", "go", status=1, env={"PATH": str(tmp_path / "bin")}).stderr
+    made = Hive(tmp_path / "new")
+    assert ("npm install" in said, made.inbox("lead"), control.shut_down(made)) == (True, [], False)
+
+
+def test_on_a_terminal_an_approval_is_asked_for_in_place(team, tmp_path, monkeypatch):
+    scripted.install(tmp_path, monkeypatch)
+    ours, theirs = pty.openpty()
+    arguments = ["--home", team.home, "run", '[{"shell": "deploy now"}]', "--team", "duo", "--provider", "scripted"]
+    shown = bytearray()
+
+    def shows(text):
+        while select.select([ours], [], [], 0)[0]:
+            shown.extend(os.read(ours, 65536))
+        return text in shown
+
+    with subprocess.Popen([*HIVE, *arguments], cwd=team.cwd, stdin=theirs, stdout=theirs, stderr=theirs) as running:
+        try:
+            eventually(lambda: shows(b"Allow?"))
+            os.write(ours, b"n not today\n")
+            eventually(lambda: shows(b"finished"))
+            assert running.wait(PATIENCE) == 0
+        finally:
+            running.kill()
+    os.close(ours)
+    os.close(theirs)
+    assert team.events("approval_decided", actor="human")[0]["reason"] == "not today"
