@@ -149,8 +149,9 @@ class AgentMaker:
         return [element for element in (*used, *plan.skills) if not self.installer.is_installed(element)]
 
     def _carry_out(self, plans: Sequence[Plan]) -> list[Made]:
-        for plan in plans:
-            require_consent(str(plan.recipe), plan.risks, self.installer.confirm)
+        team = plans[0].recipe.team
+        risks = [f"for {plan.agent_id} {risk}" if team else risk for plan in plans for risk in plan.risks]
+        require_consent(str(team or plans[0].recipe.template), risks, self.installer.confirm)
         with self._journal.locked():
             for plan in plans:
                 if Present.read(self._layout, plan.agent_id, plan.present.record) != plan.present:

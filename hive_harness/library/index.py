@@ -158,10 +158,9 @@ class UnifiedIndex:
         check_type(type)
         result, copies, self._warnings = SearchResult(), dict[str, list[Element]](), []
         config = SourcePriorityConfig.load(options, self.config, more_sources=self._own_sources, warn=self.warn)
-        included = None if sources is None else self._checked(sources)
         names = self.order(preferred, config.priority if priority is None else priority)
         words, ranks = query.casefold().split(), dict[str, int]()
-        for name in [name for name in names if included is None or name in included]:
+        for name in [name for name in names if sources is None or name in self._checked(sources)]:
             if ranks and config.stop_on_first and not include_all and not config.check_all_for_updates:
                 result.not_asked.append(name)
                 continue

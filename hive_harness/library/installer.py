@@ -141,7 +141,14 @@ class ElementInstaller:
         return element._replace(trusted=record.trusted if record else True)
 
     def is_installed(self, element: Element) -> bool:
-        return element.in_library or os.path.lexists(self.root / target_of(element))
+        return element.in_library or self._copy_of(element) is not None
+
+    def _copy_of(self, element: Element) -> Path | None:
+        """The user may keep one anywhere in the library, under any file name."""
+        if os.path.lexists(path := self.root / target_of(element)):
+            return path
+        others = [] if element.type in (elements.IDENTITY, elements.POLICY) else self._scan(LIBRARY)
+        return next((Path(other.path) for other in others if other.key == element.key), None)
 
     def check(self, element: Element) -> Content:
         """What would be written. Raises HiveError if the element cannot be installed."""
@@ -189,8 +196,7 @@ class ElementInstaller:
                     raise HiveError(f"policy {element.name} is already installed; pass --force to write it again")
                 return
             raise HiveError(f"{self.root / target} has been edited; pass --force to replace it")
-        others = (e.path for e in self._scan(LIBRARY) if e.key == element.key and element.type != elements.IDENTITY)
-        if path := self.root / target if os.path.lexists(self.root / target) else next(others, None):
+        if path := self._copy_of(element):
             raise HiveError(f"{element.type} {element.name} is already installed as {path}; pass --force to replace it")
 
     def _hash_of(self, target: str) -> str | None:

@@ -10,7 +10,7 @@ from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.text import one_line
 from hive_harness.library.elements import TEMPLATE, Element, Warn
 from hive_harness.library.rules import PolicyBelow, as_layer
-from hive_harness.library.tools import combined, over_single_verdicts, permission_from_tools
+from hive_harness.library.tools import combined, permission_from_tools
 from hive_harness.library.untidy import Definition, names_in, normal_keys, read_definition
 from hive_harness.providers import FaultError, load_provider, provider_names
 
@@ -105,7 +105,9 @@ class Recipe:
         provider = chosen_provider or _own_provider(fields) or default_provider
         keys["model"] = _model_for(provider, str(keys.get("model", "")).strip(), warn)
         as_layer(written := keys.get("permission", {}))
-        keys["permission"] = combined(over_single_verdicts(written, below), permission_from_tools(fields, below, warn))
+        by_shell = getattr(load_provider(provider).traits, "reads_by_shell", False)
+        permission = combined(written, permission_from_tools(fields, below, warn, reads_by_shell=by_shell))
+        keys["permission"] = below.beside_single_verdicts(permission)
         ignored = [name for key, name in _NOT_TAKEN.items() if fields.get(key) not in (None, "default", "plan")]
         if ignored:
             warn(f"left out, as only Claude Code's subagents have that: {', '.join(ignored)}")

@@ -1,7 +1,7 @@
 """Compare a template's permissions with the policy that they are laid over."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ from hive_harness.base.errors import FileError, HiveError
 from hive_harness.permissions import FilePolicyLoader, Layer
 from hive_harness.permissions.layers import AGENT, Rule, rules_of
 from hive_harness.permissions.patterns import covers, is_catch_all, matches
-from hive_harness.permissions.results import STRICTNESS
-from hive_harness.permissions.rulebook import merge, rules_for
+from hive_harness.permissions.results import STRICTNESS, State
+from hive_harness.permissions.rulebook import merge, rules_for, shuts_out
 from hive_harness.permissions.steps import BASH
 
 
@@ -48,33 +48,36 @@ class PolicyBelow:
     def only(self, surface: str, patterns: Sequence[str]) -> dict[str, str]:
         """Rules that deny all but `patterns`, and give those no more than the policy does."""
         self.require_valid()
-        below, kept, barred = rules_for(self._global, surface), {"*": "deny"}, dict[str, str]()
-        project = [rule for layer in self._layers if layer.in_project for rule in _own_rules(layer, surface)]
+        below, kept, barred = rules_for(self._global, surface), dict[str, State](), list[str]()
         for pattern in patterns:
-            start = max(number for number, rule in enumerate(below) if covers(rule.pattern, pattern))
-            inside = [rule for rule in below[start:] if rule.surface == surface and covers(pattern, rule.pattern)]
+            bearing = _from_last_cover(below, pattern)
+            inside = [rule for rule in bearing if rule.surface == surface and covers(pattern, rule.pattern)]
             # A pattern that the policy has too keeps its place there, so the policy's later rules still hold.
             if surface == BASH and any(rule.state == "allow" for rule in inside):
                 kept |= {rule.pattern: rule.state for rule in inside if rule.state != "deny"}
-                continue
-            kept[pattern] = state = below[start].state
-            stricter = [rule for rule in (*below[start:], *project) if STRICTNESS[rule.state] > STRICTNESS[state]]
-            barred |= {rule.pattern: "deny" for rule in stricter if _may_overlap(surface, pattern, rule.pattern)}
-        for rule in project:
-            if rule.pattern in kept and rule.state != "allow":
-                barred[rule.pattern] = "deny"
+            else:
+                kept[pattern] = bearing[0].state
+                barred += _stricter(surface, pattern, kept[pattern], bearing)
+        for layer in [layer for layer in self._layers if layer.in_project]:
+            own = rules_for(layer.surfaces, surface) if shuts_out(layer, surface) else _own_rules(layer, surface)
+            for pattern, state in kept.items():
+                if (bearing := _from_last_cover(own, pattern)) and covers(bearing[0].pattern, pattern):
+                    kept[pattern] = max(state, bearing[0].state, key=STRICTNESS.__getitem__)
+                barred += _stricter(surface, pattern, kept[pattern], bearing)
         if any(map(is_catch_all, barred)):
             return {"*": "deny"}
-        return {pattern: state for pattern, state in kept.items() if pattern not in barred} | barred
+        opened = {pattern: state for pattern, state in kept.items() if pattern not in barred and state != "deny"}
+        return {"*": "deny", **opened, **dict.fromkeys(barred if opened else (), "deny")}
 
-    def without(self, surface: str, patterns: Sequence[str]) -> dict[str, str]:
-        """Rules that deny `patterns`. A map replaces a single verdict below it, so that is said again."""
-        self.require_valid()
-        singles = [entry.state for layer in self._layers if isinstance(entry := layer.surfaces.get(surface), Rule)]
-        if singles:
-            singles.append(next(r.state for r in reversed(rules_for(self._global, surface)) if is_catch_all(r.pattern)))
-        general = {"*": str(max(singles, key=STRICTNESS.__getitem__))} if singles else {}
-        return general | dict.fromkeys(patterns, "deny")
+    def beside_single_verdicts(self, permission: Mapping[str, Any]) -> dict[str, Any]:
+        """A map of exceptions would replace a single verdict below it. Under the name `read*`, it adds to `read`."""
+        singles = {name for layer in self._layers for name, entry in layer.surfaces.items() if isinstance(entry, Rule)}
+        exceptions = {
+            name
+            for name, entry in as_layer(permission).surfaces.items()
+            if not any(is_catch_all(rule.pattern) for rule in rules_of(entry))
+        }
+        return {f"{name}*" if name in singles & exceptions else name: rules for name, rules in permission.items()}
 
     def loosened_by(self, permission: Any) -> Iterator[str]:
         """Each rule that may give an agent more than it would have without."""
@@ -92,13 +95,26 @@ class PolicyBelow:
         return isinstance(entry, Rule) and any(rule.state == "deny" for found in lower for rule in rules_of(found))
 
 
+def _from_last_cover(rules: Sequence[Rule], pattern: str) -> Sequence[Rule]:
+    """The rules that can still decide something that `pattern` matches."""
+    return rules[max((number for number, rule in enumerate(rules) if covers(rule.pattern, pattern)), default=0) :]
+
+
+def _stricter(surface: str, pattern: str, state: State, rules: Sequence[Rule]) -> list[str]:
+    stricter = [rule.pattern for rule in rules if STRICTNESS[rule.state] > STRICTNESS[state]]
+    return [other for other in stricter if _may_overlap(surface, pattern, other)]
+
+
 def _own_rules(layer: Layer, surface: str) -> list[Rule]:
     return [rule for rule in layer.rules if rule.surface != "*" and matches(rule.surface, surface)]
 
 
 def dropped_limits(old: Any, new: Any) -> list[str]:
     """The surfaces on which an agent's `new` permissions lack a limit that its `old` ones had, or open more."""
-    before, after = ({rule[:3] for rule in as_layer(permission or {}).rules} for permission in (old, new))
+    before, after = (
+        {(rule.surface.rstrip("*") or "*", rule.pattern, rule.state) for rule in as_layer(permission or {}).rules}
+        for permission in (old, new)
+    )
     closed = {surface for surface, pattern, state in after if (pattern, state) == ("*", "deny")}
     closed -= {surface for surface, _, state in after if state != "deny"}
     changed = [rule for rule in before - after if rule[2] != "allow"]

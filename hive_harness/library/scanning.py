@@ -12,7 +12,6 @@ from typing import Any
 
 import orjson
 
-from hive_harness import __version__
 from hive_harness.base.errors import FileError, describe_os_error
 from hive_harness.base.files import TEMPORARY_SUFFIX, read_cache, read_text, write_atomic
 from hive_harness.base.text import one_line, well_formed
@@ -25,6 +24,8 @@ _BY_FOLDER = {"agents": AGENT, "subagents": AGENT, "teams": TEAM, "templates": T
 _OTHER_KINDS = {"title", "layout", "about", "argument_hint", "allowed_tools", "globs", "applyto"}
 _EXAMPLES = re.compile(r"(?:Examples?:\s*)?(?:\\n|<example>)")
 _DEEPEST = 32
+# Change this with any change to what is read from a file, or old caches will go on answering.
+_CACHE_FORMAT = "facts-1"
 # A file this young may change again without its times showing it.
 _SETTLED_NS = 50_000_000
 
@@ -42,7 +43,7 @@ def scan_folder(
     place = folder if place is None else place
     index = cache and cache / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]}.json"
     stored = read_cache(index) if index else None
-    known = stored.get(__version__) if isinstance(stored, dict) else None
+    known = stored.get(_CACHE_FORMAT) if isinstance(stored, dict) else None
     bounds = [os.path.realpath(path) for path in (folder, links_within) if path]
     scan = _Scan(folder, bounds, warn, known if isinstance(known, dict) else {})
     found = [
@@ -51,7 +52,7 @@ def scan_folder(
     ]
     if index and scan.seen != scan.known:
         with contextlib.suppress(OSError):  # Without the cache, the next search is only slower.
-            write_atomic(index, orjson.dumps({__version__: scan.seen}), sync=False)
+            write_atomic(index, orjson.dumps({_CACHE_FORMAT: scan.seen}), sync=False)
     return found
 
 

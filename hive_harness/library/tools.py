@@ -30,6 +30,12 @@ _SURFACES = {
     "skill": ("skill",),
     "mcp": ("mcp",),
 }
+_READING_COMMANDS = {
+    "read": ("cat *", "head *", "tail *", "nl *", "wc *", "sed -n *"),
+    "grep": ("rg *", "grep *"),
+    "find": ("rg --files *",),
+    "ls": ("ls *", "pwd *", "cd *"),
+}
 # Taking one of these away must not take the plain tool with it.
 _VARIANTS = {"notebookread", "notebookedit", "multiedit"}
 # These only plan, look up or follow a command that runs already. They stay as the policy has them.
@@ -41,7 +47,10 @@ _Patterns = dict[str, list[str]]
 """By surface; `*` is the whole tool."""
 
 
-def permission_from_tools(fields: Mapping[str, Any], below: PolicyBelow, warn: Warn) -> dict[str, Any]:
+def permission_from_tools(
+    fields: Mapping[str, Any], below: PolicyBelow, warn: Warn, *, reads_by_shell: bool
+) -> dict[str, Any]:
+    """`reads_by_shell` is for a program that has no tools for reading, and would be blind without `cat`."""
     tools, barred = fields.get("tools"), names_in(fields.get("disallowedtools") or fields.get("disallowed_tools"))
     if isinstance(tools, Mapping):  # OpenCode's form, `write: false`, leaves on whatever it does not name.
         barred += [name for name, is_on in tools.items() if is_on in (False, "false")]
@@ -51,6 +60,8 @@ def permission_from_tools(fields: Mapping[str, Any], below: PolicyBelow, warn: W
     permission: dict[str, Any] = {}
     if tools not in (None, "") and _EVERYTHING.isdisjoint(name.lower() for name in names_in(tools)):
         listed = _patterns(names_in(tools), warn, taking_away=False)
+        if reads_by_shell and (commands := _reading_commands(listed, barred)):
+            listed.setdefault(BASH, []).extend(commands)
         for surface in dict.fromkeys(surface for surfaces in _SURFACES.values() for surface in surfaces):
             if surface not in listed:
                 permission[surface] = "deny"
@@ -60,17 +71,13 @@ def permission_from_tools(fields: Mapping[str, Any], below: PolicyBelow, warn: W
         if "*" in patterns or permission.get(surface) == "deny":
             permission[surface] = "deny"
         else:
-            rest = permission.get(surface) or below.without(surface, patterns)
-            permission[surface] = _then(rest, dict.fromkeys(patterns, "deny"))
+            permission[surface] = _then(permission.get(surface, {}), dict.fromkeys(patterns, "deny"))
     return permission
 
 
-def over_single_verdicts(written: Mapping[str, Any], below: PolicyBelow) -> dict[str, Any]:
-    """A few patterns are meant as exceptions, and must not push the policy's one verdict for that tool aside."""
-    return {
-        surface: below.without(surface, []) | rules if isinstance(rules, dict) and "action" not in rules else rules
-        for surface, rules in written.items()
-    }
+def _reading_commands(listed: _Patterns, barred: list[str]) -> list[str]:
+    whole = {surface for surface, patterns in listed.items() if "*" in patterns} - set(map(str.lower, barred))
+    return [command for surface, commands in _READING_COMMANDS.items() if surface in whole for command in commands]
 
 
 def combined(written: Mapping[str, Any], from_tools: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,45 @@
+import pytest
+
+from hive_harness.library import AgentMaker, UnifiedIndex
+from hive_harness.library.settings_file import save_setting
+from hive_harness.providers import ToolCall
+from hive_harness.runtime.policy import Policy
+from tests.library.shelf import Shelf
+
+
+@pytest.fixture
+def shelf(tmp_path):
+    return Shelf(tmp_path / "shelf")
+
+
+@pytest.fixture
+def warnings():
+    return []
+
+
+@pytest.fixture
+def index(tmp_path, shelf, warnings):
+    """Makes an index with no hive, over `project/`, `root/library/` and the shelf."""
+
+    def make(config=None, **options):
+        options = {"git_sources": [shelf.url], "cache": tmp_path / "cache", "warn": warnings.append, **options}
+        return UnifiedIndex(tmp_path / "project", tmp_path / "root", config, **options)
+
+    shelf.commit({})
+    return make
+
+
+@pytest.fixture
+def maker(team, shelf, warnings):
+    """Makes an AgentMaker for a hive that has the shelf as a source."""
+    shelf.commit({})
+    save_setting(team.root / "hive.toml", "git_sources", [shelf.url])
+    return lambda confirm=None, cwd=team.cwd: AgentMaker(team.hive.journal, cwd, confirm, warnings.append)
+
+
+@pytest.fixture
+def verdict(team):
+    def check(agent_id, tool, **fields):
+        return Policy(team.hive.layout, agent_id, team.cwd).check(ToolCall(tool, fields, str(team.cwd))).state
+
+    return check
