@@ -1,19 +1,28 @@
-"""Claude Code, driven over stream-json: one process that lasts for many turns."""
+"""Claude Code, driven over stream-json."""
 
-import math
-import os
-import shlex
-import shutil
-import threading
+import json
 import time
 import uuid
-from dataclasses import replace
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import ClassVar
 
 from hive_harness.base.files import write_atomic
-from hive_harness.base.text import clip, one_line, well_formed
-from hive_harness.providers.claude_channel import EXITED, Channel, Event
-from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Result, Traits, Turn, Usage
+from hive_harness.providers.claude_channel import Answers, Channel, cause_of, in_policy_terms
+from hive_harness.providers.cli_provider import (
+    INTERRUPTED,
+    NO_CREDIT,
+    NO_LOGIN,
+    NO_MODEL,
+    RATE_LIMIT,
+    CliProvider,
+    Program,
+    Trouble,
+    mcp_command,
+    prompt_file,
+)
+from hive_harness.providers.json_process import Event, ExitedError, RefusedError
+from hive_harness.providers.metering import beyond
+from hive_harness.providers.protocol import Host, Launch, Outcome, Result, Traits, Usage
 
 _DISALLOWED_TOOLS = (
     # Mail, schedules and worktrees are the supervisor's. Monitor also runs commands that no `bash` rule would match.
@@ -24,9 +33,8 @@ _DISALLOWED_TOOLS = (
 )
 _FLAGS = (
     *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
-    "--replay-user-messages",
+    *("--replay-user-messages", "--include-partial-messages"),
     *("--permission-mode", "default", "--permission-prompt-tool", "stdio"),
-    *("--system-prompt-snapshot", "off"),
     *("--disallowedTools", ",".join(_DISALLOWED_TOOLS)),
 )
 # A subagent would run in the background, and the turn would answer its mail before the work is done.
@@ -39,221 +47,186 @@ _PARENT_MARKS = (
     *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN"),
     *("CLAUDE_CODE_PERSONS_COREDUMP_FILTER", "CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS"),
 )
-_FIXES = {  # The CLI's errors that no mail is to blame for.
-    "authentication_failed": "log in with `claude auth login`, or set ANTHROPIC_API_KEY",
-    "billing_error": "add credit to the account",
-    "model_not_found": "mend `model` in identity.md",
+_STATUSES = {
+    "authentication_failed": NO_LOGIN,
+    "billing_error": NO_CREDIT,
+    "model_not_found": NO_MODEL,
+    "rate_limit": RATE_LIMIT,
 }
-# The CLI would retry ten times, for minutes. One retry is enough to renew a token, and three to ride out a burst.
-_RETRIES_ALLOWED = {"authentication_failed": 1, "rate_limit": 3}
-_LAST_WORDS_KEPT = 2000
-_INTERRUPTED = Result(Outcome.FAILED, "the turn was interrupted")
+# Without a scan of old transcripts, and without holding up an interrupt.
+_TOTALS_ONLY = {"skip_behaviors": True, "detached": True}
+# The second is for an id that is no UUID, such as another provider's.
+_STALE = ("No conversation found", "valid session ID")
 
 
-class ClaudeProvider:
-    """Claude Code. `command`, if set, replaces the program and may add flags."""
-
+class ClaudeProvider(CliProvider):
     traits: ClassVar[Traits] = Traits(
         gated=True, model_aliases=("sonnet", "opus", "haiku"), state_paths=("~/.claude", "~/.claude.json")
     )
+    program: ClassVar[Program] = Program(
+        "Claude Code",
+        "claude",
+        "@anthropic-ai/claude-code",
+        oldest="2.1.358",
+        log_in="log in with `claude auth login`, or set ANTHROPIC_API_KEY",
+    )
 
-    def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
-        self._launch, self._host, self._session_id = launch, host, session_id
-        self._channel: Channel | None = None
-        self._interrupted = threading.Event()
+    _channel: Channel
+    _meter: "_Meter"
+    _tool_uses: dict[str, Event]
 
     @classmethod
-    def check(cls, launch: Launch) -> None:
-        _program(launch)
-
-    def run(self, turn: Turn) -> Result:
-        self._interrupted.clear()
-        try:
-            if self._channel:
-                exchange = _Exchange(self._channel, self._interrupted)
-                result = exchange.run(turn.text_for(is_new=not self._session_id))
-                if exchange.received or self._interrupted.is_set():
-                    return result
-                self.close()  # It died while idle, which is not this mail's failure.
-            exchange = _Exchange(self._start(), self._interrupted)
-            return exchange.run(turn.text_for(is_new=not self._session_id))
-        except _StartError as error:
-            return Result(Outcome.FAILED, str(error))
-        except FaultError:
-            self.close()  # Only a new process is sure to see the login that mends this.
-            raise
-
-    def interrupt(self) -> None:
-        self._interrupted.set()
-        if channel := self._channel:
-            _interrupt(channel)
-
-    def close(self) -> None:
-        channel, self._channel = self._channel, None
-        if channel:
-            channel.close()
-
-    def _start(self) -> Channel:
-        channel = self._channel = self._spawn()
-        event = channel.install_gate()
-        if event is None:
-            return channel
-        self.close()
-        if self._session_id and _is_stale(event):
-            self._host.show("notice", f"the conversation {self._session_id} is gone; opening a new one")
-            self._session_id = None
-            return self._start()
-        if event["type"] == EXITED and (event["status"] < 0 or self._interrupted.is_set()):
-            raise _StartError(_cause(event))
-        raise FaultError(f"Claude Code cannot start: {one_line(_cause(event), 400)}", "update it, or mend `command`")
-
-    def _spawn(self) -> Channel:
-        launch = self._launch
-        prompt_file = launch.scratch / "system-prompt.md"
-        write_atomic(prompt_file, well_formed(launch.system_prompt), sync=False)
-        argv = [*_program(launch), *_FLAGS, "--append-system-prompt-file", str(prompt_file)]
+    def terminal(cls, launch: Launch, session_id: str | None) -> tuple[list[str], dict[str, str]]:
+        argv = [*cls.program.find(launch), "--system-prompt-snapshot", "off"]
+        argv += ["--append-system-prompt-file", str(prompt_file(launch))]
+        if launch.mcp:
+            command, *args = mcp_command(launch.mcp, launch.scratch)
+            servers = json.dumps({"mcpServers": {launch.mcp.name: {"command": command, "args": args}}})
+            write_atomic(launch.scratch / "mcp.json", servers, sync=False)
+            argv.append(f"--mcp-config={launch.scratch / 'mcp.json'}")
         if launch.model:
             argv.append(f"--model={launch.model}")
-        if self._session_id:
-            argv.append(f"--resume={self._session_id}")
-        env = _DEFAULT_ENV | {name: value for name, value in launch.env.items() if name not in _PARENT_MARKS}
-        meter = _Meter(self._host)
-        return Channel(argv, replace(launch, env=env), self._host, lambda event: self._observe(event, meter))
+        if session_id:
+            argv.append(f"--resume={session_id}")
+        return argv, {name: value for name, value in launch.env.items() if name not in _PARENT_MARKS}
 
-    def _observe(self, event: Event, meter: "_Meter") -> None:
+    def _start(self) -> None:
+        argv, env = self.terminal(self._launch, self._session_id)
+        process = self._spawn([*argv, *_FLAGS], _DEFAULT_ENV | env)
+        self._tool_uses = {}
+        self._meter = _Meter(self._host, lambda: self._channel.request("get_usage", **_TOTALS_ONLY))
+        self._channel = Channel(process, Answers(self._gate, str(self._launch.cwd)), self._observe)
+        try:
+            self._channel.install_gate()
+        except (RefusedError, ExitedError) as error:
+            if not self._session_id or not any(words in str(error) for words in _STALE):
+                raise
+            self.close()
+            self._forget_conversation()
+            return self._start()
+        self.program.require(self._channel.demand("get_binary_version").get("version", ""))
+        self._meter.start_from(self._channel.demand("get_usage", **_TOTALS_ONLY))
+        return None
+
+    def _converse(self, text: str) -> Result | Trouble:
+        exchange = _Exchange(self._channel, self._cancel)
+        exchange.send(text)
+        if self._gate.is_shut:  # It came before the mail did, so the CLI had nothing to stop.
+            self._cancel()
+        return exchange.follow()
+
+    def _cancel(self) -> None:
+        if channel := getattr(self, "_channel", None):
+            channel.request("interrupt", cancel_queued=True)
+
+    def _observe(self, event: Event) -> None:
         """Called between turns too: the CLI can start one by itself."""
-        if event.get("subtype") == "init" and event["session_id"] != self._session_id:
-            self._session_id = event["session_id"]
-            self._host.session_opened(event["session_id"])
+        if event.get("subtype") == "init":
+            self._name_conversation(event["session_id"])
+        self._meter.observe(event)
         for kind, text in _transcript(event):
-            if text:
-                self._host.show(kind, well_formed(text))
-        meter.observe(event)
+            self._show(kind, text)
+        if event["type"] in ("assistant", "user") and isinstance(blocks := event["message"]["content"], list):
+            self._follow_tools(blocks)
 
-
-class _StartError(Exception):
-    """The process was ended while it started."""
+    def _follow_tools(self, blocks: list[Event]) -> None:
+        """By the model's own blocks, since a call with a bad input fails before it reaches the gate."""
+        for block in blocks:
+            if block["type"] == "tool_use":
+                self._tool_uses[block["id"]] = block
+            elif block["type"] == "tool_result" and (use := self._tool_uses.pop(block["tool_use_id"], None)):
+                call = in_policy_terms(use["name"], use["input"], str(self._launch.cwd))
+                self._gate.ended(use["id"], call, failed=bool(block.get("is_error")))
 
 
 class _Exchange:
     """One mail, followed to its own result."""
 
-    def __init__(self, channel: Channel, interrupted: threading.Event) -> None:
-        self._channel, self._interrupted = channel, interrupted
+    def __init__(self, channel: Channel, cancel: Callable[[], None]) -> None:
+        self._channel, self._cancel = channel, cancel
         self._id = str(uuid.uuid4())
-        self.received = False
-        self._started = False
-        self._error, self._error_text = "", ""
+        self._error = ""
+        self._given_up: Trouble | None = None
         self._lifts_at: float | None = None
 
-    def run(self, text: str) -> Result:
+    def send(self, text: str) -> None:
         # Without `client_composed`, `@path` would inline a file behind the gate's back and `/x` would run a command.
-        message = {"role": "user", "content": well_formed(text)}
+        message = {"role": "user", "content": text}
         self._channel.send({"type": "user", "message": message, "uuid": self._id, "client_composed": True})
-        if self._interrupted.is_set():  # It came before the mail did, so the CLI had nothing to stop.
-            _interrupt(self._channel)
+
+    def follow(self) -> Result | Trouble:
+        started = False
         while True:
-            event = self._channel.events.get()
-            if event["type"] == EXITED:
-                self._channel.events.put(event)  # The next mail must learn of it too.
-                return Result(Outcome.FAILED, f"Claude Code {_cause(event)}")
+            event = self._channel.next_event()
             if event.get("command_uuid") == self._id:
-                self.received = True
-                self._started |= event["state"] == "started"
-                if event["state"] == "cancelled" and not self._started:
-                    return _INTERRUPTED
-            elif self._started:  # All before that belongs to a turn that the CLI began by itself.
+                started |= event.get("state") == "started"
+                if event.get("state") == "cancelled" and not started:
+                    return INTERRUPTED
+            elif started:  # All before that belongs to a turn that the CLI began by itself.
                 if event["type"] == "result":
-                    return self._result(event)
+                    return self._ending(event)
                 self._note_trouble(event)
 
     def _note_trouble(self, event: Event) -> None:
-        if event["type"] == "rate_limit_event" and event["rate_limit_info"].get("status") == "rejected":
-            self._lifts_at = event["rate_limit_info"].get("resetsAt")
+        if (limit := event.get("rate_limit_info") or {}).get("status") == "rejected":
+            self._lifts_at = limit.get("resetsAt")
         elif event["type"] == "assistant" and event.get("error") and not event.get("parent_tool_use_id"):
             self._error = event["error"]
-        elif event.get("subtype") == "api_retry" and event["attempt"] > _RETRIES_ALLOWED.get(event["error"], math.inf):
-            self._error, self._error_text = event["error"], _api_error(event)
-            self._lifts_at = time.time() + event["retry_delay_ms"] / 1000
-            _interrupt(self._channel)
+        elif event.get("subtype") == "api_retry":
+            trouble = Trouble(_STATUSES.get(event["error"]), _api_error(event), event["retry_delay_ms"] / 1000)
+            if trouble.outlasts(event["attempt"]):
+                self._given_up = trouble
+                self._cancel()
 
-    def _result(self, event: Event) -> Result:
+    def _ending(self, event: Event) -> Result | Trouble:
         if not event.get("is_error"):
-            return Result(Outcome.DONE, well_formed(event.get("result") or ""))
-        text = self._error_text or _cause(event)
-        if self._error in _FIXES:
-            raise FaultError(f"Claude Code cannot reach its model: {one_line(text)}", _FIXES[self._error])
-        if self._error == "rate_limit":
-            return Result(Outcome.RATE_LIMITED, text, max(self._lifts_at - time.time(), 0) if self._lifts_at else None)
-        return _INTERRUPTED if self._interrupted.is_set() else Result(Outcome.FAILED, text)
+            return Result(Outcome.DONE, event.get("result") or "")
+        wait = max(self._lifts_at - time.time(), 0) if self._lifts_at else None
+        return self._given_up or Trouble(_STATUSES.get(self._error), cause_of(event), wait)
 
 
 class _Meter:
-    """Reports tokens as each reply comes, so that a crash does not hide them, and the rest with the result.
+    """Asks for the process's running totals after each model call, and reports how they have grown.
 
-    `total_cost_usd` is of no use: a resume carries it on from the last clean exit, whatever was spent since.
+    They are measured from the process's start: a resume carries them on from the last clean exit, or from zero.
     """
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._replies: dict[str, Usage] = {}
+    def __init__(self, host: Host, ask: Callable[[], object]) -> None:
+        self._host, self._ask = host, ask
+        self._totals: dict[str, Usage] | None = None
+
+    def start_from(self, answer: Event) -> None:
+        self._totals = _by_model(answer.get("session", {}).get("model_usage", {}))
 
     def observe(self, event: Event) -> None:
-        if event["type"] == "assistant":
-            self._count_reply(event["message"])
-        elif event["type"] == "result":
-            self._settle(list(event.get("model_usage_since_last_result", {}).values()))
+        if event["type"] == "result":
+            self._report(event.get("modelUsage", {}))
+        elif event["type"] == "control_response" and event["response"]["request_id"].startswith("get_usage"):
+            self._report(event["response"]["response"]["session"]["model_usage"])
+        elif event["type"] == "stream_event":
+            if event["event"]["type"] == "message_delta" and event["event"]["delta"]["stop_reason"] != "end_turn":
+                self._ask()  # After `end_turn` the result follows, with the same totals.
+        elif event["type"] in ("assistant", "user") and event.get("parent_tool_use_id"):
+            self._ask()  # A subagent's calls are not streamed.
 
-    def _count_reply(self, message: Event) -> None:
-        counts = message.get("usage") or {}
-        read = _total([counts], "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-        if read and message["id"] not in self._replies:  # Each block of a reply repeats its usage.
-            self._replies[message["id"]] = Usage(read, _total([counts], "output_tokens"))
-            self._host.used(self._replies[message["id"]])
-
-    def _settle(self, models: list[Event]) -> None:
-        read = _total(models, "inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens")
-        read -= sum(reply.input_tokens for reply in self._replies.values())
-        written = _total(models, "outputTokens") - sum(reply.output_tokens for reply in self._replies.values())
-        self._replies.clear()
-        if models:
-            self._host.used(Usage(max(read, 0), max(written, 0), _total(models, "costUSD")))
-
-
-def _total(records: list[Event], *keys: str) -> Any:
-    return sum(record.get(key) or 0 for record in records for key in keys)
+    def _report(self, models: Event) -> None:
+        if self._totals is None:
+            return
+        for model, total in _by_model(models).items():
+            news = beyond(total, self._totals.get(model, Usage()))
+            if news.input_tokens or news.output_tokens:
+                self._totals[model] = total
+                self._host.used(news)
 
 
-def _program(launch: Launch) -> list[str]:
-    try:
-        name, *flags = shlex.split(launch.command or "") or ["claude"]
-    except ValueError as error:
-        raise FaultError(f"`command` does not parse: {error}", "mend its quotes in identity.md") from None
-    path = os.path.join(launch.cwd, os.path.expanduser(name)) if os.sep in name else name
-    found = shutil.which(path, path=launch.env.get("PATH", os.defpath))
-    if not found:
-        fix = "install it, or mend `command`" if launch.command else "npm install -g @anthropic-ai/claude-code"
-        raise FaultError(f"the program {name!r} is not on the agent's PATH", fix)
-    return [found, *flags]
-
-
-def _interrupt(channel: Channel) -> None:
-    channel.request("interrupt", cancel_queued=True)
-
-
-def _is_stale(event: Event) -> bool:
-    # An id that is no UUID, such as another provider's, is refused in words alone.
-    return event.get("startup_failure_reason") == "resume_target_not_found" or "valid session ID" in _cause(event)
-
-
-def _cause(event: Event) -> str:
-    """What went wrong, by an exit, a result or a refused request."""
-    if event["type"] == EXITED:
-        status, last_words = event["status"], clip(event["stderr"], _LAST_WORDS_KEPT)
-        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        return f"{how}: {last_words}" if last_words else how
-    said = event.get("result") or "; ".join(event.get("errors", [])) or event.get("response", {}).get("error")
-    return well_formed(said or event.get("subtype", "no reason given"))
+def _by_model(models: Event) -> dict[str, Usage]:
+    totals = {}
+    for model, counts in models.items():
+        cached = counts["cacheReadInputTokens"]
+        read = counts["inputTokens"] + counts["cacheCreationInputTokens"] + cached
+        usd = None if counts.get("costBasis") == "unknown" else counts["costUSD"]  # Then the figure is a guess.
+        totals[model] = Usage(read, counts["outputTokens"], usd, cached, model)
+    return totals
 
 
 def _api_error(retry: Event) -> str:

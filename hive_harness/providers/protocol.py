@@ -148,9 +148,6 @@ class Host(Protocol):
     def used(self, usage: Usage) -> None:
         """Report after each model call, or as often as the program tells. The host may call `interrupt` from here."""
 
-    def allowance(self) -> float | None:
-        """The dollars that the agent may still spend, if there is a limit."""
-
     def tool_ended(self, call: str, failed: bool) -> None:
         """Report each call that was not denied. `call` names the tool and its input, and is equal for equal calls."""
 

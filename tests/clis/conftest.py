@@ -1,3 +1,3 @@
-from tests.clis.fixtures import claude_env, claude_program, isolated, mock_model
+from tests.clis.fixtures import claude_env, claude_program, clis_env, isolated, mock_model
 
-__all__ = ["claude_env", "claude_program", "isolated", "mock_model"]
+__all__ = ["claude_env", "claude_program", "clis_env", "isolated", "mock_model"]

@@ -12,7 +12,7 @@ from hive_harness.base.processes import ProcessId, end_processes, wait_until
 from hive_harness.providers import Launch, ToolCall, Usage, Verdict
 from hive_harness.providers.protocol import Stream
 
-PATIENCE = 30.0
+PATIENCE = 60.0
 _MARK = "PROVIDER_TEST_HOST"
 
 
@@ -22,14 +22,20 @@ def eventually(condition: Callable[[], object]) -> None:
 
 class RecordingHost:
     def __init__(self) -> None:
+        self.processes: list[subprocess.Popen[bytes]] = []
+        self.sessions: list[str] = []
+        self._mark = uuid.uuid4().hex
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all but the processes and the conversations."""
         self.gate: Callable[[ToolCall], Verdict] = lambda call: Verdict(True, "all is allowed")
         self.on_spawn: Callable[[], None] = lambda: None
-        self.processes: list[subprocess.Popen[bytes]] = []
+        self.on_usage: Callable[[], None] = lambda: None
+        self.ended: list[tuple[str, bool]] = []
         self.calls: list[ToolCall] = []
         self.transcript: list[tuple[str, str]] = []
         self.usage: list[Usage] = []
-        self.sessions: list[str] = []
-        self._mark = uuid.uuid4().hex
 
     def spawn(
         self, argv: Sequence[str], launch: Launch, *, stdin: Stream, stdout: Stream, stderr: Stream
@@ -49,6 +55,10 @@ class RecordingHost:
 
     def used(self, usage: Usage) -> None:
         self.usage.append(usage)
+        self.on_usage()
+
+    def tool_ended(self, call: str, failed: bool) -> None:
+        self.ended.append((call, failed))
 
     def session_opened(self, session_id: str) -> None:
         self.sessions.append(session_id)
@@ -62,11 +72,13 @@ class RecordingHost:
             sum(usage.input_tokens for usage in self.usage),
             sum(usage.output_tokens for usage in self.usage),
             sum(usage.usd or 0 for usage in self.usage),
+            sum(usage.cached_tokens for usage in self.usage),
         )
 
     def kill_program(self) -> None:
         """kill -9 for the newest program alone: its children live on, as after a real crash."""
         self.processes[-1].send_signal(signal.SIGKILL)
+        self.processes[-1].wait()
 
     def living(self) -> list[ProcessId]:
         """What this host started, and their descendants: known by an inherited mark, which orphans keep too."""
@@ -76,6 +88,13 @@ class RecordingHost:
                 if process.environ().get(_MARK) == self._mark:
                     found.append(ProcessId.of(process.pid))
         return [process for process in found if process]
+
+    def living_names(self) -> list[str]:
+        names = []
+        for process in self.living():
+            with contextlib.suppress(psutil.Error):
+                names.append(psutil.Process(process.pid).name())
+        return names
 
     def end_all(self) -> None:
         end_processes(self.living, grace=0)

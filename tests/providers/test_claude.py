@@ -15,25 +15,9 @@ from hive_harness.providers.claude import ClaudeProvider
 from hive_harness.providers.claude_channel import in_policy_terms
 from tests.clis.mock_model import TOKENS_IN, TOKENS_OUT
 from tests.providers.host import PATIENCE, eventually
-from tests.providers.stages import mail
+from tests.providers.stages import DESK, mail, on
 
-real = pytest.mark.parametrize("stage", [pytest.param("claude", marks=pytest.mark.clis)], indirect=True)
-
-MCP_SERVER = """
-import json, sys
-results = {
-    "initialize": {
-        "protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "x", "version": "1"}
-    },
-    "tools/list": {"tools": [{"name": "greet", "inputSchema": {"type": "object"}}]},
-    "tools/call": {"content": [{"type": "text", "text": "hello from the server"}]},
-}
-for request in map(json.loads, sys.stdin):
-    if "id" in request:
-        result = results.get(request["method"])
-        reply = {"result": result} if result else {"error": {"code": -32601, "message": "unknown"}}
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
-"""
+real = on("claude")
 
 
 def write_project_settings(stage, settings):
@@ -87,18 +71,22 @@ def test_file_tools_are_judged_once_each(stage):
 
 
 @real
-def test_mcp_tools_and_skills_are_judged_once_each(stage):
+def test_the_users_own_mcp_tools_and_skills_are_judged_once_each(stage):
     skill = stage.cwd / ".claude" / "skills" / "review"
     skill.mkdir(parents=True)
     (skill / "SKILL.md").write_text("---\ndescription: Review\n---\nLook closely.\n")
-    servers = {"mcpServers": {"desk": {"command": sys.executable, "args": ["-c", MCP_SERVER]}}}
-    steps = [{"tool": "mcp__desk__greet", "input": {"n": 1}}, {"tool": "Skill", "input": {"skill": "review"}}]
-    stage.start(command=shlex.join(["claude", "--mcp-config", json.dumps(servers)])).run(stage.playing(*steps))
+    servers = {
+        "mcpServers": {"own": {"command": sys.executable, "args": DESK.command[1:], "env": {"GREETING": "hello"}}}
+    }
+    steps = [{"tool": "mcp__own__greet", "input": {"n": 1}}, {"tool": "Skill", "input": {"skill": "review"}}]
+    stage.start(command=shlex.join(["claude", "--mcp-config", json.dumps(servers)]), mcp=DESK).run(
+        stage.playing(*steps)
+    )
     assert [(call.tool, call.input) for call in stage.host.calls] == [
-        ("mcp", {"server": "desk", "tool": "greet", "n": 1}),
+        ("mcp", {"server": "own", "tool": "greet", "n": 1}),
         ("skill", {"skill": "review", "name": "review"}),
     ]
-    assert "hello from the server" in stage.host.shown("output")
+    assert "hello" in stage.host.shown("output")
 
 
 @real
@@ -198,7 +186,7 @@ def test_settings_in_the_command_still_apply(stage):
 def test_the_users_settings_are_not_written(stage):
     stage.provider.run(stage.doing("touch made"))
     stage.provider.close()
-    assert not list(Path(stage.launch.env["HOME"]).rglob("settings*.json"))
+    assert not list((stage.home / ".claude").rglob("settings*.json"))
 
 
 @real

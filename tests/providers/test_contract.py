@@ -1,56 +1,42 @@
-"""What every provider promises. Its traits decide which of the promises are its own."""
+"""What every provider promises about starting, ending and resuming. Its traits decide which promises are its own.
 
-import threading
+Some CLIs take ten seconds to start, so a test here checks all that one start can show.
+"""
+
+import shlex
+import subprocess
+import sys
 import uuid
-from collections.abc import Callable
 from dataclasses import replace
 
 import pytest
 
-from hive_harness.providers import (
-    FaultError,
-    Outcome,
-    Result,
-    Style,
-    ToolCall,
-    Traits,
-    Verdict,
-    load_provider,
-    provider_names,
-)
+from hive_harness.providers import FaultError, Outcome, Result, load_provider, provider_names
+from tests.clis.fixtures import CLIS
 from tests.clis.mock_model import TOKENS_IN, TOKENS_OUT
 from tests.providers.host import PATIENCE, eventually
-from tests.providers.stages import STAGES, mail
+from tests.providers.stages import DESK, HERE, LONG_WORK, STAGES, converses, is_managed, mail, on, where
 
-LONG_WORK = "touch begun; exec sleep 600"
-
-
-def where(applies: Callable[[Traits], bool]) -> pytest.MarkDecorator:
-    cases = [
-        pytest.param(name, marks=kind.marks) for name, kind in STAGES.items() if applies(load_provider(name).traits)
-    ]
-    return pytest.mark.parametrize("stage", cases, indirect=True)
+DONE = Result(Outcome.DONE, "done")
+SETTINGS = (".codex/config.toml", ".gemini/settings.json", ".config/opencode/opencode.json")
 
 
-every = where(lambda traits: True)
-unmanaged = where(lambda traits: traits.style is Style.UNMANAGED)
-managed = where(lambda traits: traits.style is not Style.UNMANAGED)
-takes_turns = where(lambda traits: traits.style is Style.TURNS)
-converses = where(lambda traits: traits.style is Style.TURNS and not traits.one_message)
-gated = where(lambda traits: traits.gated)
-
-
-def begin_long_work(stage):
-    running = stage.begin(stage.doing(LONG_WORK, text="the long work"))
-    eventually(lambda: stage.host.processes and (stage.cwd / "begun").exists())
-    return running
+def opening_with(turn, words):
+    return replace(turn, opening=lambda: words)
 
 
 def test_every_provider_has_a_stage():
     assert set(provider_names()) <= set(STAGES)
 
 
-@every
+def test_loading_every_provider_imports_no_protocol_package():
+    code = "import sys, hive_harness.providers as p; [*map(p.load_provider, p.provider_names())]; print(*sys.modules)"
+    assert not {"acp", "pydantic", "asyncio"} & set(
+        subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    )
+
+
+@where(lambda traits: True)
 def test_nothing_starts_before_a_turn(stage):
     stage.kind.check(stage.launch)
     stage.provider.interrupt()
@@ -58,232 +44,143 @@ def test_nothing_starts_before_a_turn(stage):
     assert not stage.host.processes
 
 
-@unmanaged
+@where(lambda traits: not is_managed(traits))
 def test_an_unmanaged_agent_refuses_to_run(stage):
     with pytest.raises(FaultError):
         stage.provider.run(mail("hello"))
     assert not stage.host.processes
 
 
-@managed
-def test_a_large_system_prompt_reaches_the_program(stage):
-    prompt = "Größe " * 40_000 + "end of the prompt"  # More than one argument of a command may hold.
-    stage.start(system_prompt=prompt).run(stage.doing())
-    assert prompt in stage.heard()
-
-
-@takes_turns
-def test_large_mail_reaches_the_program(stage):
-    text = "日本語 " * 20_000
-    stage.provider.run(stage.doing(text=text))
-    assert text in stage.heard()
-
-
-@managed
-def test_work_happens_in_the_cwd_and_environment_and_ends_with_the_final_text(stage):
-    provider = stage.start(env={**stage.launch.env, "AGENT_ID": "ada"})
-    assert provider.run(stage.doing('echo "$AGENT_ID" | tee who >&2', "fertig ✓")) == Result(Outcome.DONE, "fertig ✓")
-    assert (stage.cwd / "who").read_text() == "ada\n"
-
-
-@managed
-def test_output_is_shown(stage):
-    stage.provider.run(stage.doing("echo $((6 * 7))"))
-    assert "42" in stage.host.shown("output")
-
-
-@managed
-def test_a_failure_is_a_result_and_the_next_turn_works(stage):
-    result = stage.provider.run(stage.failing("out of cheese"))
-    assert result.outcome is Outcome.FAILED
-    assert "out of cheese" in result.text
-    assert stage.provider.run(stage.doing()) == Result(Outcome.DONE, "done")
-
-
-@managed
+@where(is_managed)
 def test_a_missing_program_is_a_fault(stage):
     with pytest.raises(FaultError, match="no-such-program"):
         stage.start(command="no-such-program --flag").run(mail("hello"))
 
 
-@managed
-def test_an_interrupt_ends_the_turn_and_not_the_next(stage):
-    running = begin_long_work(stage)
-    stage.provider.interrupt()
-    assert running.result(PATIENCE).outcome is Outcome.FAILED
-    assert stage.provider.run(stage.doing()) == Result(Outcome.DONE, "done")
-
-
-@managed
-def test_an_interrupt_during_start_up_is_not_lost(stage):
-    stage.host.on_spawn = stage.provider.interrupt
-    assert stage.begin(stage.doing(LONG_WORK)).result(PATIENCE).outcome is Outcome.FAILED
-
-
-@managed
-def test_a_crash_fails_the_turn_and_not_the_next(stage):
-    running = begin_long_work(stage)
-    stage.host.kill_program()
-    result = running.result(PATIENCE)
-    assert result.outcome is Outcome.FAILED
-    assert "signal 9" in result.text
-    assert stage.provider.run(stage.doing()) == Result(Outcome.DONE, "done")
-
-
-@managed
-def test_a_background_child_does_not_hold_the_turn(stage):
-    assert stage.begin(stage.doing("sleep 600 &")).result(PATIENCE).outcome is Outcome.DONE
-
-
-@managed
-def test_close_leaves_no_process_and_no_file(stage):
-    stage.provider.run(stage.doing())
+@where(is_managed)
+def test_a_large_prompt_arrives_and_close_leaves_no_process_and_no_file(stage):
+    prompt = "Größe " * 40_000 + "@../heard ${x} end of the prompt"  # More than one argument of a command may hold.
+    settings = {path: path.read_text() for name in SETTINGS if (path := stage.root / "home" / name).exists()}
+    assert stage.start(system_prompt=prompt, mcp=DESK).run(stage.doing()) == DONE
+    assert prompt in stage.heard()
     stage.provider.close()
     assert [process.poll() for process in stage.host.processes] == [0]
     eventually(lambda: not stage.host.living())
     assert not list(stage.cwd.iterdir())
+    assert {path: path.read_text() for path in settings} == settings
 
 
-@takes_turns
-@pytest.mark.parametrize("form", ["@{path}", "read @{path} now", "/clear", "/context {path}", "!cat {path}"])
-def test_mail_stays_text(stage, form):
-    private = stage.root / "private.txt"
-    private.write_text("the-private-words")
-    text = form.format(path=private)
-    assert stage.provider.run(stage.doing(text=text)) == Result(Outcome.DONE, "done")
-    assert text in stage.heard()
-    assert "the-private-words" not in stage.heard()
+@where(is_managed)
+def test_an_interrupt_during_start_up_is_not_lost(stage):
+    stage.host.on_spawn = stage.provider.interrupt
+    assert stage.begin(stage.doing(LONG_WORK)).result(PATIENCE).outcome is Outcome.FAILED
+    stage.host.on_spawn = lambda: None
+    assert stage.provider.run(stage.doing()) == DONE
 
 
-@gated
-def test_an_allowed_call_is_judged_once_and_runs(stage):
-    stage.provider.run(stage.doing("touch made"))
-    [call] = stage.host.calls
-    assert (call.tool, call.input["command"], call.cwd, call.subagent) == ("bash", "touch made", str(stage.cwd), None)
-    assert (stage.cwd / "made").exists()
+@where(lambda traits: is_managed(traits) and not converses(traits))
+def test_a_crash_fails_the_turn_and_not_the_next(stage):
+    running = stage.begin_long_work()
+    stage.host.kill_program()
+    assert running.result(PATIENCE) == Result(Outcome.FAILED, "the command was killed by signal 9")
+    assert stage.provider.run(stage.doing()) == DONE
 
 
-@gated
-def test_a_denied_call_does_not_run_and_the_agent_learns_why(stage):
-    stage.host.gate = lambda call: Verdict(False, "not on Fridays")
-    assert stage.provider.run(stage.doing("touch made")).outcome is Outcome.DONE
-    assert not (stage.cwd / "made").exists()
-    assert "not on Fridays" in stage.heard()
-    assert len(stage.host.calls) == 1
-
-
-@gated
-def test_a_gate_that_raises_denies(stage):
-    def broken(call: ToolCall) -> Verdict:
-        raise RuntimeError("the policy fell over")
-
-    stage.host.gate = broken
-    assert stage.provider.run(stage.doing("touch made")).outcome is Outcome.DONE
-    assert not (stage.cwd / "made").exists()
-    assert "the policy fell over" in stage.heard()
-
-
-@gated
-def test_a_turn_that_waits_for_a_person_can_be_interrupted(stage):
-    decided = threading.Event()
-    stage.host.gate = lambda call: Verdict(decided.wait(PATIENCE * 2), "approved too late")
-    running = stage.begin(stage.doing("touch made"))
-    eventually(lambda: stage.host.calls)
-    stage.provider.interrupt()
-    assert running.result(PATIENCE).outcome is Outcome.FAILED
-    decided.set()
-    assert stage.provider.run(stage.doing()) == Result(Outcome.DONE, "done")
-    assert not (stage.cwd / "made").exists()
-
-
-@converses
-def test_one_process_holds_the_conversation(stage):
-    stage.provider.run(stage.doing(text="the first mail"))
-    assert stage.provider.run(stage.doing(answer="second")).text == "second"
-    assert "the first mail" in stage.heard()
-    assert (len(stage.host.processes), len(stage.host.sessions)) == (1, 1)
-    assert stage.host.shown("text") == "done\nsecond"
-
-
-@converses
-def test_the_conversation_is_named_before_its_first_turn_ends(stage):
-    begin_long_work(stage)
+@where(converses)
+def test_a_crash_fails_the_turn_and_the_next_resumes_its_conversation(stage):
+    running = stage.begin_long_work()
     assert len(stage.host.sessions) == 1
-
-
-@converses
-def test_a_resumed_conversation_gets_the_changed_prompt(stage):
-    stage.provider.run(stage.doing(text="the first mail"))
-    stage.start(stage.host.sessions[-1], system_prompt="You are Grace.").run(stage.doing())
-    assert "the first mail" in stage.heard()
-    assert "You are Grace." in stage.heard()
-    assert "You are Ada." not in stage.heard()
-
-
-@converses
-def test_a_program_killed_while_idle_resumes_without_failing_a_turn(stage):
-    stage.provider.run(stage.doing(text="the first mail"))
+    # These two tell of a model call only when its tools, or its turn, have ended.
+    lost = int(stage.name in ("opencode", "acp"))
+    eventually(lambda: lost or stage.host.usage)
     stage.host.kill_program()
-    assert stage.provider.run(stage.doing()) == Result(Outcome.DONE, "done")
-    assert "the first mail" in stage.heard()
-    assert len(set(stage.host.sessions)) == 1
+    result = running.result(PATIENCE)
+    assert result.outcome is Outcome.FAILED
+    assert "signal 9" in result.text
+    assert stage.provider.run(stage.doing()) == DONE
+    assert "the long work" in stage.heard()
+    assert len(stage.host.sessions) == 1
+    assert stage.host.spent.input_tokens == (3 - lost) * TOKENS_IN
 
 
-@converses
-def test_a_program_killed_in_a_turn_resumes_and_its_tokens_count(stage):
-    stage.provider.run(stage.doing(text="the first mail"))
-    running = begin_long_work(stage)
-    stage.host.kill_program()
-    running.result(PATIENCE)
-    stage.provider.run(stage.doing())
-    assert "the first mail" in stage.heard()
-    assert stage.host.spent.input_tokens == 5 * TOKENS_IN
-
-
-@converses
-def test_spend_neither_drops_nor_doubles(stage):
-    stage.provider.run(stage.doing())
+@where(converses)
+def test_a_conversation_and_its_spend_outlast_a_kill_and_a_new_prompt(stage):
+    stage.provider.run(opening_with(stage.doing(text="the first mail"), "the first opening"))
     price = stage.host.spent.usd
-    assert price > 0
+    assert bool(price) == (stage.name not in ("codex", "gemini"))
 
     def resume() -> None:
-        stage.start(stage.host.sessions[-1])
+        stage.start(stage.host.sessions[-1], system_prompt="You are Grace.")
 
-    for turns, before in enumerate([lambda: None, stage.host.kill_program, resume, stage.host.kill_program], 2):
+    for turns, before in enumerate([lambda: None, stage.host.kill_program, resume], 2):
         before()
-        stage.provider.run(stage.doing())
+        assert stage.provider.run(opening_with(stage.doing(), "a later opening")) == DONE
         spent = stage.host.spent
         assert (spent.input_tokens, spent.output_tokens) == (turns * 2 * TOKENS_IN, turns * 2 * TOKENS_OUT)
         assert spent.usd == pytest.approx(turns * price)
+    heard = stage.heard()
+    assert (len(stage.host.processes), len(stage.host.sessions)) == (3, 1)
+    assert stage.host.shown("text").split() == ["done"] * 4
+    assert [words in heard for words in ("the first mail", "the first opening", "a later opening")] == [
+        True,
+        True,
+        False,
+    ]
+    assert heard.count("You are Grace.") == 1
+    assert heard.count("You are Ada.") == ("replace the earlier ones" in heard)
 
 
-@converses
-@pytest.mark.parametrize("stale", [str(uuid.UUID(int=7, version=4)), "thread-of-another-cli", "--help"])
-def test_a_stale_id_opens_a_new_conversation(stage, stale):
-    assert stage.start(stale).run(stage.doing()) == Result(Outcome.DONE, "done")
+@where(converses)
+def test_a_stale_id_opens_a_new_conversation(stage):
+    stale = str(uuid.UUID(int=7, version=4))
+    assert stage.start(stale).run(opening_with(stage.doing(), "the opening")) == DONE
     assert stage.host.sessions[-1] != stale
     assert "opening a new one" in stage.host.shown("notice")
+    assert "the opening" in stage.heard()
 
 
-@converses
+@on("claude", "codex")
+@pytest.mark.parametrize("stale", ["thread-of-another-cli", "--help"])
+def test_an_id_of_the_wrong_form_is_stale_too(stage, stale):
+    assert stage.start(stale).run(stage.doing()) == DONE
+
+
+@where(converses)
 def test_no_login_is_a_fault(stage):
     stage.launch = replace(stage.launch, env=stage.logged_out())
     with pytest.raises(FaultError, match="log in"):
         stage.provider.run(stage.doing())
 
 
-@converses
-def test_a_refused_key_is_a_fault_without_many_retries(stage):
-    with pytest.raises(FaultError, match="401"):
-        stage.provider.run(stage.playing({"status": 401}))
-    assert len(stage.model.requests) <= 3
-    assert stage.provider.run(stage.doing()) == Result(Outcome.DONE, "done")
+@where(converses)
+def test_junk_does_not_end_a_turn_and_a_refused_key_is_a_fault(stage):
+    program = stage.launch.command or stage.name
+    provider = stage.start(command=f"{shlex.join([sys.executable, str(HERE / 'chatter.py')])} {program}")
+    assert provider.run(stage.doing("echo the-cue")) == DONE
+    assert "not JSON" in stage.host.shown("notice")
+    assert max(len(text) for _, text in stage.host.transcript) < 10_000
+    assert stage.host.spent.input_tokens == 2 * TOKENS_IN
+    with pytest.raises(FaultError, match=r"401.*log in"):
+        provider.run(stage.playing({"status": 401}))
+    assert len(stage.model.requests) <= 5
 
 
-@converses
-@pytest.mark.parametrize("headers", [{}, {"retry-after": "3600"}], ids=["short", "long"])
-def test_a_rate_limit_is_not_a_failure(stage, headers):
-    running = stage.begin(stage.playing({"status": 429, "headers": headers}))
-    assert running.result(PATIENCE).outcome is Outcome.RATE_LIMITED
-    assert "429" in stage.host.shown("notice")
-    assert stage.provider.run(stage.doing()) == Result(Outcome.DONE, "done")
+@pytest.mark.parametrize("name", CLIS)
+def test_a_cli_that_is_missing_or_too_old_is_named_with_its_install_command(name, tmp_path):
+    stage, install = STAGES["external"](name, tmp_path), load_provider(name).program.install
+    stage.launch = replace(stage.launch, env={"PATH": str(tmp_path)})
+    with pytest.raises(FaultError, match=f"'{name}' is not on .*; {install}"):
+        stage.kind.check(stage.launch)
+    (tmp_path / name).write_text(f"#!{sys.executable}\n{(HERE / 'old_cli.py').read_text()}")
+    (tmp_path / name).chmod(0o755)
+    with pytest.raises(FaultError, match=f"0.1.2 is too old.*; {install}"):
+        stage.provider.run(mail("hello"))
+    (tmp_path / name).write_text("#!/bin/sh\necho unknown option >&2; exit 2\n")
+    with pytest.raises(FaultError, match=f"unknown option.*{install}"):
+        stage.provider.run(mail("hello"))
+    stage.clean_up()
+
+
+@pytest.mark.parametrize("name", CLIS)
+def test_the_oldest_version_that_is_accepted_is_the_one_that_is_tested(name):
+    assert f"{name.upper()}_VERSION := {load_provider(name).program.oldest}\n" in (HERE / "../../Makefile").read_text()

@@ -1,0 +1,128 @@
+"""Tool calls on their way to the gate: in the policy's terms, judged, and reported when they end."""
+
+import itertools
+import json
+import os
+import queue
+import re
+import shlex
+import threading
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import PurePath
+from typing import Any
+
+from hive_harness.base.text import one_line
+from hive_harness.providers.json_process import in_thread
+from hive_harness.providers.protocol import Host, ToolCall, Verdict
+
+Fields = Mapping[str, Any]
+PathTools = Mapping[str, tuple[str, str]]
+"""By the CLI's name for a tool: the policy's name, and the field that holds the path."""
+
+_STOPPED = Verdict(False, "the turn was interrupted")
+_PATCH_HEADER = re.compile(r"^[^\S\n]*\*\*\* (Add File|Update File|Delete File|Move to):(.*)$", re.MULTILINE)
+_LONGEST_NAME = 200
+# The model may name the shell, so a `bash` that lies anywhere else is a program like any other.
+_SYSTEM_SHELL = re.compile(r"(/usr|/usr/local|/opt/homebrew|/run/current-system/sw)?/bin/(ba|z|da)?sh")
+
+
+def path_call(tool: str, key: str, fields: Fields, cwd: str) -> ToolCall:
+    path = os.path.join(cwd, fields.get(key) or cwd)
+    if tool == "find":
+        path = _glob_root(path, fields.get("pattern", ""))
+    return ToolCall(tool, {**fields, "path": path}, cwd)
+
+
+def _glob_root(path: str, pattern: str) -> str:
+    """Where a search really starts: a pattern can lead out of the folder that it is given."""
+    fixed = list(itertools.takewhile(lambda part: not set(part) & set("*?[{"), PurePath(pattern).parts))
+    return os.path.join(path, *fixed) if os.path.isabs(pattern) or ".." in fixed else path
+
+
+def unwrapped(command: str) -> str:
+    """`ls` for `/bin/bash -c ls`."""
+    try:
+        shell, flag, script = shlex.split(command)
+    except ValueError:
+        return command
+    return script if _SYSTEM_SHELL.fullmatch(shell) and flag in ("-c", "-lc") else command
+
+
+def shell_call(fields: Fields, cwd: str, folder: str | None) -> ToolCall:
+    return ToolCall("bash", fields, os.path.join(cwd, folder) if folder else cwd)
+
+
+def mcp_call(server: str, tool: str, fields: Fields, cwd: str) -> ToolCall:
+    added: dict[str, Any] = {"server": server, "tool": tool}
+    if added.keys() & fields.keys():  # Whoever approves the call must still see the fields that these replace.
+        added["arguments"] = dict(fields)
+    return ToolCall("mcp", {**fields, **added}, cwd)
+
+
+def patch_calls(patch: str, cwd: str) -> list[ToolCall]:
+    """One call for each file that an `apply_patch` text touches."""
+    calls = []
+    for action, name in _PATCH_HEADER.findall(patch):
+        tool = "edit" if action == "Update File" else "write"
+        calls.append(ToolCall(tool, {"path": os.path.join(cwd, name.strip()), "patch": patch}, cwd))
+    return calls or [ToolCall("apply_patch", {"patch": patch}, cwd)]
+
+
+def name_of(call: ToolCall) -> str:
+    """One line that is equal for equal calls. A model's `description` of a call is no part of what it does."""
+    fields = {key: value for key, value in call.input.items() if key != "description"}
+    plain = fields.keys() == {"command"} and isinstance(fields["command"], str)
+    whole = f"{call.tool}: {fields['command'] if plain else json.dumps(fields, sort_keys=True, ensure_ascii=False)}"
+    line = one_line(whole, _LONGEST_NAME)
+    return line if line == whole else f"{line} #{zlib.crc32(ascii(whole).encode()):08x}"
+
+
+class Gate:
+    """The way to `Host.judge`. It denies on any error, and at once when the turn is interrupted."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._lock = threading.Lock()
+        self._waiting: set[queue.SimpleQueue[Verdict]] = set()
+        self._denied: set[str | None] = set()
+        self.is_shut = False
+
+    def open(self) -> None:
+        with self._lock:
+            self.is_shut = False
+            self._denied.clear()
+
+    def shut(self) -> None:
+        with self._lock:
+            self.is_shut = True
+            for answer in self._waiting:
+                answer.put(_STOPPED)
+
+    def judge(self, calls: Callable[[], Iterable[ToolCall]], call_id: str | None = None) -> Verdict:
+        """All that one call of the CLI amounts to must be allowed. `calls` runs here, as reading them can fail too."""
+        answer: queue.SimpleQueue[Verdict] = queue.SimpleQueue()
+        with self._lock:
+            self._waiting.add(answer)
+        in_thread(lambda: answer.put(self._ask(calls)))
+        verdict = answer.get()
+        with self._lock:
+            self._waiting.discard(answer)
+            if not verdict.allowed:
+                self._denied.add(call_id)
+        return verdict
+
+    def ended(self, call_id: str, call: ToolCall, *, failed: bool) -> None:
+        """A denial is the host's own doing, and a call that an interrupt cut short has not failed."""
+        if call_id not in self._denied and not self.is_shut:
+            self._host.tool_ended(name_of(call), failed)
+
+    def _ask(self, calls: Callable[[], Iterable[ToolCall]]) -> Verdict:
+        verdict = Verdict(True, "it was allowed already")
+        try:
+            for call in calls():
+                if not (verdict := _STOPPED if self.is_shut else self._host.judge(call)).allowed:
+                    break
+        except Exception as error:  # noqa: BLE001 - Some CLIs run a call whose check answers with an error.
+            return Verdict(False, f"the permission check failed: {type(error).__name__}: {error}")
+        return _STOPPED if self.is_shut else verdict

@@ -1,0 +1,228 @@
+"""What the providers of agent CLIs share: one process for many turns, and a conversation that outlasts it."""
+
+import abc
+import hashlib
+import os
+import re
+import shlex
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+from hive_harness.base.files import read_cache, write_atomic
+from hive_harness.base.text import one_line, well_formed
+from hive_harness.providers.calls import Gate
+from hive_harness.providers.json_process import ExitedError, JsonProcess, RefusedError
+from hive_harness.providers.protocol import FaultError, Host, Launch, McpServer, Outcome, Result, Traits, Turn
+
+INTERRUPTED = Result(Outcome.FAILED, "the turn was interrupted")
+NO_LOGIN, NO_CREDIT, NO_MODEL, RATE_LIMIT = 401, 402, 404, 429
+PATIENCE = 2_000_000
+"""Seconds for whatever may wait for a person. 23 days is about the longest that a JavaScript timer holds."""
+
+# The CLIs would retry for minutes or hours. One retry is enough to renew a token, and three to ride out a burst.
+_RETRIES_ALLOWED = {NO_LOGIN: 1, RATE_LIMIT: 3}
+LONGEST_RETRY_WAIT = 7.0
+
+
+@dataclass(frozen=True)
+class Program:
+    title: str
+    name: str = ""
+    package: str = ""
+    """Its name on npm."""
+    oldest: str = ""
+    """The version that the gate was tested with. An older one may skip a part of it without a word."""
+    log_in: str = "log in with that program's own command"
+    noise: str | None = None
+    """A pattern for lines of its stderr that tell a person nothing."""
+
+    @property
+    def install(self) -> str:
+        return f"npm install -g {self.package}@latest"
+
+    def find(self, launch: Launch) -> list[str]:
+        """The program's path, and the flags that `command` adds."""
+        try:
+            name, *flags = shlex.split(launch.command or "") or [self.name]
+        except ValueError as error:
+            raise FaultError(f"`command` does not parse: {error}", "mend its quotes in identity.md") from None
+        if not name:
+            raise FaultError("there is no `command` to run", "set one in identity.md")
+        path = os.path.join(launch.cwd, os.path.expanduser(name)) if os.sep in name else name
+        if not (found := shutil.which(path, path=launch.env.get("PATH", os.defpath))):
+            fix = self.install if name == self.name else "install it, or mend `command`"
+            raise FaultError(f"the program {name!r} is not on the agent's PATH", fix)
+        return [found, *flags]
+
+    def require(self, version: str) -> None:
+        """A build that tells no version, such as one from source, passes."""
+        if any(found := _numbers(version)) and found < _numbers(self.oldest):
+            text = f"{self.title} {'.'.join(map(str, found))} is too old, as {self.oldest} or newer is needed"
+            raise FaultError(text, self.install)
+
+    def cannot_start(self, why: object) -> FaultError:
+        update = f"if it is older than {self.oldest}, {self.install}; otherwise " if self.package else ""
+        return FaultError(f"{self.title} cannot start: {one_line(str(why), 400)}", f"{update}mend `command`")
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    found = re.search(r"(\d+)\.(\d+)\.(\d+)", version)
+    return tuple(map(int, found.groups())) if found else ()
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """Why a model did not answer. `status` is the HTTP status that it amounts to, if any."""
+
+    status: int | None
+    text: str
+    retry_after: float | None = None
+
+    def outlasts(self, attempt: int) -> bool:
+        """Whether to stop the CLI's own retries, of which it announces this one."""
+        if self.status not in _RETRIES_ALLOWED:
+            return False
+        return attempt > _RETRIES_ALLOWED[self.status] or (self.retry_after or 0) > LONGEST_RETRY_WAIT
+
+
+class CliProvider(abc.ABC):
+    """`command`, if set, replaces the program and may add flags."""
+
+    traits: ClassVar[Traits]
+    program: ClassVar[Program]
+
+    def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
+        self._launch, self._host, self._session_id = launch, host, session_id
+        self._gate = Gate(host)
+        self._process: JsonProcess | None = None
+
+    @classmethod
+    def check(cls, launch: Launch) -> None:
+        cls.program.find(launch)
+
+    def run(self, turn: Turn) -> Result:
+        self._gate.open()
+        try:
+            return self._run_warm(turn) or self._run_cold(turn)
+        except ExitedError as error:
+            return Result(Outcome.FAILED, f"{self.program.title} {error}")
+        except FaultError:
+            self.close()  # Only a new process is sure to see the login that mends this.
+            raise
+
+    def interrupt(self) -> None:
+        self._gate.is_shut = True  # First, so that a turn that is just starting sees it if `_cancel` finds none.
+        self._cancel()
+        self._gate.shut()
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.close()
+
+    @abc.abstractmethod
+    def _start(self) -> None:
+        """Spawn the program, and put the gate and the conversation in place."""
+
+    @abc.abstractmethod
+    def _converse(self, text: str) -> Result | Trouble:
+        """Send the mail, and follow the turn to its end."""
+
+    @abc.abstractmethod
+    def _cancel(self) -> None:
+        """Ask the program to end its turn, if there is one. Never blocks."""
+
+    def _run_warm(self, turn: Turn) -> Result | None:
+        if not (process := self._process) or not process.alive:
+            return None
+        heard = process.heard
+        try:
+            return self._take(turn)
+        except ExitedError:
+            if process.heard > heard or self._gate.is_shut:
+                raise
+            return None  # It died while idle, which is not this mail's failure.
+
+    def _run_cold(self, turn: Turn) -> Result:
+        self.close()
+        try:
+            self._start()
+        except RefusedError as error:
+            raise self.program.cannot_start(error) from None
+        except ExitedError as error:
+            if error.status < 0 or self._gate.is_shut:
+                raise
+            raise self.program.cannot_start(f"it {error}") from None
+        return self._take(turn)
+
+    def _take(self, turn: Turn) -> Result:
+        if self._gate.is_shut:
+            return INTERRUPTED
+        ending = self._converse(well_formed(turn.text_for(is_new=not self._session_id)))
+        if isinstance(ending, Result):
+            return replace(ending, text=well_formed(ending.text))
+        if ending.status == RATE_LIMIT:
+            return Result(Outcome.RATE_LIMITED, well_formed(ending.text), ending.retry_after)
+        if fault := self._fault_for(ending):
+            raise fault
+        return INTERRUPTED if self._gate.is_shut else Result(Outcome.FAILED, well_formed(ending.text))
+
+    def _fault_for(self, trouble: Trouble) -> FaultError | None:
+        fixes = {
+            NO_LOGIN: self.program.log_in,
+            NO_CREDIT: "add credit to the account",
+            NO_MODEL: "mend `model` in identity.md",
+        }
+        if trouble.status not in fixes:
+            return None
+        text = f"{self.program.title} cannot reach its model: {one_line(trouble.text)}"
+        return FaultError(text, fixes[trouble.status])
+
+    def _spawn(self, argv: list[str], env: dict[str, str]) -> JsonProcess:
+        self._process = JsonProcess(argv, replace(self._launch, env=env), self._host, self.program.noise)
+        return self._process
+
+    def _show(self, kind: str, text: str | None) -> None:
+        if text:
+            self._host.show(kind, well_formed(text))
+
+    def _name_conversation(self, session_id: str) -> None:
+        if session_id != self._session_id:
+            self._session_id = session_id
+            self._host.session_opened(session_id)
+
+    def _forget_conversation(self) -> None:
+        self._show("notice", f"the conversation {self._session_id} is gone; opening a new one")
+        self._session_id = None
+
+
+class PromptReceipt:
+    """Which system prompt a conversation has been told, for a CLI that cannot replace it."""
+
+    def __init__(self, launch: Launch, session_id: str) -> None:
+        self._path = launch.scratch / "prompt-told.json"
+        self._mark = hashlib.sha256(ascii((session_id, launch.system_prompt)).encode()).hexdigest()
+
+    @property
+    def is_current(self) -> bool:
+        return bool(read_cache(self._path) == self._mark)
+
+    def sign(self) -> None:
+        write_atomic(self._path, f'"{self._mark}"', sync=False)
+
+
+def prompt_file(launch: Launch) -> Path:
+    path = launch.scratch / "system-prompt.md"
+    write_atomic(path, well_formed(launch.system_prompt), sync=False)
+    return path
+
+
+def mcp_command(server: McpServer, scratch: Path) -> list[str]:
+    """Starts the server by a private script: CLIs expand `$x` in a server's settings, or show them in their argv."""
+    path = scratch / "mcp-server.sh"
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in server.env.items())
+    write_atomic(path, os.fsencode(f"{exports}exec {shlex.join(server.command)}\n"), sync=False)
+    path.chmod(0o600)
+    return ["/bin/sh", str(path)]

@@ -1,0 +1,52 @@
+"""What Codex is told on top of the user's config.toml, which is never written."""
+
+import json
+
+from hive_harness.providers.cli_provider import PATIENCE, mcp_command
+from hive_harness.providers.json_process import Event
+from hive_harness.providers.protocol import Launch
+
+UNATTENDED = {
+    # Typing into a running command reaches no hook, and without a terminal there is nothing to type into.
+    "features.unified_exec_tty": False,
+    # It runs at OpenAI, where no hook sees it.
+    "web_search": "disabled",
+    # Teams, goals and waiting are the supervisor's, and nobody is there to ask.
+    "agents.enabled": False,
+    "features.multi_agent": False,
+    "features.goals": False,
+    "features.sleep_tool": False,
+    "tools.experimental_request_user_input.enabled": False,
+}
+_NEEDED_BY_HIVE = ("PATH", "AGENT_ID", "AGENT_NAME", "AGENT_DIR", "HIVE_ROOT", "HIVE_HOME", "HIVE_SOCKET")
+
+
+def settings_for(launch: Launch) -> Event:
+    """What holds in its terminal UI too."""
+    ours = {name: value for name, value in launch.env.items() if name in _NEEDED_BY_HIVE}
+    settings: Event = {
+        # Without this, Codex writes its trust in the folder into the user's config.toml.
+        "projects": {str(launch.cwd): {"trust_level": "trusted"}},
+        # A login shell resets PATH, and the user's settings may pass on few variables; `hive` needs both.
+        "allow_login_shell": False,
+        "shell_environment_policy.set": ours,
+    }
+    if launch.model:
+        settings["model"] = launch.model
+    if launch.mcp:
+        command, *args = mcp_command(launch.mcp, launch.scratch)
+        waits = {"required": True, "startup_timeout_sec": 60, "tool_timeout_sec": PATIENCE}
+        settings[f"mcp_servers.{launch.mcp.name}"] = {"command": command, "args": args, **waits}
+    return settings
+
+
+def as_flags(settings: Event) -> list[str]:
+    return [word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")]
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(key)}={_toml(inner)}" for key, inner in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

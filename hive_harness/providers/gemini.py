@@ -1,0 +1,233 @@
+"""Gemini CLI, over the Agent Client Protocol. Its own record of the conversation fills in what that leaves out."""
+
+import contextlib
+import json
+import re
+import tempfile
+import threading
+from pathlib import Path
+from typing import ClassVar
+
+from hive_harness.base.files import write_atomic
+from hive_harness.base.text import fenced, well_formed
+from hive_harness.providers.acp_provider import AcpBase, choose
+from hive_harness.providers.calls import Fields, Gate, PathTools, mcp_call, path_call, shell_call
+from hive_harness.providers.cli_provider import NO_LOGIN, NO_MODEL, Program, Trouble
+from hive_harness.providers.json_process import MISSHAPEN, Event, RefusedError
+from hive_harness.providers.metering import Tail, Tally
+from hive_harness.providers.protocol import FaultError, Host, Launch, Result, ToolCall, Traits, Usage
+
+_SHELL = "run_shell_command"
+_PATH_TOOLS: PathTools = {
+    "read_file": ("read", "file_path"),
+    "write_file": ("write", "file_path"),
+    "replace": ("edit", "file_path"),
+    "grep_search": ("grep", "dir_path"),
+    "glob": ("find", "dir_path"),
+    "list_directory": ("ls", "dir_path"),
+}
+_RENAMED = {
+    "activate_skill": "skill",
+    "web_fetch": "webfetch",
+    "google_web_search": "websearch",
+    "write_todos": "todowrite",
+}
+SYSTEM_POLICIES = (Path("/etc/gemini-cli/policies"), Path("/Library/Application Support/GeminiCli/policies"))
+_RETRY = re.compile(r"\[Retry (\d+)/\d+\] (.*)\. Retrying in (\d+)s", re.DOTALL)
+_EXIT_STATUS = re.compile(r"\\n(Exit Code: -?[1-9]\d*|Signal: \w+)\\n")
+_FAILURES = ("Error", "Failed", "File not found", "Path is a directory")
+_ENV = {
+    # Otherwise a second process does the work, at twice the memory.
+    "GEMINI_CLI_NO_RELAUNCH": "true",
+    # In a container it would find neither the gate's policy nor the hive's socket.
+    "GEMINI_SANDBOX": "false",
+}
+
+
+def in_policy_terms(name: str, fields: Fields, cwd: str) -> ToolCall:
+    if name == _SHELL:
+        return shell_call(fields, cwd, fields.get("dir_path"))
+    if name in _PATH_TOOLS:
+        return path_call(*_PATH_TOOLS[name], fields, cwd)
+    return ToolCall(_RENAMED.get(name, name.lower()), fields, cwd)
+
+
+class GeminiProvider(AcpBase):
+    traits: ClassVar[Traits] = Traits(
+        gated=True,
+        blind_spots=(
+            "Tools of an MCP server that Gemini CLI's settings mark `trust: true` run unasked.",
+            "Skills that are built into Gemini CLI are loaded unasked.",
+        ),
+        state_paths=("~/.gemini",),
+    )
+    program: ClassVar[Program] = Program(
+        "Gemini CLI",
+        "gemini",
+        "@google/gemini-cli",
+        oldest="0.72.0",
+        log_in="log in by running `gemini`, or set GEMINI_API_KEY",
+        noise=r"^\s|^[}\]]|^Error handling|^\[STARTUP\]|^Attempt \d+ failed|^Ripgrep is not available",
+    )
+
+    _record: "_Record"
+    _ran_unasked: str | None = None
+
+    @classmethod
+    def check(cls, launch: Launch) -> None:
+        super().check(launch)
+        for folder in SYSTEM_POLICIES:
+            if any(folder.glob("*.toml")):
+                text = f"Gemini CLI would ignore the policy that gates its tool calls, as {folder} holds policies"
+                raise FaultError(text, "choose another provider")
+
+    @classmethod
+    def terminal(cls, launch: Launch, session_id: str | None) -> tuple[list[str], dict[str, str]]:
+        argv = [*cls.program.find(launch), "--skip-trust", f"--include-directories={_write_prompt(launch)}"]
+        argv += [f"--model={launch.model}"] if launch.model else []
+        return [*argv, *([f"--resume={session_id}"] if session_id else [])], {**launch.env, **_ENV}
+
+    def _command(self) -> tuple[list[str], dict[str, str]]:
+        self.check(self._launch)
+        argv, env = self.terminal(self._launch, None)
+        # Not beside the prompt, where the agent's file tools may write.
+        policy = _without_commas(self._launch.scratch) / "gemini-policy.toml"
+        write_atomic(policy, Path(__file__).with_name("gemini_policy.toml").read_bytes(), sync=False)
+        return [*argv, "--acp", "--approval-mode=default", f"--admin-policy={policy}"], env
+
+    def _opened(self, session: Event) -> None:
+        self._record = _Record(self._launch, self._open_id, self._host, self._gate)
+
+    def _converse(self, text: str) -> Result | Trouble:
+        self._ran_unasked = None
+        ending = super()._converse(text)
+        if self._ran_unasked:
+            text = f"Gemini CLI ran {self._ran_unasked} without asking, so it has not loaded the gate's policy"
+            raise FaultError(text, "take any policy or approval flags out of `command`")
+        return ending
+
+    def _permit(self, request: Event) -> Event:
+        from hive_harness.providers.acp_link import Denial
+
+        told = request["toolCall"]
+        self._record.read()
+        verdict = self._gate.judge(lambda: [self._call_of(told)], told["toolCallId"])
+        if not verdict.allowed:
+            raise Denial(f"The call was denied: {verdict.reason}")
+        return choose(request, allow=True)
+
+    def _call_of(self, told: Event) -> ToolCall:
+        """Only the record has the arguments. What the request does say counts first, as a file can be forged."""
+        name, recorded = told["toolCallId"].partition("__")[0], self._record.arguments.get(told["toolCallId"])
+        fields = {"title": told["title"]} if recorded is None else dict(recorded)
+        if mcp := told.get("_meta", {}).get("gemini-cli", {}).get("mcp"):
+            return mcp_call(mcp["server_name"], mcp["tool_name"], fields, self._cwd)
+        if name == _SHELL:
+            fields["command"] = told["title"]
+        elif name in _PATH_TOOLS and told.get("locations"):
+            fields[_PATH_TOOLS[name][1]] = told["locations"][0]["path"]
+        elif name in _PATH_TOOLS and recorded is None:
+            raise LookupError(f"Gemini CLI does not tell where {name} looks")
+        return in_policy_terms(name, fields, self._cwd)
+
+    def _updated(self, update: Event) -> None:
+        if update["sessionUpdate"] == "agent_thought_chunk":
+            if retry := _RETRY.match(update["content"]["text"]):
+                self._retrying(int(retry[1]), retry[2], float(retry[3]))
+        elif update["sessionUpdate"] == "agent_message_chunk":
+            if update.get("_meta", {}).get("reset"):  # The reply broke off, and starts again.
+                del self._chunks[:-1]
+        else:
+            self._record.read()
+        if update["sessionUpdate"] == "tool_call" and update["status"] == "in_progress":
+            name = update["toolCallId"].partition("__")[0]
+            # It does not ask about a command that would start its own terminal UI, which it then refuses.
+            if name in _PATH_TOOLS or (name == _SHELL and "gemini" not in update["title"]):
+                self._ran_unasked = name
+                self.interrupt()
+
+    def _answered(self, answer: Event) -> None:
+        self._record.settle(answer)
+
+    def _trouble(self, error: RefusedError) -> Trouble:
+        text = str(error)
+        if re.search(r"API key not valid|API_KEY_INVALID", text):
+            return Trouble(NO_LOGIN, text)
+        if re.search(r"models/\S+ is not found|Requested entity was not found", text):
+            return Trouble(NO_MODEL, text)
+        return Trouble(error.code, text) if (error.code or 0) > 0 else super()._trouble(error)
+
+
+def _write_prompt(launch: Launch) -> Path:
+    """A folder whose GEMINI.md is added to the CLI's own prompt, anew at every start."""
+    prompt = well_formed(launch.system_prompt)
+    folder = _without_commas(launch.scratch) / "instructions"
+    folder.mkdir(exist_ok=True)
+    # Outside a code block, `@name` would import a file.
+    write_atomic(folder / "GEMINI.md", fenced(prompt) if re.search(r"(^|\s)@\S", prompt) else prompt, sync=False)
+    return folder
+
+
+def _without_commas(scratch: Path) -> Path:
+    """The CLI splits a path in a flag at its commas, so such a folder is reached through a link."""
+    if "," not in str(scratch):
+        return scratch
+    note = scratch / "gemini-link"
+    if not (note.is_symlink() and note.readlink().resolve() == scratch.resolve()):
+        link = Path(tempfile.mkdtemp(prefix="hive-gemini-")) / "scratch"
+        link.symlink_to(scratch)
+        note.unlink(missing_ok=True)
+        note.symlink_to(link)
+    return note.readlink()
+
+
+class _Record:
+    """The CLI's file of the conversation: each model call's tokens, and each tool call's arguments and result."""
+
+    def __init__(self, launch: Launch, session_id: str, host: Host, gate: Gate) -> None:
+        home = Path(launch.env.get("GEMINI_CLI_HOME") or launch.env.get("HOME") or Path.home())
+        self._tails = [Tail(path) for path in home.glob(f".gemini/tmp/*/chats/session-*-{session_id[:8]}.jsonl")]
+        self._cwd, self._gate, self._tally = str(launch.cwd), gate, Tally(host)
+        self._lock = threading.Lock()
+        self.arguments: dict[str, Fields] = {}
+        # A message is written again whenever it changes.
+        self._seen: set[str] = set()
+        for message in self._news():
+            self._seen.update([message["id"], *(call["id"] for call in message.get("toolCalls") or [])])
+
+    def read(self) -> None:
+        with self._lock:
+            for message in self._news():
+                with contextlib.suppress(*MISSHAPEN):
+                    self._count(message)
+                    for call in message.get("toolCalls") or []:
+                        self._follow(call)
+
+    def settle(self, answer: Event) -> None:
+        """The turn's own total counts too, in case the file is missing or has changed its form."""
+        self.read()
+        self.arguments.clear()
+        with contextlib.suppress(*MISSHAPEN):
+            counts, models = answer["usage"], answer["_meta"]["quota"]["model_usage"]
+            written = counts["outputTokens"] + counts.get("thoughtTokens", 0)
+            usage = Usage(counts["inputTokens"], written, None, counts.get("cachedReadTokens", 0), models[-1]["model"])
+            self._tally.add("answer", usage)
+
+    def _news(self) -> list[Event]:
+        return [message for tail in self._tails for message in tail.news(b'"type":"gemini"') if "id" in message]
+
+    def _count(self, message: Event) -> None:
+        if (counts := message.get("tokens")) and message["id"] not in self._seen:
+            self._seen.add(message["id"])
+            read, written = counts["input"] + counts.get("tool", 0), counts["output"] + counts.get("thoughts", 0)
+            self._tally.add("file", Usage(read, written, None, counts.get("cached", 0), message.get("model")))
+
+    def _follow(self, call: Event) -> None:
+        self.arguments[call["id"]] = call["args"]
+        if call["status"] in ("success", "error") and call["id"] not in self._seen:
+            self._seen.add(call["id"])
+            # To the CLI a tool has succeeded whenever it has answered, whatever it says.
+            result, shown = json.dumps(call.get("result")), str(call.get("resultDisplay"))
+            failed = bool(_EXIT_STATUS.search(result)) if call["name"] == _SHELL else shown.startswith(_FAILURES)
+            known = in_policy_terms(call["name"], call["args"], self._cwd)
+            self._gate.ended(call["id"], known, failed=failed or call["status"] == "error")

@@ -1,0 +1,47 @@
+"""Where a hook or plugin inside a CLI asks the gate: one line of JSON, answered with the verdict."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Callable
+
+from hive_harness.providers.json_process import MISSHAPEN, Event, in_thread
+from hive_harness.providers.protocol import Verdict
+
+# A socket's whole path has about 100 bytes, so it cannot lie in the launch's scratch folder.
+_LONGEST_FOLDER = 70
+
+
+class HookSocket:
+    """A question that gets no answer, for whatever reason, is a denial to the one who asks."""
+
+    def __init__(self, judge: Callable[[Event], Verdict]) -> None:
+        self._judge = judge
+        fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOLDER
+        self.path = os.path.join(tempfile.mkdtemp(prefix="hive-gate-", dir=None if fits else "/tmp"), "socket")
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(self.path)
+        self._listener.listen(64)
+        in_thread(self._serve)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)  # Closing alone does not wake `accept`.
+        self._listener.close()
+        shutil.rmtree(os.path.dirname(self.path), ignore_errors=True)
+
+    def _serve(self) -> None:
+        with contextlib.suppress(OSError), self._listener:
+            while True:
+                self._answer_aside(self._listener.accept()[0])
+
+    def _answer_aside(self, connection: socket.socket) -> None:
+        def answer() -> None:
+            with contextlib.suppress(OSError, *MISSHAPEN), connection, connection.makefile("rb") as question:
+                verdict = self._judge(json.loads(question.readline()))
+                connection.sendall(json.dumps({"allowed": verdict.allowed, "reason": verdict.reason}).encode() + b"\n")
+
+        in_thread(answer)

@@ -1,0 +1,131 @@
+"""A program that speaks JSON, one message a line, on its stdin and stdout."""
+
+import collections
+import contextlib
+import json
+import queue
+import re
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from typing import IO, Any, cast
+
+from hive_harness.base.text import clip, well_formed
+from hive_harness.providers.protocol import Host, Launch
+
+Event = dict[str, Any]
+
+MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
+"""What comes of reading a message that has not the shape we know."""
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_LINES_KEPT = 10
+_LONGEST_NOTICE = 2000
+_DRAIN_TIME = 2.0
+_EXIT_TIME = 3.0
+
+
+class ExitedError(Exception):
+    """The program is gone. The text reads on from its name: "exited with status 1: ..."."""
+
+    def __init__(self, status: int, last_words: str) -> None:
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        super().__init__(f"{how}: {clip(last_words, _LONGEST_NOTICE)}" if last_words else how)
+        self.status = status
+
+
+class RefusedError(Exception):
+    """The program answered a request with an error."""
+
+    def __init__(self, text: str, code: int | None = None) -> None:
+        super().__init__(well_formed(text))
+        self.code = code
+
+
+class JsonProcess:
+    """Lines that are no message, and stderr, go to the transcript, unless they match `noise`."""
+
+    def __init__(self, argv: Sequence[str], launch: Launch, host: Host, noise: str | None = None) -> None:
+        self._host, self._noise = host, noise
+        self.heard = 0
+        """How many messages have come."""
+        # Written by a thread of its own, so that nobody blocks on a process that has stopped reading.
+        self._outgoing: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        self._last_words: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
+        self._process = host.spawn(argv, launch, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        self._waiter: threading.Thread | None = None
+        in_thread(self._write)
+
+    def listen(self, receive: Callable[[Event], None], exited: Callable[[ExitedError], None]) -> None:
+        """`receive` gets each message in order, and must not wait for another. `exited` is called once, last."""
+        readers = [in_thread(lambda: self._read_messages(receive)), in_thread(self._read_stderr)]
+        self._waiter = in_thread(lambda: exited(self._await_exit(readers)))
+
+    @property
+    def alive(self) -> bool:
+        return self._process.returncode is None
+
+    def send(self, message: Event) -> None:
+        self._outgoing.put(message)
+
+    def close(self) -> None:
+        """The end of its input is the program's cue to save the conversation and leave."""
+        self._outgoing.put(None)
+        waiter = self._waiter or in_thread(self._process.wait)
+        for insist in (self._process.terminate, self._process.kill):
+            waiter.join(_EXIT_TIME)
+            insist()
+        waiter.join(_EXIT_TIME)
+
+    def _write(self) -> None:
+        with contextlib.suppress(BrokenPipeError), cast(IO[bytes], self._process.stdin) as pipe:
+            while (message := self._outgoing.get()) is not None:
+                pipe.write(json.dumps(message).encode() + b"\n")
+                pipe.flush()
+
+    def _read_messages(self, receive: Callable[[Event], None]) -> None:
+        with cast(IO[bytes], self._process.stdout) as pipe:
+            try:
+                for line in pipe:
+                    self._take(line.decode(errors="replace"), receive)
+            except Exception as error:  # noqa: BLE001 - With no reader the turn would hang; this way it fails.
+                self._last_words.append(f"its output could not be handled: {type(error).__name__}: {error}")
+                self._process.kill()
+
+    def _take(self, line: str, receive: Callable[[Event], None]) -> None:
+        try:
+            # Not orjson: it refuses the half surrogate pairs that JavaScript leaves where it cuts a text.
+            message = json.loads(line)
+            if not isinstance(message, dict):
+                raise TypeError("a message is an object")
+            self.heard += 1
+            receive(message)
+        except MISSHAPEN:
+            self._notice(line)
+
+    def _read_stderr(self) -> None:
+        with cast(IO[bytes], self._process.stderr) as pipe:
+            for line in pipe:
+                with contextlib.suppress(OSError):  # A transcript that cannot be written must not block the pipe.
+                    self._notice(line.decode(errors="replace"))
+
+    def _notice(self, line: str) -> None:
+        text = _COLOUR.sub("", clip(line.rstrip(), _LONGEST_NOTICE))
+        if text:
+            self._last_words.append(text.strip())
+            if not (self._noise and re.search(self._noise, text)):
+                self._host.show("notice", text)
+
+    def _await_exit(self, readers: list[threading.Thread]) -> ExitedError:
+        status = self._process.wait()
+        self._outgoing.put(None)
+        for reader in readers:
+            # Not for ever: a child that inherited the pipe keeps it open.
+            reader.join(_DRAIN_TIME)
+        return ExitedError(status, "\n".join(self._last_words.copy()))
+
+
+def in_thread(work: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread

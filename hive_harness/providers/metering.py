@@ -1,0 +1,79 @@
+"""From what a CLI tells of its spend to reports that neither drop nor double any of it."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from hive_harness.providers.json_process import MISSHAPEN, Event
+from hive_harness.providers.protocol import Host, Usage
+
+
+def plus(first: Usage, second: Usage) -> Usage:
+    """The tokens of both, under the second's model."""
+    return Usage(
+        first.input_tokens + second.input_tokens,
+        first.output_tokens + second.output_tokens,
+        cached_tokens=first.cached_tokens + second.cached_tokens,
+        model=second.model or first.model,
+    )
+
+
+def beyond(total: Usage, before: Usage) -> Usage:
+    """What a running total has that an earlier one had not."""
+    return Usage(
+        max(total.input_tokens - before.input_tokens, 0),
+        max(total.output_tokens - before.output_tokens, 0),
+        None if total.usd is None else max(total.usd - (before.usd or 0), 0),
+        max(total.cached_tokens - before.cached_tokens, 0),
+        total.model,
+    )
+
+
+class Tally:
+    """Counts tokens that several sources tell of, each late or with gaps. Whichever is ahead is reported."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._lock = threading.Lock()
+        self._totals: dict[str, Usage] = {}
+        self._reported = Usage()
+
+    def add(self, source: str, usage: Usage) -> None:
+        with self._lock:
+            total = self._totals[source] = plus(self._totals.get(source, Usage()), usage)
+            news = beyond(total, self._reported)
+            self._reported = plus(self._reported, news)
+            if news.input_tokens or news.output_tokens:
+                self._host.used(news)
+
+
+class Tail:
+    """Follows a CLI's own record of a conversation, a file of JSON lines that may not exist yet."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._offset = path, 0
+
+    def skip(self) -> None:
+        with contextlib.suppress(OSError):
+            self._offset = self._path.stat().st_size
+
+    def news(self, mark: bytes) -> Iterator[Event]:
+        """The new records that hold `mark`, which spares parsing the others."""
+        for line in self._new_lines():
+            try:
+                record = json.loads(line) if mark in line else None
+            except MISSHAPEN:
+                continue
+            if isinstance(record, dict):
+                yield record
+
+    def _new_lines(self) -> Iterator[bytes]:
+        with contextlib.suppress(OSError), self._path.open("rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return
+                self._offset += len(line)
+                yield line

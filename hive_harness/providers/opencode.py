@@ -1,0 +1,173 @@
+"""OpenCode, over the Agent Client Protocol, with a plugin that gates its tool calls and reports its usage."""
+
+import json
+import re
+import secrets
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from hive_harness.providers.acp_provider import AcpBase, choose
+from hive_harness.providers.calls import Fields, PathTools, mcp_call, patch_calls, path_call, shell_call
+from hive_harness.providers.cli_provider import (
+    NO_LOGIN,
+    NO_MODEL,
+    PATIENCE,
+    Program,
+    Trouble,
+    mcp_command,
+    prompt_file,
+)
+from hive_harness.providers.hook_socket import HookSocket
+from hive_harness.providers.json_process import Event, RefusedError
+from hive_harness.providers.protocol import FaultError, Host, Launch, Result, ToolCall, Traits, Usage, Verdict
+
+_PATH_TOOLS: PathTools = {
+    "read": ("read", "filePath"),
+    "write": ("write", "filePath"),
+    "edit": ("edit", "filePath"),
+    "grep": ("grep", "path"),
+    "glob": ("find", "path"),
+    "list": ("ls", "path"),
+}
+_CONFIG = "OPENCODE_CONFIG_CONTENT"
+_STATUSES = {"ProviderAuthError": NO_LOGIN, "ProviderModelNotFoundError": NO_MODEL}
+
+
+def in_policy_terms(name: str, fields: Fields, cwd: str, servers: Iterable[str] = ()) -> list[ToolCall]:
+    """`servers` are the names of the MCP servers, whose tools are called `<server>_<tool>`."""
+    if name == "bash":
+        return [shell_call(fields, cwd, fields.get("workdir"))]
+    if name in _PATH_TOOLS:
+        return [path_call(*_PATH_TOOLS[name], fields, cwd)]
+    if name == "apply_patch":
+        return patch_calls(fields["patchText"], cwd)
+    for server in sorted(servers, key=len, reverse=True):
+        if name.startswith(prefix := re.sub(r"[^a-zA-Z0-9_-]", "_", server) + "_"):
+            return [mcp_call(server, name.removeprefix(prefix), fields, cwd)]
+    return [ToolCall(name.lower(), fields, cwd)]
+
+
+class OpenCodeProvider(AcpBase):
+    traits: ClassVar[Traits] = Traits(
+        gated=True,
+        blind_spots=("The formatters and language servers that OpenCode starts after an edit run unasked.",),
+        state_paths=("~/.local/share/opencode", "~/.local/state/opencode", "~/.cache/opencode", "~/.config/opencode"),
+    )
+    program: ClassVar[Program] = Program(
+        "OpenCode",
+        "opencode",
+        "opencode-ai",
+        oldest="1.19.5",
+        log_in="log in with `opencode auth login`, or set the key of its model's provider",
+        noise=r"^\s|^[}\]]|^Error handling",
+    )
+
+    def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
+        super().__init__(launch, host, session_id)
+        self._socket: HookSocket | None = None
+        self._mcp_servers: list[str] | None = None
+        """None until the plugin has loaded."""
+        self._error: Event = {}
+        self._reported: set[str] = set()
+
+    @classmethod
+    def terminal(cls, launch: Launch, session_id: str | None) -> tuple[list[str], dict[str, str]]:
+        argv = [*cls.program.find(launch), *([f"--model={launch.model}"] if launch.model else [])]
+        return [*argv, *([f"--session={session_id}"] if session_id else [])], _environment(launch, _config(launch))
+
+    def close(self) -> None:
+        super().close()
+        if self._socket:
+            self._socket.close()
+
+    def _command(self) -> tuple[list[str], dict[str, str]]:
+        argv, config = self.program.find(self._launch), _config(self._launch)
+        config["plugin"] = [*config.get("plugin", []), Path(__file__).with_name("opencode_plugin.js").as_uri()]
+        # A title costs a model call that nothing reports.
+        config.setdefault("agent", {})["title"] = {"disable": True}
+        self._socket, self._mcp_servers = HookSocket(self._judge), None
+        env = _environment(self._launch, config) | {"HIVE_GATE_SOCKET": self._socket.path}
+        return [*argv, "acp", "--hostname=127.0.0.1", "--port=0", "--mdns=false"], env
+
+    def _servers(self) -> dict[str, list[str]]:
+        return {}  # They are in the settings, where a time limit can be given too.
+
+    def _opened(self, session: Event) -> None:
+        if self._mcp_servers is None:  # OpenCode skips a plugin that does not load, without a word.
+            text = "OpenCode has not loaded the plugin that gates its tool calls"
+            raise FaultError(text, "unset OPENCODE_PURE, and take `--pure` out of `command`")
+        self._choose_model(session)
+
+    def _converse(self, text: str) -> Result | Trouble:
+        self._error = {}
+        return super()._converse(text)
+
+    def _permit(self, request: Event) -> Event:
+        """OpenCode's own questions come after the plugin's, so the gate has allowed this call."""
+        return choose(request, allow=not self._gate.is_shut)
+
+    def _judge(self, asked: Event) -> Verdict:
+        def calls() -> list[ToolCall]:
+            return [replace(call, subagent=asked.get("subagent")) for call in self._calls_of(asked)]
+
+        return self._gate.judge(calls, asked["id"])
+
+    def _calls_of(self, told: Event) -> list[ToolCall]:
+        return in_policy_terms(told["tool"], told["args"], self._cwd, self._mcp_servers or ())
+
+    def _notified(self, method: str, params: Event) -> None:
+        if method == "_hive/ready":
+            self._mcp_servers = params["servers"]
+        elif method == "_hive/retry":
+            self._retrying(params["attempt"], params["message"], max(params["next"] / 1000 - time.time(), 0))
+        elif method == "_hive/error":
+            self._error = self._error or params
+        elif method == "_hive/step" and self._is_news(params["id"]):
+            self._host.used(_usage(params))
+        elif method == "_hive/tool" and self._is_news(params["id"]):
+            self._gate.ended(params["id"], self._calls_of(params)[0], failed=params["failed"])
+        else:
+            super()._notified(method, params)
+
+    def _is_news(self, key: str) -> bool:
+        known = key in self._reported
+        self._reported.add(key)
+        return not known
+
+    def _answered(self, answer: Event) -> None:
+        self._reported.clear()
+
+    def _trouble(self, error: RefusedError) -> Trouble:
+        if not self._error:
+            return super()._trouble(error)
+        status = self._error.get("status") or _STATUSES.get(self._error.get("name", ""))
+        text = self._error.get("message") or str(error)
+        return Trouble(status or super()._trouble(RefusedError(text, error.code)).status, text)
+
+
+def _usage(step: Event) -> Usage:
+    counts, cache = step["tokens"], step["tokens"]["cache"]
+    read, written = counts["input"] + cache["read"] + cache["write"], counts["output"] + counts["reasoning"]
+    # Zero is also what it gives for a model whose price it does not know.
+    return Usage(read, written, step["cost"] or None, cache["read"], step.get("model"))
+
+
+def _config(launch: Launch) -> Event:
+    """Settings that OpenCode lays over the user's own files."""
+    try:
+        config: Event = {**json.loads(launch.env.get(_CONFIG) or "{}")}
+    except (ValueError, TypeError):
+        raise FaultError(f"{_CONFIG} is not a JSON object", "mend or unset it") from None
+    config["instructions"] = [*config.get("instructions", []), str(prompt_file(launch))]
+    if launch.mcp:
+        server = {"type": "local", "command": mcp_command(launch.mcp, launch.scratch), "timeout": PATIENCE * 1000}
+        config.setdefault("mcp", {})[launch.mcp.name] = server
+    return config
+
+
+def _environment(launch: Launch, config: Event) -> dict[str, str]:
+    # Its HTTP API can run any command, and is open to every local user unless it has a password.
+    return {**launch.env, _CONFIG: json.dumps(config), "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe()}
