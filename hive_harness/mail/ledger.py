@@ -126,6 +126,13 @@ class Ledger:
     def conversation(self, conversation: str) -> list[Entry]:
         return self._entries("conversation = ? ORDER BY id", conversation)
 
+    def newest(self, limit: int) -> list[Entry]:
+        """Newest first. Costs what it gives, however much mail there is."""
+        return self._entries("TRUE ORDER BY id DESC LIMIT ?", limit)
+
+    def messages_in(self, conversation: str) -> int:
+        return int(self._query("SELECT count(*) FROM messages WHERE conversation = ?", conversation)[0][0])
+
     def turns_in(self, conversation: str) -> int:
         return sum(row[0] for row in self._query("SELECT turns FROM conversations WHERE id = ?", conversation))
 
