@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hive_harness.agents.schedule import Schedule, read_schedule
 from hive_harness.base.errors import FileError, HiveError, ParseError, nearest
@@ -21,8 +21,6 @@ _WINDOWS_NAMES = {"con", "prn", "aux", "nul", *(f"{port}{number}" for port in ("
 _RESERVED = {HUMAN, HARNESS, BROADCAST, "main", *_WINDOWS_NAMES}
 _BARE_KEY = re.compile(r"(?:(?:\w+:.*)?\n){0,20}?(?:provider|command|cwd):", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-# A key of the format that this release does not act on. Running without it would be less safe than asked.
-_UNSUPPORTED_GUARDS = ("sandbox",)
 _READ_BY_THE_POLICY = "permission"
 
 
@@ -35,6 +33,13 @@ def require_id(text: str) -> None:
         raise HiveError(f"the id {text!r} is reserved; choose another")
     if not is_id(text):
         raise HiveError(f"{text!r:.80} is not an id: use 1 to 64 of a-z 0-9 _ -, starting with a letter or digit")
+
+
+class SandboxOptions(NamedTuple):
+    network: bool = True
+    write: tuple[str, ...] = ()
+    """More paths that may be written."""
+    hide: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class Agent:
     """As written: `${VAR}` is not yet expanded."""
     budget: tuple[Limit, ...] = ()
     worktree: bool = False
+    sandbox: SandboxOptions | None = None
     schedule: Schedule | None = None
     skills: tuple[str, ...] | None = None
     """The names of the skills in its prompt. None is all that its project and the hive have."""
@@ -100,6 +106,17 @@ def _names(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(_trimmed, entries))))
 
 
+def _sandbox(value: object) -> SandboxOptions | None:
+    if not isinstance(value, Mapping):
+        return SandboxOptions() if _flag(value) else None
+    options = {normal_key(key): entry for key, entry in value.items() if entry is not None}
+    for key in options.keys() - set(SandboxOptions._fields):
+        raise ValueError(f"has no key `{key}`; did you mean `{nearest(key, SandboxOptions._fields, 1)[0]}`?")
+    return SandboxOptions(
+        _flag(options.get("network", True)), *(_names(options.get(key, [])) for key in ("write", "hide"))
+    )
+
+
 _READERS: dict[str, Callable[[object], Any]] = {
     "name": lambda value: one_line(_text(value), 100),
     "role": lambda value: one_line(_text(value), 500),
@@ -109,13 +126,14 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "model": _trimmed,
     "env": _environment,
     "worktree": _flag,
+    "sandbox": _sandbox,
     "schedule": read_schedule,
     "skills": _names,
     "paused": _flag,
     "archived": _flag,
     "template": _flag,
 }
-KEYS = [*_READERS, *PER_AGENT, "budget", _READ_BY_THE_POLICY, *_UNSUPPORTED_GUARDS]
+KEYS = [*_READERS, *PER_AGENT, "budget", _READ_BY_THE_POLICY]
 
 
 def _read_value(name: str, value: object) -> Any:
@@ -124,8 +142,6 @@ def _read_value(name: str, value: object) -> Any:
     if name == "budget":
         return read_budget(value)
     try:
-        if name in _UNSUPPORTED_GUARDS and (isinstance(value, Mapping) or _flag(value)):
-            raise ValueError("is not supported by this release; remove it")
         return _READERS[name](value) if name in _READERS else None
     except ValueError as error:
         raise ValueError(f"`{name}` {error}") from None
@@ -151,6 +167,8 @@ def _read_fields(path: str, document: Document) -> tuple[dict[str, Any], list[Ne
         except ValueError as error:
             raise FileError(path, str(error), line) from None
         if doubt := _doubt(name):
+            if "`sandbox`" in doubt[1] or "`budget`" in doubt[1]:  # To run on would be less safe than was asked.
+                raise FileError(path, f"`{key}` {doubt[0]}; {doubt[1]}", line)
             doubts.append(Need("agent", str(FileError(path, f"`{key}` {doubt[0]}", line)), doubt[1]))
     return {name: value for name, value in values.items() if value not in (None, "")}, doubts
 

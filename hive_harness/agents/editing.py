@@ -85,7 +85,7 @@ def _assign(fields: dict[Any, Any], dotted: str, value: Any) -> bool:
         raise HiveError(f"`{first}` is not a key of an agent; did you mean `{close[0]}`?")
     *parents, last = [next((key for key in fields if normal_key(key) == name), first.strip()), *rest]
     for parent in parents:
-        if fields.get(parent) is None:
+        if fields.get(parent) is None or (name == "sandbox" and isinstance(fields[parent], bool)):
             if value is None:
                 return False
             fields[parent] = {}

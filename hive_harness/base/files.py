@@ -89,6 +89,31 @@ def move(source: str, target: str) -> bool:
     return True
 
 
+def move_below(folder: str, source: str, target: str) -> bool:
+    """As `move`, for paths relative to a folder that someone else can write: no link below it is followed."""
+    with contextlib.ExitStack() as stack:
+
+        def opened(path: str, *, make: bool) -> int:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            for name in path.split("/")[:-1]:
+                with contextlib.suppress(FileExistsError):
+                    if make:
+                        os.mkdir(name, dir_fd=descriptor)
+                descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
+                stack.callback(os.close, descriptor)
+            return descriptor
+
+        try:
+            folders = {"src_dir_fd": opened(source, make=False), "dst_dir_fd": opened(target, make=True)}
+            os.rename(os.path.basename(source), os.path.basename(target), **folders)
+        except FileNotFoundError:
+            return False
+        except NotADirectoryError:
+            raise OSError(errno.ENOTDIR, "it must be a real folder", f"{folder}/{os.path.dirname(target)}") from None
+    return True
+
+
 def remove(path: StrPath) -> None:
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from hive_harness.base.errors import FileError, HiveError
-from hive_harness.base.files import list_names, move
+from hive_harness.base.files import list_names, move, move_below
 from hive_harness.mail.ledger import Entry, Ledger
 from hive_harness.mail.message import Message, read_message
 from hive_harness.store.journal import Journal
@@ -85,7 +85,7 @@ class Inboxes:
                 if not os.path.lexists(self._layout.path(source)):
                     continue
                 target = change.shards.place(f"{inbox}/{DONE}", f"{message_id}.json")
-                if move(self._layout.path(source), self._layout.path(target)):
+                if move_below(self._layout.path(inbox), source[len(inbox) + 1 :], target[len(inbox) + 1 :]):
                     moved.append(message_id)
                     files += dict.fromkeys([f"{inbox}/{message_id}.json", source, target])
             if moved:
@@ -95,7 +95,8 @@ class Inboxes:
 
     def file_done(self, owner: str) -> None:
         """Log and shard the mail that an agent moved straight into `.done/`."""
-        if ids := _ids(self._layout.path(f"{inbox_of(owner)}/{DONE}")):
+        folder = self._layout.path(f"{inbox_of(owner)}/{DONE}")
+        if (ids := _ids(folder)) and not os.path.islink(folder):
             self.mark_handled(owner, ids, owner, below=DONE)
 
     def put_aside(self, owner: str, message_id: str, reason: str, job: str | None, actor: str = HARNESS) -> None:

@@ -2,14 +2,15 @@
 
 import concurrent.futures
 import contextlib
+import subprocess
 import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from hive_harness.agents.activity import OpenTurn
-from hive_harness.agents.definition import Agent
+from hive_harness.agents.definition import Agent, SandboxOptions
 from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import describe_os_error
 from hive_harness.base.text import Masker, clip, one_line, well_formed
@@ -27,9 +28,11 @@ from hive_harness.providers import (
     Verdict,
     load_provider,
 )
+from hive_harness.providers.protocol import Stream
 from hive_harness.runtime.gate import Gate
-from hive_harness.runtime.launch import own_variables, prepare
+from hive_harness.runtime.launch import confinement, own_variables, prepare, traits_of
 from hive_harness.runtime.records import Transcript, TurnRecord, describe_call
+from hive_harness.runtime.sandbox import Sandbox
 from hive_harness.runtime.trees import GRACE, Tree
 from hive_harness.runtime.watchdogs import Meter, Repeats
 
@@ -51,14 +54,13 @@ class AgentHost:
         """`alarm` is called, from any thread, when `halted` is set."""
         self._hive, self._agent, self._variables, self._alarm = hive, agent, variables, alarm
         self.tree = Tree()
-        self.spawn = self.tree.spawn
         self.mask = Masker()
         self.halted: End | None = None
         """Why the turn must not go on."""
         self._transcript = Transcript(hive.layout, agent.id)
         self._gate = Gate(hive, agent.id)
         self._provider: Provider | None = None
-        self._started_as: tuple[str, Launch] | None = None
+        self._started_as: tuple[str, Launch, SandboxOptions | None] | None = None
         self._record: TurnRecord | None = None
         self._meter, self._repeats = Meter(hive, agent, None), Repeats()
 
@@ -80,11 +82,16 @@ class AgentHost:
         """Run the provider in a thread; it is started anew if its launch has changed. Raises FaultError."""
         self._become(agent)
         launch = prepare(self._hive, agent, self._variables)
-        if not self._provider or self._started_as != (agent.provider, launch):
+        if not self._provider or self._started_as != (agent.provider, launch, agent.sandbox):
+            # What an earlier turn left running is outside a sandbox that is new or tighter.
+            if self._started_as and self._started_as[2] != agent.sandbox:
+                self.shut_down()
             self._close_provider()
+            if agent.sandbox:
+                Sandbox(self._hive.layout, agent, traits_of(agent)).prove(launch.env)
             state = self._hive.activity.of(agent.id)
             session = state.session if state.session_provider == agent.provider else None
-            self._started_as = agent.provider, launch
+            self._started_as = agent.provider, launch, agent.sandbox
             self._provider = load_provider(agent.provider)(launch, self, session)
         self._gate.open_for(agent, self.mask)
         running: Future[Result] = Future()
@@ -135,6 +142,12 @@ class AgentHost:
     def check_budget(self) -> None:
         if overrun := self._hive.spending.overrun(self._current()):
             self._halt(End(Ending.STOPPED, overrun.text))
+
+    def spawn(
+        self, argv: Sequence[str], launch: Launch, *, stdin: Stream, stdout: Stream, stderr: Stream
+    ) -> subprocess.Popen[bytes]:
+        argv = confinement(self._hive.layout, self._agent)(argv, launch.cwd, launch.env)
+        return self.tree.spawn(argv, launch, stdin=stdin, stdout=stdout, stderr=stderr)
 
     def judge(self, call: ToolCall) -> Verdict:
         record, description = self._record, describe_call(call)

@@ -17,8 +17,9 @@ from hive_harness.base.processes import ProcessId
 from hive_harness.hive import Hive
 from hive_harness.prompt import system_prompt
 from hive_harness.providers import FaultError, Launch, McpServer, Traits, load_provider
+from hive_harness.runtime.sandbox import Sandbox
 from hive_harness.store.layout import Layout, folder_of
-from hive_harness.work.repository import Repository, environment_for
+from hive_harness.work.repository import Confine, Repository, environment_for, unconfined
 
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _FOR_MCP = ("AGENT_ID", "HIVE_HOME", "HIVE_ROOT", "HIVE_SOCKET")
@@ -47,6 +48,12 @@ def traits_of(agent: Agent) -> Traits:
         return load_provider(agent.provider).traits
     except FaultError:
         return Traits()
+
+
+def confinement(layout: Layout, *agents: Agent | None) -> Confine:
+    """The sandbox of the first of these agents that has one."""
+    agent = next((agent for agent in agents if agent and agent.sandbox), None)
+    return Sandbox(layout, agent, traits_of(agent)).confine if agent else unconfined
 
 
 def signature_of(value: object) -> str:
@@ -96,6 +103,8 @@ def prepare(hive: Hive, agent: Agent, runner_variables: Mapping[str, str] | None
         prompt = system_prompt(hive, agent)
     except FileError as error:
         raise FaultError(str(error), "mend that file; the agent then goes on by itself") from None
+    if agent.sandbox:
+        Sandbox(hive.layout, agent, provider.traits).check()
     if agent.worktree:
         with as_fault():
             Repository.around(agent.cwd)

@@ -24,11 +24,10 @@ from hive_harness.providers import FaultError, Outcome, Style, Turn
 from hive_harness.runtime.bell import Bell
 from hive_harness.runtime.host import AgentHost, End
 from hive_harness.runtime.launch import as_fault, circumstances, environment, traits_of
-from hive_harness.runtime.runners import POKE, STOP_SIGNALS, close_process, close_turn, save_work
+from hive_harness.runtime.runners import POKE, STOP_SIGNALS, close_process, close_turn, save_work, worktree_of
 from hive_harness.runtime.switchboard import Switchboard
 from hive_harness.store.layout import HARNESS
 from hive_harness.store.presence import Presence
-from hive_harness.work.worktrees import Worktree
 
 _LONGEST_NAP = 5.0
 _STOPPED = End(Ending.STOPPED, "the agent was stopped")
@@ -128,7 +127,7 @@ class Runner:
         try:
             with as_fault():
                 env = environment(self._hive, agent)
-                Worktree(self._hive.journal, agent).prepare(env, lambda: self._stopping, catch_up=catch_up)
+                worktree_of(self._hive, agent).prepare(env, lambda: self._stopping, catch_up=catch_up)
         except FaultError as error:
             return _STOPPED if self._stopping else End(Ending.FAULT, error.text, fault=error)
         return None
@@ -224,7 +223,7 @@ class TurnClock:
 
 
 def _program_of(agent: Agent) -> tuple[object, ...]:
-    return agent.provider, agent.command, agent.cwd, agent.env, agent.model, agent.name, agent.worktree
+    return agent.provider, agent.command, agent.cwd, agent.env, agent.model, agent.name, agent.worktree, agent.sandbox
 
 
 def main(home: str, agent_id: str) -> None:

@@ -19,12 +19,13 @@ from hive_harness.base.text import Masker, clip, one_line
 from hive_harness.hive import Hive
 from hive_harness.mail.turns import Ending, back_off
 from hive_harness.providers import Style
-from hive_harness.runtime.launch import python_command, traits_of
+from hive_harness.runtime.launch import confinement, python_command, traits_of
 from hive_harness.runtime.records import TurnRecord
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import AGENTS, Layout
 from hive_harness.store.needs import Need
 from hive_harness.store.presence import Presence
+from hive_harness.work.worktrees import Worktree
 
 POKE = signal.SIGURG
 """Tells a runner to look at the hive again. Unlike most signals, it is harmless before there is a handler."""
@@ -125,13 +126,15 @@ class Runners:
             presence.withdraw()
 
 
+def worktree_of(hive: Hive, agent: Agent) -> Worktree:
+    return Worktree(hive.journal, agent, confinement(hive.layout, agent))
+
+
 def save_work(hive: Hive, agent: Agent, turn: OpenTurn | None, *, alone: bool) -> None:
     """Commit what an agent left in its worktree. If that fails, the files stay there, and it needs the operator."""
     if not agent.worktree:
         return
-    from hive_harness.work.worktrees import Worktree
-
-    worktree, key = Worktree(hive.journal, agent), f"worktree-{agent.id}"
+    worktree, key = worktree_of(hive, agent), f"worktree-{agent.id}"
     try:
         worktree.save(turn.subject if turn else "Keep what the agent left", turn.id if turn else None, alone=alone)
         hive.problems.clear(key)

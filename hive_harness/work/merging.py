@@ -18,7 +18,7 @@ from hive_harness.agents.roster import subfolder_of
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, fenced, one_line, well_formed
 from hive_harness.store.layout import Layout
-from hive_harness.work.repository import MAIN, Repository, branch_of, environment_for, run_step
+from hive_harness.work.repository import MAIN, Confine, Repository, branch_of, environment_for, run_step
 
 _SCRATCH = ".merging-"
 
@@ -54,7 +54,9 @@ def has_unmerged(agent: Agent) -> bool:
     return not project.succeeds("diff", "--quiet", f"{main}...{tip}")
 
 
-def merge(layout: Layout, agent: Agent, actor: str, cancelled: Callable[[], bool]) -> str | Rejection | None:
+def merge(
+    layout: Layout, agent: Agent, actor: str, cancelled: Callable[[], bool], confine: Confine
+) -> str | Rejection | None:
     """Gives the new commit of `hive/main`, or None if there was nothing to merge. Raises HiveError."""
     with _one_at_a_time(Repository.around(agent.cwd), cancelled):
         project, main, tip = _tips(agent)
@@ -70,7 +72,7 @@ def merge(layout: Layout, agent: Agent, actor: str, cancelled: Callable[[], bool
                     return _conflict(agent, conflicts)
                 raise
             merged = scratch.git("rev-parse", "HEAD")
-            if rejection := _check(agent, folder / subfolder_of(agent), cancelled):
+            if rejection := _check(agent, folder / subfolder_of(agent), cancelled, confine):
                 return rejection
         project.move_main(merged, main)
         return merged
@@ -119,13 +121,13 @@ def _conflict(agent: Agent, paths: list[str]) -> Rejection:
     return Rejection(f"{branch_of(agent.id)} conflicts with {MAIN} in {one_line(', '.join(paths))}", request)
 
 
-def _check(agent: Agent, folder: Path, cancelled: Callable[[], bool]) -> Rejection | None:
+def _check(agent: Agent, folder: Path, cancelled: Callable[[], bool], confine: Confine) -> Rejection | None:
     settings = agent.settings
     if not settings.merge_check:
         return None
     folder.mkdir(parents=True, exist_ok=True)
     for command in filter(None, (settings.worktree_setup, settings.merge_check)):
-        if trouble := run_step(command, folder, environment_for(agent.id), settings.check_timeout, cancelled):
+        if trouble := run_step(command, folder, environment_for(agent.id), settings.check_timeout, cancelled, confine):
             request = (
                 f"Your branch was not merged: with {MAIN}, it fails the check.\n\n{fenced(trouble)}\n\n"
                 f"In your worktree, run `git merge {MAIN}`, mend the cause, run that command, and answer."

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +27,15 @@ _CONFIG = (
 )
 _OUTPUT_KEPT = 6000
 # The pipe on stdin closes when we end, however that happens, and the whole group goes with us.
-_TETHERED = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec /bin/sh -c "$1" </dev/null 3<&-'
+_TETHERED = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null 3<&-'
+
+
+Confine = Callable[[Sequence[str], Path, Mapping[str, str]], Sequence[str]]
+"""Given a command, its folder and its environment: the command that runs it in an agent's sandbox."""
+
+
+def unconfined(argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> Sequence[str]:
+    return argv
 
 
 def branch_of(agent_id: str) -> str:
@@ -50,8 +58,8 @@ class Checkout(NamedTuple):
 
 
 class Repository:
-    def __init__(self, folder: Path, author: str = HARNESS) -> None:
-        self.folder, self._author = folder, author
+    def __init__(self, folder: Path, author: str = HARNESS, confine: Confine = unconfined) -> None:
+        self.folder, self._author, self._confine = folder, author, confine
 
     @classmethod
     def around(cls, cwd: Path) -> "Repository":
@@ -86,7 +94,8 @@ class Repository:
     def _run(self, arguments: tuple[str | Path, ...], stdin: str) -> subprocess.CompletedProcess[bytes]:
         env = environment_for(self._author) | {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
         command = ["git", *(part for setting in _CONFIG for part in ("-c", setting)), "-C", self.folder, *arguments]
-        return subprocess.run(command, env=env, input=os.fsencode(stdin), capture_output=True, check=False)
+        argv = self._confine(list(map(str, command)), self.folder, env)
+        return subprocess.run(argv, env=env, input=os.fsencode(stdin), capture_output=True, check=False)
 
     def commit_of(self, name: str) -> str | None:
         return os.fsdecode(self._run(("rev-parse", "-q", "--verify", f"{name}^{{commit}}"), "").stdout).strip() or None
@@ -123,11 +132,12 @@ class Repository:
 
 
 def run_step(
-    command: str, cwd: Path, env: Mapping[str, str], timeout: float, cancelled: Callable[[], bool]
+    command: str, cwd: Path, env: Mapping[str, str], timeout: float, cancelled: Callable[[], bool], confine: Confine
 ) -> str | None:
     """Run one of the user's commands to its end, and leave none of its group. Gives what went wrong, if anything."""
     with tempfile.TemporaryFile() as output:
-        argv, env = ["/bin/sh", "-c", _TETHERED, "sh", command], {**env, "PWD": str(cwd)}
+        env = {**env, "PWD": str(cwd)}
+        argv = ["/bin/sh", "-c", _TETHERED, "sh", *confine(["/bin/sh", "-c", command], cwd, env)]
         process = subprocess.Popen(
             argv, cwd=cwd, env=env, stdin=subprocess.PIPE, stdout=output, stderr=output, process_group=0
         )

@@ -15,7 +15,7 @@ from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.git import GitError
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS
-from hive_harness.work.repository import MAIN, Repository, branch_of, run_step
+from hive_harness.work.repository import MAIN, Confine, Repository, branch_of, run_step
 
 _PARKED = ".parked"
 _SET_UP_MARK = "hive-set-up"
@@ -28,28 +28,31 @@ _NEVER_ADDED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/"
 class Worktree:
     """Raises HiveError."""
 
-    def __init__(self, journal: Journal, agent: Agent) -> None:
-        self._journal, self._agent = journal, agent
+    def __init__(self, journal: Journal, agent: Agent, confine: Confine) -> None:
+        self._journal, self._agent, self._confine = journal, agent, confine
         self.path, self.branch = journal.layout.worktree(agent.id), branch_of(agent.id)
-        self._own = Repository(self.path, agent.id)
+        # Git can be made to run programs by what is in a working tree, so it gets no more room than the agent.
+        self._own, self._outside = Repository(self.path, agent.id, confine), Repository(self.path)
 
     def exists(self) -> bool:
         """Its own `.git` is asked for: without that, git would take a repository around the home for it."""
-        return (self.path / ".git").is_file() and self._own.succeeds("rev-parse", "--git-dir")
+        return (self.path / ".git").is_file() and self._outside.succeeds("rev-parse", "--git-dir")
 
     def prepare(self, env: Mapping[str, str], cancelled: Callable[[], bool], *, catch_up: bool) -> None:
         """Make it if need be, and get it ready for a turn."""
         project = Repository.around(self._agent.cwd)
         self.save("Keep what an earlier turn left")
-        if not self.exists() or self._own.path("--git-common-dir") != project.path("--git-common-dir"):
+        if not self.exists() or self._outside.path("--git-common-dir") != project.path("--git-common-dir"):
             self._create(project)
         if catch_up:
             self._catch_up()
         workdir = workdir_of(self._journal.layout, self._agent)
         workdir.mkdir(parents=True, exist_ok=True)
-        mark, settings = self._own.path("--git-dir") / _SET_UP_MARK, self._agent.settings
+        mark, settings = self._outside.path("--git-dir") / _SET_UP_MARK, self._agent.settings
         if settings.worktree_setup and not mark.exists():
-            if trouble := run_step(settings.worktree_setup, workdir, env, settings.check_timeout, cancelled):
+            if trouble := run_step(
+                settings.worktree_setup, workdir, env, settings.check_timeout, cancelled, self._confine
+            ):
                 raise HiveError(f"its worktree_setup failed: {one_line(trouble, 500)}; mend that command")
             mark.touch()
 
@@ -90,14 +93,14 @@ class Worktree:
             self._own.succeeds("merge", "--abort")
 
     def _is_mid_operation(self, names: tuple[str, ...] = ("MERGE_HEAD", "rebase-merge", "rebase-apply")) -> bool:
-        folder = self._own.path("--git-dir")
+        folder = self._outside.path("--git-dir")
         return any((folder / name).exists() for name in names)
 
     def save(self, subject: str, turn_id: str | None = None, *, alone: bool = False) -> None:
         """Commit what is there, under the agent's name. `alone` says that none of its processes is left."""
         if not self.exists():
             return
-        lock = self._own.path("--git-dir") / "index.lock"
+        lock = self._outside.path("--git-dir") / "index.lock"
         with contextlib.suppress(FileNotFoundError):
             if alone or time.time() - lock.stat().st_mtime > _STALE_LOCK:
                 remove(lock)

@@ -32,6 +32,7 @@ class ListingsDesk(Counter):
             "gated": traits_of(agent).gated,
             "blind_spots": list(traits_of(agent).blind_spots),
             "worktree": str(self._hive.layout.worktree(agent.id)) if agent.worktree else None,
+            "sandbox": agent.sandbox and agent.sandbox._asdict(),
             "schedule": agent.schedule and agent.schedule.when,
             "budget": {limit.key: limit.amount for limit in agent.budget},
             "file": self._hive.layout.path(identity_of(agent.id)),

@@ -69,13 +69,16 @@ class WorkDesk(Counter):
 
     def merge(self, name: str) -> Json:
         """Gives `commit`, which is None if there was nothing to merge. A rejection raises, and goes to the agent."""
+        from hive_harness.runtime.launch import confinement
         from hive_harness.work.merging import Rejection, merge
 
         hive = self._hive
         with hive.call():
             agent = hive.roster.named(name)
             self._gather_work(agent)
-            outcome = merge(hive.layout, agent, self._me, self._caller.is_gone)
+            # The check runs what is on the branch, which the caller can write too.
+            confine = confinement(hive.layout, agent, hive.roster.find(self._me))
+            outcome = merge(hive.layout, agent, self._me, self._caller.is_gone, confine)
             turn = hive.activity.of(self._me).turn
             facts = {"agent": agent.id, "turn": turn and turn.id, "conversation": turn and turn.conversation}
             if isinstance(outcome, Rejection):
@@ -87,8 +90,7 @@ class WorkDesk(Counter):
 
     def _gather_work(self, agent: Agent) -> None:
         """See that the agent's branch has all that it has finished."""
-        from hive_harness.runtime.runners import save_work
-        from hive_harness.work.worktrees import Worktree
+        from hive_harness.runtime.runners import save_work, worktree_of
 
         hive = self._hive
 
@@ -102,7 +104,7 @@ class WorkDesk(Counter):
         state = hive.activity.of(agent.id)
         if agent.id == self._me or not (state.turn or state.serving):
             save_work(hive, agent, state.turn, alone=False)
-        if left := Worktree(hive.journal, agent).uncommitted():
+        if left := worktree_of(hive, agent).uncommitted():
             self._caller.note(
                 f"{agent.id}'s worktree has {counted(len(left), 'uncommitted file')}, which this leaves out"
             )

@@ -1,0 +1,146 @@
+"""Run a program under bubblewrap: all is read-only but what an agent may write, and secrets and sockets are hidden."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from hive_harness.agents.definition import Agent
+from hive_harness.agents.roster import workdir_of
+from hive_harness.base.files import write_if_missing
+from hive_harness.base.text import one_line
+from hive_harness.providers import FaultError, Traits
+from hive_harness.store.layout import Layout, folder_of
+
+_SECRETS = (
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".config/gcloud", ".config/gh", ".config/hub"),
+    *(".netrc", ".git-credentials", ".config/git/credentials", ".npmrc", ".pypirc", ".cargo/credentials.toml"),
+    *(".password-store", ".local/share/keyrings", ".mozilla", ".config/google-chrome", ".config/chromium"),
+    *(".claude", ".claude.json", ".codex", ".gemini", ".local/share/opencode", ".cache/huggingface/token"),
+)
+_ISOLATION = (
+    *("--unshare-user-try", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--setenv", "TMPDIR", "/tmp"),
+)
+# With its capabilities gone, root could still write these, and so start a program outside.
+_KERNEL_KNOBS = ("/proc/sys", "/proc/sysrq-trigger")
+_WRITE, _READ, _EMPTY = "--bind", "--ro-bind", "--tmpfs"
+_NEEDED_VARIABLES = ("PATH", "HOME", "PYTHONPATH")
+
+Mount = tuple[str, Path]
+
+
+class Sandbox:
+    """One agent's. Where two mounts overlap the deeper wins, and of two at one path the later."""
+
+    def __init__(self, layout: Layout, agent: Agent, traits: Traits) -> None:
+        self._layout, self._agent, self._traits = layout, agent, traits
+        self._options = agent.sandbox
+        self._temporary = {Path("/tmp").resolve(), Path(tempfile.gettempdir()).resolve()}
+
+    def check(self) -> str:
+        """Gives bubblewrap's path. Raises FaultError."""
+        if not (program := shutil.which("bwrap")):
+            raise FaultError("its sandbox needs bubblewrap, which is not installed", "apt install bubblewrap")
+        if self._agent.cwd.resolve() in {*self._temporary, Path("/")}:
+            raise FaultError(f"a sandbox cannot have {self._agent.cwd} as its cwd", "give it a folder of its own")
+        return program
+
+    def prove(self, env: Mapping[str, str]) -> None:
+        """Raise FaultError unless a program can start in it. Otherwise that would look like a failure of the mail."""
+        argv = self.confine(["/bin/sh", "-c", ":"], workdir_of(self._layout, self._agent), env)
+        tried = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        if tried.returncode:
+            cause = one_line(tried.stderr.decode(errors="replace"), 300)
+            raise FaultError(f"its sandbox cannot start: {cause}", "allow user namespaces, or mend `sandbox`")
+
+    def confine(self, argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> list[str]:
+        """The command that runs `argv` inside, with `folder` as the place to work in."""
+        home = Path(env.get("HOME") or Path.home())
+        mounts = [*self._system(argv, env), *self._project(folder), *self._personal(home), *self._hive()]
+        command = [self.check(), *_ISOLATION, *(() if self._options and self._options.network else ["--unshare-net"])]
+        existing = [(kind, path.resolve()) for kind, path in mounts if path.exists()]
+        for kind, path in sorted(existing, key=lambda mount: len(mount[1].parts)):
+            if kind != _EMPTY:
+                command += [kind, str(path), str(path)]
+            else:
+                command += [_EMPTY, str(path)] if path.is_dir() else ["--dev-bind", os.devnull, str(path)]
+        return [*command, "--remount-ro", str(self._layout.run.resolve()), "--chdir", str(folder), "--", *argv]
+
+    def _system(self, argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Mount]:
+        """Sockets lie in /tmp and /run, and a read-only mount does not keep anyone from calling one."""
+        yield from ((_READ, Path(path)) for path in _KERNEL_KNOBS)
+        yield from ((_EMPTY, folder) for folder in (*self._temporary, Path("/run"), Path("/var/tmp")))
+        yield _READ, Path("/etc/resolv.conf")
+        # In the temporary folders, what the launch names stays in sight; what it only inherits, as $TMUX, does not.
+        given = [value for name, value in env.items() if name in _NEEDED_VARIABLES or os.environ.get(name) != value]
+        ours = [sys.prefix, __file__, self._layout.home, self._agent.cwd, *self._agent.env.values()]
+        text = "\n".join(map(str, [*argv, *given, *ours]))
+        for folder in self._temporary:
+            names = set(re.findall(rf"(?<![\w.]){re.escape(str(folder))}/([^/\s\"':;,\\]+)", text))
+            names |= {path.relative_to(folder).parts[0] for path in self._places() if folder in path.parents}
+            yield from ((_READ, folder / name) for name in names - {".", ".."} if folder / name not in self._temporary)
+
+    def _places(self) -> list[Path]:
+        return [self._layout.home.resolve(), self._agent.cwd.resolve()]
+
+    def _project(self, folder: Path) -> Iterator[Mount]:
+        folder, home = folder.resolve(), self._layout.home.resolve()
+        top = next((above for above in (folder, *folder.parents) if (above / ".git").exists()), None)
+        is_hives = top is not None and home / "worktrees" in top.parents
+        writable = top if top and is_hives else folder
+        yield _WRITE, writable
+        # A mount point cannot be renamed. Otherwise the way to a home inside the cwd could be made to lead elsewhere.
+        yield from ((_WRITE, above) for above in (home, *home.parents) if writable in above.parents)
+        yield _READ, folder / ".hive"
+        if top:
+            yield from _repository(top)
+
+    def _personal(self, home: Path) -> Iterator[Mount]:
+        def located(path: str) -> Path:
+            return home / path[2:] if path.startswith("~/") else self._agent.cwd / path
+
+        own = [located(path) for path in self._traits.state_paths]
+        for path in own:  # It could not make them inside.
+            with contextlib.suppress(OSError):
+                if path.suffix == ".json":
+                    write_if_missing(path, "{}\n")
+                else:
+                    path.mkdir(parents=True, exist_ok=True)
+        extra = [located(path) for path in self._options.write] if self._options else []
+        hidden = [home / name for name in _SECRETS if home / name not in (*own, *extra)]
+        yield from ((_WRITE, path) for path in (*own, *extra))
+        yield from ((_EMPTY, path) for path in [*hidden, *map(located, self._options.hide if self._options else ())])
+
+    def _hive(self) -> Iterator[Mount]:
+        layout, own = self._layout, self._layout.root / folder_of(self._agent.id)
+        guarded = [layout.home / "palace", layout.home / "worktrees"]
+        # The router moves files into these, so they must not become links to somebody else's outbox.
+        guarded += [own / name for name in ("outbox/.sent", "outbox/.failed", "outbox/.claimed", "inbox/.aside")]
+        for folder in (*guarded, layout.agent_run(self._agent.id)):
+            folder.mkdir(parents=True, exist_ok=True)
+        write_if_missing(own / "state.json", "{}\n")
+        yield from ((_READ, path) for path in (layout.root, *guarded))
+        yield from ((_WRITE, own / name) for name in ("outbox", "inbox", "memory.md", "state.json"))
+        yield _EMPTY, layout.run
+        yield from ((_READ, path) for path in (layout.run / "bin", layout.agent_run(self._agent.id)))
+
+
+def _repository(top: Path) -> Iterator[Mount]:
+    """Enough to commit, but not to make git run a program for whoever uses it outside."""
+    marker = top / ".git"
+    if marker.is_dir():
+        yield _WRITE, marker
+        yield from ((_READ, marker / name) for name in ("hooks", "config", "worktrees"))
+        return
+    own = (top / os.fsdecode(marker.read_bytes()).removeprefix("gitdir:").strip()).resolve()
+    yield _READ, marker
+    yield _WRITE, own
+    yield from ((_READ, own / name) for name in ("commondir", "gitdir", "config", "hooks"))
+    if own.parent.name == "worktrees":
+        yield from ((_WRITE, own.parent.parent / name) for name in ("objects", "refs", "logs", "lfs", "reftable"))
