@@ -1,6 +1,7 @@
 """All that a model is told: the system prompt, and the text of a turn. The words are in `prompts/`."""
 
 import functools
+import os
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -57,7 +58,13 @@ def system_prompt(hive: Hive, agent: Agent) -> str:
 
 
 def _skills(hive: Hive, agent: Agent) -> str:
-    lines = [f"- `{skill.name}`: {skill.description} ({skill.path})" for skill in skills_of(agent, hive.layout)]
+    def within_reach(path: Path) -> Path:
+        """A project's skill is read from the agent's own worktree, if it is there."""
+        own = workdir_of(hive.layout, agent) / os.path.relpath(path, agent.cwd)
+        return own if agent.cwd in path.parents and own.exists() else path
+
+    skills = skills_of(agent, hive.layout)
+    lines = [f"- `{skill.name}`: {skill.description} ({within_reach(Path(skill.path))})" for skill in skills]
     return _fill("skills", skills="\n".join(lines)) if lines else ""
 
 

@@ -25,11 +25,12 @@ _SECRETS = (
 )
 _ISOLATION = (
     *("--unshare-user-try", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
-    *("--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--setenv", "TMPDIR", "/tmp"),
+    *("--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
 )
 # With its capabilities gone, root could still write these, and so start a program outside.
 _KERNEL_KNOBS = ("/proc/sys", "/proc/sysrq-trigger")
 _WRITE, _READ, _EMPTY = "--bind", "--ro-bind", "--tmpfs"
+_NAMES_TEMPORARY = re.compile(r"TE?MP|\w*TMPDIR")
 _NEEDED_VARIABLES = ("PATH", "HOME", "PYTHONPATH")
 
 Mount = tuple[str, Path]
@@ -64,6 +65,8 @@ class Sandbox:
         home = Path(env.get("HOME") or Path.home())
         mounts = [*self._system(argv, env), *self._project(folder), *self._personal(home), *self._hive()]
         command = [self.check(), *_ISOLATION, *(() if self._options and self._options.network else ["--unshare-net"])]
+        for name in {"TMPDIR", *filter(_NAMES_TEMPORARY.fullmatch, env)}:
+            command += ["--setenv", name, "/tmp"]
         existing = [(kind, path.resolve()) for kind, path in mounts if path.exists()]
         for kind, path in sorted(existing, key=lambda mount: len(mount[1].parts)):
             if kind != _EMPTY:
