@@ -1,0 +1,1 @@
+"""`hive top`: the hive on one live screen. Looking changes nothing; a key does what its `hive` command does."""

@@ -1,0 +1,150 @@
+"""How the hive stands at one moment. Nothing here routes, logs or commits, so none of it uses `Hive.call`."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from hive_harness.agents.definition import Agent
+from hive_harness.base.errors import HiveError
+from hive_harness.base.processes import ProcessId
+from hive_harness.hive import Hive
+from hive_harness.runtime.overview import agent_status, needs_you
+from hive_harness.runtime.records import transcript_of
+from hive_harness.store.journal import now_ms
+from hive_harness.store.layout import HUMAN, Layout
+from hive_harness.store.needs import Need
+from hive_harness.tui.background import attempt
+
+T = TypeVar("T")
+Figures = dict[str, Any]
+
+_TRANSCRIPT_LINE = re.compile(r"([0-9-]{5}) ([0-9:]{8}) (?=(\S+))(?:\S{7,}|.{7}) ?(.*)")
+
+
+class AgentState(NamedTuple):
+    id: str
+    status: str
+    role: str
+    unread: int
+    doing: str
+    spent: Figures | None
+    runner: ProcessId | None
+    is_paused: bool
+    in_turn: bool
+    has_conversation: bool
+    is_backing_off: bool
+    latest: str = ""
+    """The last line of its transcript, while it works."""
+
+
+class Snapshot(NamedTuple):
+    supervisor: ProcessId | None = None
+    needs: tuple[Need, ...] = ()
+    agents: tuple[AgentState, ...] = ()
+    unread: tuple[str, ...] = ()
+    spent: Figures | None = None
+    edition: int = 0
+    """Rises each time that the hive is read, but not when only transcripts are."""
+
+    def agent(self, agent_id: str) -> AgentState | None:
+        return next((agent for agent in self.agents if agent.id == agent_id), None)
+
+    @property
+    def processes(self) -> list[ProcessId]:
+        return list(filter(None, [self.supervisor, *(agent.runner for agent in self.agents)]))
+
+
+class Said(NamedTuple):
+    """A line of a transcript."""
+
+    day: str
+    time: str
+    kind: str
+    text: str
+
+
+def take(hive: Hive, edition: int) -> Snapshot:
+    """A part that cannot be read becomes an entry of *needs you*, and the rest still shows."""
+    findings: dict[str, Need] = {}
+
+    def part(what: str, read: Callable[[], T]) -> T | None:
+        if not isinstance(result := attempt(read), HiveError):
+            return result
+        findings.setdefault(str(result), Need("unreadable", f"{what} cannot be read: {result}", "hive doctor"))
+        return None
+
+    needs = part("what needs you", lambda: needs_you(hive)) or []
+    report = part("the spending", hive.spending.report) or {}
+
+    def state_of(agent: Agent) -> AgentState | None:
+        return part(agent.id, lambda: _state_of(hive, agent, report.get("agents", {}).get(agent.id)))
+
+    agents = [state_of(agent) for agent in part("the agents", hive.roster.all) or [] if not agent.archived]
+    unread = part("your inbox", lambda: hive.inboxes.unread(HUMAN)) or []
+    supervisor = part("the supervisor's record", hive.supervisor)
+    spent = {key: report[key] for key in ("usd", "tokens", "unpriced_tokens")} if report else None
+    return Snapshot(
+        supervisor, (*findings.values(), *needs), tuple(filter(None, agents)), tuple(unread), spent, edition
+    )
+
+
+def _state_of(hive: Hive, agent: Agent, spent: Figures | None) -> AgentState:
+    # One hold of the lock for each agent, so that mail can pass in between.
+    with hive.journal.locked():
+        status, state = agent_status(hive, agent), hive.activity.of(agent.id)
+        awaited = [_whom(hive, key) for key in state.turn.awaited] if state.turn and status["pid"] else []
+    doing = status["doing"] or ""
+    if awaited:
+        doing = f"for {', '.join(dict.fromkeys(awaited))}: {doing}"
+    elif status["status"] == "failed":
+        doing = agent.error.text if agent.error else state.fault.text if state.fault else ""
+    return AgentState(
+        agent.id,
+        status["status"],
+        agent.role,
+        status["unread"],
+        doing,
+        spent,
+        runner=ProcessId.of(status["pid"]) if status["pid"] else None,
+        is_paused=agent.paused,
+        in_turn=bool(state.turn),
+        has_conversation=bool(state.session),
+        is_backing_off=status["status"] == "waiting" and not awaited and state.not_before > now_ms(),
+    )
+
+
+def _whom(hive: Hive, awaited: str) -> str:
+    owners = [job.owner for job in hive.ledger.debts(awaited)]
+    return ", ".join("you" if owner == HUMAN else owner for owner in owners) or "your approval"
+
+
+def with_latest(snapshot: Snapshot, layout: Layout) -> Snapshot:
+    """Takes no lock: an agent that prints fast must not slow the hive through us."""
+
+    def latest(agent: AgentState) -> str:
+        tail = attempt(lambda: transcript(layout, agent.id, 4096)) if agent.status == "working" else []
+        if isinstance(tail, HiveError) or not (last := next((said for said in reversed(tail) if said.text), None)):
+            return ""
+        return "" if last.kind in ("mail", "turn") else last.text
+
+    return snapshot._replace(agents=tuple(agent._replace(latest=latest(agent)) for agent in snapshot.agents))
+
+
+def transcript(layout: Layout, agent_id: str, size: int) -> list[Said]:
+    """The last `size` bytes, reaching back into the file that was rolled over."""
+    path = str(transcript_of(layout, agent_id))
+    data = _tail(path, size)
+    data = _tail(f"{path}.1", size - len(data)) + data
+    lines = data.decode(errors="replace").removesuffix("\n").split("\n") if data else []
+    if len(data) >= size and len(lines) > 1:
+        del lines[0]
+    return [Said(*found.groups()) if (found := _TRANSCRIPT_LINE.match(x)) else Said("", "", "", x) for x in lines]
+
+
+def _tail(path: str, size: int) -> bytes:
+    if size <= 0 or not os.path.isfile(path):
+        return b""
+    with open(path, "rb") as file:
+        file.seek(max(os.fstat(file.fileno()).st_size - size, 0))
+        return file.read(size)
