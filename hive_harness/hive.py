@@ -144,6 +144,7 @@ class Hive:
         self.reconcile()
         with self._committing:
             self.committer.commit(hints)
+        self.router.empty_trash()
 
     def ensure_agent(self, agent_id: str, /, **keys: Any) -> Agent:
         """Add an agent, or change just these keys of its `identity.md`. A key may be dotted; None removes it."""

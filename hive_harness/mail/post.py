@@ -84,18 +84,20 @@ class Batch:
         closes = bool(job and job.asker in recipients and (job.act != Act.REQUEST or act in (Act.DONE, Act.REFUSE)))
         is_broadcast = [name.strip().lower() for name in draft.to] == [BROADCAST]
         to = BROADCAST if is_broadcast else recipients if len(recipients) > 1 else recipients[0]
-        message = self._stamp(sender, replace(draft, act=act), to, parent, turn, message_id)
+        hops = 0
         if sender != HUMAN:
             hops = self._hops_back(parent) if closes and parent else _hops_on(parent, turn) or self._hops_heard(sender)
-            message = replace(message, hops=hops)
+        message = self._stamp(sender, draft, to, parent, turn, message_id, act=act, hops=hops)
         facts = {"closes": sender if closes else None, "turn": turn and turn.id}
         return self._pass_or_hold(message, recipients, facts)
 
     def refuse_file(self, owner: str, message_id: str, draft: Draft, kept_at: str, *, was_ask: bool) -> Message:
         """Tell a sender why its file was not sent. This counts as a hop, or a stubborn sender would never stop."""
         parent, turn = self._ledger.entry(draft.in_reply_to), self._turns.get(owner)
-        message = self._stamp(HARNESS, replace(draft, in_reply_to=None), owner, None, turn, message_id)
-        message = replace(message, hops=_hops_on(parent, turn), caused_by=message.caused_by if was_ask else None)
+        message = self._stamp(
+            HARNESS, replace(draft, in_reply_to=None), owner, None, turn, message_id, hops=_hops_on(parent, turn)
+        )
+        message = message if was_ask else replace(message, caused_by=None)
         return self._pass_or_hold(message, [owner], {"refused_file": kept_at, "files": [kept_at]})
 
     def refuse_job(self, job: Job, reason: str) -> None:
@@ -104,8 +106,9 @@ class Batch:
     def close_job(self, job: Job, act: Act, text: str) -> None:
         """Answer for an agent that cannot. Never held: it ends work, and somebody may be waiting for it."""
         parent = self._ledger.entry(job.id)
-        message = self._stamp(HARNESS, Draft([], text, act=act), job.asker, parent, None)
-        message = replace(message, hops=self._hops_back(parent) if parent else 0)
+        message = self._stamp(
+            HARNESS, Draft([], text, act=act), job.asker, parent, None, hops=self._hops_back(parent) if parent else 0
+        )
         self.deliver(message, self._present([job.asker]), {"closes": job.owner})
 
     def ask_for(
@@ -119,8 +122,10 @@ class Batch:
 
     def remind(self, job: Job, text: str) -> None:
         parent = self._ledger.entry(job.id)
-        message = self._stamp(HARNESS, Draft([], text, act=Act.INFORM), job.owner, parent, None)
-        self._pass_or_hold(replace(message, hops=_hops_on(parent, None)), [job.owner], {})
+        message = self._stamp(
+            HARNESS, Draft([], text, act=Act.INFORM), job.owner, parent, None, hops=_hops_on(parent, None)
+        )
+        self._pass_or_hold(message, [job.owner], {})
 
     def answer(self, job: Job, text: str) -> None:
         """Make a turn's final text the `done`. If the asker has left the hive, the human gets it."""
@@ -172,6 +177,9 @@ class Batch:
         parent: Entry | None,
         turn: OpenTurn | None,
         message_id: str | None = None,
+        *,
+        act: Act | None = None,
+        hops: int = 0,
     ) -> Message:
         message_id = message_id or self.new_id()
         context = parent or turn
@@ -180,12 +188,13 @@ class Batch:
             conversation=context.conversation if context else draft.conversation or message_id,
             sender=sender,
             to=to,
-            act=draft.act or Act.INFORM,
+            act=act or draft.act or Act.INFORM,
             subject=draft.subject or one_line(draft.body.lstrip().partition("\n")[0], _SUBJECT_WIDTH),
             body=draft.body,
             created_at=timestamp(),
             in_reply_to=parent.id if parent else draft.in_reply_to,
             caused_by=turn.job if turn else None,
+            hops=hops,
             needs_human=draft.needs_human,
             extra=draft.extra,
         )

@@ -44,6 +44,7 @@ class Router:
     def __init__(self, journal: Journal, roster: Roster, ledger: Ledger, post: Post) -> None:
         self._journal, self._layout = journal, journal.layout
         self._roster, self._ledger, self._post = roster, ledger, post
+        self._trash = str(self._layout.run / "trash")
 
     def route(self, owners: Iterable[str] | None = None) -> set[str]:
         """Route these outboxes, or all. Gives the owners that have a file which may still be being written."""
@@ -110,8 +111,16 @@ class Router:
     def _let_go(self, claim: str, kept_at: str | None) -> None:
         if kept_at:
             move(claim, self._layout.path(kept_at))
-        else:
+            return
+        # Deleting a synced file costs several times a rename, so that is left for `empty_trash`.
+        try:
+            move(claim, f"{self._trash}/{os.path.basename(claim)}")
+        except OSError:
             remove(claim)
+
+    def empty_trash(self) -> None:
+        for name in list_names(self._trash):
+            remove(f"{self._trash}/{name}")
 
     def needs(self) -> list[Need]:
         """What lies in an outbox and will never be sent."""

@@ -7,6 +7,7 @@ from hive_harness.hive import Hive
 from hive_harness.runtime.notifier import Notifier
 
 _GATHER = 0.1
+_LONGEST_DELAY = 1.0
 _RETRY = 1.0
 _QUIET = 5.0
 
@@ -16,6 +17,8 @@ class Housekeeper:
         self._hive = hive
         self._notifier = Notifier(hive)
         self._changed: set[str] = set()
+        self.routing = False
+        """Set by the supervisor while it is at work."""
         self._lock = threading.Lock()
         self._wanted, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._work, daemon=True)
@@ -37,9 +40,8 @@ class Housekeeper:
         patience: float | None = None
         while True:
             is_wanted = self._wanted.wait(patience)
-            if self._stopping.wait(_GATHER):
+            if not self._wait_for_a_lull():
                 return
-            self._wanted.clear()
             is_due, patience = is_wanted or patience == _RETRY, _RETRY
             with self._hive.problems.reporting("housekeeping", "the registry and commits"):
                 if is_due:
@@ -49,6 +51,17 @@ class Housekeeper:
                     self._hive.committer.tidy()
                     patience = None
             self._notifier.look()
+
+    def _wait_for_a_lull(self) -> bool:
+        """So that a burst is delivered first, and committed in few batches. False if we are to stop."""
+        deadline = time.monotonic() + _LONGEST_DELAY
+        self._wanted.clear()
+        while not self._stopping.wait(_GATHER):
+            is_busy = self._wanted.is_set() or self.routing
+            self._wanted.clear()
+            if not is_busy or time.monotonic() >= deadline:
+                return True
+        return False
 
     def _settle(self) -> None:
         with self._lock:

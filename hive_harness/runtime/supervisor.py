@@ -105,11 +105,13 @@ class Supervisor:
             sweep_soon = time.monotonic() + 2 * _LOOK_AGAIN
             sweep_later = time.monotonic() + _SWEEP_EVERY if EVERYTHING in changed else sweep_at
             sweep_at, patience = sweep_soon, 2 * _LOOK_AGAIN  # If the step fails, nothing of it may be forgotten.
+            housekeeper.routing = True
             with self._hive.problems.reporting("supervisor", "mail and turns"):
                 self._step(changed)
                 sweep_at = sweep_later
                 patience = min(self._dispatcher.patience(), self._miner.keep_alive())
                 patience = min(patience, _LOOK_AGAIN) if self._unsettled else patience
+            housekeeper.routing = False
             housekeeper.notice(changed)
             changed = wait(min(patience, sweep_at - time.monotonic()))
 
