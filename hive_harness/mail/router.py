@@ -24,7 +24,7 @@ from hive_harness.store.needs import Need
 
 SETTLE_TIME = 4.0
 """Seconds for which a file that does not parse must lie unchanged before it counts as broken, not half-written."""
-_BATCH_SIZE = 200
+_BATCH_SIZE = 500
 _SCRATCH_ENDINGS = (".tmp", ".temp", ".part", ".swp", "~")
 
 
