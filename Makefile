@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-clis bench docs
+.PHONY: demo test lint test-clis bench chaos docs
 
 demo: .venv/.installed  ## Watch a team of scripts at work; ARGS="--cwd DIR" examines your own project
 	@$(BIN)/hive demo $(ARGS)
@@ -41,6 +41,9 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev  ## Measure speed, each figure beside a floor from the same run
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+chaos: .venv/.installed-dev  ## Kill a working hive's processes 1,000 times, then check it; ARGS="--kills N --seed N"
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 docs: .venv/.installed-dev  ## Write the generated reference pages
 	$(BIN)/python -m tests.reference

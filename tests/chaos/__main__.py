@@ -1,0 +1,22 @@
+"""`make chaos`. The seed fixes the choices, but not the moment at which the system runs each process."""
+
+import argparse
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from tests.chaos.storm import run
+
+parser = argparse.ArgumentParser(prog="make chaos")
+parser.add_argument("--kills", type=int, default=1000)
+parser.add_argument("--seed", type=int, default=1)
+options = parser.parse_args()
+
+folder, started = Path(tempfile.mkdtemp(prefix="hive-chaos-")), time.monotonic()
+print(f"Seed {options.seed}, in {folder}, which is kept if a check fails.", flush=True)
+figures = run(folder, options.kills, options.seed, lambda line: print(line, flush=True))
+shutil.rmtree(folder)
+print(f"Every check passed, after {time.monotonic() - started:.0f} s.")
+for name, count in figures.items():
+    print(f"{count:>8,}  {name}")
