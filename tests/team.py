@@ -33,15 +33,16 @@ def until(name):
 """
 
 
-def eventually(condition):
+def eventually(condition, patience=PATIENCE):
     """Gives the condition's first true value."""
     found = []
-    assert wait_until(lambda: found.append(condition()) or found[-1], PATIENCE), f"never came true: {found[-1]!r}"
+    assert wait_until(lambda: found.append(condition()) or found[-1], patience), f"never came true: {found[-1]!r}"
     return found[-1]
 
 
 class Team:
-    def __init__(self, folder: Path, home="home", env=None):
+    def __init__(self, folder: Path, home="home", env=None, patience=PATIENCE):
+        self.patience = patience
         self.home, self.cwd = folder / home, folder / "project"
         self.cwd.mkdir(exist_ok=True)
         self.env = env
@@ -74,7 +75,9 @@ class Team:
         }
 
     def run(self, *arguments, status=0, stdin="", env=None):
-        done = subprocess.run([*HIVE, *map(str, arguments)], input=stdin, timeout=90, **self._options(env))
+        done = subprocess.run(
+            [*HIVE, *map(str, arguments)], input=stdin, timeout=2 * self.patience, **self._options(env)
+        )
         assert "Traceback" not in done.stderr, done.stderr
         assert status is None or done.returncode == status, done.stderr + done.stdout
         return done
@@ -86,12 +89,15 @@ class Team:
     def json(self, *arguments):
         return json.loads(self.run(*arguments, "--json").stdout)
 
+    def eventually(self, condition):
+        return eventually(condition, self.patience)
+
     def up(self, env=None):
         self.run("up", "--detach", env=env)
         return self.hive.supervisor()
 
     def ask(self, to, body, status=0):
-        return self.run("send", to, body, "--wait", "--timeout", PATIENCE, status=status).stdout.removesuffix("\n")
+        return self.run("send", to, body, "--wait", "--timeout", self.patience, status=status).stdout.removesuffix("\n")
 
     def configure(self, **settings):
         path = self.root / "hive.toml"
@@ -132,7 +138,7 @@ class Team:
             closing = [e for e in self.events("message", in_reply_to=message.id) if "closes" in e]
             return closing and self.hive.inboxes.archived(self.hive.ledger.entry(closing[-1]["id"]))
 
-        return eventually(answer)
+        return self.eventually(answer)
 
     def status_of(self, agent_id):
         from hive_harness.runtime.overview import agent_status
