@@ -1,9 +1,11 @@
 """What Codex is told on top of the user's config.toml, which is never written."""
 
 import json
+import tomllib
+from pathlib import Path
 
 from hive_harness.providers.cli_provider import PATIENCE, mcp_command
-from hive_harness.providers.json_process import Event
+from hive_harness.providers.json_process import MISSHAPEN, Event
 from hive_harness.providers.protocol import Launch
 
 UNATTENDED = {
@@ -26,7 +28,7 @@ def settings_for(launch: Launch) -> Event:
     ours = {name: value for name, value in launch.env.items() if name in _NEEDED_BY_HIVE}
     settings: Event = {
         # Without this, Codex writes its trust in the folder into the user's config.toml.
-        "projects": {str(launch.cwd): {"trust_level": "trusted"}},
+        "projects": {str(launch.cwd): {"trust_level": _trust(launch)}},
         # A login shell resets PATH, and the user's settings may pass on few variables; `hive` needs both.
         "allow_login_shell": False,
         "shell_environment_policy.set": ours,
@@ -38,6 +40,17 @@ def settings_for(launch: Launch) -> Event:
         waits = {"required": True, "startup_timeout_sec": 60, "tool_timeout_sec": PATIENCE}
         settings[f"mcp_servers.{launch.mcp.name}"] = {"command": command, "args": args, **waits}
     return settings
+
+
+def _trust(launch: Launch) -> str:
+    """The folder that an agent is given counts as trusted, unless the user has told Codex otherwise."""
+    home = Path(launch.env.get("CODEX_HOME") or Path(launch.env.get("HOME") or Path.home(), ".codex"))
+    try:
+        projects = tomllib.loads((home / "config.toml").read_text(encoding="utf-8"))["projects"]
+        nearest = next(str(folder) for folder in (launch.cwd, *launch.cwd.parents) if str(folder) in projects)
+        return str(projects[nearest]["trust_level"])
+    except (OSError, StopIteration, *MISSHAPEN):
+        return "trusted"
 
 
 def as_flags(settings: Event) -> list[str]:

@@ -87,6 +87,11 @@ class GeminiProvider(AcpBase):
         argv += [f"--model={launch.model}"] if launch.model else []
         return [*argv, *([f"--resume={session_id}"] if session_id else [])], {**launch.env, **_ENV}
 
+    def close(self) -> None:
+        if self._process:  # While it has an MCP server, the end of its input does not end it. It saves as it goes.
+            self._process.terminate()
+        super().close()
+
     def _command(self) -> tuple[list[str], dict[str, str]]:
         self.check(self._launch)
         argv, env = self.terminal(self._launch, None)

@@ -68,6 +68,9 @@ class JsonProcess:
     def send(self, message: Event) -> None:
         self._outgoing.put(message)
 
+    def terminate(self) -> None:
+        self._process.terminate()
+
     def close(self) -> None:
         """The end of its input is the program's cue to save the conversation and leave."""
         self._outgoing.put(None)

@@ -1,6 +1,8 @@
 """OpenCode, over the Agent Client Protocol, with a plugin that gates its tool calls and reports its usage."""
 
+import contextlib
 import json
+import os
 import re
 import secrets
 import time
@@ -71,6 +73,7 @@ class OpenCodeProvider(AcpBase):
         self._mcp_servers: list[str] | None = None
         """None until the plugin has loaded."""
         self._error: Event = {}
+        self._litter: Path | None = None
         self._reported: set[str] = set()
 
     @classmethod
@@ -80,6 +83,7 @@ class OpenCodeProvider(AcpBase):
 
     def close(self) -> None:
         super().close()
+        self._tidy()
         if self._socket:
             self._socket.close()
 
@@ -88,6 +92,7 @@ class OpenCodeProvider(AcpBase):
         config["plugin"] = [*config.get("plugin", []), Path(__file__).with_name("opencode_plugin.js").as_uri()]
         # A title costs a model call that nothing reports.
         config.setdefault("agent", {})["title"] = {"disable": True}
+        self._litter = note if (note := _project_note(self._launch.cwd)) and not note.exists() else None
         self._socket, self._mcp_servers = HookSocket(self._judge), None
         env = _environment(self._launch, config) | {"HIVE_GATE_SOCKET": self._socket.path}
         return [*argv, "acp", "--hostname=127.0.0.1", "--port=0", "--mdns=false"], env
@@ -96,10 +101,17 @@ class OpenCodeProvider(AcpBase):
         return {}  # They are in the settings, where a time limit can be given too.
 
     def _opened(self, session: Event) -> None:
+        self._tidy()
         if self._mcp_servers is None:  # OpenCode skips a plugin that does not load, without a word.
             text = "OpenCode has not loaded the plugin that gates its tool calls"
             raise FaultError(text, "unset OPENCODE_PURE, and take `--pure` out of `command`")
         self._choose_model(session)
+
+    def _tidy(self) -> None:
+        litter, self._litter = self._litter, None
+        if litter:
+            with contextlib.suppress(OSError):
+                litter.unlink()
 
     def _converse(self, text: str) -> Result | Trouble:
         self._error = {}
@@ -146,6 +158,18 @@ class OpenCodeProvider(AcpBase):
         status = self._error.get("status") or _STATUSES.get(self._error.get("name", ""))
         text = self._error.get("message") or str(error)
         return Trouble(status or super()._trouble(RefusedError(text, error.code)).status, text)
+
+
+def _project_note(cwd: Path) -> Path | None:
+    """Where OpenCode, as it starts, notes a repository's id in its git folder. It can work the id out again."""
+    with contextlib.suppress(OSError, ValueError, StopIteration):
+        git = next(folder / ".git" for folder in (cwd, *cwd.parents) if (folder / ".git").exists())
+        if git.is_file():
+            git = git.parent / os.fsdecode(git.read_bytes()).removeprefix("gitdir:").strip()
+        if (git / "commondir").exists():
+            git /= os.fsdecode((git / "commondir").read_bytes()).strip()
+        return git / "opencode"
+    return None
 
 
 def _usage(step: Event) -> Usage:

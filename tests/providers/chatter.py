@@ -1,6 +1,7 @@
 """Runs the command that it is given, and puts lines that no provider knows between those of its output."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -24,6 +25,7 @@ HUGE = [b"x" * 8_000_000, json.dumps({"type": "huge", "method": "huge", "params"
 with subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE) as program:
     for line in program.stdout:
         if b"the-cue" in line and HUGE:
+            os.set_blocking(2, True)  # The program shares it, and may have changed that.
             sys.stderr.buffer.write(HUGE[0] + b"\n")
             sys.stdout.buffer.write(b"\n".join([*HUGE, b""]))
             HUGE.clear()

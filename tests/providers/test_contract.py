@@ -4,6 +4,7 @@ Some CLIs take ten seconds to start, so a test here checks all that one start ca
 """
 
 import shlex
+import signal
 import subprocess
 import sys
 import uuid
@@ -64,7 +65,9 @@ def test_a_large_prompt_arrives_and_close_leaves_no_process_and_no_file(stage):
     assert stage.start(system_prompt=prompt, mcp=DESK).run(stage.doing()) == DONE
     assert prompt in stage.heard()
     stage.provider.close()
-    assert [process.poll() for process in stage.host.processes] == [0]
+    assert [process.poll() for process in stage.host.processes] == [
+        128 + signal.SIGTERM if stage.name == "gemini" else 0
+    ]
     eventually(lambda: not stage.host.living())
     assert not list(stage.cwd.iterdir())
     assert {path: path.read_text() for path in settings} == settings

@@ -216,4 +216,6 @@ def test_large_mail_reaches_the_program(warm):
 
 @managed
 def test_a_background_child_does_not_hold_the_turn(warm):
-    assert warm.begin(warm.doing("tail -f /dev/null &")).result(PATIENCE).outcome is Outcome.DONE
+    # OpenCode's shell tool waits, up to its own time limit, for whatever holds its output.
+    command = "tail -f /dev/null >/dev/null 2>&1 &" if warm.name == "opencode" else "tail -f /dev/null &"
+    assert warm.begin(warm.doing(command)).result(PATIENCE).outcome is Outcome.DONE
