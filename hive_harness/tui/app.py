@@ -12,7 +12,7 @@ from textual.theme import Theme
 from hive_harness.hive import Hive
 from hive_harness.tui import lines
 from hive_harness.tui.feed import Feed
-from hive_harness.tui.keys import Keyed
+from hive_harness.tui.keys import Keyed, Notice
 from hive_harness.tui.screens import Main
 from hive_harness.tui.snapshot import Snapshot
 from hive_harness.tui.steering import Steering
@@ -64,7 +64,8 @@ class Top(App[None]):
         # Keys are run here, one after the other. Left to bubble up through the widgets, the text that follows an `s`
         # could reach the list as commands before the dialog is open.
         if isinstance(event, events.Key) and not event.is_forwarded and isinstance(screen := self.screen, Keyed):
-            screen.tell("")
+            for notice in screen.query(Notice):
+                notice.pass_over()
             if (key := screen.key_named(event.key)) and key.run:
                 if inspect.isawaitable(opening := key.run()) and self.screen is not screen:
                     await opening

@@ -124,6 +124,7 @@ class Compose(Dialog):
     ) -> None:
         super().__init__("Answer" if letter.in_reply_to else "Send")
         self._first, self._send, self._keep, self._quoted = letter, send, keep, quoted
+        self._names = names
         self._to = _field(letter.to, "an agent, several with commas between, or broadcast", names)
         self._body = TextArea(letter.body, compact=True, highlight_cursor_line=False, placeholder="your message")
         self._body.cursor_blink = False
@@ -153,10 +154,11 @@ class Compose(Dialog):
             self.query_one(Reader).load(self._quoted[1])
 
     def offered(self) -> list[Key]:
+        is_in_body = self.focused is self._body
         return [
             Key("ctrl+s", None, "send"),
             Key("ctrl+t", self._next_act, f"act: {self._act or 'answer'}"),
-            Key("tab", None, "next field"),
+            Key("tab shift+tab" if is_in_body else "enter tab shift+tab", self._change_field, "next field"),
             Key("escape", self._put_by, "keep as a draft"),
             *(key for reader in self.query(Reader) for key in self._turning(reader)),
         ]
@@ -173,8 +175,14 @@ class Compose(Dialog):
             self._keep(self.letter)
         self.leave()
 
-    def on_input_submitted(self) -> None:
-        self.set_focus(self._body)
+    def _change_field(self) -> None:
+        self.set_focus(self._to if self.focused is self._body else self._body)
+
+    def on_input_blurred(self) -> None:
+        """Leaving the field accepts the name that it suggests, if no other starts so."""
+        typed = self._to.value.strip().lower()
+        if typed and len(fitting := [name for name in self._names if name.startswith(typed)]) == 1:
+            self._to.value = fitting[0]
 
     def action_send(self) -> None:
         if not self.letter.to or not self.letter.body.strip():

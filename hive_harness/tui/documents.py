@@ -132,8 +132,9 @@ def _need(hive: Hive, target: Target) -> Document:
         return Document(title, call_lines(approval))
     more = attempt(lambda: _evidence(hive, target))
     evidence = paragraph(str(more), RED) if isinstance(more, HiveError) else more
-    head = [] if need.kind in ("question", "attention") and evidence else paragraph(need.text, "bold")
-    parts = [part for part in (head, evidence, fact("mend", need.fix, FAINT)) if part]
+    if need.kind in ("question", "attention") and evidence:
+        return Document(need.kind, evidence)
+    parts = filter(None, [paragraph(need.text, "bold"), evidence, fact("mend", need.fix)])
     return Document(need.kind.replace("_", " "), [line for part in parts for line in (Line(), *part)][1:])
 
 

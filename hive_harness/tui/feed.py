@@ -1,14 +1,16 @@
 """A thread that sleeps on file events, and takes a new snapshot after those that matter."""
 
-import contextlib
 import re
 import threading
 import time
 from collections.abc import Callable
 
+from hive_harness.base.errors import HiveError
 from hive_harness.base.files import TEMPORARY_SUFFIX
 from hive_harness.base.watch import EVERYTHING, Watcher, watch
 from hive_harness.hive import Hive
+from hive_harness.store.needs import Need
+from hive_harness.tui.background import attempt
 from hive_harness.tui.snapshot import Snapshot, take, with_latest
 
 _WATCHED = re.compile(
@@ -37,35 +39,52 @@ class Feed:
         self._is_told = False
         self._stopped = threading.Event()
         self._watcher: Watcher | None = None
+        self._closing = threading.Lock()
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="feed", daemon=True).start()
 
     def stop(self) -> None:
-        self._stopped.set()
-        if self._watcher:
-            self._watcher.wake()
+        with self._closing:
+            self._stopped.set()
+            if self._watcher:
+                self._watcher.wake()
 
     def collect(self) -> Snapshot:
         self._is_told = False
         return self._snapshot
 
     def _run(self) -> None:
+        while isinstance(failure := attempt(self._watch), HiveError):
+            snapshot = take(self._hive, self._snapshot.edition + 1)
+            need = Need("watching", f"this screen may lag, as files cannot be watched: {failure}", "hive doctor")
+            self._publish(snapshot._replace(needs=(*snapshot.needs, need)))
+            if self._stopped.wait(_CHECK_PROCESSES_EVERY):
+                return
+
+    def _watch(self) -> None:
         # Watching begins first, so that nothing falls between the first snapshot and the first event.
-        self._watcher = watch(self._hive.home, lambda folder: bool(_WATCHED.fullmatch(folder)))
-        with contextlib.closing(self._watcher) as watcher:
-            changed, due = {EVERYTHING}, 0.0
-            while not self._stopped.is_set():
-                start = time.monotonic()
-                if start >= due or any(map(_is_telling, changed)) or self._has_lost_a_process():
-                    self._publish(take(self._hive, self._snapshot.edition + 1))
-                    is_counting = any(agent.is_backing_off for agent in self._snapshot.agents)
-                    due = time.monotonic() + (_COUNT_DOWN_EVERY if is_counting else _SWEEP_EVERY)
-                elif any(path.endswith(_TRANSCRIPT) for path in changed):
-                    self._publish(self._snapshot)
-                # Capped, as the time may have gone on waiting for the lock.
-                self._stopped.wait(min(max((time.monotonic() - start) * _REST_FACTOR, _SHORTEST_REST), 2))
-                changed = watcher.wait(min(due - time.monotonic(), _CHECK_PROCESSES_EVERY))
+        watcher = self._watcher = watch(self._hive.home, lambda folder: bool(_WATCHED.fullmatch(folder)))
+        try:
+            self._follow(watcher)
+        finally:
+            with self._closing:  # Or `stop` might write to a descriptor that has just been closed.
+                self._watcher = None
+                watcher.close()
+
+    def _follow(self, watcher: Watcher) -> None:
+        changed, due = {EVERYTHING}, 0.0
+        while not self._stopped.is_set():
+            start = time.monotonic()
+            if start >= due or any(map(_is_telling, changed)) or self._has_lost_a_process():
+                self._publish(take(self._hive, self._snapshot.edition + 1))
+                is_counting = any(agent.is_backing_off for agent in self._snapshot.agents)
+                due = time.monotonic() + (_COUNT_DOWN_EVERY if is_counting else _SWEEP_EVERY)
+            elif any(path.endswith(_TRANSCRIPT) for path in changed):
+                self._publish(self._snapshot)
+            # Capped, as the time may have gone on waiting for the lock.
+            self._stopped.wait(min(max((time.monotonic() - start) * _REST_FACTOR, _SHORTEST_REST), 2))
+            changed = watcher.wait(min(due - time.monotonic(), _CHECK_PROCESSES_EVERY))
 
     def _has_lost_a_process(self) -> bool:
         return not all(process.alive for process in self._snapshot.processes)

@@ -1,6 +1,7 @@
 """A screen whose keys come from one list, which is also what its bottom line shows."""
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from hive_harness.tui.lines import AMBER, FAINT, Span
 from hive_harness.tui.widgets import Reader, strip
 
 FAR = 10**9
+_TIME_TO_READ = 1.5
 _SHORT_NAMES = {"escape": "esc", "question_mark": "?", "slash": "/", "pagedown": "pgdn"}
 
 
@@ -73,15 +75,20 @@ def _width(item: Item) -> int:
 
 
 class Notice(Static):
-    """The outcome of the last action, just above the keys. It goes with the next key."""
+    """The outcome of the last action, just above the keys. It goes with a key, once there was time to read it."""
 
     _fading: Timer | None = None
+    _since = 0.0
+
+    def pass_over(self) -> None:
+        if self.display and time.monotonic() - self._since > _TIME_TO_READ:
+            self.show("")
 
     def show(self, text: str, colour: str = "", seconds: float | None = None) -> None:
         if self._fading:
             self._fading.stop()
         self._fading = self.set_timer(seconds, lambda: self.show("")) if seconds else None
-        self.display = bool(text)
+        self.display, self._since = bool(text), time.monotonic()
         if text:
             self.update(Content.styled(one_line(text, 1000), colour))
 

@@ -56,7 +56,7 @@ def wrapped(line: Line, width: int) -> tuple[tuple[Span, ...], ...]:
     """The rows that a line takes. No character is dropped: the reader may be judging a command."""
     margin = tuple((flat(text), style) for text, style in line.margin)
     indent = sum(cell_len(text) for text, _ in margin)
-    if indent > width // 2:
+    if indent > (width // 2 if line.text else width):
         return wrapped(Line("".join(text for text, _ in margin) + line.text, line.style), width)
     pieces = _pieces(flat(line.text.expandtabs(4)), max(width - indent, 2))
     hang = ((" " * indent, ""),)

@@ -84,8 +84,15 @@ class HivePage(Page):
         self._needs.show(tables.need_rows(snapshot, self._hive.layout))
         self.set_class(bool(snapshot.needs), "-needy")
         self._need.load(self._needs.target)
-        self._events.load(Target(targets.EVENTS, targets.EVENTS))
+        self._load_events()
         self.choose(self.rows)
+
+    def on_resize(self) -> None:
+        self._load_events()
+
+    def _load_events(self) -> None:
+        if self._events.display:
+            self._events.load(Target(targets.EVENTS, targets.EVENTS))
 
     def choose(self, rows: Rows) -> None:
         is_on_needs = rows is self._needs and bool(rows.rows)
@@ -93,6 +100,9 @@ class HivePage(Page):
         self.set_class(is_on_needs, "-on-needs")
         self._needs.set_class(is_on_needs, "-active")
         self._agents.set_class(not is_on_needs, "-active")
+        if is_on_needs and (need := self._needs.target):  # The transcript tells what led up to it.
+            self._agents.go_to(need.agent)
+            self._transcript.load(self._agents.target)
         super().choose(self.rows)
 
     def move(self, steps: int) -> None:

@@ -13,7 +13,7 @@ from hive_harness.tui.pages import HivePage, MailPage, MemoryPage, Page, TasksPa
 from hive_harness.tui.snapshot import Snapshot
 from hive_harness.tui.steering import Steering
 from hive_harness.tui.tables import money
-from hive_harness.tui.targets import Target
+from hive_harness.tui.targets import AGENT, Target
 from hive_harness.tui.widgets import Reader, Rows
 
 
@@ -84,7 +84,7 @@ class Main(Keyed):
             return []
 
         def zoom() -> object:
-            return self.app.push_screen(Zoom(self._hive, self._steering, target))
+            return self.app.push_screen(Zoom(self._hive, self._steering, self._snapshot, target))
 
         if self._steering.is_waiting(target):
             # Not `y`: a key that is held down must not approve one call after another.
@@ -107,9 +107,10 @@ class Main(Keyed):
 class Zoom(Keyed):
     """Stays on its target whatever moves in the lists, so it is the only place where a call can be approved."""
 
-    def __init__(self, hive: Hive, steering: Steering, target: Target) -> None:
+    def __init__(self, hive: Hive, steering: Steering, snapshot: Callable[[], Snapshot], target: Target) -> None:
         super().__init__()
         self._steering, self._target, self._reader = steering, target, Reader(hive)
+        self._snapshot, self._edition = snapshot, 0
 
     def compose(self) -> ComposeResult:
         yield self._reader
@@ -117,7 +118,9 @@ class Zoom(Keyed):
         yield Bar("keys")
 
     def update(self) -> None:
-        self._reader.load(self._target)
+        if self._target.kind == AGENT or self._edition != self._snapshot().edition:
+            self._edition = self._snapshot().edition
+            self._reader.load(self._target)
         self.show_keys()
 
     def offered(self) -> list[Key]:
@@ -139,4 +142,4 @@ class Zoom(Keyed):
             self._steering.approve(self._target, always=always)
         else:
             self._reader.turn_pages(1)
-            self.tell("Not approved yet: there was more to see. Read on, or press end.", AMBER)
+            self.tell("Not approved yet: there was more to see. Read on, or press end.", AMBER, seconds=4)

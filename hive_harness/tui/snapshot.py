@@ -74,7 +74,10 @@ def take(hive: Hive, edition: int) -> Snapshot:
         findings.setdefault(str(result), Need("unreadable", f"{what} cannot be read: {result}", "hive doctor"))
         return None
 
-    needs = part("what needs you", lambda: needs_you(hive)) or []
+    if (needs := part("what needs you", lambda: needs_you(hive))) is None:
+        # Agents are waiting for these, whatever else is broken.
+        needs = [*(part("approvals", hive.approvals.needs) or []), *(part("stuck mail", hive.stuck.needs) or [])]
+    needs = [Need(*map(str, need)) for need in needs]  # Some are read back from files.
     report = part("the spending", hive.spending.report) or {}
 
     def state_of(agent: Agent) -> AgentState | None:
@@ -94,7 +97,7 @@ def _state_of(hive: Hive, agent: Agent, spent: Figures | None) -> AgentState:
     with hive.journal.locked():
         status, state = agent_status(hive, agent), hive.activity.of(agent.id)
         awaited = [_whom(hive, key) for key in state.turn.awaited] if state.turn and status["pid"] else []
-    doing = status["doing"] or ""
+    doing = str(status["doing"] or "")
     if awaited:
         doing = f"for {', '.join(dict.fromkeys(awaited))}: {doing}"
     elif status["status"] == "failed":

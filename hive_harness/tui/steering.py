@@ -49,9 +49,13 @@ class Steering:
             keys += self._for_need(target, target.need, settled)
         elif target and target.kind == targets.THREAD:
             keys += self._for_thread(target)
-        is_about_one = bool(target and target.need)
-        keys.append(Key("s", partial(self._compose, Letter(agent.id if agent else "")), "" if is_about_one else "send"))
-        if target and agent and (target.kind == targets.AGENT or (target.need and not target.message)):
+        is_need = bool(target and target.need)
+        keys.append(Key("s", partial(self._compose, Letter(agent.id if agent else "")), "" if is_need else "send"))
+        if (
+            target
+            and agent
+            and (target.kind == targets.AGENT or (target.need and not (target.message or target.approval)))
+        ):
             keys += self._for_agent(agent)
         if target and target.file:
             keys.append(Key("e", partial(self._edit, target.file, target.line), "edit"))

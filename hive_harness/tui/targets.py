@@ -43,6 +43,7 @@ def of_need(need: Need, layout: Layout) -> Target:
     if need.kind == "fault":  # Its fix may be a provider's words.
         ids = {"agent": found[1]} if (found := _FAILED_AGENT.match(need.text)) else {}
     agent, message, approval, task = (ids.get(name, "") for name in ("agent", "message", "approval", "task"))
+    agent = agent or approval.rpartition("-")[0]
     file, line = "", 0
     if place := _PLACE.match(need.text):
         file, line = place[1], int(place[2])

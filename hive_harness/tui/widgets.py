@@ -75,7 +75,7 @@ class Rows(ScrollView, can_focus=False):
         self.border_title = label(f"{self._title} · {len(rows):,}" if rows else self._title)
         self.set_class(bool(rows), "-filled")
         self.virtual_size = Size(0, max(len(rows), 1) + self._head)
-        self.refresh(layout=True)
+        self.refresh()
         if has_moved:
             self.call_after_refresh(self._reveal)
 
@@ -85,6 +85,9 @@ class Rows(ScrollView, can_focus=False):
         self._reveal()
         self.refresh()
         return self._cursor != before
+
+    def go_to(self, key: str) -> None:
+        self.move(next((n for n, row in enumerate(self.rows) if row.target.key == key), self._cursor) - self._cursor)
 
     def _reveal(self) -> None:
         room = max(self.size.height - self._head, 1)
@@ -106,12 +109,12 @@ class Rows(ScrollView, can_focus=False):
             return strip([(f" {self.empty}" if self.is_loaded and not y else "", FAINT)], width, base)
         if y < self._head:
             headings = [(heading.lstrip(">"), FAINT) for heading in self._headings]
-            return strip([(" ", ""), *self._laid_out(headings, "", width - 1)], width, base)
+            return strip([(" ", ""), *self._laid_out(headings, "", width - 2)], width, base)
         if number >= len(self.rows):
             return strip([], width, base)
         is_chosen, is_active = number == self._cursor, self.has_class("-active")
         mark = ("▌" if is_active else "▏", AMBER if is_active else FAINT) if is_chosen else (" ", "")
-        spans = self._laid_out(self.rows[number].cells, self.rows[number].aside, width - 1)
+        spans = self._laid_out(self.rows[number].cells, self.rows[number].aside, width - 2)
         return strip([mark, *spans], width, base + Style(bgcolor=CURSOR) if is_chosen and is_active else base)
 
     def _laid_out(self, cells: Sequence[Span], aside: str, width: int) -> list[Span]:
