@@ -26,6 +26,7 @@ from hive_harness.mail.post import Post
 from hive_harness.mail.router import Router
 from hive_harness.mail.stuck import StuckMail
 from hive_harness.mail.turns import Turns
+from hive_harness.store import scaffold
 from hive_harness.store.journal import Journal, View
 from hive_harness.store.layout import HUMAN, Layout, find_home
 from hive_harness.store.needs import Problems
@@ -84,8 +85,6 @@ class Hive:
     @classmethod
     def init(cls, home: StrPath | None = None) -> "Hive":
         """Make a hive, or open the one that is there and add what it lacks."""
-        from hive_harness.store import scaffold
-
         scaffold.write_settings(Layout(find_home(home)))
         hive = cls(home)
         scaffold.complete(hive.journal)
@@ -133,6 +132,7 @@ class Hive:
     def reconcile(self) -> None:
         """Draw the consequences of hand edits."""
         with self.journal.locked():
+            scaffold.make_folders(self.layout)
             for owner in (HUMAN, *self.roster.folders()):
                 self.inboxes.file_done(owner)
             self.turns.refuse_for_the_absent(self.roster)

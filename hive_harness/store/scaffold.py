@@ -1,16 +1,16 @@
 """The files and folders of a new hive."""
 
+import contextlib
 import os
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import bundled, list_names, write_if_missing
-from hive_harness.store.git import init_repository
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import AGENTS, APPROVALS, HUMAN, SETTINGS, TASKS, Layout, inbox_of, outbox_of
 from hive_harness.store.log import EventLog
 from hive_harness.store.settings import default_text
 
-_FOLDERS = (AGENTS, inbox_of(HUMAN), outbox_of(HUMAN), "identity", "artifacts", APPROVALS, TASKS)
+FOLDERS = (AGENTS, inbox_of(HUMAN), outbox_of(HUMAN), "identity", "artifacts", APPROVALS, TASKS)
 
 
 def write_settings(layout: Layout) -> None:
@@ -25,12 +25,15 @@ def write_settings(layout: Layout) -> None:
 
 def make_folders(layout: Layout) -> None:
     """Git keeps no empty folder, so a clone lacks these."""
-    for folder in _FOLDERS:
-        os.makedirs(layout.path(folder), exist_ok=True)
+    for folder in FOLDERS:
+        with contextlib.suppress(FileExistsError, NotADirectoryError):  # `hive doctor` tells of a file in the way.
+            os.makedirs(layout.path(folder), exist_ok=True)
 
 
 def complete(journal: Journal) -> None:
     """Add whatever is missing, and change nothing that is there."""
+    from hive_harness.store.git import init_repository
+
     layout, templates = journal.layout, bundled("templates", "hive")
     make_folders(layout)
     init_repository(layout)
