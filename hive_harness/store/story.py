@@ -52,6 +52,7 @@ _SENTENCES = {
     "process_started": "{agent}'s program starts",
     "process_ended": "{agent}'s program ends: {text}",
 }
+KINDS = tuple(_SENTENCES)
 
 
 def describe(event: Event) -> str:

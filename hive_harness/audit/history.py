@@ -1,0 +1,137 @@
+"""The timeline: the log's events, each with its commit, and between them the commits that no event tells of."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hive_harness.audit import commits
+from hive_harness.audit.commits import Commit
+from hive_harness.audit.events import DAMAGED, Events
+from hive_harness.base.errors import HiveError, nearest
+from hive_harness.base.text import one_line
+from hive_harness.store import story
+from hive_harness.store.git import Git
+from hive_harness.store.journal import Journal
+from hive_harness.store.layout import HUMAN, folder_of
+from hive_harness.store.log import Event
+
+Json = dict[str, Any]
+
+EDIT, COMMIT = "edit", "commit"
+"""The kinds of a file that was changed on disk, and of a commit that the user made."""
+
+_KINDS = [*story.KINDS, EDIT, COMMIT, DAMAGED]
+_DIFFS_A_CALL = 200
+
+
+@dataclass(frozen=True)
+class Selection:
+    agent: str | None = None
+    since: int = 0
+    until: int | None = None
+    kinds: frozenset[str] = frozenset()
+    pattern: re.Pattern[str] | None = None
+    limit: int = 0
+    """The newest so many; 0 is all."""
+
+    def admits(self, entry: Json) -> bool:
+        if entry["ts"] < self.since or (self.until is not None and entry["ts"] > self.until):
+            return False
+        if self.kinds and entry["kind"] not in self.kinds:
+            return False
+        if self.agent and not _concerns(entry, self.agent):
+            return False
+        return not self.pattern or any(map(self.pattern.search, _texts(entry)))
+
+
+def read_kinds(words: Sequence[str]) -> frozenset[str]:
+    """`turn` stands for `turn_started`, `turn_ended` and so on."""
+    kinds: set[str] = set()
+    for word in (part.strip().lower().replace("-", "_") for entry in words for part in entry.split(",")):
+        if not (found := [kind for kind in _KINDS if word in (kind, kind.partition("_")[0])]):
+            close = nearest(word, sorted({*_KINDS, *(kind.partition("_")[0] for kind in _KINDS)}))
+            raise HiveError(f"there is no kind {word!r:.80}; nearest: {', '.join(close)}")
+        kinds.update(found)
+    return frozenset(kinds)
+
+
+def read_pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text, re.IGNORECASE)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise HiveError(f"{text!r:.80} is no regular expression ({error}); put \\ before a special character") from None
+
+
+def summary_of(event: Event) -> str:
+    if event["kind"] == DAMAGED:
+        return f"{event['text']} is no event; `hive verify` says more"
+    return str(event.get("summary") or story.describe(event))
+
+
+def _concerns(entry: Json, agent_id: str) -> bool:
+    if story.concerns(entry, agent_id) or entry.get("assigned") == agent_id:
+        return True
+    folder = f"{folder_of(agent_id)}/"
+    return any(path.startswith(folder) for path in entry.get("files", ()))
+
+
+def _texts(entry: Json) -> Iterator[str]:
+    yield summary_of(entry)
+    for value in entry.values():
+        yield from (text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str))
+
+
+def timeline(journal: Journal, selection: Selection) -> list[Json]:
+    """Oldest first. Each entry is an event with `summary` and `commit`, which is None until it is committed."""
+    git = Git(journal.layout)
+    tip = git.tip() if git.exists() else None
+    chosen = filter(selection.admits, Events(journal).newest_first(selection.since))
+    events = list(itertools.islice(chosen, selection.limit or None))
+    is_full = selection.limit and len(events) == selection.limit
+    # A commit's time is in whole seconds.
+    floor = (events[-1]["ts"] if is_full else selection.since) // 1000 * 1000
+    passed = list(_back_to(git, tip, floor, events[-1]["seq"] if events else None))
+    placed = [((event["seq"], 0), entry) for event, entry in _with_commits(events[::-1], passed)]
+    placed += [(place, entry) for place, entry in _other_commits(git, passed, floor) if selection.admits(entry)]
+    return [entry for _, entry in sorted(placed, key=lambda pair: pair[0])][-selection.limit :]
+
+
+def _back_to(git: Git, tip: str | None, ts: int, seq: int | None) -> Iterator[Commit]:
+    for commit in commits.newest_first(git, tip):
+        yield commit
+        if commit.ts < ts and (cursor := commit.cursor) is not None and (seq is None or cursor < seq):
+            return
+
+
+def _with_commits(events: list[Event], passed: list[Commit]) -> Iterator[tuple[Event, Json]]:
+    """An event that changed files has a commit of its own. Any other has the one that put it into the log."""
+    own = {seq: commit.id for commit in passed for seq in commit.events}
+    logs = ((cursor, commit.id) for commit in reversed(passed) if (cursor := commit.cursor) is not None)
+    log = next(logs, None)
+    for event in events:
+        while log and log[0] < event["seq"]:
+            log = next(logs, None)
+        entry = event | {"summary": summary_of(event), "commit": own.get(event["seq"]) or (log[1] if log else None)}
+        if "commit" in event:  # A merge names one of the agent's repository.
+            entry["project_commit"] = event["commit"]
+        yield event, entry
+
+
+def _other_commits(git: Git, passed: list[Commit], floor: int) -> Iterator[tuple[tuple[int, int], Json]]:
+    """Hand edits and the user's own commits, each with its place: after the newest event that was committed by then."""
+    others, seq = [], 0
+    for number, commit in enumerate(reversed(passed), 1):
+        if told := [*commit.events, *filter(None, [commit.cursor])]:
+            seq = max(seq, *told)
+        elif commit.ts >= floor and commit.cursor is None:
+            others.append(((seq, number), commit))
+    for start in range(0, len(others), _DIFFS_A_CALL):
+        page = others[start : start + _DIFFS_A_CALL]
+        changes = commits.changes_of(git, [commit for _, commit in page])
+        for place, commit in page:
+            kind, actor = (EDIT, commit.author) if commit.is_ours else (COMMIT, HUMAN)
+            summary = one_line(f"{commit.author}: {commit.subject}", 160)
+            facts = {"files": list(changes[commit.id]), "summary": summary, "commit": commit.id}
+            yield place, {"seq": None, "ts": commit.ts, "kind": kind, "actor": actor, **facts}

@@ -1,0 +1,109 @@
+"""How a timeline, the morning report, a trace and the progress of a check look in a terminal."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hive_harness.audit.drawing import branches, label_of
+from hive_harness.audit.times import shown_time
+from hive_harness.base.text import counted, one_line
+from hive_harness.cli.look import dollars
+from hive_harness.cli.output import print_needs, say
+
+Json = Mapping[str, Any]
+
+_MOST_ITEMS = 8
+_TROUBLE = ("agent_failed", "held", "set_aside", "merge_rejected", "damaged")
+_ROUTINE = ("handled", "usage", "turn_", "session_", "supervisor_")
+_PARTS = {"did": None, "changed": None, "refused": "red", "trouble": "red"}
+_NODE_STYLES = {"message": "bold", "commit": "green", "merged": "green", "approval": "yellow", "task": "cyan"}
+
+
+def print_timeline(entries: Sequence[Json]) -> None:
+    for entry in entries:
+        is_trouble = entry["kind"] in _TROUBLE or entry.get("act") == "refuse"
+        is_trouble |= entry.get("outcome") in ("failed", "denied")
+        style = "red" if is_trouble else "dim" if entry["kind"].startswith(_ROUTINE) else None
+        commit = (entry["commit"] or "pending ")[:8]
+        say((shown_time(entry["ts"]), "dim"), "  ", (commit, "yellow"), "  ", (one_line(entry["summary"]), style))
+    if not entries:
+        say("Nothing in the history matches.")
+
+
+def print_report(report: Json) -> None:
+    span = f"From {shown_time(report['since'])[:-3]} to {shown_time(report['until'])[:-3]}: "
+    say((span, "bold"), f"{counted(report['turns'], 'turn')}, {report['tokens']:,} tokens, {dollars(report)}")
+    if needs := report["open"]["needs_you"]:
+        say(("\nNeeds you", "bold"))
+        print_needs(needs)
+    for agent_id, account in report["agents"].items():
+        say("\n", (one_line(agent_id), "bold"), "  ", (_figures(account), "dim"))
+        for part, style in _PARTS.items():
+            _print_items(part, style, account[part])
+    jobs = [
+        {"text": f"{job['owner']} owes {job['asker']}: {job['subject']}", "ref": job["id"]}
+        for job in report["open"]["jobs"]
+    ]
+    tasks = [
+        {"text": f"{task['title']} ({task['status']}, {task['owner'] or 'no owner'})", "ref": task["id"]}
+        for task in report["open"]["tasks"]
+    ]
+    say(("\nStill open" if jobs or tasks else "\nNo job or task is open.", "bold"))
+    _print_items("jobs", None, jobs)
+    _print_items("tasks", None, tasks)
+
+
+def _figures(account: Json) -> str:
+    turns = account["turns"]
+    others = ", ".join(f"{count} {one_line(outcome)}" for outcome, count in turns.items() if outcome != "done")
+    parts = [
+        turns and counted(sum(turns.values()), "turn") + (f" ({others})" if others else ""),
+        account["tool_calls"] and counted(account["tool_calls"], "tool call"),
+        account["sent"] and f"{counted(account['sent'], 'message')} sent",
+        (account["tokens"] or account["usd"]) and f"{account['tokens']:,} tokens, {dollars(account)}",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _print_items(heading: str, style: str | None, items: Sequence[Json]) -> None:
+    """The newest few, with what was the same each time said once."""
+    times, refs = Counter(item["text"] for item in items), {item["text"]: item["ref"] for item in items}
+    shown = list(times)[-_MOST_ITEMS:]
+    lines = [(one_line(text) + (f" ({times[text]} times)" if times[text] > 1 else ""), refs[text]) for text in shown]
+    if earlier := len(items) - sum(times[text] for text in shown):
+        lines.insert(0, (f"… {earlier:,} earlier, which --json lists", None))
+    for number, (text, ref) in enumerate(lines):
+        say((f"  {'' if number else heading:<9}", style or "cyan"), text, (f"  {one_line(ref)}" if ref else "", "dim"))
+
+
+def print_tree(nodes: Sequence[Json]) -> None:
+    for node, branch in zip(nodes, branches(nodes), strict=True):
+        clock = shown_time(node["ts"])[-8:] if node["ts"] else ""
+        style = "red" if node["trouble"] else _NODE_STYLES.get(node["kind"])
+        ref = f"  {one_line(node['ref'])}" if node["ref"] and node["kind"] not in ("turn", "task") else ""
+        mark = "  ◀" if node["target"] and node["depth"] else ""
+        say((f"{clock:<8}  {branch}", "dim"), (one_line(label_of(node), 600), style), (ref, "dim"), (mark, "yellow"))
+
+
+class ProgressLine:
+    """On stderr: one line that is redrawn on a terminal, and elsewhere a new one now and then. Quick work has none."""
+
+    def __init__(self) -> None:
+        self._on_terminal, self._width = sys.stderr.isatty(), 0
+        self._pause = 0.1 if self._on_terminal else 2.0
+        self._next = time.monotonic() + self._pause
+
+    def __call__(self, what: str, done: int, total: int) -> None:
+        if time.monotonic() >= self._next:
+            line = f"Checking {what}: {done:,} of {total:,}"
+            print(line.ljust(self._width), end="\r" if self._on_terminal else "\n", file=sys.stderr, flush=True)
+            self._width, self._next = len(line) * self._on_terminal, time.monotonic() + self._pause
+
+    def __enter__(self) -> "ProgressLine":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._width:
+            print(" " * self._width, end="\r", file=sys.stderr, flush=True)
