@@ -83,9 +83,13 @@ class GeminiProvider(AcpBase):
 
     @classmethod
     def terminal(cls, launch: Launch, session_id: str | None) -> tuple[list[str], dict[str, str]]:
-        argv = [*cls.program.find(launch), "--skip-trust", f"--include-directories={_write_prompt(launch)}"]
+        folder, trust = _write_prompt(launch), launch.scratch / "gemini-trust.json"
+        # The UI would ask whether to trust the prompt's folder, and write the answer into the user's own list.
+        write_atomic(trust, json.dumps({str(folder): "TRUST_FOLDER"}), sync=False)
+        argv = [*cls.program.find(launch), "--skip-trust", f"--include-directories={folder}"]
         argv += [f"--model={launch.model}"] if launch.model else []
-        return [*argv, *([f"--resume={session_id}"] if session_id else [])], {**launch.env, **_ENV}
+        argv += [f"--resume={session_id}"] if session_id else []
+        return argv, {**launch.env, **_ENV, "GEMINI_CLI_TRUSTED_FOLDERS_PATH": str(trust)}
 
     def close(self) -> None:
         if self._process:  # While it has an MCP server, the end of its input does not end it. It saves as it goes.

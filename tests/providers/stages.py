@@ -157,7 +157,7 @@ def on(*names: str, fixture: str = "stage") -> pytest.MarkDecorator:
     """Run a test on the stages of these providers. `fixture` is `stage`, or `warm` for one that tests share."""
     cases = []
     for name in names:
-        marks = [pytest.mark.clis] if STAGES[name].is_real_cli else []
+        marks = [pytest.mark.clis, pytest.mark.timeout(300)] if STAGES[name].is_real_cli else []
         cases.append(pytest.param(name, marks=marks + [pytest.mark.xdist_group(name)] * (fixture == "warm")))
     return pytest.mark.parametrize(fixture, cases, indirect=True)
 
