@@ -17,7 +17,7 @@ AGENT_CLIS := .clis/agents-$(CLAUDE_VERSION)-$(CODEX_VERSION)-$(GEMINI_VERSION)-
 MEMPALACE_VERSION := 3.11.0
 
 test-clis: .venv/.installed-dev $(AGENT_CLIS) .clis/mempalace-$(MEMPALACE_VERSION)  ## Drive the real agent CLIs (against a mock model) and MemPalace, offline
-	tests/clis/isolate.sh $(BIN)/pytest -q -m clis $(ARGS)
+	tests/clis/isolate.sh $(BIN)/pytest -q -m clis -n 2 --dist loadgroup $(ARGS)
 
 $(AGENT_CLIS):
 	rm -f .clis/agents-*
