@@ -1,5 +1,6 @@
 """One policy file, as rules that know their line."""
 
+import functools
 import hashlib
 import json
 import re
@@ -48,6 +49,7 @@ class Layer:
     error: FileError | None = None
 
     @classmethod
+    @functools.lru_cache(256)  # Each look at *needs you* loads every agent's layers anew.
     def parse(cls, origin: str, path: str, text: str) -> "Layer":
         """Read JSON, or the front matter of a `.md` file. Raises FileError."""
         try:
