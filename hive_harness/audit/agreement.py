@@ -79,8 +79,7 @@ class Agreement:
 
     def _copies(self, item: Item, event: Event, logged: Step) -> dict[str, str]:
         copies = self._record.copies.get(item, {})
-        is_present = item.owner in ("", HUMAN, HARNESS) or item.owner in self._record.agents
-        went_with_agent = not is_present or self._left.get(item.owner, 0) > event["seq"]
+        went_with_agent = self._record.is_gone(item.owner) or self._left.get(item.owner, 0) > event["seq"]
         if not copies and not went_with_agent and item not in self._record.excused:
             text = f"{item} is missing, though event {event['seq']} put it there"
             self._findings.fault(item, self._record.last.get(item, logged), "mail", text)
@@ -88,13 +87,13 @@ class Agreement:
 
     def check_the_rest(self) -> None:
         """Held mail is still there, and no mailbox has what the router did not put there."""
-        for event, step in self._held.values():
-            self._copies(Item(HELD, "", event["id"]), event, step)
+        for held, step in self._held.values():
+            self._copies(Item(HELD, "", held["id"]), held, step)
         agents = {HARNESS, *self._record.agents, *self._actors.values()} - {HUMAN}
         for item, copies in self._record.copies.items():
             if not copies or item.kind not in (INBOX, SENT):
                 continue
-            step, (event, _) = self._record.arrived[item], self.messages.get(item.id, (None, None))
+            step, event = self._record.arrived[item], self.messages[item.id][0] if item.id in self.messages else None
             if event and item.owner not in (event["delivered"] if item.kind == INBOX else [event["from"]]):
                 self._findings.note(item, step, "mail", f"message {item.id} was copied by hand to {item.owner}")
             elif event:

@@ -11,7 +11,7 @@ from hive_harness.store.layout import HARNESS
 
 SHORT = 8
 _FORMAT = "--format=%x00%H%n%P%n%ct%n%an%n%ce%n%B"
-_FIRST_PAGE, _LARGEST_PAGE = 200, 5000
+_FIRST_PAGE, _LARGEST_PAGE = 32, 5000
 _EVENT = re.compile(r"^Hive-Event: ([0-9]{1,18})$", re.MULTILINE)
 _CURSOR = re.compile(rf"^{CURSOR_TRAILER}: ([0-9]{{1,18}})$", re.MULTILINE)
 _REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{7,40})", re.MULTILINE)

@@ -91,7 +91,7 @@ class Projects:
         if not (after := ended.get("commit_after")):
             return []
         agent = self._roster.find(ended["agent"])
-        for project in self._at(filter(None, [cwd, agent and str(agent.cwd)])):
+        for project in self._at(filter(None, [cwd, str(agent.cwd) if agent else None])):
             if project.commit(after):
                 return project.made_in(ended)
         return [ProjectCommit(after, [], ended["ts"], ended["agent"], "(its repository is not here)", None)]

@@ -12,6 +12,7 @@ from hive_harness.store.log import Event
 
 # Deleting a large folder takes a while, in which a supervisor may commit more than once.
 _REMOVAL_MS = 10_000
+_NO_AGENTS = ("", HUMAN, HARNESS)
 MOVING = "moving"
 """Stands for the content of a file that moved on before it could be read."""
 
@@ -56,8 +57,12 @@ class RecordCheck:
         for item, at_rest in touched.items():
             self.last[item] = step
             self._judge(item, step, at_rest, item in reverted)
-        for owner in [owner for owner in self._removed if not self._files_of[owner] and owner not in self.agents]:
+        for owner in [owner for owner in self._removed if self.is_gone(owner)]:
             self._excuse_removal(owner, step)
+
+    def is_gone(self, owner: str) -> bool:
+        """Whether this was an agent, of which neither the definition nor any of the record is left."""
+        return owner not in _NO_AGENTS and owner not in self.agents and not self._files_of[owner]
 
     def _move(self, item: Item, path: str, content: str | None) -> None:
         copies = self.copies[item]
@@ -75,7 +80,7 @@ class RecordCheck:
             self.excused.add(item)
             self._findings.note(("revert", item.id), step, "mail", f"a revert took {item.id} out of the hive's files")
         elif not contents:
-            if item.owner not in ("", HUMAN, HARNESS):
+            if item.owner not in _NO_AGENTS:
                 self._removed[item.owner].append((item, step))
             if sealed:
                 self._findings.fault(item, step, _check_of(item), f"{_named(item)} was removed")

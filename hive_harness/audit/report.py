@@ -85,7 +85,7 @@ class Report:
             self._add_setback(entry)
 
     def _add_setback(self, entry: Json) -> None:
-        kind, account = entry["kind"], self._accounts[entry.get("agent", entry["actor"])]
+        kind, account = entry["kind"], self._accounts[entry.get("agent") or entry["actor"]]
         if kind in ("held", "merge_rejected"):
             account.refused.append(_item(entry["summary"], entry.get("id") or entry.get("turn")))
         elif kind in ("set_aside", "agent_failed", "process_ended"):

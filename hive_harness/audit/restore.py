@@ -69,6 +69,7 @@ class Restorer:
         now, then = self._files(tip, scope), self._files(commit.id, scope)
         if not then:
             raise HiveError(f"commit {commit.id[:SHORT]} does not have {scope}; `hive history` shows when they came")
+        self._require_on_disk(dict(now))
         paths = sorted(path for path in {*now, *then} if now.get(path) != then.get(path))
         options = "-p", "--no-renames", "--no-ext-diff", "--no-textconv"
         diff = self._git.run("diff-tree", *options, tip, commit.id, "--", *paths) if paths else b""
@@ -107,15 +108,18 @@ class Restorer:
                 found.append(path)
         return found
 
+    def _require_on_disk(self, expected: dict[str, Blob | None]) -> None:
+        if differing := self._differing(expected):
+            raise HiveError(
+                f"nothing was restored: {differing[0]} has changes that history lacks; try again once they are "
+                "committed, or move the file away (`hive doctor` says what is not committed, and why)"
+            )
+
     def apply(self, plan: Plan) -> Event:
         """Only what history holds is overwritten, so a restore can itself be undone."""
         contents = commits.read_blobs(self._git, (blob.id for blob in plan.then.values() if blob))
         with self._journal.locked():
-            if differing := self._differing(plan.now):
-                raise HiveError(
-                    f"nothing was restored: {differing[0]} has changes that history lacks; try again once they are "
-                    "committed, or move the file away (`hive doctor` says what holds commits up)"
-                )
+            self._require_on_disk(plan.now)
             for path in (path for path, blob in plan.then.items() if blob):
                 self._require_room(path, plan)
             for path in (path for path, blob in plan.then.items() if not blob):

@@ -145,10 +145,13 @@ class _Verification:
         return {path: key for path, key in found.items() if key != known.get(path)}
 
     def _check_registry(self) -> None:
-        for text in registry_faults(self._layout, self._roster):
-            with open(self._layout.path(REGISTRY), "rb") as file:
-                is_committed = self._registry and self._registry[0] == commits.blob_id(file.read())
-            step = self._registry[1] if self._registry and is_committed else self._now
+        if not (faults := list(registry_faults(self._layout, self._roster))):
+            return
+        with open(self._layout.path(REGISTRY), "rb") as file:
+            is_committed = self._registry and self._registry[0] == commits.blob_id(file.read())
+        step = self._registry[1] if self._registry and is_committed else self._now
+        # As the harness committed it, it can only be behind; in a clone, the files' times do not show that.
+        for text in () if step.commit and step.commit.is_ours else faults:
             self._findings.fault(text, step, "registry", text)
 
     def _compare(self) -> None:

@@ -1,56 +1,32 @@
-"""Checks of a hive. Each is a function in `CHECKS` that yields findings."""
+"""Checks of a hive. Each is a function that yields findings; one that fails is a finding, and the rest still run."""
 
 import os
-import shutil
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
 
-from hive_harness.base.files import MEGABYTE
-from hive_harness.base.text import counted
+from hive_harness.audit import upkeep
+from hive_harness.audit.upkeep import FIXED, NOTE, OK, PROBLEM, Finding
+from hive_harness.base.errors import HiveError, describe_os_error
 from hive_harness.hive import Hive
+from hive_harness.prompt import system_prompt
 from hive_harness.providers import FaultError
 from hive_harness.runtime.gate import policy_of
 from hive_harness.runtime.launch import prepare
 from hive_harness.runtime.overview import needs_you
-from hive_harness.store.git import Git, GitError
 
-OK, NOTE, PROBLEM = "ok", "note", "problem"
-_LITTLE_ROOM = 200 * MEGABYTE
+Check = Callable[[Hive], Iterable[Finding]]
 
 
-class Finding(NamedTuple):
-    check: str
-    level: str
-    text: str
-    fix: str = ""
-
-
-def _git(hive: Hive) -> Iterator[Finding]:
-    try:
-        version = Git(hive.layout).run("version").decode().strip()
-        excluded = hive.committer.excluded()
-    except GitError as error:
-        yield Finding("git", PROBLEM, str(error), "install git, or mend the repository")
-        return
-    yield Finding("git", OK, version)
-    for path, why in excluded:
-        yield Finding("git", NOTE, f"{path} is not committed: it {why}")
+def _chores(hive: Hive) -> list[Finding]:
+    """With no supervisor up, every command routes and commits. What that puts right is not worth a finding."""
+    if held := upkeep.commit_locks(hive.layout):
+        return [held]
+    with hive.call():
+        return []
 
 
 def _log(hive: Hive) -> Iterator[Finding]:
     with hive.journal.locked():
-        damaged, seq = hive.journal.log.damaged_lines(), hive.journal.seq
-    for name, line in damaged[:10]:
-        text = f"{hive.layout.path(name)}:{line} is no event, or is out of sequence"
-        yield Finding("log", PROBLEM, text, f"`git log -p -- {name}` in the hive shows what it was")
-    if not damaged:
-        yield Finding("log", OK, f"{counted(seq, 'event')}, with no gap")
-
-
-def _disk(hive: Hive) -> Iterator[Finding]:
-    free = shutil.disk_usage(hive.root).free
-    text = f"{free // MEGABYTE:,} MB free"
-    yield Finding("disk", OK, text) if free >= _LITTLE_ROOM else Finding("disk", PROBLEM, text, "make room")
+        return upkeep.log(hive.layout, hive.journal.log.damaged_lines(), hive.journal.seq)
 
 
 def _supervisor(hive: Hive) -> Iterator[Finding]:
@@ -63,19 +39,31 @@ def _supervisor(hive: Hive) -> Iterator[Finding]:
 def _agents(hive: Hive) -> Iterator[Finding]:
     """In this shell's environment, which the supervisor's may differ from."""
     for agent in hive.roster.all():
-        if agent.archived or agent.error or hive.activity.of(agent.id).fault or not os.path.isdir(agent.cwd):
-            continue  # On *needs you* already.
+        if agent.archived or agent.error or hive.activity.of(agent.id).fault:
+            continue  # On *needs you* already, as a missing cwd is.
         try:
+            if not os.path.isdir(agent.cwd):
+                system_prompt(hive, agent)
+                continue
             prepare(hive, agent)
-            yield Finding("agent", OK, f"{agent.id} ({agent.provider}) is ready")
+            if overrun := hive.spending.overrun(agent, before_turn=True):
+                raise overrun
         except FaultError as error:
             yield Finding("agent", PROBLEM, f"{agent.id} cannot work: {error.text}", error.fix)
+        except HiveError as error:
+            yield Finding("agent", PROBLEM, f"{agent.id} cannot work: {error}", f"hive agent edit {agent.id}")
+        else:
+            ready = Finding("agent", OK, f"{agent.id} ({agent.provider}) is ready")
+            paused = Finding("agent", NOTE, f"{ready.text}, but paused", f"hive resume {agent.id}")
+            yield paused if agent.paused else ready
 
 
 def _policies(hive: Hive) -> Iterator[Finding]:
-    agents = [agent for agent in hive.roster.all() if not agent.archived and not agent.error]
-    for rule in dict.fromkeys(rule for agent in agents for rule in policy_of(hive, agent).dead_rules()):
-        yield Finding("policy", NOTE, str(rule), "mend or remove that rule")
+    policies = [policy_of(hive, agent) for agent in hive.roster.all() if not agent.archived and not agent.error]
+    dead = dict.fromkeys(rule for policy in policies for rule in policy.dead_rules())
+    yield from (Finding("policy", NOTE, str(rule), "mend or remove that rule") for rule in dead)
+    if policies and not dead and not any(need.kind != "trust" for policy in policies for need in policy.needs()):
+        yield Finding("policy", OK, "every layer parses, and every rule can match")
 
 
 def _memory(hive: Hive) -> Iterator[Finding]:
@@ -89,19 +77,56 @@ def _needs(hive: Hive) -> Iterator[Finding]:
         yield Finding("needs you", NOTE if is_routine else PROBLEM, need.text, need.fix)
 
 
-CHECKS: list[Callable[[Hive], Iterator[Finding]]] = [
-    _git,
-    _log,
-    _disk,
-    _supervisor,
-    _agents,
-    _policies,
-    _memory,
-    _needs,
+_OF_THE_FILES: list[tuple[str, Check]] = [
+    ("git", lambda hive: upkeep.repository(hive.layout, hive.committer)),
+    ("locks", lambda hive: upkeep.git_locks(hive.layout)),
+    ("files", lambda hive: upkeep.furniture(hive.layout)),
+    ("files", lambda hive: upkeep.untracked(hive.layout, hive.committer)),
+    ("disk", lambda hive: upkeep.disk(hive.layout)),
+    ("watching", lambda hive: upkeep.watches(hive.layout)),
+    ("supervisor", _supervisor),
+]
+_UNDER_THE_LOCK: list[tuple[str, Check]] = [
+    ("log", _log),
+    ("agent", _agents),
+    ("policy", _policies),
+    ("memory", _memory),
+    ("needs you", _needs),
 ]
 
 
+def _run(hive: Hive, checks: Iterable[tuple[str, Check]]) -> Iterator[Finding]:
+    for name, check in checks:
+        try:
+            yield from check(hive)
+        except (HiveError, OSError) as error:
+            cause = describe_os_error(error) if isinstance(error, OSError) else str(error)
+            yield Finding(
+                name, PROBLEM, f"this could not be checked: {cause}", "mend that, and run `hive doctor` again"
+            )
+
+
 def examine(hive: Hive) -> list[Finding]:
-    with hive.call():
-        pass
-    return [finding for check in CHECKS for finding in check(hive)]
+    if stuck := list(_run(hive, [("locks", lambda hive: filter(None, [upkeep.hive_lock(hive.layout)]))])):
+        skipped = Finding("locks", NOTE, "the log, the agents and memory were not checked", "free the lock first")
+        return [*stuck, skipped, *_run(hive, (check for check in _OF_THE_FILES if check[0] != "locks"))]
+    return list(_run(hive, [("files", _chores), *_OF_THE_FILES, *_UNDER_THE_LOCK]))
+
+
+def mend(hive: Hive) -> list[Finding]:
+    """Apply the safe mends, and examine again. Only what is gone by then counts as fixed."""
+    before = examine(hive)
+    if not (tried := [finding for finding in before if finding.mend]):
+        return before
+    failures = []
+    for finding in tried:
+        try:
+            if finding.mend:
+                finding.mend()
+        except (HiveError, OSError) as error:
+            cause = describe_os_error(error) if isinstance(error, OSError) else str(error)
+            failures.append(Finding(finding.check, PROBLEM, f"a mend failed: {cause}", finding.fix))
+    after = examine(hive)
+    left = {finding.text for finding in after}
+    fixed = [Finding(finding.check, FIXED, finding.text) for finding in tried if finding.text not in left]
+    return [*fixed, *failures, *(finding._replace(mend=None) for finding in after)]
