@@ -32,8 +32,8 @@ def in_policy_terms(told: Event, cwd: str, server: str | None = None) -> Iterato
         tool = "write" if kind == "edit" and _writes_whole(told, fields) else _FILE_KINDS[kind]
         for path in dict.fromkeys(os.path.join(cwd, path) for path in paths):
             yield ToolCall(tool, {**fields, "path": path}, cwd)
-    elif server and (tool := _tool_of(server, told.get("name") or title)):
-        yield mcp_call(server, tool, fields, cwd)
+    elif server and (remote := _tool_of(server, told.get("name") or title)):
+        yield mcp_call(server, remote, fields, cwd)
     else:
         # A file tool that names no file must not pass under the rules for files.
         tool = "webfetch" if kind == "fetch" else f"unnamed_{kind}" if kind in _FILE_KINDS else kind
