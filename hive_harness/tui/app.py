@@ -11,6 +11,7 @@ from textual.theme import Theme
 
 from hive_harness.hive import Hive
 from hive_harness.tui import lines
+from hive_harness.tui.background import from_any_thread
 from hive_harness.tui.feed import Feed
 from hive_harness.tui.keys import Keyed, Notice
 from hive_harness.tui.screens import Main
@@ -44,13 +45,13 @@ class Top(App[None]):
         self.VERTICAL_BREAKPOINTS = [(0, "-short"), (40, "-tall")]
         self.snapshot = Snapshot()
         self._hive = hive
-        self._feed = Feed(hive, lambda: self.call_later(self._collect))
+        self._feed = Feed(hive)
 
     def get_default_screen(self) -> Screen[None]:
         return Main(self._hive, Steering(self, self._hive, lambda: self.snapshot), lambda: self.snapshot)
 
     def on_mount(self) -> None:
-        self._feed.start()
+        self._feed.start(from_any_thread(self, self._collect))
 
     def on_unmount(self) -> None:
         self._feed.stop()

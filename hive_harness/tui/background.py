@@ -1,5 +1,8 @@
 """Work that may block, such as on the hive's lock, is done off the thread that draws."""
 
+import asyncio
+import contextlib
+import contextvars
 import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -25,6 +28,17 @@ def attempt(work: Callable[[], T]) -> T | HiveError:
     return HiveError(one_line(cause, 1000))
 
 
+def from_any_thread(owner: MessagePump, callback: Callable[..., object]) -> Callable[..., None]:
+    """A way to have `owner` run the callback. Once the application has closed, it does nothing."""
+    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+
+    def post(*arguments: object) -> None:
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(owner.call_later, callback, *arguments, context=context)
+
+    return post
+
+
 class Latest(Generic[T]):
     """Reads one thing at a time for a widget. What is asked for meanwhile replaces what was waiting."""
 
@@ -37,9 +51,9 @@ class Latest(Generic[T]):
         if self._is_busy:
             self._waiting = work
             return
-        self._is_busy = True
+        self._is_busy, finish = True, from_any_thread(self._owner, self._finish)
         # A daemon, so that quitting does not wait for a lock that another process holds.
-        threading.Thread(target=lambda: self._owner.call_later(self._finish, attempt(work)), daemon=True).start()
+        threading.Thread(target=lambda: finish(attempt(work)), daemon=True).start()
 
     def _finish(self, result: T | HiveError) -> None:
         work, self._waiting, self._is_busy = self._waiting, None, False

@@ -11,7 +11,7 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.files import read_text
 from hive_harness.base.text import one_line
 from hive_harness.tui.background import attempt
-from hive_harness.tui.lines import AMBER, BLUE, FAINT, GREEN, RED, Line, fact
+from hive_harness.tui.lines import AMBER, BLUE, FAINT, GREEN, JOINERS, RED, Line, fact
 
 _BEFORE_AND_AFTER = [("old_string", "new_string"), ("oldString", "newString"), ("oldText", "newText")]
 _PATCHES = ("patch", "diff")
@@ -100,6 +100,6 @@ def _diff_line(text: str) -> Line:
 
 def _visible(text: str) -> str:
     """Stricter than `printable`: in a command, even a character of no width may change what runs."""
-    if text.isprintable():
+    if text.isascii() and text.isprintable():
         return text
-    return "".join(char if char.isprintable() or char == "\t" else ascii(char)[1:-1] for char in text)
+    return "".join(x if (x.isprintable() and x not in JOINERS) or x == "\t" else ascii(x)[1:-1] for x in text)

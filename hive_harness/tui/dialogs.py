@@ -6,7 +6,6 @@ from typing import ClassVar, NamedTuple
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
-from textual.content import Content
 from textual.suggester import SuggestFromList
 from textual.widgets import Input, Label, Static, TextArea
 
@@ -68,10 +67,10 @@ class Confirm(Dialog):
         self._verb, self._question, self._then = verb, question, then
 
     def contents(self) -> ComposeResult:
-        yield Static(Content(one_line(self._question, 600)))
+        yield Static(label(self._question))
 
     def offered(self) -> list[Key]:
-        return [Key("y", self._agree, self._verb), Key("escape n q", self.leave, "cancel")]
+        return [Key("y", self._agree, self._verb), Key("escape n q ctrl+c", self.leave, "cancel")]
 
     def _agree(self) -> None:
         self.leave()
@@ -85,14 +84,14 @@ class Reason(Dialog):
         self._field = _field("", "the reason, which the agent is told; it may be empty")
 
     def contents(self) -> ComposeResult:
-        yield Static(Content(one_line(self._what, 600)), id="what")
+        yield Static(label(self._what), id="what")
         yield self._field
 
     def on_mount(self) -> None:
         self.set_focus(self._field)
 
     def offered(self) -> list[Key]:
-        return [Key("enter", None, "deny"), Key("escape", self.leave, "cancel")]
+        return [Key("enter", None, "deny"), Key("escape ctrl+c", self.leave, "cancel")]
 
     def on_input_submitted(self) -> None:
         if self.app.screen is self:
@@ -159,7 +158,7 @@ class Compose(Dialog):
             Key("ctrl+s", None, "send"),
             Key("ctrl+t", self._next_act, f"act: {self._act or 'answer'}"),
             Key("tab shift+tab" if is_in_body else "enter tab shift+tab", self._change_field, "next field"),
-            Key("escape", self._put_by, "keep as a draft"),
+            Key("escape ctrl+c", self._put_by, "keep as a draft"),
             *(key for reader in self.query(Reader) for key in self._turning(reader)),
         ]
 

@@ -32,16 +32,17 @@ _REST_FACTOR = 4
 
 
 class Feed:
-    def __init__(self, hive: Hive, tell: Callable[[], object]) -> None:
-        """`tell` is called from the feed's thread, and not again until `collect` has been."""
-        self._hive, self._tell = hive, tell
+    def __init__(self, hive: Hive) -> None:
+        self._hive = hive
         self._snapshot = Snapshot()
         self._is_told = False
         self._stopped = threading.Event()
         self._watcher: Watcher | None = None
         self._closing = threading.Lock()
 
-    def start(self) -> None:
+    def start(self, tell: Callable[[], None]) -> None:
+        """`tell` is called from the feed's thread, and not again until `collect` has been."""
+        self._tell = tell
         threading.Thread(target=self._run, name="feed", daemon=True).start()
 
     def stop(self) -> None:

@@ -7,16 +7,14 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 from textual import events
-from textual.content import Content
 from textual.screen import Screen
 from textual.strip import Strip
 from textual.timer import Timer
 from textual.widget import Widget
 from textual.widgets import Static
 
-from hive_harness.base.text import one_line
 from hive_harness.tui.lines import AMBER, FAINT, Span
-from hive_harness.tui.widgets import Reader, strip
+from hive_harness.tui.widgets import Reader, label, strip
 
 FAR = 10**9
 _TIME_TO_READ = 1.5
@@ -90,7 +88,7 @@ class Notice(Static):
         self._fading = self.set_timer(seconds, lambda: self.show("")) if seconds else None
         self.display, self._since = bool(text), time.monotonic()
         if text:
-            self.update(Content.styled(one_line(text, 1000), colour))
+            self.update(label(text).stylize(colour))
 
 
 class Keyed(Screen[None]):

@@ -4,12 +4,16 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 
 from hive_harness.base.text import printable
 
 AMBER, GREEN, RED, BLUE, VIOLET = "#f2b84b", "#8fd18a", "#ff7b72", "#79b8ff", "#c9a5ff"
 INK, FAINT, RULE, PAPER, CURSOR = "#dfe1e6", "#8b919e", "#454b58", "#16181d", "#2f3542"
+
+JOINERS = "\u200d\ufe0f"
+"""They change the width of an emoji. Terminals disagree on how, and Rich raises on cutting some runs of them."""
+_FLATTENED = str.maketrans("\n\t", "  ", JOINERS)
 
 Span = tuple[str, str]
 """A text and its style."""
@@ -42,13 +46,21 @@ def fact(name: str, value: str, style: str = "") -> list[Line]:
 
 def flat(text: str) -> str:
     """Printable and on one line, with its spaces as they are."""
-    return printable(text).replace("\n", " ").replace("\t", " ")
+    return printable(text).translate(_FLATTENED)
 
 
 def fitted(text: str, width: int) -> str:
     if cell_len(text) <= width:
         return text
-    return f"{chop_cells(text[: width * 4], width - 1)[0]}…" if width > 2 else "…"[:width]
+    return f"{_start_of(text, width - 1)}…" if width > 0 else ""
+
+
+def _start_of(text: str, width: int) -> str:
+    """As much as fits. A character may take two cells, or none."""
+    start = text[:width]
+    while (excess := cell_len(start) - width) > 0:
+        start = start[: -((excess + 1) // 2)]
+    return start
 
 
 @functools.lru_cache(4096)
@@ -66,9 +78,7 @@ def wrapped(line: Line, width: int) -> tuple[tuple[Span, ...], ...]:
 def _pieces(text: str, width: int) -> Iterator[str]:
     start = 0
     while True:
-        piece = text[start : start + width]
-        if not piece.isascii():
-            piece = chop_cells(text[start : start + width * 4], width)[0] or text[start]
+        piece = _start_of(text[start : start + width], width) or text[start : start + 1]
         if start + len(piece) >= len(text):
             yield piece
             return

@@ -16,7 +16,7 @@ from hive_harness.runtime.takeover import take_over
 from hive_harness.store.layout import BROADCAST, HUMAN
 from hive_harness.store.needs import Need
 from hive_harness.tui import targets, terminal
-from hive_harness.tui.background import attempt
+from hive_harness.tui.background import attempt, from_any_thread
 from hive_harness.tui.dialogs import Compose, Confirm, Letter, Reason
 from hive_harness.tui.keys import Key, Keyed
 from hive_harness.tui.lines import FAINT, GREEN, RED
@@ -178,8 +178,9 @@ class Steering:
             self._report(outcome, done)
 
         self._tell(f"{doing}…", FAINT)
+        report = from_any_thread(self._app, end)
         # No daemon: what the user has asked for is finished, even if they quit at once.
-        threading.Thread(target=lambda: self._app.call_later(end, attempt(work)), name="action").start()
+        threading.Thread(target=lambda: report(attempt(work)), name="action").start()
 
     def _report(self, outcome: object, done: str) -> None:
         if isinstance(outcome, HiveError):

@@ -31,8 +31,8 @@ def strip(spans: Iterable[Span], width: int, base: Style) -> Strip:
 
 
 def label(text: str) -> Content:
-    """For a border. A plain string there would be read as markup."""
-    return Content(one_line(text))
+    """For Textual's own widgets and borders, which would read a plain string as markup."""
+    return Content(flat(one_line(text, 1000)))
 
 
 class Rows(ScrollView, can_focus=False):
@@ -144,6 +144,7 @@ class Reader(ScrollView, can_focus=False):
         self._document = Document("", [])
         self._withheld: Document | None = None
         self._rows: list[tuple[Span, ...]] = []
+        self._wrapped_to = -1
         self._is_following = False
         self.has_shown_the_end = False
 
@@ -175,7 +176,7 @@ class Reader(ScrollView, can_focus=False):
         self.border_title = label(document.title)
         if not keep_place:
             self.scroll_to(y=0, animate=False, immediate=True)
-        self._is_following = document.from_end
+        self._is_following, self._wrapped_to = document.from_end, -1
         self._wrap()
 
     def on_resize(self) -> None:
@@ -183,7 +184,9 @@ class Reader(ScrollView, can_focus=False):
 
     def _wrap(self) -> None:
         width, is_following = self.scrollable_content_region.width, self._is_following
-        self._rows = [row for line in self._document.lines for row in wrapped(line, width)] if width else []
+        if width != self._wrapped_to:
+            self._rows = [row for line in self._document.lines for row in wrapped(line, width)] if width else []
+            self._wrapped_to = width
         self.virtual_size = Size(0, max(len(self._rows), 1))
         if is_following:
             self.scroll_to(y=self._last_top, animate=False, immediate=True, force=True)

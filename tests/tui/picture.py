@@ -14,9 +14,10 @@ SIZE = 132, 30
 EXAMPLE = DOCS.parent / "hive-example"
 
 RELEASER = """
-answer = hive("send", "human", "Ship 1.4 with a failing test?\\n\\n"
-    "tester reports one failure, in test_bill.py. I can tag 1.4 now, or wait for a fix.", "--act", "query", "--wait")
-print(answer.stdout)
+print("Asking tester before I tag.", flush=True)
+print(hive("send", "tester", "Run the tests", "--wait").stdout, end="", flush=True)
+question = "Ship 1.4 with a failing test?\\n\\nI can tag it now, or wait for a fix."
+print(hive("send", "human", question, "--act", "query", "--wait").stdout)
 """
 PACKAGER = """
 import zipfile
@@ -35,11 +36,11 @@ def start(team):
     for agent in team.hive.agents():
         team.add(agent.id, cwd=team.cwd)
     team.up()
-    team.ask("lead", "How is the project doing?")
     team.script("packager", PACKAGER, role="builds the archive")
     team.script("releaser", RELEASER, role="tags releases")
     team.add("linter", "echo 'no config found' >&2; exit 2", role="checks style", max_attempts=1)
     team.ask("linter", "Check the style", status=1)
+    team.ask("lead", "How is the project doing?")
     team.hive.send("packager", "Pack 1.4")
     team.hive.send("releaser", "Release 1.4")
     eventually(lambda: team.needs("question"))

@@ -1,13 +1,15 @@
 """Nothing of a call is hidden from whoever approves it."""
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from rich.cells import cell_len
+from rich.style import Style
 
 from hive_harness.base.text import clip
 from hive_harness.tui.calls import call_lines
-from hive_harness.tui.lines import Line, flat, wrapped
+from hive_harness.tui.lines import Line, fitted, flat, wrapped
+from hive_harness.tui.widgets import strip
 
 
 def shown(tool, **fields):
@@ -40,8 +42,13 @@ def test_invisible_characters_and_cuts_are_told():
     assert "too long to keep" in shown("bash", command=clip("x" * 100, 10))[0]
 
 
-@given(st.text(st.sampled_from("ab \t日é\u0301😀\x1b"), max_size=200) | st.text(), st.integers(4, 90))
+def test_a_run_of_joiners_can_be_cut():
+    assert strip([("\u200d\u200d😀", "")], 1, Style()).text == " "
+
+
+@given(st.text(st.sampled_from("ab \t日é\u0301\u200d\ufe0f❤😀\x1b"), max_size=200) | st.text(), st.integers(4, 90))
+@example("\u0301", 4)
 def test_wrapping_drops_nothing(text, width):
     rows = ["".join(piece for piece, _ in row) for row in wrapped(Line(text), width)]
     assert "".join(rows) == flat(text.expandtabs(4))
-    assert max(map(cell_len, rows)) <= width
+    assert max(map(cell_len, [*rows, fitted(flat(text), width)])) <= width

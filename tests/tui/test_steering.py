@@ -81,7 +81,7 @@ async def test_sending_keeps_the_text_until_it_is_delivered(team, hive):
     team.add("ada")
     team.add("bob")
     async with top(team) as user:
-        await user.press("s", *"quit", "enter", *"please", "escape", "s", "tab", *"eve", "ctrl+s")
+        await user.press("s", *"quit", "enter", *"please", "ctrl+c", "s", "tab", *"eve", "ctrl+s")
         await user.sees("there is no agent 'eve'", "please")
         await user.press("ctrl+u", *"bo", "enter", "ctrl+t", "ctrl+s")
         await user.sees("Sent to bob. No supervisor is up")
