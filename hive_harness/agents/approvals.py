@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from hive_harness.base import jsonc
-from hive_harness.base.errors import FileError, HiveError, ParseError
+from hive_harness.base.errors import FileError, HiveError, ParseError, hint
 from hive_harness.base.files import dump_json, read_text, remove
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.journal import Journal
@@ -150,11 +150,11 @@ class Approvals:
             raise FileError(path, str(error)) from None
         if not isinstance(content, dict):
             raise FileError(path, "the file must hold one object")
-        content = {key.strip().lower(): value for key, value in content.items()}
-        if content.get("decision") not in (None, "") and not _word(content):
-            line = text.lower().partition("decision")[0].count("\n") + 1
-            raise FileError(path, f'"decision" must be "{ALLOW}", "{ALWAYS}" or "{DENY}"', line)
-        return content
+        try:
+            return _checked(content)
+        except ValueError as error:
+            cause, key = error.args
+            raise FileError(path, cause, text.count("\n", 0, max(text.lower().find(key), 0)) + 1) from None
 
     def _salvage(self, approval_id: str) -> dict[str, Any]:
         """What the file holds, for the record: even text that does not parse is kept."""
@@ -165,6 +165,26 @@ class Approvals:
                 return {"id": approval_id, "text": read_text(error.path)}
             except (FileError, FileNotFoundError):
                 return {"id": approval_id}
+
+
+def _checked(written: Mapping[str, Any]) -> dict[str, Any]:
+    """With its keys in lower case. Raises ValueError, with the cause and the key."""
+    content: dict[str, Any] = {}
+    for spelling, value in written.items():
+        key = spelling.strip().lower()
+        if isinstance(value, str) and key == "decision":
+            value = value.strip()
+        if content.get(key) in (None, ""):
+            content[key] = value
+        elif value not in (None, "", content[key]):
+            raise ValueError(f"`{key:.40}` is given twice, with different values; keep one", key)
+    if content.get("decision") in (None, ""):
+        for key in content.keys() - {"decision"}:
+            if close := hint(key, ["decision"], cutoff=0.75):
+                raise ValueError(f"`{key:.40}` decides nothing{close}", key)
+    elif not _word(content):
+        raise ValueError(f'"decision" must be "{ALLOW}", "{ALWAYS}" or "{DENY}"', "decision")
+    return content
 
 
 def _word(content: Mapping[str, Any]) -> str | None:

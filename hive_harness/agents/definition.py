@@ -13,13 +13,13 @@ from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.budgets import Limit, read_budget
 from hive_harness.store.layout import BROADCAST, HARNESS, HUMAN
-from hive_harness.store.needs import Need
+from hive_harness.store.needs import MOST_OF_A_KIND, Need
 from hive_harness.store.settings import PER_AGENT, Settings, check_setting, normal_key
 
 _ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _WINDOWS_NAMES = {"con", "prn", "aux", "nul", *(f"{port}{number}" for port in ("com", "lpt") for number in range(10))}
 _RESERVED = {HUMAN, HARNESS, BROADCAST, "main", *_WINDOWS_NAMES}
-_BARE_KEY = re.compile(r"(?:(?:\w+:.*)?\n){0,20}?(?:provider|command|cwd):", re.IGNORECASE)
+_BARE_KEY = re.compile(r"(?:(?: *+\w+:.*+| *+)\n){0,20}? *+(?:provider|command|cwd) *+:", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _READ_BY_THE_POLICY = "permission"
 
@@ -194,4 +194,4 @@ def parse_agent(agent_id: str, path: str, text: str, home: Path, settings: Setti
     values.setdefault("provider", "command" if "command" in values else settings.default_provider.lower())
     settings = replace(settings, **overrides)
     values |= {"instructions": document.body, "instructions_line": document.body_line}
-    return Agent(agent_id, settings=settings, doubts=tuple(doubts), **values)
+    return Agent(agent_id, settings=settings, doubts=tuple(doubts[:MOST_OF_A_KIND]), **values)

@@ -36,7 +36,7 @@ class Roster:
 
     def __init__(self, layout: Layout, settings: SettingsFile) -> None:
         self._layout, self._settings = layout, settings
-        self._parsed: dict[str, tuple[str, Settings, Agent]] = {}
+        self._parsed: dict[str, tuple[str, Settings, Agent | str]] = {}
 
     def folders(self) -> list[str]:
         """The ids that have a folder, whether or not it holds a definition yet."""
@@ -112,17 +112,26 @@ class Roster:
             text = read_text(path)
             cached = self._parsed.get(agent_id)
             if not cached or cached[:2] != (text, settings):
-                cached = text, settings, parse_agent(agent_id, path, text, self._layout.home, settings)
-                self._parsed[agent_id] = cached
-            return cached[2]
+                cached = self._parsed[agent_id] = text, settings, self._parse(agent_id, path, text, settings)
+            found = cached[2]
         except FileError as error:
-            return self._broken(agent_id, settings, Need("agent", str(error), f"hive agent edit {agent_id}"))
+            found = str(error)
         except (FileNotFoundError, NotADirectoryError):
             # Some editors save by removing the file first. An agent is gone only when nothing of it is left.
             if os.path.exists(self._layout.path(memory_of(agent_id))) or self._has_mail(agent_id):
                 missing = Need("agent", f"{path} is missing", "restore it, or remove the agent's folder")
                 return self._broken(agent_id, settings, missing)
             return None
+        if isinstance(found, Agent):
+            return found
+        return self._broken(agent_id, settings, Need("agent", found, f"hive agent edit {agent_id}"))
+
+    def _parse(self, agent_id: str, path: str, text: str, settings: Settings) -> Agent | str:
+        """The agent, or what is wrong: a broken file is asked for as often as a good one."""
+        try:
+            return parse_agent(agent_id, path, text, self._layout.home, settings)
+        except FileError as error:
+            return str(error)
 
     def _has_mail(self, agent_id: str) -> bool:
         return any(not name.startswith(".") for name in list_names(self._layout.path(inbox_of(agent_id))))

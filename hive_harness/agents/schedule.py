@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
+from hive_harness.base.errors import hint
 from hive_harness.base.text import well_formed
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -41,6 +42,9 @@ def read_schedule(value: object) -> Schedule:
     if isinstance(value, Mapping):
         keys = {str(key).strip().lower(): entry for key, entry in value.items()}
         whens, texts = ([keys[key] for key in names if key in keys] for names in (_WHEN_KEYS, _TEXT_KEYS))
+        for key in keys.keys() - {*_WHEN_KEYS, *_TEXT_KEYS}:
+            if close := hint(key, _WHEN_KEYS + _TEXT_KEYS):
+                raise ValueError(f"has no key `{key:.40}`{close}")
         if len(whens) != 1 or len(texts) > 1 or len(keys) != 1 + len(texts):
             raise ValueError(_SHAPE)
         value, request = whens[0], well_formed(str(texts[0] or "")) if texts else ""

@@ -14,7 +14,7 @@ from hive_harness.base.files import MEGABYTE, list_names, read_text, remove, wri
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import AGENTS, Layout, folder_of
-from hive_harness.store.needs import Need
+from hive_harness.store.needs import MOST_OF_A_KIND, Need
 from hive_harness.templating import ArtifactFolders, TemplateError, inject_session_state, is_state_key
 
 STATE = "state.json"
@@ -93,7 +93,7 @@ class StateFiles:
         found = []
         for place in (_shared(self.layout), *own):
             try:
-                _read(place.path)
+                found += _misspelt(place.path)[:MOST_OF_A_KIND]
             except FileError as error:
                 found.append(Need("state", str(error), f"mend {place.path} in an editor, or remove it"))
         return found
@@ -116,10 +116,9 @@ class StateFiles:
 
     def _save(self, place: _Place, values: dict[str, Any], key: str, actor: str) -> None:
         # Not orjson: it refuses long integers and half surrogate pairs, which a hand edit may have left in other keys.
-        try:
-            data = f"{json.dumps(values, indent=2, ensure_ascii=False)}\n".encode(errors="backslashreplace")
-        except RecursionError:
-            raise HiveError(f"{place.path} is unchanged: a value is nested too deeply") from None
+        if jsonc.is_too_deep(values):
+            raise HiveError(f"{place.path} is unchanged: {jsonc.TOO_DEEP}")
+        data = f"{json.dumps(values, indent=2, ensure_ascii=False)}\n".encode(errors="backslashreplace")
         if len(data) > MEGABYTE:
             raise HiveError(f"{place.path} is unchanged: it would be over 1 MB; keep long text in an artifact")
         write_atomic(os.path.realpath(place.path), data)
@@ -167,6 +166,16 @@ def _read(path: str) -> dict[str, Any]:
     if not isinstance(found, dict):
         raise FileError(path, 'the file must hold one JSON object, such as {} or {"key": "value"}')
     return found
+
+
+def _misspelt(path: str) -> list[Need]:
+    """Keys that only spaces, or the letter case of their prefix, keep from being read. Raises FileError."""
+    needs = []
+    for key in _read(path):
+        prefix, colon, name = key.rpartition(":")
+        if not is_state_key(key) and is_state_key(meant := prefix.strip().lower() + colon + name.strip()):
+            needs.append(Need("state", f"{path}: the key {key!r:.80} is not read", f"write it as `{one_line(meant)}`"))
+    return needs
 
 
 def _as_json(key: str, value: object) -> str:

@@ -31,6 +31,11 @@ def nearest(word: str, known: Iterable[str], limit: int = 3, cutoff: float = 0.0
     return difflib.get_close_matches(word.lower()[:100], list(known), limit, cutoff)
 
 
+def hint(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """The end of a sentence that names the known word that `word` may be a slip for; "" if there is none."""
+    return "".join(f"; did you mean `{close}`?" for close in nearest(word.strip(), known, 1, cutoff))
+
+
 def describe_os_error(error: OSError) -> str:
     """`path: No space left on device` rather than Python's `[Errno 28] ...`."""
     cause = error.strerror or str(error)

@@ -17,6 +17,10 @@ from hive_harness.base.errors import FileError, ParseError
 StrPath = str | os.PathLike[str]
 
 MEGABYTE = 1024 * 1024
+DEEPEST = 64
+"""Levels of nesting in JSON, YAML and TOML."""
+LONGEST_SETTINGS = 100_000
+"""Characters of YAML or TOML, whose parsers are slow."""
 TEMPORARY_SUFFIX = ".hive-tmp"
 # Up to this many files, syncing each costs less than flushing what other programs wrote to the same disk.
 _SYNC_ONE_BY_ONE = 8
@@ -164,13 +168,15 @@ def encoding_of(data: bytes) -> str:
 
 
 def decode(data: bytes) -> str:
-    """Text from bytes in any Unicode encoding, with CRLF as LF."""
+    """Text from bytes in any Unicode encoding, with CRLF, or CR throughout, as LF."""
     encoding = encoding_of(data)
     try:
-        return data.decode(encoding).replace("\r\n", "\n")
+        # A program that takes the mark for text, and saves with one, leaves two.
+        text = data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ParseError(f"the text is not valid {encoding.upper()}; save it as UTF-8", line) from None
+    return text.replace("\r\n" if "\n" in text else "\r", "\n")
 
 
 def read_text(path: StrPath, limit: int = MEGABYTE) -> str:

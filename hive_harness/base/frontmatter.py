@@ -7,17 +7,62 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.events import AliasEvent
 
 from hive_harness.base.errors import ParseError
+from hive_harness.base.files import DEEPEST, LONGEST_SETTINGS, MEGABYTE
 
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
+_MOST_VALUES = 10_000
+_LONGEST_NUMBER = 1000
+
+
+class _BoundedComposer(Composer):
+    """Counts an alias as all that it stands for: ten short lines of them can stand for a billion values."""
+
+    _level = _values = _characters = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.parser.peek_event()
+        self._line = int(event.start_mark.line)
+        self._count(self._level)
+        self._level += 1
+        node = super().compose_node(parent, index)
+        self._level -= 1
+        if isinstance(event, AliasEvent):
+            self._expand(node, self._level)
+        elif str(node.tag).endswith(":int") and len(node.value) > _LONGEST_NUMBER:
+            raise ParseError(f"a number is over the limit of {_LONGEST_NUMBER:,} digits", self._line)
+        return node
+
+    def _expand(self, node: Any, level: int) -> None:
+        if not node.end_mark:
+            raise ParseError("an alias stands inside what it stands for", self._line)
+        if isinstance(node.value, str):
+            self._characters += len(node.value)
+            if self._characters > MEGABYTE:
+                raise ParseError("the aliases stand for text over the limit of 1 MB", self._line)
+            return
+        for entry in node.value:
+            for child in entry if isinstance(entry, tuple) else [entry]:
+                self._count(level + 1)
+                self._expand(child, level + 1)
+
+    def _count(self, level: int) -> None:
+        self._values += 1
+        if level > DEEPEST:
+            raise ParseError(f"the YAML is nested too deeply, over the limit of {DEEPEST} levels", self._line)
+        if self._values > _MOST_VALUES:
+            raise ParseError(f"the YAML is over the limit of {_MOST_VALUES:,} values, with its aliases", self._line)
 
 
 def _yaml() -> YAML:
     # One for each use: an instance holds parser state, and threads would share it.
     yaml = YAML()
+    yaml.Composer = _BoundedComposer
     yaml.preserve_quotes = True
     yaml.width = 4096
     return yaml
@@ -25,8 +70,12 @@ def _yaml() -> YAML:
 
 def load_yaml(text: str, first_line: int = 1) -> Any:
     """Parse YAML that starts on `first_line` of its file. Raises ParseError."""
+    if len(text) > LONGEST_SETTINGS:
+        raise ParseError(f"the YAML is over the limit of {LONGEST_SETTINGS:,} characters", first_line)
     try:
         return _yaml().load(text)
+    except ParseError as error:
+        raise ParseError(error.cause, first_line + error.line) from None
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         opened = getattr(error, "context_mark", None)
@@ -37,7 +86,7 @@ def load_yaml(text: str, first_line: int = 1) -> Any:
         if "mapping values" in cause:
             cause += " (quote a value that holds ': ')"
         raise ParseError(f"not valid YAML: {cause}", first_line + (mark.line if mark else 0)) from None
-    except (RecursionError, ValueError, TypeError, KeyError) as error:
+    except Exception as error:  # noqa: BLE001 - For a value that does not fit its tag, ruamel raises almost anything.
         raise ParseError(f"not valid YAML: {error}", first_line) from None
 
 

@@ -5,6 +5,9 @@ import re
 from typing import Any
 
 from hive_harness.base.errors import ParseError
+from hive_harness.base.files import DEEPEST
+
+TOO_DEEP = f"the JSON is nested too deeply, over the limit of {DEEPEST} levels"
 
 # An unclosed string or comment runs to the end, so that the scan stays linear.
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
@@ -37,8 +40,24 @@ def strip(text: str) -> str:
     return _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
 
 
+def is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(DEEPEST):
+        entries = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
+        if not (level := [entry for found in entries for entry in found if isinstance(entry, dict | list)]):
+            return False
+    return True
+
+
 def loads(text: str) -> Any:
     """Parse what has one reading. Raises ParseError for the rest, such as one key with two values."""
+    value = _decode(text)
+    if text.count("[") + text.count("{") > DEEPEST and is_too_deep(value):
+        raise ParseError(TOO_DEEP)
+    return value
+
+
+def _decode(text: str) -> Any:
     try:
         try:
             return _DECODER.decode(text)
@@ -52,6 +71,6 @@ def loads(text: str) -> Any:
         line = text.count("\n", 0, max(text.rfind(key), 0)) + 1
         raise ParseError(f"the key {key[:80]} has two values; keep one", line) from None
     except RecursionError:
-        raise ParseError("the JSON is nested too deeply") from None
+        raise ParseError(TOO_DEEP) from None
     except ValueError:
         raise ParseError("a number in the JSON has too many digits") from None

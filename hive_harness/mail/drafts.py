@@ -1,5 +1,6 @@
 """What a sender wrote, before the router stamps it. Whatever has one reading is accepted; the rest has a cause."""
 
+import itertools
 import json
 import re
 from collections.abc import Mapping
@@ -9,14 +10,17 @@ from typing import Any
 import orjson
 
 from hive_harness.base import jsonc
-from hive_harness.base.errors import HiveError, nearest
+from hive_harness.base.errors import HiveError, hint, nearest
 from hive_harness.base.files import decode
 from hive_harness.base.text import well_formed
 from hive_harness.mail.message import KEYS, SIZE_LIMIT, Act
 
-_FENCED = re.compile(r"(\s*+(`{3,}+|~{3,}+)[ \w]*+)(.*)\2\s*", re.DOTALL)
+_FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)[ \w]*+")
+_MOST_ADDRESSES = 1000
 _SPELLINGS = {key.replace("_", ""): key for key in KEYS} | {"replyto": "in_reply_to"}
 _OTHER_WORDS_FOR_BODY = ("text", "message", "content")
+_LIKENESS = dict.fromkeys(["subject", "in_reply_to", "needs_human"], 0.85)
+_MOST_KEYS_SUSPECTED = 20
 _ACTS = {act.value: act for act in Act}
 # The harness adds these for `command` agents, and a sender must not be able to forge them.
 _RESERVED = ("job", "replies", "repeat")
@@ -38,9 +42,9 @@ class Draft:
 def parse_file(data: bytes) -> Any:
     """The JSON in an outbox file. Raises ParseError, which may only mean that the writer has not finished."""
     text = decode(data)
-    if fence := _FENCED.fullmatch(text):
+    if (fence := _FENCE.match(text)) and (rest := text[fence.end() :].rstrip()).endswith(fence[1]):
         # Blank lines in place of the opening keep the line numbers of errors true.
-        text = "\n" * fence[1].count("\n") + fence[3]
+        text = "\n" * fence[0].count("\n") + rest.removesuffix(fence[1])
     return jsonc.loads(text)
 
 
@@ -51,6 +55,8 @@ def read_draft(values: Any) -> Draft:
     if not isinstance(values, Mapping):
         raise HiveError('a file holds one message, as an object: {"to": "...", "body": "..."}')
     known, extra = _sort_keys(values)
+    if extra:
+        _refuse_slips(known, extra)
     if "body" not in known:
         known["body"] = _find_body(known, extra)
     in_reply_to = _as_text(known.get("in_reply_to", "")).strip()[:100] or None
@@ -95,6 +101,18 @@ def _sort_keys(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any
     return known, extra
 
 
+def _refuse_slips(known: Mapping[str, Any], extra: Mapping[str, Any]) -> None:
+    """Other keys are the sender's own. But one that is all but a missing key of ours would change the meaning."""
+    missing = {"to": 0.5} if "in_reply_to" not in known else {}
+    if not any(key.strip().lower() in _OTHER_WORDS_FOR_BODY for key in extra):
+        missing["body"] = 0.75
+    for key, value in itertools.islice(extra.items(), _MOST_KEYS_SUSPECTED):
+        is_act = isinstance(value, str) and value in _ACTS
+        for name, cutoff in (missing | _LIKENESS | ({"act": 0.66} if is_act else {})).items():
+            if name not in known and abs(len(key) - len(name)) < 2 and (close := hint(key, [name], cutoff)):
+                raise HiveError(f"a message has no key {key!r:.40}{close}")
+
+
 def _find_body(known: Mapping[str, Any], extra: dict[str, Any]) -> Any:
     candidates = [key for key in extra if key.strip().lower() in _OTHER_WORDS_FOR_BODY]
     if len(candidates) == 1:
@@ -117,7 +135,10 @@ def _addresses(to: object, in_reply_to: str | None) -> list[str]:
         raise HiveError("`to` must be an id or a name, a list of them, `broadcast` or `human`")
     if not names and not in_reply_to:
         raise HiveError("the message has no `to`; give an id or a name, a list of them, `broadcast` or `human`")
-    return [well_formed(str(name)) for name in names]
+    addresses = [well_formed(str(name)) for name in names]
+    if ",".join(addresses).count(",") >= _MOST_ADDRESSES:
+        raise HiveError(f"`to` is over the limit of {_MOST_ADDRESSES:,} names; use `broadcast`")
+    return addresses
 
 
 def _act(value: object) -> Act | None:
@@ -129,6 +150,8 @@ def _act(value: object) -> Act | None:
 
 
 def _storable(extra: dict[str, Any]) -> dict[str, Any]:
+    if extra and jsonc.is_too_deep(extra):
+        raise HiveError(jsonc.TOO_DEEP)
     try:
         # Indented, and inside a turn's `replies`: as large and as deep as it will ever be written.
         if extra and len(orjson.dumps([[[extra]]], option=orjson.OPT_INDENT_2)) > SIZE_LIMIT:

@@ -5,6 +5,7 @@ copies, or does neither. Last, the claim is let go. So after a crash, a claim wh
 letting go, and any other is routed again.
 """
 
+import itertools
 import os
 import re
 import time
@@ -20,7 +21,7 @@ from hive_harness.mail.message import ASKING, ID_SHAPE, SIZE_LIMIT, Act
 from hive_harness.mail.post import Batch, Post
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, outbox_of
-from hive_harness.store.needs import Need
+from hive_harness.store.needs import MOST_OF_A_KIND, Need
 
 SETTLE_TIME = 4.0
 """Seconds for which a file that does not parse must lie unchanged before it counts as broken, not half-written."""
@@ -130,11 +131,14 @@ class Router:
             if _is_linked(outbox):
                 needs.append(Need("outbox", f"{outbox} is not read: it leads through a link", "make it a real folder"))
                 continue
-            for name in list_names(outbox):
-                is_stray = not (_is_mail(name) or name.startswith((".", "#")) or name.endswith(_SCRATCH_ENDINGS))
-                if is_stray and not is_fresh(f"{outbox}/{name}"):
-                    needs.append(Need("outbox", f"{outbox}/{name} is not sent", "end its name in .json, or remove it"))
+            strays = (name for name in list_names(outbox) if _is_stray(name) and not is_fresh(f"{outbox}/{name}"))
+            for name in itertools.islice(strays, MOST_OF_A_KIND):
+                needs.append(Need("outbox", f"{outbox}/{name} is not sent", "end its name in .json, or remove it"))
         return needs
+
+
+def _is_stray(name: str) -> bool:
+    return not (_is_mail(name) or name.startswith((".", "#")) or name.endswith(_SCRATCH_ENDINGS))
 
 
 def _is_mail(name: str) -> bool:

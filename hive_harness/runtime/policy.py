@@ -1,12 +1,13 @@
 """The policy of one agent in a hive: the hive's own rules, then the four layers, then the grants."""
 
 import contextlib
+import itertools
 import os
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from hive_harness.base.errors import FileError
+from hive_harness.base.errors import FileError, nearest
 from hive_harness.base.files import read_text, remove, write_atomic
 from hive_harness.permissions import (
     DeadRule,
@@ -18,11 +19,14 @@ from hive_harness.permissions import (
     PermissionSession,
 )
 from hive_harness.permissions.layers import digest_of
+from hive_harness.permissions.steps import BASH, MCP, PATH_SURFACES, SKILL
 from hive_harness.providers.protocol import ToolCall
 from hive_harness.runtime.house_rules import HiveRules
 from hive_harness.runtime.trust import is_trusted, trust_error
 from hive_harness.store.layout import Layout
-from hive_harness.store.needs import Need
+from hive_harness.store.needs import MOST_OF_A_KIND, Need
+
+_WITH_PATTERNS = PATH_SURFACES | {BASH, MCP, SKILL}
 
 
 class LastValidTexts:
@@ -86,6 +90,7 @@ class Policy:
         """No entry names the agent, so those of agents that share a file are equal."""
         layers = self._manager.layers(self._agent_id)
         needs = [_broken(layer.error, "nothing is allowed without approval") for layer in layers if layer.error]
+        needs += [need for layer in layers for need in itertools.islice(_slips(layer), MOST_OF_A_KIND)]
         if error := trust_error(self._layout):
             return [*needs, _broken(error, "no project is trusted")]
         fix = f"hive trust {shlex.quote(str(self._cwd))}"
@@ -100,6 +105,27 @@ class Policy:
 
 def _broken(error: FileError, meanwhile: str) -> Need:
     return Need("policy", f"{error}; until it is mended, {meanwhile}", f"edit {shlex.quote(error.path)}")
+
+
+def _slips(layer: Layer) -> Iterator[Need]:
+    """Rules that a slip of the hand keeps from matching: their writer counts on a deny that is not there."""
+    meant = {
+        surface: _meant(surface, has_patterns=isinstance(entry, dict)) for surface, entry in layer.surfaces.items()
+    }
+    for rule in layer.rules:
+        for written, right in [(rule.surface, meant[rule.surface]), (rule.pattern, rule.pattern.strip())]:
+            if written != right:
+                error = FileError(layer.path, f"{written!r:.80} is matched just as it is written", rule.line or 1)
+                yield Need("policy", str(error), f"write it as {right!r:.80}")
+
+
+def _meant(surface: str, *, has_patterns: bool) -> str:
+    name = surface.strip().lower()
+    if name in _WITH_PATTERNS:
+        return name
+    # Any name may be a tool's, but only a few tools have text for patterns to match.
+    close = nearest(name, _WITH_PATTERNS, 1, cutoff=0.75) if has_patterns and "*" not in name else []
+    return close[0] if close else surface.strip()
 
 
 def _would_loosen(layer: Layer, below: Sequence[Layer]) -> bool:

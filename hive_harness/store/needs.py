@@ -8,6 +8,9 @@ from hive_harness.base.errors import HiveError, describe_os_error
 from hive_harness.base.files import dump_json, list_names, read_cache, remove, write_atomic
 from hive_harness.store.layout import Layout
 
+MOST_OF_A_KIND = 20
+"""Entries about one file or folder. The next show once those are mended."""
+
 
 class Need(NamedTuple):
     kind: str

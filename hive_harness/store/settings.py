@@ -1,19 +1,20 @@
 """`hive.toml`: each setting's type, default and meaning stand here once, and the file is written from them."""
 
 import contextlib
+import functools
 import json
 import math
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.base.files import read_text, write_atomic
+from hive_harness.base.toml import line_of, line_of_section, load_toml
 from hive_harness.store.budgets import Limit, Price, read_budget, read_prices
 from hive_harness.store.layout import SETTINGS, Layout
-from hive_harness.store.needs import Need
+from hive_harness.store.needs import MOST_OF_A_KIND, Need
 
 FORMAT = 1
 
@@ -164,28 +165,6 @@ def default_text() -> str:
     return "\n".join([*parts, *tables.values()])
 
 
-def _line_of(key: str, text: str, table: str = "") -> int:
-    header = re.search(rf"^[ \t]*\[[ \t]*{table}\b", text, re.MULTILINE | re.IGNORECASE) if table else None
-    line = re.compile(rf"^[ \t]*(?:\w+\.)?[\"']?{re.escape(key)}\b", re.MULTILINE)
-    found = line.search(text, header.start() if header else 0)
-    return text.count("\n", 0, found.start()) + 1 if found else 1
-
-
-def _line_of_section(name: str, text: str) -> int:
-    found = re.search(rf"^[ \t\[]*{re.escape(name)}\b", text, re.MULTILINE)
-    return text.count("\n", 0, found.start()) + 1 if found else 1
-
-
-def _load_toml(path: str, text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)", str(error))
-        line = int(place[1]) if place and place[1] else text.rstrip().count("\n") + 1
-        cause = str(error)[: place.start() if place else None]
-        raise FileError(path, f"not valid TOML: {cause}", line) from None
-
-
 def _entries(document: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
     """(table, key, value). The top level comes first, so that a table overrides it."""
     tables = [key for key, value in document.items() if normal_key(key) in _TABLES and isinstance(value, dict)]
@@ -200,31 +179,46 @@ def _doubt(table: str, key: str) -> tuple[str, str] | None:
     if not table and normal_key(key) in _TABLES:
         return f"`{key}` is a table, and a value for it does nothing", f"write [{key}], and its keys below"
     if close := nearest(
-        normal_key(key), [*_spellings(table), *(() if table else _SECTIONS)], 1, cutoff=0 if table else 0.8
+        normal_key(key), [*_spellings(table), *(() if table else [*_SECTIONS, *_TABLES])], 1, cutoff=0 if table else 0.8
     ):
         return f"`{key}` is not a setting, and does nothing", f"rename it to `{close[0]}`, or remove it"
     return None
 
 
 def _parse(path: str, text: str) -> tuple[Settings, list[Need]]:
-    values, doubts = {}, []
-    document = _load_toml(path, text)
+    values, doubts = {}, list[Need]()
+    document = load_toml(path, text)
     for table, key, value in _entries(document):
         if name := _spellings(table).get(normal_key(key)):
             try:
                 values[name] = check_setting(name, value)
             except ValueError as error:
-                raise FileError(path, str(error), _line_of(key, text, table)) from None
+                raise FileError(path, str(error), line_of(key, text, table)) from None
         elif not table and (section := _SECTIONS.get(normal_key(key))):
             try:
                 values[section.name] = section.metadata["read"](value)
             except ValueError as error:
-                raise FileError(path, str(error), _line_of_section(key, text)) from None
-        elif doubt := _doubt(table, key):
-            doubts.append(Need("settings", str(FileError(path, doubt[0], _line_of(key, text, table))), doubt[1]))
+                raise FileError(path, str(error), line_of_section(key, text)) from None
+        elif len(doubts) < MOST_OF_A_KIND and (doubt := _doubt(table, key)):
+            doubts.append(Need("settings", str(FileError(path, doubt[0], line_of(key, text, table))), doubt[1]))
     if {normal_key(key): value for key, value in document.items()}.get("format") != FORMAT:
-        raise FileError(path, f"the file must say `format = {FORMAT}`", _line_of("format", text))
+        raise FileError(path, f"the file must say `format = {FORMAT}`", line_of("format", text))
     return Settings(**values), doubts
+
+
+@functools.lru_cache(4)
+def _outcome(path: str, text: str) -> tuple[Settings, list[Need]] | FileError:
+    try:
+        return _parse(path, text)
+    except FileError as error:
+        return error
+
+
+def _parse_once(path: str, text: str) -> tuple[Settings, list[Need]]:
+    """A broken file is asked for as often as a good one."""
+    if isinstance(found := _outcome(path, text), FileError):
+        raise FileError(path, found.cause, found.line)
+    return found
 
 
 class SettingsFile:
@@ -266,7 +260,7 @@ class SettingsFile:
             if (cached := self._cached) and cached[0] == text:
                 return cached[1:]
             self._refuse_newer(text)
-            settings, doubts = _parse(self._path, text)
+            settings, doubts = _parse_once(self._path, text)
         except FileNotFoundError:
             return self._fall_back(f"{self._path} is missing")
         except FileError as error:
@@ -280,7 +274,7 @@ class SettingsFile:
 
     def _fall_back(self, trouble: str) -> tuple[Settings, list[Need]]:
         try:
-            settings, source = _parse(self._path, read_text(self._last_good))[0], "its last good settings"
+            settings, source = _parse_once(self._path, read_text(self._last_good))[0], "its last good settings"
         except (FileNotFoundError, FileError):
             settings, source = Settings(), "the defaults"
         return settings, [Need("settings", trouble, f"mend the file; until then {source} apply")]

@@ -81,6 +81,8 @@ def _parse(task_id: str, file: str, path: str) -> Task:
                 if close := nearest(name, _KEYS, 1, cutoff=0.8):
                     cause = f"`{key}` is not a known key; did you mean `{close[0]}`?"
                     values["doubt"] = well_formed(str(FileError(path, cause, document.line_of(key))))
+            elif value is not None and name in values:
+                raise FileError(path, f"`{name}` is given twice; keep one", document.line_of(key))
             elif value is not None:
                 try:
                     values[name] = _READERS[name](value)

@@ -1,0 +1,45 @@
+"""Read TOML within limits, and find the line of a key, which tomllib does not keep."""
+
+import re
+import tomllib
+from typing import Any
+
+from hive_harness.base.errors import FileError
+from hive_harness.base.files import DEEPEST, LONGEST_SETTINGS
+
+# tomllib needs memory by the square of a key's parts, and Python refuses to print a number that is too long.
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_EXCESSES = {
+    rf"(?<![\w\\-])(?:{_KEY_PART}[ \t]*+\.[ \t]*+){{{DEEPEST}}}": f"a key is over the limit of {DEEPEST} levels",
+    r"[=,\[]\s*+[+-]?[0-9]\w{1000}": "a number is over the limit of 1,000 digits",
+}
+
+
+def line_of(key: str, text: str, table: str = "") -> int:
+    header = re.search(rf"^[ \t]*\[[ \t]*{table}\b", text, re.MULTILINE | re.IGNORECASE) if table else None
+    line = re.compile(rf"^[ \t]*(?:\w+\.)?[\"']?{re.escape(key)}\b", re.MULTILINE)
+    found = line.search(text, header.start() if header else 0)
+    return text.count("\n", 0, found.start()) + 1 if found else 1
+
+
+def line_of_section(name: str, text: str) -> int:
+    found = re.search(rf"^[ \t\[]*{re.escape(name)}\b", text, re.MULTILINE)
+    return text.count("\n", 0, found.start()) + 1 if found else 1
+
+
+def load_toml(path: str, text: str) -> dict[str, Any]:
+    """Raises FileError."""
+    if len(text) > LONGEST_SETTINGS:
+        raise FileError(path, f"the file is over the limit of {LONGEST_SETTINGS:,} characters")
+    for pattern, cause in _EXCESSES.items():
+        if found := re.search(pattern, text):
+            raise FileError(path, cause, text.count("\n", 0, found.end()) + 1)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise FileError(path, "the TOML is nested too deeply") from None
+    except ValueError as error:
+        place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)", str(error))
+        line = int(place[1]) if place and place[1] else text.rstrip().count("\n") + 1
+        cause = str(error)[: place.start() if place else None]
+        raise FileError(path, f"not valid TOML: {cause}", line) from None
