@@ -11,6 +11,7 @@ from hive_harness.agents.schedule import Schedule, read_schedule
 from hive_harness.base.errors import FileError, HiveError, ParseError, nearest
 from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import one_line, well_formed
+from hive_harness.providers import FaultError, Traits, load_provider
 from hive_harness.store.budgets import Limit, read_budget
 from hive_harness.store.layout import BROADCAST, HARNESS, HUMAN
 from hive_harness.store.needs import MOST_OF_A_KIND, Need
@@ -71,6 +72,14 @@ class Agent:
     """What is odd in the file, but does not stop the agent."""
     error: Need | None = None
     """Why the file cannot be used. Such an agent gets its mail, and starts no turn."""
+
+
+def traits_of(agent: Agent) -> Traits:
+    """An unknown provider counts as an ordinary one: it is reported when there is mail for it."""
+    try:
+        return load_provider(agent.provider).traits
+    except FaultError:
+        return Traits()
 
 
 def _text(value: object) -> str:

@@ -86,7 +86,7 @@ class InotifyWatcher:
         return changed
 
     def wake(self) -> None:
-        with contextlib.suppress(ValueError):  # Closed already.
+        with contextlib.suppress(ValueError, OSError):  # Closed already.
             self._waker.write(b".")
 
     def close(self) -> None:

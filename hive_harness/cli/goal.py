@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.option("--check", metavar="CMD", help="What must pass before a branch is merged, such as the tests.")
 @click.option("--provider", "providers", metavar="[ID=]P", multiple=True, help="For all members, or for one.")
 @click.option("--dirty", is_flag=True, help="Start although there are uncommitted changes; the team will not see them.")
-@click.option("--abandon", is_flag=True, help="Give up the unfinished run. Its branches are kept.")
+@click.option("--abandon", is_flag=True, help="Give up the unfinished run. Its work is kept on side branches.")
 @click.option("--yes", is_flag=True, help="Accept the commands and permissions that the team's templates set.")
 @click.pass_obj
 def run(context: Context, /, goal: str | None, abandon: bool, **options: Any) -> None:
@@ -60,7 +60,7 @@ def run(context: Context, /, goal: str | None, abandon: bool, **options: Any) ->
             subject = one_line(hive.inboxes.subject(last.job))
             raise HiveError(f"a run is unfinished ({subject}); `hive run` carries it on, and --abandon gives it up")
     if text:
-        runs.check_project(cwd, dirty=options["dirty"])
+        runs.check_project(cwd, find_home(context.home), dirty=options["dirty"])
         hive = hive or Hive.init(context.home)
         follow(hive, _start(hive, text, cwd, options))
     elif hive and not abandon:

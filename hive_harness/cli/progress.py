@@ -34,22 +34,14 @@ _DECISIONS = {"y": "allow", "yes": "allow", "a": "always", "always": "always", "
 
 def follow(hive: Hive, run: Run) -> None:
     """Raises HiveError unless the run succeeds."""
-    if not (answer := goal.answer_of(hive, run)):
-        owns_supervisor = run.owns_supervisor or not hive.supervisor()
-        try:
-            answer = _Progress(hive, run).until_answered()
-        except KeyboardInterrupt:
-            say(
-                "\nStopping the team; `hive run` carries on."
-                if owns_supervisor
-                else "\nThe team works on; `hive run` follows it again."
-            )
-            raise
-        finally:
-            if owns_supervisor:
-                control.shut_down(hive)
-    elif run.owns_supervisor and not run.is_over:
-        control.shut_down(hive)
+    try:
+        answer = goal.answer_of(hive, run) or _Progress(hive, run).until_answered()
+    except KeyboardInterrupt:
+        say(f"\nThe team {'stops' if goal.owns_supervisor(hive) else 'works on'}; `hive run` carries on.")
+        raise
+    finally:
+        if goal.owns_supervisor(hive):
+            control.shut_down(hive)
     report = goal.finish(hive, run, answer)
     _print_report(run, report)
     if report.shortfall:
@@ -85,7 +77,7 @@ class _Progress:
 
     def until_answered(self) -> Message:
         hive = self._hive
-        control.start_detached(hive)
+        goal.ensure_supervisor(hive)
         for member in self._run.members:
             control.forgive(hive, member)
         for _ in changes(hive):
@@ -109,7 +101,7 @@ class _Progress:
     def _look(self) -> None:
         hive, self._looked_at = self._hive, time.monotonic()
         if Presence.of_supervisor(hive.layout).dead():
-            control.start_detached(hive)
+            goal.ensure_supervisor(hive)
         elif not hive.supervisor():
             raise HiveError("the hive was stopped; `hive run` carries on")
         asked_here = ("approval", "question") if self._can_ask else ()

@@ -5,11 +5,11 @@ import signal
 import time
 
 from hive_harness.agents.activity import State
-from hive_harness.agents.definition import Agent
+from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.base.processes import ProcessId
 from hive_harness.hive import Hive
 from hive_harness.providers import FaultError, Style
-from hive_harness.runtime.launch import circumstances, prepare, signature_of, traits_of
+from hive_harness.runtime.launch import circumstances, prepare, signature_of
 from hive_harness.runtime.runners import POKE, Runners
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import HARNESS

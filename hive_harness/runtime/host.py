@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from hive_harness.agents.activity import OpenTurn
-from hive_harness.agents.definition import Agent, SandboxOptions
+from hive_harness.agents.definition import Agent, SandboxOptions, traits_of
 from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import describe_os_error
 from hive_harness.base.text import Masker, clip, one_line, well_formed
@@ -30,7 +30,7 @@ from hive_harness.providers import (
 )
 from hive_harness.providers.protocol import Stream
 from hive_harness.runtime.gate import Gate
-from hive_harness.runtime.launch import confinement, own_variables, prepare, traits_of
+from hive_harness.runtime.launch import confinement, own_variables, prepare
 from hive_harness.runtime.records import Transcript, TurnRecord, describe_call
 from hive_harness.runtime.sandbox import Sandbox
 from hive_harness.runtime.trees import GRACE, Tree

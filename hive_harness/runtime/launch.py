@@ -9,14 +9,14 @@ import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from hive_harness.agents.definition import Agent
+from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import write_atomic
 from hive_harness.base.processes import ProcessId
 from hive_harness.hive import Hive
 from hive_harness.prompt import system_prompt
-from hive_harness.providers import FaultError, Launch, McpServer, Traits, load_provider
+from hive_harness.providers import FaultError, Launch, McpServer, load_provider
 from hive_harness.runtime.sandbox import Sandbox
 from hive_harness.store.layout import Layout, folder_of
 from hive_harness.work.repository import Confine, Repository, environment_for, unconfined
@@ -40,14 +40,6 @@ def install_hive_command(layout: Layout) -> None:
     script = f'#!/bin/sh\nexec {shlex.join(python_command("hive_harness"))} "$@"\n'
     write_atomic(path, os.fsencode(script), sync=False)
     path.chmod(0o700)
-
-
-def traits_of(agent: Agent) -> Traits:
-    """An unknown provider counts as an ordinary one: it is reported when there is mail for it."""
-    try:
-        return load_provider(agent.provider).traits
-    except FaultError:
-        return Traits()
 
 
 def confinement(layout: Layout, *agents: Agent | None) -> Confine:

@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from hive_harness.agents.definition import Agent
+from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.base.files import list_names
 from hive_harness.base.text import one_line
 from hive_harness.hive import Hive
 from hive_harness.mail.message import age_of
 from hive_harness.providers import Style
 from hive_harness.runtime.gate import policy_of
-from hive_harness.runtime.launch import traits_of
 from hive_harness.runtime.runners import STEADY_AFTER
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY

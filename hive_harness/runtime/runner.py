@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hive_harness.agents.activity import OpenTurn
-from hive_harness.agents.definition import Agent
+from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.base.errors import FileError, describe_os_error
 from hive_harness.base.processes import ProcessId
 from hive_harness.base.text import one_line
@@ -23,7 +23,7 @@ from hive_harness.prompt import turn_of
 from hive_harness.providers import FaultError, Outcome, Style, Turn
 from hive_harness.runtime.bell import Bell
 from hive_harness.runtime.host import AgentHost, End
-from hive_harness.runtime.launch import as_fault, circumstances, environment, traits_of
+from hive_harness.runtime.launch import as_fault, circumstances, environment
 from hive_harness.runtime.runners import POKE, STOP_SIGNALS, close_process, close_turn, save_work, worktree_of
 from hive_harness.runtime.switchboard import Switchboard
 from hive_harness.store.layout import HARNESS

@@ -11,15 +11,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from hive_harness.agents.activity import OpenTurn
-from hive_harness.agents.definition import Agent
+from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import list_names, remove
 from hive_harness.base.processes import ProcessId, wait_until
-from hive_harness.base.text import Masker, clip, one_line
+from hive_harness.base.text import Masker, clip, one_line, well_formed
 from hive_harness.hive import Hive
 from hive_harness.mail.turns import Ending, back_off
 from hive_harness.providers import Style
-from hive_harness.runtime.launch import confinement, python_command, traits_of
+from hive_harness.runtime.launch import confinement, python_command
 from hive_harness.runtime.records import TurnRecord
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import AGENTS, Layout
@@ -136,12 +136,18 @@ def save_work(hive: Hive, agent: Agent, turn: OpenTurn | None, *, alone: bool) -
         return
     worktree, key = worktree_of(hive, agent), f"worktree-{agent.id}"
     try:
-        worktree.save(turn.subject if turn else "Keep what the agent left", turn.id if turn else None, alone=alone)
-        hive.problems.clear(key)
+        subject, turn_id = (turn.subject, turn.id) if turn else ("Keep what the agent left", None)
+        trouble = worktree.save(subject, turn_id, alone=alone)
     except (HiveError, OSError) as error:
-        need = Need("worktree", f"{agent.id}'s work is not committed: {error}", f"mend that in {worktree.path}")
-        with contextlib.suppress(OSError):
-            hive.problems.report(key, need)
+        trouble = str(error)
+    with contextlib.suppress(OSError):
+        if trouble:
+            fix = f"mend that in {worktree.path}, or ask {agent.id} to; then hive diff {agent.id}"
+            hive.problems.report(
+                key, Need("worktree", well_formed(f"{agent.id}'s work is not committed: {trouble}"), fix)
+            )
+        else:
+            hive.problems.clear(key)
 
 
 def close_process(hive: Hive, agent: Agent, text: str, lasted: float | None) -> None:

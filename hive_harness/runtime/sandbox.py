@@ -109,15 +109,15 @@ class Sandbox:
             return home / path[2:] if path.startswith("~/") else self._agent.cwd / path
 
         own = [located(path) for path in self._traits.state_paths]
+        own += map(located, self._options.write if self._options else ())
         for path in own:  # It could not make them inside.
             with contextlib.suppress(OSError):
                 if path.suffix == ".json":
                     write_if_missing(path, "{}\n")
                 else:
                     path.mkdir(parents=True, exist_ok=True)
-        extra = [located(path) for path in self._options.write] if self._options else []
-        hidden = [home / name for name in _SECRETS if home / name not in (*own, *extra)]
-        yield from ((_WRITE, path) for path in (*own, *extra))
+        hidden = [home / name for name in _SECRETS if home / name not in own]
+        yield from ((_WRITE, path) for path in own)
         yield from ((_EMPTY, path) for path in [*hidden, *map(located, self._options.hide if self._options else ())])
 
     def _hive(self) -> Iterator[Mount]:
@@ -135,15 +135,20 @@ class Sandbox:
 
 
 def _repository(top: Path) -> Iterator[Mount]:
-    """Enough to commit, but not to make git run a program for whoever uses it outside."""
+    """Enough to commit, without the places from which git takes programs to run."""
     marker = top / ".git"
     if marker.is_dir():
-        yield _WRITE, marker
-        yield from ((_READ, marker / name) for name in ("hooks", "config", "worktrees"))
+        yield from _git_folder(marker)
         return
     own = (top / os.fsdecode(marker.read_bytes()).removeprefix("gitdir:").strip()).resolve()
     yield _READ, marker
     yield _WRITE, own
     yield from ((_READ, own / name) for name in ("commondir", "gitdir", "config", "hooks"))
     if own.parent.name == "worktrees":
-        yield from ((_WRITE, own.parent.parent / name) for name in ("objects", "refs", "logs", "lfs", "reftable"))
+        yield from _git_folder(own.parent.parent)
+
+
+def _git_folder(folder: Path) -> Iterator[Mount]:
+    """The folder itself is writable, as git takes a lock there for each rebase, stash and deleted branch."""
+    yield _WRITE, folder
+    yield from ((_READ, folder / name) for name in ("hooks", "config", "worktrees", "modules"))

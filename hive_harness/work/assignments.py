@@ -1,4 +1,4 @@
-"""Who gave which task to whom, as the log tells it. A row lasts from the assignment until its outcome is filed."""
+"""Who gave which task to whom, as the log tells it. An assignment is live until its outcome is filed."""
 
 import sqlite3
 from typing import NamedTuple
@@ -17,30 +17,36 @@ class Assignment(NamedTuple):
     """The owner took it, and needs no request."""
     request: str | None
     """The message that woke the owner; None while the task waits for others."""
+    state: str
+    """`live`; `settled`; or `revived`, when its request was set aside and has been released."""
 
 
 class AssignmentsView:
     schema = """
-        CREATE TABLE assignments (task TEXT PRIMARY KEY, owner, assigner, cause, claimed, request);
+        CREATE TABLE assignments (task TEXT PRIMARY KEY, owner, assigner, cause, claimed, request, state);
+        CREATE INDEX assignments_live ON assignments (task) WHERE state != 'settled';
         CREATE TABLE task_numbers (number INTEGER PRIMARY KEY);
     """
 
     def apply(self, index: sqlite3.Connection, event: Event) -> None:
+        if event["kind"] == "reopened":
+            index.execute("UPDATE assignments SET state = 'revived' WHERE request = ?", (event.get("job"),))
         if "task" not in event:
             return
         if event["kind"] in ("message", "held"):
             index.execute("UPDATE assignments SET request = ? WHERE task = ?", (event["id"], event["task"]))
         elif "assigned" in event:
             values = event["task"], event["assigned"], event["actor"], event.get("job"), event.get("claimed", False)
-            index.execute("REPLACE INTO assignments VALUES (?, ?, ?, ?, ?, NULL)", values)
-        elif event.get("settled"):
-            index.execute("DELETE FROM assignments WHERE task = ?", (event["task"],))
+            index.execute("REPLACE INTO assignments VALUES (?, ?, ?, ?, ?, NULL, 'live')", values)
+        elif "settled" in event:
+            state = "settled" if event["settled"] else "live"
+            index.execute("UPDATE assignments SET state = ? WHERE task = ?", (state, event["task"]))
         if "number" in event:
             index.execute("REPLACE INTO task_numbers VALUES (?)", (event["number"],))
 
 
 def assignments(journal: Journal) -> dict[str, Assignment]:
-    return {row[0]: Assignment(*row) for row in journal.query("SELECT * FROM assignments")}
+    return {row[0]: Assignment(*row) for row in journal.query("SELECT * FROM assignments WHERE state != 'settled'")}
 
 
 def highest_number(journal: Journal) -> int:

@@ -7,7 +7,7 @@ killed halfway has changed nothing.
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from hive_harness.agents.roster import subfolder_of
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, fenced, one_line, well_formed
 from hive_harness.store.layout import Layout
-from hive_harness.work.repository import MAIN, Confine, Repository, branch_of, environment_for, run_step
+from hive_harness.work.repository import MAIN, Confine, Repository, branch_of, run_step
 
 _SCRATCH = ".merging-"
 
@@ -33,6 +33,8 @@ class Rejection(NamedTuple):
 def _tips(agent: Agent) -> tuple[Repository, str, str]:
     project, branch = Repository.around(agent.cwd), branch_of(agent.id)
     main, tip = project.tip_of(MAIN), project.tip_of(branch)
+    if tip and not main:
+        raise HiveError(f"there is no {MAIN} in {agent.cwd}; make it with `git branch {MAIN}`")
     if not (main and tip):
         fix = "it gets one with its first turn" if agent.worktree else "set `worktree: true` in its identity.md"
         raise HiveError(f"{agent.id} has no branch {branch} in {agent.cwd}; {fix}")
@@ -54,14 +56,21 @@ def has_unmerged(agent: Agent) -> bool:
     return not project.succeeds("diff", "--quiet", f"{main}...{tip}")
 
 
-def merge(
-    layout: Layout, agent: Agent, actor: str, cancelled: Callable[[], bool], confine: Confine
-) -> str | Rejection | None:
+class Checking(NamedTuple):
+    """How the check is run."""
+
+    env: Mapping[str, str]
+    confine: Confine
+    cancelled: Callable[[], bool]
+
+
+def merge(layout: Layout, agent: Agent, actor: str, checking: Checking) -> str | Rejection | None:
     """Gives the new commit of `hive/main`, or None if there was nothing to merge. Raises HiveError."""
-    with _one_at_a_time(Repository.around(agent.cwd), cancelled):
+    with _one_at_a_time(Repository.around(agent.cwd), checking.cancelled):
         project, main, tip = _tips(agent)
         if project.succeeds("diff", "--quiet", f"{main}...{tip}"):
             return None
+        project.require_main_free()
         with _scratch(layout, project, main) as folder:
             scratch = Repository(folder, actor)
             message = f"Merge {branch_of(agent.id)}: {one_line(_last_subject(project, main, tip), 80)}"
@@ -72,7 +81,7 @@ def merge(
                     return _conflict(agent, conflicts)
                 raise
             merged = scratch.git("rev-parse", "HEAD")
-            if rejection := _check(agent, folder / subfolder_of(agent), cancelled, confine):
+            if rejection := _check(agent, folder / subfolder_of(agent), checking):
                 return rejection
         project.move_main(merged, main)
         return merged
@@ -121,13 +130,15 @@ def _conflict(agent: Agent, paths: list[str]) -> Rejection:
     return Rejection(f"{branch_of(agent.id)} conflicts with {MAIN} in {one_line(', '.join(paths))}", request)
 
 
-def _check(agent: Agent, folder: Path, cancelled: Callable[[], bool], confine: Confine) -> Rejection | None:
+def _check(agent: Agent, folder: Path, checking: Checking) -> Rejection | None:
     settings = agent.settings
     if not settings.merge_check:
         return None
     folder.mkdir(parents=True, exist_ok=True)
     for command in filter(None, (settings.worktree_setup, settings.merge_check)):
-        if trouble := run_step(command, folder, environment_for(agent.id), settings.check_timeout, cancelled, confine):
+        if trouble := run_step(
+            command, folder, checking.env, settings.check_timeout, checking.cancelled, checking.confine
+        ):
             request = (
                 f"Your branch was not merged: with {MAIN}, it fails the check.\n\n{fenced(trouble)}\n\n"
                 f"In your worktree, run `git merge {MAIN}`, mend the cause, run that command, and answer."

@@ -23,7 +23,7 @@ GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "G
 _CONFIG = (
     *(f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "commit.gpgSign=false", "merge.verifySignatures=false"),
     *("gc.auto=0", "maintenance.auto=false", "rerere.enabled=false", "merge.ff=true", "merge.autoStash=false"),
-    "core.quotePath=false",
+    *("core.quotePath=false", "diff.relative=false", "diff.ignoreSubmodules=dirty"),
 )
 _OUTPUT_KEPT = 6000
 # The pipe on stdin closes when we end, however that happens, and the whole group goes with us.
@@ -73,6 +73,10 @@ class Repository:
             if "not a git repository" not in str(error):
                 raise
             raise HiveError(f"{cwd} is not a git repository; run `git init` there, and commit") from None
+        for marker in (folder / ".git" for folder in (cwd, *cwd.parents)):
+            # Git makes none there. It would put another folder's config in force, which a sandbox may have written.
+            if os.path.lexists(marker / "commondir"):
+                raise HiveError(f"{marker / 'commondir'} leads git elsewhere; look at who made it, and remove it")
         if not repository.commit_of("HEAD"):
             raise HiveError(f"the repository in {cwd} has no commit; make a first one")
         return repository
@@ -111,7 +115,7 @@ class Repository:
         return Path(os.path.realpath(self.folder / self.git("rev-parse", option)))
 
     def uncommitted(self) -> list[str]:
-        return [entry[3:] for entry in self.names("status", "--porcelain", "--no-renames")]
+        return [entry[3:] for entry in self.names("status", "--porcelain", "--no-renames", "-uall")]
 
     def unmerged_paths(self) -> list[str]:
         return self.names("diff", "--name-only", "--diff-filter=U")
@@ -124,10 +128,18 @@ class Repository:
             found.append(Checkout(Path(os.path.realpath(facts.get("worktree", ""))), facts.get("HEAD"), branch))
         return found
 
-    def move_main(self, new: str, old: str) -> None:
-        """Only from `old`, and never under the feet of a working tree that has it checked out."""
+    def ensure_branch(self, branch: str, start: str) -> None:
+        # Tried before it is looked for, as another agent's runner may be making it at this moment.
+        if not self.succeeds("branch", "--no-track", branch, start) and not self.tip_of(branch):
+            self.git("branch", "--no-track", branch, start)
+
+    def require_main_free(self) -> None:
+        """It must never move under the feet of a working tree."""
         if busy := next((checkout for checkout in self.checkouts() if checkout.branch == MAIN), None):
             raise HiveError(f"{MAIN} is checked out in {busy.path}, so it cannot move; switch to another branch there")
+
+    def move_main(self, new: str, old: str) -> None:
+        self.require_main_free()
         self.git("update-ref", f"refs/heads/{MAIN}", new, old)
 
 

@@ -20,7 +20,6 @@ class Run(NamedTuple):
     base: str
     """The user's commit when it started."""
     check: str | None
-    owns_supervisor: bool
     is_over: bool
 
 
@@ -38,5 +37,5 @@ def last_run(journal: Journal) -> Run | None:
     for data, is_over in journal.query("SELECT event, is_over FROM runs ORDER BY seq DESC LIMIT 1"):
         facts = orjson.loads(data)
         team = facts["lead"], facts["members"], Path(facts["cwd"]), facts["base"], facts.get("check")
-        return Run(facts["job"], facts["seq"], *team, facts["owns_supervisor"], bool(is_over))
+        return Run(facts["job"], facts["seq"], *team, bool(is_over))
     return None

@@ -113,7 +113,13 @@ class TaskFiles:
             rows = {name: [stamp, *task] for name, (stamp, task) in found.items()}
             write_atomic(self._cache_path, orjson.dumps(rows), sync=False)
         self._cache = found
-        return {task.id: task for _, task in found.values()}
+        tasks: dict[str, Task] = {}
+        for _, task in found.values():
+            if twin := tasks.get(task.id):
+                names = " and ".join(sorted([twin.file, task.file]))
+                task = Task(task.id, task.file, task.id, error=f"{names} have one id; rename one")
+            tasks[task.id] = task
+        return tasks
 
     def _load(self, entry: os.DirEntry[str]) -> tuple[str, Task] | None:
         try:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hive_harness.agents.activity import Activity
+from hive_harness.agents.definition import traits_of
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import clip, printable
@@ -16,8 +17,10 @@ from hive_harness.mail.inboxes import Inboxes
 from hive_harness.mail.ledger import Job, Ledger
 from hive_harness.mail.message import Act
 from hive_harness.mail.post import Post
+from hive_harness.mail.router import is_fresh
+from hive_harness.providers import Style
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HARNESS, HUMAN
+from hive_harness.store.layout import HARNESS, HUMAN, TASKS
 from hive_harness.store.needs import Need
 from hive_harness.work.assignments import Assignment, assignments
 from hive_harness.work.task_files import BLOCKED, DOING, DONE, OPEN, PRIORITIES, Task, TaskFiles, find_circle
@@ -67,7 +70,10 @@ class TaskFlow:
 
     def _settle(self, assignment: Assignment, task: Task | None) -> None:
         """End an assignment that has been answered, or that the task's file no longer bears out."""
-        if task and task.error:
+        if task.error if task else is_fresh(self._journal.layout.path(TASKS)):  # An editor may be saving it.
+            return
+        if task and task.status == BLOCKED and assignment.state == "revived":
+            self.write(task, HUMAN, "gets another try", {"status": DOING}, settled=False)
             return
         job = next(iter(self._ledger.debts(assignment.request or "")), None)
         stands = task and task.status in (OPEN, DOING) and self.mailbox_of(task) == assignment.owner
@@ -153,7 +159,9 @@ class TaskFlow:
     def _under_way(self, tasks: Mapping[str, Task], live: Mapping[str, Assignment], asker: str) -> set[str]:
         """The tasks that are done, or will be without a further step by the asker."""
         moving = {key for key, task in tasks.items() if task.status == DONE}
-        moving |= {key for key, a in live.items() if a.request or (a.claimed and a.owner != asker)}
+        moving |= {
+            key for key, a in live.items() if a.request or (a.claimed and a.owner != asker and not self._is_left(a))
+        }
         waiting = {
             key for key, a in live.items() if key in tasks and not a.claimed and self._can_work(a.owner)
         } - moving
@@ -162,6 +170,15 @@ class TaskFlow:
             waiting -= ready
         return moving
 
+    def _is_left(self, assignment: Assignment) -> bool:
+        """Whether an agent has claimed a task, and has gone idle without finishing it. Nothing will wake it for that."""
+        agent = self._roster.find(assignment.owner) if assignment.claimed else None
+        if not agent or traits_of(agent).style is not Style.TURNS:
+            return False
+        return not (
+            self._activity.of(agent.id).turn or self._inboxes.unread(agent.id) or self._ledger.oldest_debt(agent.id)
+        )
+
     def assigners(self) -> set[str]:
         return {assignment.assigner for assignment in assignments(self._journal).values()}
 
@@ -169,6 +186,11 @@ class TaskFlow:
         with self._journal.locked():
             tasks = self.files.all()
             needs = [need for task in tasks.values() for need in self._needs_of(task, tasks)]
+            for left in filter(self._is_left, assignments(self._journal).values()):
+                text = f"{left.owner} claimed task {left.task}, and has gone idle without finishing it"
+                needs.append(
+                    Need("task", text, f"hive task assign {left.task} {left.owner}, or hive task done {left.task}")
+                )
         if circle := find_circle(tasks):
             fix = f"hive task edit {circle[0]} --after ''"
             needs.append(Need("task", f"tasks wait for each other: {' → '.join(circle)}", fix))

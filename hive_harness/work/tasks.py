@@ -110,6 +110,9 @@ class Tasks:
             self._flow.write(task, actor, f"is assigned to {owner}", changes, **self._handover(owner, actor))
             return self._now(task.id)
 
+    def unassign(self, task_id: str, actor: str, note: str) -> Json:
+        return self._change(task_id, actor, "has no owner now", {"owner": None, "status": OPEN}, note)
+
     def finish(self, task_id: str, actor: str, note: str = "") -> Json:
         return self._change(task_id, actor, "is done", {"status": DONE}, note)
 

@@ -35,26 +35,50 @@ class Worktree:
         self._own, self._outside = Repository(self.path, agent.id, confine), Repository(self.path)
 
     def exists(self) -> bool:
-        """Its own `.git` is asked for: without that, git would take a repository around the home for it."""
-        return (self.path / ".git").is_file() and self._outside.succeeds("rev-parse", "--git-dir")
+        """Without its own `.git`, git would take a repository around the home for it.
+
+        Without an index, its checkout was cut short, and a commit would delete every file that had not arrived.
+        """
+        with contextlib.suppress(GitError):
+            return (self.path / ".git").is_file() and (self._outside.path("--git-dir") / "index").exists()
+        return False
 
     def prepare(self, env: Mapping[str, str], cancelled: Callable[[], bool], *, catch_up: bool) -> None:
         """Make it if need be, and get it ready for a turn."""
         project = Repository.around(self._agent.cwd)
+        project.ensure_branch(MAIN, "HEAD")
         self.save("Keep what an earlier turn left")
-        if not self.exists() or self._outside.path("--git-common-dir") != project.path("--git-common-dir"):
+        if not self._belongs_to(project):
             self._create(project)
         if catch_up:
             self._catch_up()
         workdir = workdir_of(self._journal.layout, self._agent)
         workdir.mkdir(parents=True, exist_ok=True)
-        mark, settings = self._outside.path("--git-dir") / _SET_UP_MARK, self._agent.settings
-        if settings.worktree_setup and not mark.exists():
-            if trouble := run_step(
-                settings.worktree_setup, workdir, env, settings.check_timeout, cancelled, self._confine
-            ):
+        mark, command = self._outside.path("--git-dir") / _SET_UP_MARK, self._agent.settings.worktree_setup
+        if command and not mark.exists():
+            if trouble := run_step(command, workdir, env, self._agent.settings.check_timeout, cancelled, self._confine):
                 raise HiveError(f"its worktree_setup failed: {one_line(trouble, 500)}; mend that command")
             mark.touch()
+
+    def _belongs_to(self, project: Repository) -> bool:
+        return self.exists() and self._outside.path("--git-common-dir") == project.path("--git-common-dir")
+
+    def start_over(self) -> None:
+        """Put the branch back on `hive/main`. What it had beyond that is kept on a branch of its own."""
+        project = Repository.around(self._agent.cwd)
+        if self._belongs_to(project):
+            self.save("Keep what an earlier turn left", alone=True)
+            if self.uncommitted() or self._is_mid_operation():
+                self._park()
+        tip, main = project.tip_of(self.branch), f"refs/heads/{MAIN}"
+        if not tip or project.contains(main, tip):
+            return
+        project.ensure_branch(name := f"{self.branch}-kept-{tip[:8]}", tip)
+        if self._belongs_to(project):
+            self._own.git("checkout", "--quiet", "-B", self.branch, main)
+        else:
+            project.git("update-ref", f"refs/heads/{self.branch}", main, tip)
+        self._tell(f"starts again from {MAIN}; its earlier work is kept on {name}")
 
     def _create(self, project: Repository) -> None:
         if os.path.lexists(self.path):
@@ -64,12 +88,9 @@ class Worktree:
                 self._rescue(project, checkout.head)  # Its folder was deleted by hand, with a commit on no branch.
             elif checkout.branch == self.branch and checkout.path != self.path.resolve() and checkout.path.exists():
                 raise HiveError(f"{self.branch} is checked out in {checkout.path}; switch to another branch there")
-        for branch, start in ((MAIN, "HEAD"), (self.branch, f"refs/heads/{MAIN}")):
-            # Tried first, as another agent's runner may be making hive/main at this moment.
-            if not project.succeeds("branch", "--no-track", branch, start) and not project.tip_of(branch):
-                project.git("branch", "--no-track", branch, start)
+        project.ensure_branch(self.branch, f"refs/heads/{MAIN}")
         self.path.parent.mkdir(exist_ok=True)
-        project.git("worktree", "add", "--quiet", "--force", self.path, self.branch)
+        project.git("worktree", "add", "--quiet", "--force", "--force", self.path, self.branch)
         left_out = "; the uncommitted changes there are not in it" if project.uncommitted() else ""
         self._tell(f"gets a worktree of {self._agent.cwd}{left_out}")
 
@@ -96,33 +117,34 @@ class Worktree:
         folder = self._outside.path("--git-dir")
         return any((folder / name).exists() for name in names)
 
-    def save(self, subject: str, turn_id: str | None = None, *, alone: bool = False) -> None:
-        """Commit what is there, under the agent's name. `alone` says that none of its processes is left."""
+    def save(self, subject: str, turn_id: str | None = None, *, alone: bool = False) -> str | None:
+        """Commit what is there, under the agent's name. `alone` says that none of its processes is left.
+
+        Gives the reason if something had to stay uncommitted, in the worktree.
+        """
         if not self.exists():
-            return
+            return None
         lock = self._outside.path("--git-dir") / "index.lock"
         with contextlib.suppress(FileNotFoundError):
             if alone or time.time() - lock.stat().st_mtime > _STALE_LOCK:
                 remove(lock)
-        if self._is_mid_operation(("rebase-merge", "rebase-apply")) or self.unresolved():
-            return  # It all stays in the worktree, for the agent to finish.
+        if self._is_mid_operation(("rebase-merge", "rebase-apply")):
+            return "a rebase is unfinished"
+        if unresolved := self._unresolved():
+            return f"{unresolved[0]} still has conflict markers"
         self._own.git("add", "--update")
+        untracked = self._untracked()
         # A name that ends in a slash is a repository of its own, which a commit could only point to.
-        if new := [name for name in self._untracked() if not name.endswith("/")]:
+        if new := [name for name in untracked if not name.endswith("/")]:
             self._own.git("update-index", "--add", "--replace", "-z", "--stdin", stdin="\0".join([*new, ""]))
         if self._is_mid_operation() or not self._own.succeeds("diff", "--cached", "--quiet"):
             trailer = f"\n\nHive-Turn: {turn_id}" if turn_id else ""
-            self._own.git(
-                "commit",
-                "--quiet",
-                "--cleanup=verbatim",
-                "-F",
-                "-",
-                stdin=f"{one_line(subject, 100) or 'Work'}{trailer}\n",
-            )
+            message = f"{one_line(subject, 100) or 'Work'}{trailer}\n"
+            self._own.git("commit", "--quiet", "--cleanup=verbatim", "-F", "-", stdin=message)
         self._return_to_branch()
+        return next((f"{name} is a repository of its own" for name in untracked if name.endswith("/")), None)
 
-    def unresolved(self) -> list[str]:
+    def _unresolved(self) -> list[str]:
         """The files of a merge in progress that still hold conflict markers."""
         names = self._own.unmerged_paths()
         if self._is_mid_operation(("MERGE_HEAD",)):
@@ -134,9 +156,9 @@ class Worktree:
         if self._own.git("branch", "--show-current") == self.branch or not (head := self._own.commit_of("HEAD")):
             return
         tip = self._own.tip_of(self.branch)
-        if tip and not self._own.contains(head, tip):
+        if not tip or not self._own.contains(head, tip):  # With no tip, the user has renamed the branch away.
             self._rescue(self._own, head)
-            head = tip
+            head = tip or self._own.tip_of(MAIN) or head
         self._own.git("checkout", "--quiet", "-B", self.branch, head)
 
     def _rescue(self, repository: Repository, commit: str) -> None:

@@ -37,6 +37,7 @@ def test_ordinary_work_goes_on_inside(team, hive, worktree):
     team.up()
     for command in [
         "echo x > b.txt && git add b.txt && git commit -qm Mine && touch /tmp/scratch c.txt",
+        "git rebase -qf HEAD~ && git branch side && git branch -d side && git merge HEAD",
         "hive send bob hello --wait && hive memory add 'One note' && hive memory search note && hive state set k 1",
         """cd "$AGENT_DIR" && echo '- Two' >> memory.md && echo '{"to": "bob", "body": "by file"}' > outbox/a.json""",
         'mv "$AGENT_DIR"/inbox/*.json "$AGENT_DIR/inbox/.done/"',

@@ -95,7 +95,9 @@ def test_a_run_can_be_abandoned(team, hive):
     running.wait()
     team.run("run", "--abandon")
     assert (hive.inbox("lead"), hive.inbox("coder"), hive.ledger.debtors()) == ([], [], [])
-    assert "kept" in team.run("diff", "coder").stdout
+    assert (team.needs(), team.run("diff", "coder").stdout) == ([], "Nothing that is not merged.\n")
+    [kept] = team.git("branch", "--list", "hive/coder-kept-*", cwd=team.cwd).split()
+    assert "kept" in team.git("ls-tree", "--name-only", kept, cwd=team.cwd)
 
 
 def test_a_budget_ends_the_run_and_raising_it_carries_on(team):
@@ -148,3 +150,29 @@ def test_on_a_terminal_an_approval_is_asked_for_in_place(team, tmp_path, monkeyp
     os.close(ours)
     os.close(theirs)
     assert team.events("approval_decided", actor="human")[0]["reason"] == "not today"
+
+
+@pytest.mark.parametrize("how", ["delete", "rename", "squash"])
+def test_the_next_run_starts_from_head_once_hive_main_is_dealt_with(team, how):
+    team.run("run", "touch first", "--team", "duo")
+    steps = {"delete": ["branch -D hive/main"], "rename": ["branch -m hive/main old"]}
+    for step in steps.get(how, ["merge -q --squash hive/main", "commit -qm Squashed"]):
+        team.git(*step.split(), cwd=team.cwd)
+    team.run("run", "touch second", "--team", "duo")
+    assert team.git("diff", "--name-only", "HEAD", "hive/main", cwd=team.cwd) == "second\n"
+    assert team.git("rev-list", "--count", "--no-merges", "HEAD..hive/main", cwd=team.cwd) == "1\n"
+    assert "hive/coder-kept-" in team.git("branch", cwd=team.cwd)
+
+
+def test_a_check_stays_with_its_repository_and_hive_main_must_be_free(team, tmp_path):
+    team.run("run", "touch b.txt", "--team", "duo", "--check", "test -e b.txt")
+    team.run("run", "touch c.txt", "--team", "duo")
+    team.run("run", "touch d.txt", "--team", "duo", "--cwd", repository(team, tmp_path / "other"))
+    team.git("checkout", "-q", "hive/main", cwd=team.cwd)
+    assert "is checked out" in team.run("run", "touch e.txt", "--team", "duo", status=1).stderr
+
+
+def test_a_supervisor_that_the_user_started_is_left_up(team, hive):
+    supervisor = team.up()
+    team.run("run", "touch b.txt", "--team", "duo")
+    assert supervisor.alive

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -126,3 +127,43 @@ def test_concurrent_additions_to_the_board_are_all_kept(team):
         list(pool.map(lambda number: team.run("board", "add", f"- line {number}"), range(8)))
     shown = team.run("board").stdout
     assert (shown.startswith(before), [f"line {number}" in shown for number in range(8)]) == (True, [True] * 8)
+
+
+def test_releasing_a_tasks_request_takes_the_task_up_again(team, hive):
+    team.add("cy", "test -e mended", max_attempts=1)
+    hive.tasks.add("Count", "human", owner="cy")
+    team.up()
+    eventually(lambda: statuses(hive) == {"t1": "blocked"})
+    (team.cwd / "mended").touch()
+    hive.release(hive.inboxes.set_aside("cy")[0])
+    eventually(lambda: statuses(hive) == {"t1": "done"})
+
+
+def test_a_claim_that_is_left_lying_needs_you_and_holds_no_job_open(team, hive):
+    lead = """
+        if "job" not in message:
+            hive("task", "add", "First")
+            hive("task", "add", "Second", "--owner", "ada", "--after", "t1")
+            hive("send", "cy", "Take t1")
+    """
+    team.script("lead", lead)
+    team.add("cy", "hive task claim t1")
+    team.up()
+    assert team.answer_to(hive.send("lead", "go")).act == "done"
+    assert "cy claimed task t1" in team.needs("task")[0].text
+
+
+def test_a_file_that_is_gone_while_an_editor_saves_it_withdraws_nothing(team, hive):
+    hive.tasks.add("Count", "human", owner="ada")
+    (team.root / "tasks/t1.md").rename(team.root / "tasks/t1.md~")
+    hive.reconcile()
+    assert len(hive.inbox("ada")) == 1
+    os.utime(team.root / "tasks", (0, 0))
+    hive.reconcile()
+    assert (hive.inbox("ada"), "was deleted" in hive.inbox()[0].body) == ([], True)
+
+
+def test_two_files_with_one_id_need_you(team):
+    for name in ("t1.md", "T1.md"):
+        (team.root / "tasks" / name).write_text("Count")
+    assert "have one id" in team.needs("task")[0].text

@@ -152,3 +152,26 @@ def test_no_repository_and_no_commit_are_told_before_anything_runs(team, hive):
     assert team.events("turn_started") == []
     team.git("commit", "-qm", "Start", "--allow-empty", cwd=team.cwd)
     assert team.answer_to(job).body == "ran"
+
+
+def test_a_checkout_that_was_cut_short_is_made_again_and_deletes_nothing(team, git):
+    work(team, "ada", "true")
+    (team.cwd / ".git/worktrees/ada/index").unlink()
+    (team.cwd / ".git/worktrees/ada/locked").write_text("initializing")
+    (team.home / "worktrees/ada/a.txt").unlink()
+    assert (work(team, "ada", "cat a.txt").body, git("diff", "trunk", "hive/ada")) == ("base", "")
+
+
+def test_work_that_cannot_be_committed_needs_you(team, git):
+    work(team, "ada", "git init -q nested && touch nested/x")
+    assert "nested/ is a repository of its own" in team.needs("worktree")[0].text
+    work(team, "ada", "rm -r nested/.git")
+    assert (team.needs(), git("show", "hive/ada:nested/x")) == ([], "")
+
+
+def test_the_check_gets_the_agents_env_and_a_relative_diff_hides_nothing(team, git):
+    git("config", "diff.relative", "true")
+    (team.cwd / "sub").mkdir()
+    team.add("ada", cwd=team.cwd / "sub", env={"MODE": "fast"}, merge_check='test "$MODE" = fast')
+    work(team, "ada", "touch ../top")
+    assert "Merged" in team.run("merge", "ada").stdout

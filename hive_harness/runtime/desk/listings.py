@@ -20,7 +20,7 @@ class ListingsDesk(Counter):
         return [self._hive.registry.entry(agent) for agent in self._hive.agents()]
 
     def agent(self, name: str) -> Json:
-        from hive_harness.runtime.launch import traits_of
+        from hive_harness.agents.definition import traits_of
         from hive_harness.runtime.overview import agent_status
 
         with self._hive.call():

@@ -5,7 +5,7 @@ from typing import Any
 from hive_harness.agents.definition import Agent
 from hive_harness.base.errors import HiveError
 from hive_harness.base.processes import wait_until
-from hive_harness.base.text import counted, one_line, well_formed
+from hive_harness.base.text import Masker, counted, one_line, well_formed
 from hive_harness.mail.drafts import Draft
 from hive_harness.mail.message import Act
 from hive_harness.runtime.desk.counter import Counter, Json
@@ -69,8 +69,9 @@ class WorkDesk(Counter):
 
     def merge(self, name: str) -> Json:
         """Gives `commit`, which is None if there was nothing to merge. A rejection raises, and goes to the agent."""
-        from hive_harness.runtime.launch import confinement
-        from hive_harness.work.merging import Rejection, merge
+        from hive_harness.runtime.launch import confinement, own_variables
+        from hive_harness.work.merging import Checking, Rejection, merge
+        from hive_harness.work.repository import environment_for
 
         hive = self._hive
         with hive.call():
@@ -78,10 +79,12 @@ class WorkDesk(Counter):
             self._gather_work(agent)
             # The check runs what is on the branch, which the caller can write too.
             confine = confinement(hive.layout, agent, hive.roster.find(self._me))
-            outcome = merge(hive.layout, agent, self._me, self._caller.is_gone, confine)
+            env = environment_for(agent.id) | own_variables(agent)
+            outcome = merge(hive.layout, agent, self._me, Checking(env, confine, self._caller.is_gone))
             turn = hive.activity.of(self._me).turn
             facts = {"agent": agent.id, "turn": turn and turn.id, "conversation": turn and turn.conversation}
             if isinstance(outcome, Rejection):
+                outcome = Rejection(*map(Masker(own_variables(agent).values()), outcome))
                 hive.journal.record("merge_rejected", self._me, text=one_line(outcome.summary, 400), **facts)
                 raise HiveError(f"not merged: {outcome.summary}; {self._send_back(agent, outcome.request)}")
             if outcome:
