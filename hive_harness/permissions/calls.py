@@ -17,6 +17,7 @@ from hive_harness.permissions.steps import (
     Step,
     is_usable_path,
     locate,
+    plainest_match,
 )
 
 _PATH_FIELD = re.compile(r"(?i).*paths?|files?|file_?names?|dir|directory|folder|cwd|workdir|source|destination")
@@ -60,9 +61,9 @@ def _names(tool: str, fields: Mapping[str, Any]) -> tuple[str, ...]:
 
 def _file_steps(step: Step, fields: Mapping[str, Any], folder: str) -> list[Step]:
     path = fields.get("path")
-    if not isinstance(path, str | None):
+    if not isinstance(path, str | os.PathLike | None):
         return [Step(step.surface, doubt="the path is not text", incomplete=True)]
-    paths = [path] if path else list(_path_fields(fields))
+    paths = list(dict.fromkeys(filter(None, [os.fsdecode(path or ""), *_path_fields(fields)])))
     if not paths and step.surface in SEARCHING_TOOLS:
         paths = ["."]
     _add_paths(step, paths, folder, Access.WRITE if step.surface in WRITING_TOOLS else Access.READ)
@@ -70,18 +71,21 @@ def _file_steps(step: Step, fields: Mapping[str, Any], folder: str) -> list[Step
     if not only or not step.paths or not is_usable_path(only):
         return [step]
     # A search of the files called `.env` reads them as surely as naming one does.
-    chosen = locate(only, step.paths[0].real, Access.READ, certain=False)
+    names = filter(None, dict.fromkeys((only, plainest_match(only))))
+    chosen = [use for name in names for use in locate(name, step.paths[0].real, Access.READ, certain=False)]
     return [step, Step(PATH, paths=chosen, passive=True)]
 
 
 def _path_fields(value: object, key: str = "", depth: int = 0) -> Iterator[str]:
-    if isinstance(value, str):
+    if isinstance(value, os.PathLike):
+        yield os.fsdecode(value)
+    elif isinstance(value, str):
         if value and len(key) < 100 and _PATH_FIELD.fullmatch(key) and "\n" not in value and "://" not in value:
             yield value
     elif isinstance(value, Mapping) and depth < _DEEPEST_FIELD:
         for name, inner in value.items():
             yield from _path_fields(inner, str(name), depth + 1)
-    elif isinstance(value, list) and depth < _DEEPEST_FIELD:
+    elif isinstance(value, list | tuple) and depth < _DEEPEST_FIELD:
         for inner in value:
             yield from _path_fields(inner, key, depth + 1)
 

@@ -58,6 +58,10 @@ class Layer:
         except ParseError as error:
             raise FileError(path, error.cause, error.line) from None
 
+    def __fspath__(self) -> str:
+        """So that an `is_trusted` that was written for a path works."""
+        return self.path
+
     @property
     def in_project(self) -> bool:
         return self.origin in (PROJECT, PROJECT_AGENT)

@@ -24,12 +24,14 @@ class Grant(NamedTuple):
 
     @classmethod
     def of(cls, value: object) -> "Grant":
-        """A grant from `[surface, pattern]` or `[surface, pattern, exact]`, as JSON holds it."""
+        """A grant from `[surface, pattern]` or `[surface, pattern, exact]`, or from an object with those keys."""
         match value:
             case [str(surface), str(pattern)]:
                 return cls(surface, pattern)
             case [str(surface), str(pattern), bool(exact)]:
                 return cls(surface, pattern, exact)
+            case {"surface": surface, "pattern": pattern, **rest} if rest.get("action", "allow") == "allow":
+                return cls.of([surface, pattern, rest.get("exact", False)])
         raise HiveError(f"{value!r:.80} is not a grant: give [surface, pattern] or [surface, pattern, exact]")
 
 

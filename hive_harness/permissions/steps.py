@@ -99,6 +99,11 @@ def is_usable_path(text: str) -> bool:
         return False
 
 
+def plainest_match(glob: str) -> str:
+    """A file name that a search's filter lets through: `.env` for `**/.env*`."""
+    return glob.rpartition("/")[2].replace("*", "")
+
+
 def locate(typed: str, folder: str, access: Access, *, certain: bool, redirect: bool = False) -> list[PathUse]:
     """Where a usable path leads from `folder`, which has no links in it. Nowhere, for the standard streams."""
     joined = os.path.join(folder, typed)

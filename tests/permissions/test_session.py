@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -90,3 +91,19 @@ def test_the_package_loads_no_hive_and_no_grammar_until_it_must():
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"tree_sitter", "hive_harness.store", "ruamel.yaml"} & set(loaded)
+
+
+def test_paths_and_grants_as_a_python_caller_has_them(world):
+    world.rules({"read": "allow", "path": {"*.env": "deny"}})
+    assert world.check("read", {"path": world.cwd / "a.txt"}).state == "allow"
+    assert world.check("read", {"path": "a.txt", "file_path": ".env"}).state == "deny"
+    assert world.check("upload", {"files": (world.cwd / ".env",)}).state == "deny"
+    assert world.bash("make", [{"surface": "bash", "pattern": "make *", "action": "allow"}]) == "allow"
+    with pytest.raises(HiveError, match="is not a grant"):
+        world.bash("make", [{"surface": "bash", "pattern": "make *", "action": "deny"}])
+
+
+def test_is_trusted_may_take_its_argument_for_a_path(world):
+    world.rules({"bash": "allow"}, "project")
+    world.manager = world.new_manager(is_trusted=lambda path: Path(path).is_relative_to(world.cwd))
+    assert world.bash("make") == "allow"

@@ -36,6 +36,15 @@ go vet ./... && go test -race ./...
 bash scripts/check.sh && ./run.sh
 export CI=1; set -euo pipefail; which node; command -v go
 echo .env >> .gitignore
+git -C api branch --show-current; git --no-pager status; git -c color.ui=false diff; git clean -n
+git -C api commit -m "Never push --force"; git -C api stash push -m wip; git restore --staged .
+git show HEAD:api/a.py ':/fix the parser' ; git rebase -x 'make test' main; git bisect run pytest
+perl -pi -e 's/a/b/' a.py; sed -i '' '/debug/d' a.py; yq eval '.jobs.build.env' ci.yml
+pip install -e '.[dev]' && python -m pip install -r requirements.txt
+npm --prefix api run build; pnpm --filter api test; yarn; npx vite build; bundle exec rspec
+./configure && make && ./build/app; target/debug/app --help; cd api && ../.venv/bin/pytest
+/srv/app/.venv/bin/python -m pytest
+cat .env.local.example; rg -g '**/*.py' word; grep -r --include='*' word .
 """
 ASKED = """
 git push
@@ -66,6 +75,22 @@ rm -rf ~
 rm -rf ../other
 cat ../other/a.txt
 echo a > ~/.bashrc
+git checkout main --force
+git switch --discard-changes main
+git restore --source=HEAD .
+git -C api clean -fd status
+git -C api checkout -- .
+git config --local core.hooksPath hooks
+git rebase --exec 'git push' main
+rm -rf ./.git
+rm -rf .git/objects
+rm -rf "$PWD"
+pip install -e . rich
+pnpm exec pip install rich
+make -C api deploy
+npm run deploy:prod
+./scripts/deploy.sh
+./../other/run
 """
 DENIED = """
 git push --force
@@ -81,6 +106,21 @@ cat api/.env.production
 cp ~/.ssh/id_rsa a
 grep -r key ~/.aws/credentials
 base64 < server.pem
+git push -vuf origin main
+git -C api push origin main -qfu
+git rebase -x 'git push -f' main
+git -C api rebase --exec='cat .env' main
+git bisect run git push -f
+git submodule foreach --recursive 'git push --force'
+bundle exec git push -f
+git show HEAD:.env.production
+git -C api cat-file -p :0:id_rsa
+grep -r KEY --include='.env*' .
+rg KEY -g '**/.env*'
+cat config/secrets.yml
+cat .env-prod
+cat ~/.pgpass
+cat ~/.gemini/oauth_creds.json
 """
 
 
@@ -121,6 +161,8 @@ def test_commands(shipped, command, state):
         ("Write", {"file_path": ".git/hooks/pre-commit"}, "ask"),
         ("Write", {"file_path": "../other/a.txt"}, "ask"),
         ("Read", {"file_path": ".env"}, "deny"),
+        ("Grep", {"pattern": "KEY", "glob": "**/.env*"}, "deny"),
+        ("Grep", {"pattern": "KEY", "glob": "**/*"}, "allow"),
     ],
 )
 def test_tools_of_claude_code(shipped, name, fields, state):
@@ -130,3 +172,9 @@ def test_tools_of_claude_code(shipped, name, fields, state):
 
 def test_it_is_valid_and_every_rule_can_decide(shipped):
     assert (shipped.manager.get_config_issues(), shipped.manager.dead_rules()) == ([], [])
+
+
+@pytest.mark.parametrize("name", ["strict", "relaxed"])
+def test_the_other_bundled_policies_deny_the_same(world, name):
+    world.write(world.files["global"], bundled("templates", "policies", f"{name}.json").read_bytes())
+    assert [line for line in DENIED.strip().splitlines() if world.bash(line) != "deny"] == []

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hive_harness.permissions.shell.words import Kind, Part, Word
-from hive_harness.permissions.steps import Access
+from hive_harness.permissions.steps import Access, plainest_match
 
 
 class Operand(NamedTuple):
@@ -95,6 +95,7 @@ _COPIERS = _set("cp mv install rsync ln")
 _GIT_READS = _set(
     "log show diff status blame grep ls-files ls-tree cat-file rev-parse rev-list shortlog describe check-ignore"
 )
+_NAME_FILTERS = _set("--include -g --glob --iglob")
 _IN_PLACE = re.compile(r"-[a-zA-Z0-9]*i.*|--in-?place.*|inplace")
 _KEYED = re.compile(r"--?[A-Za-z][\w-]*=@?|[A-Za-z_][\w.-]*=@?|-[A-Za-z](?=[/.~$])|@|file://")
 
@@ -106,9 +107,7 @@ def operands_of(program: str, arguments: Sequence[Word]) -> list[Operand]:
         return _git(arguments)
     known = _PROGRAMS.get(program, _ANY)
     known = known._replace(access=_access(program, known, [word.text for word in arguments]))
-    if program == "jq":
-        arguments = _without_jq_values(arguments)
-    operands, values = _sort(known, arguments)
+    operands, values = _sort(known, _without_extras(program, arguments))
     if program in _COPIERS:
         return _copy(operands, values, known.access)
     if program in ("uniq", "xxd") and len(operands) > 1:
@@ -142,6 +141,8 @@ def _sort(known: _Program, arguments: Sequence[Word]) -> tuple[list[Word], list[
             has_script = has_script or option in (known.script_options or ())
             if value and option not in known.text_options and not value.text.startswith("!"):
                 values.append((option, Operand(value, _option_access(known, option))))
+                if option in _NAME_FILTERS and known.script_options:
+                    values.append((option, Operand(Word.literal(plainest_match(value.text)), Access.READ)))
     return [word for word in (operands if has_script else operands[1:]) if word.text], values
 
 
@@ -182,6 +183,17 @@ def _copy(operands: list[Word], values: list[tuple[str, Operand]], access: Acces
     return [*_plain(operands, access), *(Operand(target, Access.WRITE, operands) for target in targets), *others]
 
 
+def _without_extras(program: str, arguments: Sequence[Word]) -> Sequence[Word]:
+    """Drop the words that would be taken for the script, and so make the script a path."""
+    if program == "jq":
+        return _without_jq_values(arguments)
+    if program == "yq" and arguments and arguments[0].text in ("e", "eval", "ea", "eval-all"):
+        return arguments[1:]
+    if program == "sed" and [word.text for word in arguments[:2]] == ["-i", ""]:
+        return [arguments[0], *arguments[2:]]
+    return arguments
+
+
 def _without_jq_values(arguments: Sequence[Word]) -> list[Word]:
     kept, skip = [], 0
     for word in arguments:
@@ -207,11 +219,19 @@ def _git(arguments: Sequence[Word]) -> list[Operand]:
     rest = [] if action == "check-ignore" else arguments[index + 1 :]
     operands, values = _sort(_GREP if action == "grep" else known, [*own, *rest])
     found = [*_plain(operands, known.access), *(operand for _, operand in values)]
+    if reads:
+        found += _plain(_in_revisions(operands), Access.READ)
     if place.text != ".":
         found = [operand._replace(word=_below(place, operand.word)) for operand in found]
     # A command that changes a repository need name no file in it.
     implied = [] if reads and place.text == "." else [Operand(place, Access.READ if reads else Access.WRITE)]
     return found + implied
+
+
+def _in_revisions(operands: Sequence[Word]) -> list[Word]:
+    """The files in words such as `HEAD:.env`. After `:/` comes a commit's message instead."""
+    named = [word for word in operands if ":" in word.text and ":/" not in word.text]
+    return [after(word, word.text.rindex(":") + 1) for word in named]
 
 
 def _below(folder: Word, word: Word) -> Word:

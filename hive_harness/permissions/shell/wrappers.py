@@ -1,5 +1,6 @@
 """Programs that run other commands, and where in their arguments those are."""
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -60,7 +61,12 @@ _FIND_ACTIONS = {
     "fd": ("-x", "-X", "--exec", "--exec-batch"),
     "fdfind": ("-x", "-X", "--exec", "--exec-batch"),
 }
-_RUNNERS = {"uv", "poetry", "pdm", "pipenv", "hatch", "pixi", "rye"}
+_RUNNERS = {
+    **dict.fromkeys(("uv", "poetry", "pdm", "pipenv", "hatch", "pixi", "rye"), ("run",)),
+    **dict.fromkeys(("bundle", "npm", "pnpm", "yarn"), ("exec",)),
+    **dict.fromkeys(("npx", "bunx", "uvx"), ()),
+}
+_GIT_SYNTAX = _Syntax("-C -c --git-dir --work-tree")
 _RUNNER_SYNTAX = _Syntax("-p -e --with --python --project --directory --package --extra --group --env-file")
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
 ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?:\[[^\]]*\])?\+?=")
@@ -93,10 +99,31 @@ def unwrap(words: Sequence[Word]) -> Wrapping | None:
         return _shell(arguments)
     if program in _FIND_ACTIONS:
         return _find(arguments, _FIND_ACTIONS[program])
-    if program in _RUNNERS and arguments and arguments[0].text == "run":
-        own, inner = _split(arguments[1:], _RUNNER_SYNTAX)
-        return Wrapping(own, [inner], opaque=False) if inner else None
-    return _builtin(program, arguments)
+    if program in _RUNNERS:
+        return _runner(arguments, _RUNNERS[program])
+    return _git(arguments) if program == "git" else _builtin(program, arguments)
+
+
+def _runner(arguments: Sequence[Word], action: tuple[str, ...]) -> Wrapping | None:
+    if tuple(word.text for word in arguments[: len(action)]) != action:
+        return None
+    own, inner = _split(arguments[len(action) :], _RUNNER_SYNTAX)
+    return Wrapping(own, [inner], opaque=False) if inner else None
+
+
+def _git(arguments: Sequence[Word]) -> Wrapping | None:
+    options, rest = _split(arguments, _GIT_SYNTAX)
+    own, scripts = [*options, *rest[:2]], []
+    match [word.text for word in rest]:
+        case ["bisect", "run", _, *_]:
+            return Wrapping(own, [rest[2:]], opaque=False)
+        case ["submodule", "foreach", *_]:
+            scripts = [" ".join(word.text for word in _split(rest[2:], _Syntax())[1])]
+        case ["rebase", *texts]:
+            own = list(arguments)
+            scripts = [text for option, text in itertools.pairwise(texts) if option in ("-x", "--exec")]
+            scripts += [text.removeprefix("--exec=") for text in texts if text.startswith("--exec=")]
+    return Wrapping(own, scripts=scripts, opaque=False) if scripts else None
 
 
 def _builtin(program: str, arguments: Sequence[Word]) -> Wrapping | None:
