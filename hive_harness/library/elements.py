@@ -77,9 +77,12 @@ Content = Mapping[str, File]
 
 
 def check_type(name: str | None) -> str | None:
-    if name is not None and name not in TYPES:
+    """The type that a name means, in any letter case and in the plural too."""
+    if name is None:
+        return None
+    if (kind := re.sub(r"ies\Z", "y", name.lower()).removesuffix("s")) not in TYPES:
         raise HiveError(f"there is no type {name!r:.80}; choose one of {', '.join(TYPES)}")
-    return name
+    return kind
 
 
 def file_name(name: str) -> str:

@@ -86,7 +86,13 @@ class Repository:
         if not state.get("commit"):
             return []
         version = self._folder / state["commit"]
-        return scan_folder(self._files(version), places.warn, place=self.name, cache=version)
+        files = self._files(version)
+
+        def warn(text: str) -> None:
+            """The file is mended in the repository, so its place in the cache is of no use."""
+            places.warn(text.replace(f"{files}/", f"{self.name}: "))
+
+        return scan_folder(files, warn, place=self.name, cache=version)
 
     def forget(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

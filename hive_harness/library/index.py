@@ -29,6 +29,18 @@ class Hit(NamedTuple):
     shadows: Sequence[Element] = ()
     """The other copies, in the sources that were asked."""
 
+    @property
+    def name(self) -> str:
+        return self.element.name
+
+    @property
+    def type(self) -> str:
+        return self.element.type
+
+    @property
+    def source(self) -> str:
+        return self.element.source
+
     def differing(self) -> list[Element]:
         own = self.shadows and _readable(self.element)
         return [copy for copy in self.shadows if _readable(copy) != own]
@@ -49,6 +61,15 @@ class SearchResult:
     """Seconds, for each source that was asked."""
     not_asked: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Hit]:
+        return iter(self.hits)
+
+    def __len__(self) -> int:
+        return len(self.hits)
+
+    def __getitem__(self, place: int) -> Hit:
+        return self.hits[place]
 
 
 def preferred_first(priority: Sequence[str], preferred: str | None) -> Sequence[str]:
@@ -139,11 +160,12 @@ class UnifiedIndex:
         return list(self._order(names, self._checked([preferred])[0] if preferred else None))
 
     def _checked(self, names: Sequence[str]) -> Sequence[str]:
-        return SourcePriorityConfig.parse({"priority": names}, self._own_sources).priority
+        listed = [names] if isinstance(names, str) else list(names)
+        return SourcePriorityConfig.parse({"priority": listed}, self._own_sources).priority
 
     def search(
         self,
-        query: str = "",
+        query: str | None = "",
         type: str | None = None,
         *,
         sources: Sequence[str] | None = None,
@@ -155,12 +177,13 @@ class UnifiedIndex:
         refresh: bool = False,
     ) -> SearchResult:
         """Each word of the query must be in a name, description, tag or path. The best match comes first."""
-        check_type(type)
+        type = check_type(type)
         result, copies, self._warnings = SearchResult(), dict[str, list[Element]](), []
         config = SourcePriorityConfig.load(options, self.config, more_sources=self._own_sources, warn=self.warn)
         names = self.order(preferred, config.priority if priority is None else priority)
-        words, ranks = query.casefold().split(), dict[str, int]()
-        for name in [name for name in names if sources is None or name in self._checked(sources)]:
+        words, ranks = (query or "").casefold().split(), dict[str, int]()
+        included = names if sources is None else self._checked(sources) if sources else ()
+        for name in [name for name in names if name in included]:
             if ranks and config.stop_on_first and not include_all and not config.check_all_for_updates:
                 result.not_asked.append(name)
                 continue

@@ -88,7 +88,7 @@ class ElementInstaller:
         except NotFoundError:
             present = self.index.resolve(name, type, preferred=elements.LOCAL)
             raise HiveError(f"{present.type} {present.name} is already installed, and no source has another") from None
-        if source and element.source != source.lower():
+        if source and element.source.lower() != source.lower():
             self.index.warn(f"{source} has no {name!r}, so that of {element.source} is taken")
         if not force:
             self._require_room(element)

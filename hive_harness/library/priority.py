@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ def log_warning(text: str) -> None:
 
 @dataclass(frozen=True)
 class SourcePriorityConfig:
-    priority: Sequence[str] = _BUILT_IN
+    priority: Sequence[str] = field(default_factory=lambda: list(_BUILT_IN))
     """A source that is not listed is not asked."""
     stop_on_first: bool = True
     """Stop at the first source with a hit."""
@@ -41,7 +41,8 @@ class SourcePriorityConfig:
 
     def __post_init__(self) -> None:
         if isinstance(self.priority, list | tuple):
-            object.__setattr__(self, "priority", tuple(str(name).strip().lower() for name in self.priority))
+            names = [str(name).strip() for name in self.priority]
+            object.__setattr__(self, "priority", [n.lower() if n.lower() in _BUILT_IN else n for n in names])
 
     @classmethod
     def load(
@@ -83,7 +84,7 @@ class SourcePriorityConfig:
     def validate(self, more_sources: Collection[str] = ()) -> list[str]:
         """All its errors. `more_sources` are known besides those with an entry point."""
         errors = [f"{name} must be true or false" for name in _SWITCHES if not isinstance(getattr(self, name), bool)]
-        if not isinstance(self.priority, tuple):
+        if not isinstance(self.priority, list):
             return ["Priority must be a list of sources", *errors]
         if not self.priority:
             errors.append("Priority list cannot be empty")
@@ -93,7 +94,7 @@ class SourcePriorityConfig:
         return errors + [f"Unknown source: {one_line(name)}" for name in others if name not in source_names()]
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"priority": list(self.priority)}
+        return asdict(self)
 
     def save(self, path: StrPath, more_sources: Collection[str] = ()) -> None:
         """Write it as `[source_priority]` into this `hive.toml`. Raises HiveError if it is invalid."""

@@ -101,3 +101,9 @@ def test_archived_members_stay_out(maker, team):
     team.add("lead", archived=True)
     with pytest.raises(HiveError, match="unarchive lead"):
         maker().add_team("dev")
+
+
+@pytest.mark.parametrize("command", ["git -C . commit -m x", "git -c user.name=a commit", "perl -pi -e s/a/b/ a"])
+def test_a_reviewer_changes_nothing_in_other_spellings(maker, team, verdict, command):
+    maker().add("rev", "reviewer", {"cwd": team.cwd})
+    assert verdict("rev", "bash", command=command) == "deny"

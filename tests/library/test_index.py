@@ -157,3 +157,20 @@ def test_the_cache_follows_edits_and_survives_damage(index, tmp_path):
         for path in (tmp_path / "cache").rglob("*.json"):
             path.write_text(damage)
         assert names(index().search(include_all=True))[0] == ("bbb", "local")
+
+
+def test_a_result_is_its_hits_and_arguments_may_be_loosely_spelled(index):
+    result = index().search("coder", "Agents", sources="Collection", limit=1)
+    assert [(hit.name, hit.type, hit.source) for hit in result] == [("coder", "agent", "collection")]
+    assert (len(result), result[0]) == (1, result.hits[0])
+    assert {hit.type for hit in index().search(None, "policies")} == {"policy"}
+    assert not index().search(sources=[])
+    with pytest.raises(HiveError, match="Unknown source: Attic"):
+        index().search(sources={"Attic"})
+
+
+def test_a_warning_names_a_file_by_its_repository_and_not_by_the_cache(index, shelf):
+    shelf.commit({"deep/latin.md": b"---\nname: caf\xe9\n---\n"})
+    [warning] = index().search("anything").warnings
+    assert ": deep/latin.md:2: " in warning
+    assert "/git/" not in warning

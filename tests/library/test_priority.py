@@ -17,7 +17,7 @@ def test_the_first_valid_layer_wins_and_is_filled_in_from_the_defaults(monkeypat
     assert load(None, {"fallback_on_error": False}) == SourcePriorityConfig(fallback_on_error=False)
     assert load({"priority": ["local"]}, {"fallback_on_error": False}) == SourcePriorityConfig(["local"])
     assert warnings == []
-    assert load({"priority": []}, "text").priority == ("github",)
+    assert load({"priority": []}, "text").priority == ["github"]
     monkeypatch.setenv("SOURCE_PRIORITY", "{nope")
     assert load() == SourcePriorityConfig()
     assert [text.split(":")[0] for text in warnings] == [

@@ -1,12 +1,11 @@
 """`tools` takes away, and never gives."""
 
 import itertools
-from types import SimpleNamespace
 
 import pytest
 
 from hive_harness.permissions.results import STRICTNESS
-from hive_harness.providers import ToolCall, load_provider
+from hive_harness.providers import ToolCall
 from hive_harness.runtime.policy import Policy
 from tests.library.shelf import agent, write
 
@@ -97,8 +96,7 @@ def test_no_call_is_judged_more_loosely_than_without(add, team, more, policy, la
     assert [c for c in calls if STRICTNESS[narrowed.check(c).state] < STRICTNESS[plain.check(c).state]] == []
 
 
-def test_a_program_with_no_reading_tools_keeps_the_commands_that_read(add, verdict, monkeypatch):
-    monkeypatch.setattr(load_provider("claude"), "traits", SimpleNamespace(reads_by_shell=True, model_aliases=()))
-    add("tools: Read, Glob")
+def test_a_program_with_no_reading_tools_keeps_the_commands_that_read(add, verdict):
+    add("tools: Read, Glob\nprovider: codex")
     commands = ["cat a", "nl a | sed -n 1,9p", "rg --files", "rg word", "sed -i s/a/b/ a", "rm a", "cat .env"]
     assert [verdict("ada", "bash", command=command) for command in commands] == ["allow"] * 3 + ["deny"] * 4
