@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from hive_harness.store.journal import Journal
+from hive_harness.store.journal import Journal, now_ms
 from hive_harness.store.log import Event
 
 
@@ -48,6 +48,8 @@ class State:
     session_provider: str | None = None
     not_before: int = 0
     """Epoch ms until which it backs off."""
+    set_back_at: int = 0
+    """Epoch ms at which that began."""
     setbacks: int = 0
     """Turns, or runs of its program, in a row that did not end well."""
     last_error: str = ""
@@ -105,7 +107,7 @@ class State:
             self._back_off(event)
 
     def _back_off(self, event: Event) -> None:
-        self.not_before = event.get("retry_at", 0)
+        self.not_before, self.set_back_at = event.get("retry_at", 0), event["ts"]
         self.setbacks = event.get("setbacks", 0)
         self.last_error = event.get("text", "")
 
@@ -136,6 +138,8 @@ class Activity:
         data, last_seen = self._journal.query(sql, agent_id)[0]
         state = State.decode(data) if data else State()
         state.last_seen = last_seen
+        if state.not_before and (now := now_ms()) < state.set_back_at:
+            state.not_before = now  # The clock was set back, and the wait must not grow by as much.
         return state
 
     def open_turns(self) -> dict[str, OpenTurn]:

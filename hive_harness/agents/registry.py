@@ -10,7 +10,8 @@ from hive_harness.agents.editing import furnish
 from hive_harness.agents.roster import Roster, memory_of
 from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, ParseError
-from hive_harness.base.files import MEGABYTE, dump_json, list_names, read_text, write_atomic
+from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, dump_json, list_names, read_text, remove, write_atomic
+from hive_harness.base.room import is_full
 from hive_harness.store.journal import Journal, now_ms
 from hive_harness.store.layout import BROKEN_MARK, HARNESS, REGISTRY
 from hive_harness.store.needs import Need
@@ -73,7 +74,18 @@ class Registry:
             self._log_comings_and_goings(agents, known)
             entries = {agent.id: {**known.get(agent.id, {}), **self.entry(agent)} for agent in agents}
             if (after := {**(before or {}), "agents": entries}) != before:
-                write_atomic(self._path, dump_json(after))
+                self._write(after)
+            for name in list_names(self._layout.root):
+                if name.startswith(f".{REGISTRY}.") and name.endswith(TEMPORARY_SUFFIX):
+                    remove(self._layout.path(name))  # Its writer held the lock, and so was killed.
+
+    def _write(self, content: dict[str, Any]) -> None:
+        try:
+            write_atomic(self._path, dump_json(content))
+        except OSError:
+            # A full disk is reported as that. A call that has done its work must not fail for a mirror.
+            if not is_full(self._layout.root):
+                raise
 
     def _log_comings_and_goings(self, agents: list[Agent], known: dict[str, Entry]) -> None:
         with self._journal.change() as change:

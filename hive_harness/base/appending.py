@@ -26,11 +26,21 @@ def append_lines(path: str, lines: list[str], limit: int) -> None:
         data = _in_kind(path, descriptor, size, lines)
         if size + len(data) > limit:
             raise HiveError(f"{path} would pass the limit of {limit // MEGABYTE} MB; move old notes out of it")
-        while data:
-            data = data[os.write(descriptor, data) :]
-        os.fsync(descriptor)
+        _write_whole(descriptor, data)
     finally:
         os.close(descriptor)
+
+
+def _write_whole(descriptor: int, data: bytes) -> None:
+    written = 0
+    try:
+        while written < len(data):
+            written += os.write(descriptor, data[written:])
+    except OSError:
+        if written:  # Half a note would pass for a whole one.
+            os.ftruncate(descriptor, os.lseek(descriptor, 0, os.SEEK_CUR) - written)
+        raise
+    os.fsync(descriptor)
 
 
 def _in_kind(path: str, descriptor: int, size: int, lines: list[str]) -> bytes:

@@ -58,7 +58,12 @@ def write_atomic(path: StrPath, data: bytes | str, *, sync: bool = True) -> None
 def write_new(path: StrPath, data: bytes) -> None:
     """Create a file that must not exist yet. The caller syncs it and renames it into view."""
     with open(path, "xb") as file:
-        file.write(data)
+        try:
+            file.write(data)
+            file.flush()
+        except OSError:
+            remove(path)
+            raise
 
 
 def write_if_missing(path: Path, data: bytes | str) -> bool:

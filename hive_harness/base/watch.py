@@ -43,6 +43,7 @@ class InotifyWatcher:
     def __init__(self, root: str, descend: FolderFilter) -> None:
         self._root, self._descend = root, descend
         self._folders: dict[int, str] = {}
+        self._unwatched: set[str] = set()
         self._inotify = linux.Inotify()
         self._woken, self._waker = (open(end, mode, 0) for end, mode in zip(os.pipe(), ("rb", "wb"), strict=True))  # noqa: SIM115
         os.set_blocking(self._waker.fileno(), False)
@@ -75,14 +76,19 @@ class InotifyWatcher:
         changed: set[str] = set()
         for watch, mask, name in self._inotify.read():
             if mask & linux.Inotify.OVERFLOW:
-                changed |= {EVERYTHING} | self._add("")
+                changed.add(EVERYTHING)
+                self._unwatched.add("")
             elif mask & linux.Inotify.IGNORED:
                 self._folders.pop(watch, None)
             elif (folder := self._folders.get(watch)) is not None:
                 path = f"{folder}/{name}" if folder else name
                 changed.add(path)
                 if mask & linux.Inotify.IS_DIR and self._descend(path):
-                    changed |= self._add(path)
+                    self._unwatched.add(path)
+        for folder in list(self._unwatched):
+            with contextlib.suppress(OSError):  # Out of file handles or watches: the next wait tries again.
+                changed |= self._add(folder)
+                self._unwatched.remove(folder)
         return changed
 
     def wake(self) -> None:

@@ -56,6 +56,7 @@ class LedgerView:
         CREATE TABLE conversations (id TEXT PRIMARY KEY, turns INTEGER);
         CREATE INDEX messages_refusing ON messages (caused_by) WHERE refused_file IS NOT NULL;
         CREATE TABLE heard (owner TEXT PRIMARY KEY, hops, ts) WITHOUT ROWID;
+        CREATE TABLE newest_turn (id TEXT); INSERT INTO newest_turn VALUES ('');
         CREATE TABLE flagged (id TEXT PRIMARY KEY);
         CREATE TABLE aside (owner, id, reason, job, PRIMARY KEY (owner, id));
     """
@@ -68,6 +69,7 @@ class LedgerView:
                 index.execute("UPDATE messages SET held = NULL, file = ? WHERE id = ?", (event["file"], event["id"]))
             case "turn_started":
                 self._count_turn(index, event["conversation"])
+                index.execute("UPDATE newest_turn SET id = max(id, ?)", (event["turn"],))
                 job = event.get("job"), event["agent"]
                 index.execute("UPDATE jobs SET served = 1 WHERE id = ? AND owner = ?", job)
             case "handled" if event["agent"] == HUMAN:
@@ -122,6 +124,10 @@ class Ledger:
 
     def newest_id(self) -> str:
         return str(self._query("SELECT max(id) FROM messages")[0][0] or "")
+
+    def last_id_given(self) -> str:
+        """To a message or to a turn."""
+        return str(self._query("SELECT max(id, coalesce((SELECT max(id) FROM messages), '')) FROM newest_turn")[0][0])
 
     def conversation(self, conversation: str) -> list[Entry]:
         return self._entries("conversation = ? ORDER BY id", conversation)

@@ -39,9 +39,30 @@ def next_id(newest: str) -> str:
     return (datetime.strptime(newest, _ID_FORMAT) + timedelta(microseconds=1)).strftime(_ID_FORMAT)
 
 
+def is_id(text: str) -> bool:
+    """Whether it is a time that `next_id` can count on from."""
+    try:
+        return bool(ID_SHAPE.fullmatch(text)) and datetime.strptime(text, _ID_FORMAT).year < datetime.max.year
+    except ValueError:
+        return False
+
+
+def is_ahead(message_id: str) -> bool:
+    """Whether the clock has been set back since an id was given out."""
+    return next_id("") < message_id
+
+
 def age_of(message_id: str) -> float:
     """Seconds since the router gave out an id."""
     return (datetime.now(UTC) - datetime.strptime(message_id, _ID_FORMAT).replace(tzinfo=UTC)).total_seconds()
+
+
+def seconds_since(created_at: str) -> float:
+    """By the clock of the time: after that was set back, ids run ahead of it. 0 for what is no time."""
+    try:
+        return (datetime.now(UTC) - datetime.fromisoformat(created_at)).total_seconds()
+    except (ValueError, TypeError):
+        return 0
 
 
 def timestamp() -> str:

@@ -8,11 +8,12 @@ from typing import Any
 from hive_harness.agents.activity import Activity, OpenTurn
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import dump_json
+from hive_harness.base.files import dump_json, list_names
+from hive_harness.base.room import require_room
 from hive_harness.base.text import one_line
 from hive_harness.mail.drafts import Draft, fits
 from hive_harness.mail.ledger import Entry, Job, Ledger
-from hive_harness.mail.message import Act, Message, next_id, timestamp
+from hive_harness.mail.message import Act, Message, is_ahead, is_id, next_id, timestamp
 from hive_harness.store.journal import Change, Journal, now_ms
 from hive_harness.store.layout import BROADCAST, HARNESS, HELD, HUMAN, inbox_of, outbox_of
 from hive_harness.store.settings import Settings, SettingsFile
@@ -32,7 +33,16 @@ class Post:
     def batch(self) -> Iterator["Batch"]:
         """Mail that is synced, logged and delivered together on leaving."""
         with self._journal.change() as change:
-            yield Batch(change, self._settings.current(), self._roster, self._activity, self._ledger)
+            newest_id = self._ledger.last_id_given()
+            if is_ahead(newest_id):
+                # Ids now only count up, so the next ones may be those of claims that a crash has left unlogged.
+                newest_id = max([newest_id, *self._claimed_ids()])
+            yield Batch(change, self._settings.current(), self._roster, self._activity, self._ledger, newest_id)
+
+    def _claimed_ids(self) -> Iterator[str]:
+        for owner in (HUMAN, *self._roster.folders()):
+            names = list_names(self._journal.layout.path(f"{outbox_of(owner)}/.claimed"))
+            yield from (name[:22] for name in names if is_id(name[:22]))
 
     def preview(self, sender: str, draft: Draft) -> tuple[Act, list[str]]:
         """The act and the recipients that a draft would have, if its sender went on to wait."""
@@ -43,6 +53,7 @@ class Post:
         """Send for a caller who is there to hear of a mistake. With no act, it is an answer or else a request."""
         if not fits(draft.body + draft.subject):
             raise HiveError("the message is over the limit of 1 MB; put the text in a file, and send its path")
+        require_room(self._journal.layout.root)
         with self.batch() as batch:
             if draft.in_reply_to and not self._ledger.entry(draft.in_reply_to):
                 raise HiveError(f"there is no message {draft.in_reply_to!r} to reply to; `hive inbox` shows ids")
@@ -52,11 +63,13 @@ class Post:
 
 
 class Batch:
-    def __init__(self, change: Change, settings: Settings, roster: Roster, activity: Activity, ledger: Ledger) -> None:
+    def __init__(
+        self, change: Change, settings: Settings, roster: Roster, activity: Activity, ledger: Ledger, newest_id: str
+    ) -> None:
         self.change, self._settings, self._roster, self._ledger = change, settings, roster, ledger
         self._activity, self._turns = activity, activity.open_turns()
         self._serving: dict[str, bool] = {}
-        self._newest_id = ledger.newest_id()
+        self._newest_id = newest_id
         self._resolved: dict[tuple[str, ...], list[str]] = {}
 
     def new_id(self) -> str:

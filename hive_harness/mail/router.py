@@ -17,7 +17,7 @@ from hive_harness.base.errors import HiveError, ParseError
 from hive_harness.base.files import UnreadableError, list_names, move, read_regular, remove
 from hive_harness.mail.drafts import Draft, parse_file, read_draft
 from hive_harness.mail.ledger import Ledger
-from hive_harness.mail.message import ASKING, ID_SHAPE, SIZE_LIMIT, Act
+from hive_harness.mail.message import ASKING, SIZE_LIMIT, Act, is_id
 from hive_harness.mail.post import Batch, Post
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, outbox_of
@@ -45,6 +45,8 @@ class Router:
     def __init__(self, journal: Journal, roster: Roster, ledger: Ledger, post: Post) -> None:
         self._journal, self._layout = journal, journal.layout
         self._roster, self._ledger, self._post = roster, ledger, post
+        self._settling: dict[str, tuple[float, float]] = {}
+        """Files that may be half-written: the time of each, and when it has settled by a clock that cannot jump."""
         self._trash = str(self._layout.run / "trash")
 
     def route(self, owners: Iterable[str] | None = None) -> set[str]:
@@ -57,6 +59,9 @@ class Router:
                     claims = [self._route_file(batch, file, unsettled) for file in waiting[start : start + _BATCH_SIZE]]
                 for claim in filter(None, claims):
                     self._let_go(*claim)
+        if self._settling:
+            with self._journal.locked():
+                self._settling = {path: known for path, known in self._settling.items() if os.path.lexists(path)}
         return unsettled
 
     def _owners(self, owners: Iterable[str] | None) -> list[str]:
@@ -66,7 +71,7 @@ class Router:
         outbox = self._layout.path(outbox_of(owner))
         names = list_names(outbox)
         claimed = list_names(f"{outbox}/.claimed") if ".claimed" in names else []
-        found = [_Waiting(owner, f"{outbox}/.claimed/{name}", True) for name in claimed if ID_SHAPE.match(name)]
+        found = [_Waiting(owner, f"{outbox}/.claimed/{name}", True) for name in claimed if is_id(name[:22])]
         found += _in_writing_order(_Waiting(owner, f"{outbox}/{name}", False) for name in names if _is_mail(name))
         if found and not _is_linked(outbox) and (owner == HUMAN or self._roster.find(owner)):
             yield from found
@@ -79,19 +84,44 @@ class Router:
                 return claim, logged.refused_file
             file = file._replace(is_claimed=False)  # The clock was set back, and its id has been given out again.
         try:
-            content = _read(claim)
+            content = self._read(claim)
             if content and not file.is_claimed:
                 claim = f"{self._layout.path(outbox_of(file.owner))}/.claimed/{batch.new_id()}-{_safe_name(claim)}"
                 if not move(file.path, claim):
                     return None
                 # The writer may have put another message under the same name since it was read.
-                content = _read(claim, content)
+                content = self._read(claim, content)
         except FileNotFoundError:
             return None
         if not content:
             unsettled.add(file.owner)
             return None
         return claim, self._send_or_refuse(batch, file.owner, claim, content)
+
+    def _read(self, path: str, earlier: _Content | None = None) -> _Content | None:
+        """A file's JSON, or why it has none. None if its writer may not have finished."""
+        try:
+            data = read_regular(path, SIZE_LIMIT)
+        except UnreadableError as error:
+            return _Content(None, error=f"the file {error}")
+        if earlier and earlier.data == data:
+            return earlier
+        try:
+            return _Content(data, parse_file(data))
+        except ParseError as error:
+            if self._is_settling(path):
+                return None
+            return _Content(data, error=str(error) if data.strip() else "the file is empty")
+
+    def _is_settling(self, path: str) -> bool:
+        modified, now = _modified(path), time.monotonic()
+        known = self._settling.get(path)
+        if known and known[0] == modified:
+            return now < known[1]
+        if is_fresh(path):
+            self._settling[path] = modified, now + SETTLE_TIME - max(time.time() - modified, 0)
+            return True
+        return False
 
     def _send_or_refuse(self, batch: Batch, owner: str, claim: str, content: _Content) -> str | None:
         message_id, name = _split_claim(claim)
@@ -173,17 +203,3 @@ def _split_claim(claim: str) -> tuple[str, str]:
     """A claim's id, and the name that the file had."""
     name = os.path.basename(claim)
     return name[:22], name[23:]
-
-
-def _read(path: str, earlier: _Content | None = None) -> _Content | None:
-    """A file's JSON, or why it has none. None if its writer may not have finished."""
-    try:
-        data = read_regular(path, SIZE_LIMIT)
-    except UnreadableError as error:
-        return _Content(None, error=f"the file {error}")
-    if earlier and earlier.data == data:
-        return earlier
-    try:
-        return _Content(data, parse_file(data))
-    except ParseError as error:
-        return None if is_fresh(path) else _Content(data, error=str(error) if data.strip() else "the file is empty")

@@ -253,6 +253,8 @@ def _delay(
         seconds = back_off(settings.retry_delay, max(attempts, 1))
     elif ending is Ending.RATE_LIMITED:
         seconds = retry_after or back_off(_RATE_LIMIT_BACK_OFF, state.setbacks + 1)
+    elif ending is Ending.STOPPED and retry_after:
+        seconds = retry_after
     else:
         return {}
     return {"retry_at": now_ms() + int(seconds * 1000), "setbacks": state.setbacks + 1}

@@ -52,13 +52,13 @@ def shut_down(hive: Hive, *, keep_agents: bool = False) -> bool:
         if not wait_until(lambda: not supervisor.alive, _PATIENCE):
             supervisor.signal(signal.SIGKILL)
             wait_until(lambda: not supervisor.alive, 10)
+    if (presence := Presence.of_supervisor(hive.layout)).dead():
+        presence.withdraw()
+    # Runners outlive a supervisor that was killed. They come before the chores, which fail on a full disk.
+    if not keep_agents:
+        stop_agents(hive)
     with hive.call():
-        if (presence := Presence.of_supervisor(hive.layout)).dead():
-            presence.withdraw()
-        # Runners outlive a supervisor that was killed.
-        if not keep_agents:
-            stop_agents(hive)
-    return bool(supervisor)
+        return bool(supervisor)
 
 
 def stop_agents(hive: Hive) -> None:

@@ -7,6 +7,7 @@ import time
 from hive_harness.agents.activity import State
 from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.base.processes import ProcessId
+from hive_harness.base.room import require_room
 from hive_harness.hive import Hive
 from hive_harness.providers import FaultError, Style
 from hive_harness.runtime.launch import circumstances, prepare, signature_of
@@ -117,6 +118,7 @@ class Dispatcher:
         return signature
 
     def _begin_turn(self, agent: Agent, signature: str) -> None:
+        require_room(self._hive.root)
         if messages := self._hive.turns.choose(agent.id, traits_of(agent).one_message):
             self._runners.start(agent.id)
             self._hive.turns.begin(agent.id, messages, signature)

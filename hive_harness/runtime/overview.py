@@ -6,9 +6,10 @@ from typing import Any
 
 from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.base.files import list_names
+from hive_harness.base.room import is_full, tells_of_shortage
 from hive_harness.base.text import one_line
 from hive_harness.hive import Hive
-from hive_harness.mail.message import age_of
+from hive_harness.mail.message import seconds_since
 from hive_harness.providers import Style
 from hive_harness.runtime.gate import policy_of
 from hive_harness.runtime.runners import STEADY_AFTER
@@ -31,6 +32,30 @@ def status(hive: Hive) -> dict[str, Any]:
     }
 
 
+def status_without_room(hive: Hive) -> dict[str, Any]:
+    """What can be told with no write, and so with no index."""
+    supervisor = hive.supervisor()
+    agents = [
+        {"id": agent.id, "provider": agent.provider, "status": "waiting", "lastSeen": None, "doing": "waits for room"}
+        | {"pid": runner.pid if (runner := Presence.of_runner(hive.layout, agent.id).live()) else None}
+        | {"unread": len(hive.inboxes.unread(agent.id))}
+        for agent in hive.roster.all()
+        if not agent.archived
+    ]
+    return {
+        "home": str(hive.home),
+        "supervisor": supervisor and {"pid": supervisor.pid},
+        "agents": agents,
+        "unread": len(hive.inboxes.unread(HUMAN)),
+        "needs_you": [need._asdict() for need in (_full_disk(hive), *hive.problems.all())],
+    }
+
+
+def _full_disk(hive: Hive) -> Need:
+    text = f"the disk that holds {hive.home} is full, so mail, turns and commits wait"
+    return Need("disk", text, "make room; the hive then goes on by itself")
+
+
 def agent_status(hive: Hive, agent: Agent) -> dict[str, Any]:
     entry, runner = hive.registry.entry(agent), Presence.of_runner(hive.layout, agent.id).live()
     state = hive.activity.of(agent.id)
@@ -49,6 +74,8 @@ def needs_you(hive: Hive) -> list[Need]:
     needs += [*hive.state.needs(), *hive.memory.needs(), *_of_policies(hive, agents)]
     if Presence.of_supervisor(hive.layout).dead():
         needs.insert(0, Need("supervisor", "the supervisor has died, so no agent is woken", "hive up --detach"))
+    if is_full(hive.root):
+        needs.insert(0, _full_disk(hive))
     return list(dict.fromkeys([*needs, *hive.problems.all(), *_rescued_logs(hive)]))
 
 
@@ -62,6 +89,8 @@ def _of_agent(hive: Hive, agent: Agent) -> Iterator[Need]:
         yield Need("fault", f"{agent.id} cannot work: its cwd, {agent.cwd}, is not a folder", fix)
     elif state.fault:
         yield Need("fault", f"{agent.id} cannot work: {state.fault.text}", state.fault.fix)
+    elif state.setbacks and tells_of_shortage(state.last_error) and hive.inboxes.unread(agent.id):
+        yield Need("room", f"{agent.id} could not work: {state.last_error}", "make room; it tries again by itself")
     elif is_unsteady and not agent.paused and traits_of(agent).style is Style.ALWAYS_ON:
         yield Need("restarts", f"{agent.id}'s program keeps exiting, and is restarted", f"hive logs {agent.id}")
     yield from agent.doubts
@@ -71,7 +100,8 @@ def _of_agent(hive: Hive, agent: Agent) -> Iterator[Need]:
 def _overdue(hive: Hive, agent: Agent) -> Iterator[Need]:
     """The hive cannot make an agent answer that handles its own mail."""
     allowed, job = agent.settings.turn_timeout, hive.ledger.oldest_debt(agent.id)
-    if job and 0 < allowed < age_of(job.id) and traits_of(agent).style is not Style.TURNS:
+    entry = hive.ledger.entry(job.id) if job and traits_of(agent).style is not Style.TURNS else None
+    if job and entry and 0 < allowed < seconds_since(hive.inboxes.archived(entry).created_at):
         text = f"{agent.id} has owed {job.asker} an answer for over {allowed:g} s"
         fix = f"run {agent.id}, or refuse for it: hive ack {job.id} --agent {agent.id}"
         yield Need("overdue", f"{text}: {one_line(hive.inboxes.subject(job.id))}", fix)

@@ -4,6 +4,7 @@ A runner needs no supervisor to finish its turn, so the supervisor can be restar
 """
 
 import contextlib
+import errno
 import os
 import signal
 import sys
@@ -15,6 +16,7 @@ from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.base.errors import FileError, describe_os_error
 from hive_harness.base.processes import ProcessId
+from hive_harness.base.room import is_full, tells_of_shortage
 from hive_harness.base.text import one_line
 from hive_harness.hive import Hive
 from hive_harness.mail.router import SETTLE_TIME
@@ -30,6 +32,8 @@ from hive_harness.store.layout import HARNESS
 from hive_harness.store.presence import Presence
 
 _LONGEST_NAP = 5.0
+_WAIT_FOR_ROOM = 2.0
+_SMALLEST_BLOCK = 512
 _STOPPED = End(Ending.STOPPED, "the agent was stopped")
 
 
@@ -93,14 +97,19 @@ class Runner:
     def _nap(self, seconds: float) -> None:
         self._bell.wait(min(seconds, _LONGEST_NAP))
         self._host.tree.reap_orphans()
-        if self._presence.live() != ProcessId.own():
+        if not self._presence.is_own():
             raise SystemExit("the hive, or its run folder, was removed")
 
     def _take_turn(self, agent: Agent, turn: OpenTurn) -> None:
-        end = self._run_turn(agent, turn)
+        try:
+            end = self._excused(self._run_turn(agent, turn))
+        except OSError as error:
+            if not tells_of_shortage(cause := describe_os_error(error)):
+                raise
+            end = End(Ending.STOPPED, cause, _WAIT_FOR_ROOM)
         is_sound = end.ending in (Ending.DONE, Ending.RATE_LIMITED)
         if not is_sound or self._host.halted:
-            self._host.shut_down()
+            self._persist(self._host.shut_down)
         if end.ending is not Ending.DONE:
             end = end._replace(text=self._host.mask(end.text))
         save_work(self._hive, agent, turn, alone=not is_sound)
@@ -108,6 +117,16 @@ class Runner:
         self._persist(lambda: self._close(turn, end, facts))
         if not self._hive.supervisor():
             self._hive.settle()
+
+    def _excused(self, end: End) -> End:
+        """Want of room is neither the mail's fault nor the agent's: no attempt is counted, and it is tried again."""
+        if end.fault and tells_of_shortage(end.text):
+            return End(Ending.STOPPED, end.text, _WAIT_FOR_ROOM)
+        # A program's output is kept on the same disk, which cuts it at the end of a block, and often unnoticed.
+        is_cut = end.ending is Ending.DONE and (len(end.text.encode()) + 1) % _SMALLEST_BLOCK <= 1
+        if (is_cut or end.ending in (Ending.FAILED, Ending.FAULT)) and is_full(self._hive.root):
+            return End(Ending.STOPPED, os.strerror(errno.ENOSPC), _WAIT_FOR_ROOM)
+        return end
 
     def _run_turn(self, agent: Agent, turn: OpenTurn) -> End:
         try:
@@ -192,9 +211,10 @@ class Runner:
         save_work(self._hive, agent, None, alone=True)
         text = "the command exited with status 0" if end.ending is Ending.DONE else self._host.mask(end.text)
         with self._hive.journal.locked():
-            is_setback = end.ending in (Ending.DONE, Ending.FAILED)
+            is_short = bool(end.fault) and tells_of_shortage(end.text)
+            is_setback = is_short or end.ending in (Ending.DONE, Ending.FAILED)
             close_process(self._hive, agent, text, time.monotonic() - started if is_setback else None)
-            if end.fault:
+            if end.fault and not is_short:
                 self._report(end.fault, circumstances(agent, [], self._hive.supervisor()))
 
 

@@ -60,7 +60,10 @@ class Runners:
 
     def known(self) -> set[str]:
         """The agents that have ever had a runner here, or that the log says are in a turn."""
-        return {*list_names(self._layout.run / AGENTS), *self._hive.activity.open_turns()}
+        known = set(list_names(self._layout.run / AGENTS))
+        with contextlib.suppress(OSError):  # They must be stopped on a full disk too, where there may be no index.
+            known |= self._hive.activity.open_turns().keys()
+        return known
 
     def start(self, agent_id: str) -> None:
         with self._hive.journal.locked():

@@ -116,7 +116,7 @@ class Supervisor:
             changed = wait(min(patience, sweep_at - time.monotonic()))
 
     def _is_at_home(self) -> bool:
-        return self._presence.live() == ProcessId.own() and self._hive.root.is_dir()
+        return self._presence.is_own() and self._hive.root.is_dir()
 
     def _step(self, changed: set[str]) -> None:
         """Mail first, as it is what somebody waits for."""

@@ -8,6 +8,7 @@ from filelock import Timeout
 
 from hive_harness.base.errors import HiveError, describe_os_error
 from hive_harness.base.files import remove
+from hive_harness.base.room import require_room
 from hive_harness.base.text import printable
 from hive_harness.store import hand_edits
 from hive_harness.store.batch import Batch
@@ -100,6 +101,7 @@ class Committer:
         return self._commit_once()
 
     def _commit_once(self) -> int:
+        require_room(self._layout.root)  # Each try would leave half a pack, and a crash report of git's.
         require_main(self._git)
         require_no_locks(self._git)
         self._branch.recover()

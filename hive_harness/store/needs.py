@@ -1,6 +1,7 @@
 """An entry of *needs you*, and a place for those that cannot be worked out again from the hive's files."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from hive_harness.store.layout import Layout
 
 MOST_OF_A_KIND = 20
 """Entries about one file or folder. The next show once those are mended."""
+_GOES_ON = "mend that; the hive then goes on by itself"
 
 
 class Need(NamedTuple):
@@ -26,8 +28,14 @@ class Problems:
 
     def report(self, key: str, need: Need) -> None:
         path = self._folder / f"{key}.json"
-        if read_cache(path) != list(need):
-            write_atomic(path, dump_json(list(need)), sync=False)
+        try:
+            if read_cache(path) != list(need):
+                write_atomic(path, dump_json(list(need)), sync=False)
+        except OSError as error:
+            # A short link takes neither a block nor a file handle, so it can tell that those have run out.
+            self._folder.mkdir(exist_ok=True)
+            if not os.path.lexists(path):
+                os.symlink(error.strerror or "", path)
 
     def clear(self, key: str) -> None:
         remove(self._folder / f"{key}.json")
@@ -35,7 +43,7 @@ class Problems:
     @contextlib.contextmanager
     def reporting(self, key: str, what: str) -> Iterator[None]:
         """For a step of a long-lived process, which must not die of it: the failure is shown until the step works."""
-        fix = "mend that; the hive then goes on by itself"
+        fix = _GOES_ON
         try:
             yield
             self.clear(key)
@@ -54,5 +62,12 @@ class Problems:
                 self.report(key, Need("supervisor", f"{what} are held up: {cause}", fix))
 
     def all(self) -> list[Need]:
-        found = (read_cache(self._folder / name) for name in list_names(self._folder) if name.endswith(".json"))
-        return [Need(*entry) for entry in found if entry]
+        found = (self._read(name) for name in list_names(self._folder) if name.endswith(".json"))
+        return list(filter(None, found))
+
+    def _read(self, name: str) -> Need | None:
+        try:
+            text = f"{name.removesuffix('.json')} is held up: {os.readlink(self._folder / name)}"
+        except OSError:
+            return Need(*entry) if (entry := read_cache(self._folder / name)) else None
+        return Need("supervisor", text, _GOES_ON)

@@ -1,6 +1,7 @@
 """Which of the hive's own processes are alive. A record names a pid and its start time, so it cannot go stale."""
 
 import contextlib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,13 @@ class Presence:
 
     def live(self) -> ProcessId | None:
         return ProcessId.if_alive(self._record())
+
+    def is_own(self) -> bool:
+        """Whether the record still names this process. One that is out of file handles must not leave for that."""
+        try:
+            return self.live() == ProcessId.own()
+        except OSError:
+            return os.path.exists(self._path)
 
     def dead(self) -> ProcessId | None:
         """The process, if it died without clearing up."""

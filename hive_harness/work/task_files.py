@@ -1,5 +1,6 @@
 """Tasks as files: `tasks/<id>.md`, with front matter and notes."""
 
+import contextlib
 import os
 import re
 import time
@@ -111,7 +112,8 @@ class TaskFiles:
         found = {entry.name: known for entry in entries if entry.name.isprintable() and (known := self._load(entry))}
         if found != self._cache:
             rows = {name: [stamp, *task] for name, (stamp, task) in found.items()}
-            write_atomic(self._cache_path, orjson.dumps(rows), sync=False)
+            with contextlib.suppress(OSError):  # Tasks can be read on a full disk too.
+                write_atomic(self._cache_path, orjson.dumps(rows), sync=False)
         self._cache = found
         tasks: dict[str, Task] = {}
         for _, task in found.values():

@@ -126,7 +126,7 @@ class Worktree:
             return None
         lock = self._outside.path("--git-dir") / "index.lock"
         with contextlib.suppress(FileNotFoundError):
-            if alone or time.time() - lock.stat().st_mtime > _STALE_LOCK:
+            if alone or abs(time.time() - lock.stat().st_mtime) > _STALE_LOCK:
                 remove(lock)
         if self._is_mid_operation(("rebase-merge", "rebase-apply")):
             return "a rebase is unfinished"

@@ -4,17 +4,23 @@ import itertools
 
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import identity_of
+from hive_harness.base.room import is_full
 from hive_harness.runtime.desk.counter import Counter, Json
 from hive_harness.store.story import concerns, describe
 
 
 class ListingsDesk(Counter):
     def status(self) -> Json:
-        from hive_harness.runtime.overview import status
+        from hive_harness.runtime.overview import status, status_without_room
 
-        with self._hive.call():
-            pass
-        return status(self._hive)
+        try:
+            with self._hive.call():
+                pass
+            return status(self._hive)
+        except OSError:
+            if not is_full(self._hive.root):
+                raise
+            return status_without_room(self._hive)
 
     def agents(self) -> list[Json]:
         return [self._hive.registry.entry(agent) for agent in self._hive.agents()]

@@ -1,0 +1,84 @@
+"""File handles run out, in one of the hive's processes."""
+
+import contextlib
+import resource
+import subprocess
+
+import psutil
+import pytest
+
+from tests.chaos import checks
+from tests.team import HIVE, eventually
+
+
+@contextlib.contextmanager
+def handles_limited(pid, spare):
+    process = psutil.Process(pid)
+    before = process.rlimit(resource.RLIMIT_NOFILE)
+    process.rlimit(resource.RLIMIT_NOFILE, (3 if spare is None else process.num_fds() + spare, before[1]))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.rlimit(resource.RLIMIT_NOFILE, before)
+
+
+def until_status_tells(team):
+    eventually(lambda: [need for need in team.needs() if "Too many open files" in need.text])
+
+
+def check_it_goes_on(team, message):
+    assert team.answer_to(message).act == "done"
+    eventually(lambda: not team.needs())
+    team.run("down")
+    checks.check_hive(team, [("ada", message.body)])
+
+
+def test_the_supervisor_tells_of_it_and_goes_on(team):
+    team.add("ada", "echo 1")
+    supervisor = team.up()
+    with handles_limited(supervisor.pid, None):
+        message = team.hive.send("ada", "1")
+        team.add("bob")  # A new folder to watch.
+        until_status_tells(team)
+    eventually(lambda: supervisor.alive and team.drop("bob", {"to": "human", "body": "watched"}))
+    eventually(lambda: team.events("message", subject="watched"))
+    check_it_goes_on(team, message)
+
+
+@pytest.mark.parametrize("spare", [None, 3])
+def test_a_runner_counts_no_attempt_and_goes_on(team, spare):
+    team.script("ada", "open('started', 'a').write(f'{os.getppid()}\\n'); until('go'); print(message['body'])")
+    team.add("ada", max_attempts=1)
+    team.up()
+    first = team.hive.send("ada", "1")
+    with handles_limited(team.process_in("started").pid, spare):
+        (team.cwd / "go").touch()
+        second = team.hive.send("ada", "2")
+        eventually(lambda: team.needs() or team.events("message", in_reply_to=second.id))
+    assert team.answer_to(first).body == "1"
+    check_it_goes_on(team, second)
+
+
+def test_a_command_says_so_in_one_line_and_sends_at_most_once(team):
+    team.add("ada")
+    sent = []
+    for limit in range(5, 16, 2):
+        command = [
+            "prlimit",
+            f"--nofile={limit}",
+            *HIVE,
+            "--home",
+            team.home,
+            "send",
+            "ada",
+            str(limit),
+            "--act",
+            "inform",
+        ]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.stderr.count("\n") == done.returncode, done.stderr
+        sent += [] if done.returncode else [("ada", str(limit))]
+    team.run("status")
+    assert 0 < len(sent) < 6
+    checks.check_hive(team, sent)
