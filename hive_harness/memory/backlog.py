@@ -9,7 +9,9 @@ from hive_harness.memory.indexing import meaning_text
 if TYPE_CHECKING:
     from hive_harness.memory.embedder import Embedder
 
-BATCH = 128
+FEW = 128
+"""Up to this many texts are embedded one by one, so that in daily use a vector depends on its text alone."""
+_BATCH = 1024
 
 
 def is_for(db: sqlite3.Connection, fingerprint: str) -> bool:
@@ -40,10 +42,11 @@ def embed_batch(index: Index, embedder: "Embedder") -> int:
     """Gives the number of texts that it embedded: 0 when none is left, or the index has gone to another model."""
     sql = "SELECT meaning_hash, heading, text FROM notes WHERE embedded = 0 GROUP BY meaning_hash LIMIT ?"
     with index.open() as db:
-        waiting = db.execute(sql, [BATCH]).fetchall()
+        waiting = db.execute(sql, [_BATCH]).fetchall()
     if not waiting:
         return 0
-    vectors = [(embedder.packed(meaning_text(heading, text)), key) for key, heading, text in waiting]
+    packed = embedder.packed([meaning_text(heading, text) for _, heading, text in waiting], together=len(waiting) > FEW)
+    vectors = [(vector, key) for vector, (key, _, _) in zip(packed, waiting, strict=True)]
     # By hash, not by id: the files may have changed meanwhile.
     chosen = "WHERE embedded = 0 AND meaning_hash = ?"
     with index.open() as db:

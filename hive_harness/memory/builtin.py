@@ -142,13 +142,13 @@ class Builtin:
         except ModelError as error:
             tell(f"Keywords only: {error}")
             return None
-        if 0 < waiting <= backlog.BATCH:
+        if 0 < waiting <= backlog.FEW:
             waiting -= backlog.embed_batch(self._index, embedder)
         elif 0 < waiting <= _SEARCH_BACKLOG:
             with contextlib.suppress(Timeout), self._embedding_lock().acquire(timeout=0):
                 while waiting > 0 and (count := backlog.embed_batch(self._index, embedder)):
                     waiting -= count
-        if waiting > backlog.BATCH:
+        if waiting > backlog.FEW:
             tell(f"{waiting:,} notes are found by keywords only, until the miner or `hive memory mine` embeds them")
         return embedder
 

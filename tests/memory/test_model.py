@@ -8,10 +8,12 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from hive_harness.memory import Progress
-from hive_harness.memory.model import ModelFiles
+from hive_harness.memory.embedder import Embedder
+from hive_harness.memory.model import Model, ModelFiles
 from tests.memory.recall import ENGINEERING, ENGINEERING_BUDGET, recall
 from tests.memory.team import MODEL, Team, count_in_index, many_notes
 
@@ -171,3 +173,15 @@ def test_with_no_network_mining_ends_and_keywords_serve(
     assert "could not be downloaded" in told[-1]
     assert "could not be downloaded" in team.memory.findings()[0].text
     assert team.best("lunch")[0] == 1
+
+
+def test_texts_that_share_a_run_each_get_their_own_vector(with_model: Team) -> None:
+    embedder = Embedder(Model(MODEL, with_model.home).files())
+    texts = [*(ENGINEERING / "memory.md").read_text("utf-8").splitlines()[:60], "", "word " * 999]
+    texts += [f"the {word} is late" for word in ("train", "invoice", "build", "dog")]
+    alone, together = (
+        np.array([np.frombuffer(vector[4:], np.int8) for vector in embedder.packed(texts, together=mode)], float)
+        for mode in (False, True)
+    )
+    cosines = (alone * together).sum(axis=1) / np.linalg.norm(alone, axis=1) / np.linalg.norm(together, axis=1)
+    assert cosines.min() > 0.95
