@@ -25,6 +25,7 @@ from filelock import FileLock, Timeout
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import list_names, move, remove, sync_files, write_new
+from hive_harness.base.room import require_room
 from hive_harness.base.text import well_formed
 from hive_harness.store.layout import STAGED, Layout, Shards
 from hive_harness.store.log import Event, EventLog
@@ -98,6 +99,7 @@ class Journal:
             except sqlite3.DatabaseError as error:
                 if self._depth > 1 or error.sqlite_errorcode in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
                     raise
+                require_room(self.layout.run)
                 self._discard_index()
                 raise OSError(f"{self._index_path}: {error}; it will be rebuilt, so try again") from error
             finally:
