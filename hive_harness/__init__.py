@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 from hive_harness.base.errors import HiveError
+from hive_harness.base.version import __version__
 
 if TYPE_CHECKING:
     from hive_harness.hive import Hive
 
-__version__ = "0.1.0"
 __all__ = ["Hive", "HiveError", "__version__"]
 
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
-from hive_harness import __version__
 from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.version import __version__
 
 if TYPE_CHECKING:
     from hive_harness.runtime.desk import Desk

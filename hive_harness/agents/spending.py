@@ -7,7 +7,7 @@ from typing import Any
 
 from hive_harness.agents.definition import Agent
 from hive_harness.providers import FaultError
-from hive_harness.store.budgets import Limit
+from hive_harness.store.budgets import Limit, price_for
 from hive_harness.store.journal import Journal, now_ms
 from hive_harness.store.log import Event
 
@@ -25,11 +25,17 @@ def _day_of(epoch_ms: int) -> str:
     return time.strftime("%Y-%m-%d", time.localtime(epoch_ms / 1000))
 
 
+def engine_of(agent: Agent) -> str:
+    """What is learnt about a price holds for as long as this stays the same."""
+    return f"{agent.provider} {agent.model or ''}".strip()
+
+
 class SpendingView:
-    """A `usage` event's `unpriced` is its tokens whose price is unknown; it is negative when a price comes late."""
+    """The column `unpriced` counts the tokens of `usage` events that have no `usd`."""
 
     schema = f"""
         CREATE TABLE spent (agent TEXT, day TEXT, model TEXT, {_COLUMNS}, PRIMARY KEY (agent, day, model));
+        CREATE TABLE unpriced (agent TEXT PRIMARY KEY, engine, model);
         CREATE TABLE spent_on (conversation TEXT PRIMARY KEY, {_COLUMNS});
     """
 
@@ -37,7 +43,12 @@ class SpendingView:
         if event["kind"] not in ("usage", "turn_started"):
             return
         tokens = event.get("input_tokens", 0) + event.get("output_tokens", 0)
-        amounts = event.get("usd", 0), tokens, event["kind"] == "turn_started", event.get("unpriced", 0)
+        amounts = event.get("usd", 0), tokens, event["kind"] == "turn_started", 0 if "usd" in event else tokens
+        if "usd" in event:
+            index.execute("DELETE FROM unpriced WHERE agent = ?", (event["agent"],))
+        elif tokens:
+            values = event["agent"], event.get("engine"), event.get("model")
+            index.execute("REPLACE INTO unpriced VALUES (?, ?, ?)", values)
         key = event["agent"], _day_of(event["ts"]), event.get("model", "")
         index.execute(f"INSERT INTO spent VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET {_ADD}", key + amounts)
         if conversation := event.get("conversation"):
@@ -47,7 +58,7 @@ class SpendingView:
 
 def _figures(row: sqlite3.Row) -> Json:
     """`usd` is what is known, and None if nothing is: an unknown price is never a zero."""
-    unpriced = max(int(row["unpriced"]), 0)
+    unpriced = int(row["unpriced"])
     usd = round(row["usd"], 6) if row["usd"] or not unpriced else None
     return {"usd": usd, "tokens": int(row["tokens"]), "turns": int(row["turns"]), "unpriced_tokens": unpriced}
 
@@ -82,16 +93,19 @@ class Spending:
             sql = f"SELECT {_SUMS} FROM spent WHERE (?1 IS NULL OR agent = ?1) AND (?2 IS NULL OR day = ?2)"
             yield limit, owner, self._query(sql, owner, day)[0][limit.measure]
 
-    def allowance(self, agent: Agent) -> float | None:
-        """The dollars left under the tightest limit."""
-        return min(
-            (max(limit.amount - used, 0) for limit, _, used in self._used(agent) if limit.measure == "usd"),
-            default=None,
-        )
+    def _lacks_price(self, agent: Agent) -> str | None:
+        """The model, or else the provider, whose last report had no price and would have none now."""
+        rows = self._query("SELECT model FROM unpriced WHERE agent = ? AND engine = ?", agent.id, engine_of(agent))
+        if rows and not price_for(agent.settings.prices, rows[0][0], agent.model, agent.provider):
+            return str(rows[0][0] or agent.provider)
+        return None
 
     def overrun(self, agent: Agent, *, before_turn: bool = False) -> FaultError | None:
         """Why the agent may spend no more. A turn that has begun is counted already, and may go on."""
         for limit, owner, used in self._used(agent):
+            if limit.measure == "usd" and (name := self._lacks_price(agent)):
+                fix = f'under [prices] in hive.toml, write "{name}" = {{ input = DOLLARS, output = DOLLARS }}'
+                return FaultError(f"{limit.key} cannot be held, as the price of {name} is unknown", fix)
             if used >= limit.amount - _ROUNDING and (before_turn or limit.measure != "turns"):
                 amount = f"${limit.amount:g}" if limit.measure == "usd" else f"{limit.amount:,.0f}"
                 fix = f"hive agent add {owner} --set {limit.key}=MORE" if owner else f"raise `{limit.key}` in hive.toml"

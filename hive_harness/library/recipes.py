@@ -105,7 +105,7 @@ class Recipe:
         provider = chosen_provider or _own_provider(fields) or default_provider
         keys["model"] = _model_for(provider, str(keys.get("model", "")).strip(), warn)
         as_layer(written := keys.get("permission", {}))
-        by_shell = getattr(load_provider(provider).traits, "reads_by_shell", provider == "codex")
+        by_shell = load_provider(provider).traits.reads_by_shell
         permission = combined(written, permission_from_tools(fields, below, warn, reads_by_shell=by_shell))
         keys["permission"] = below.beside_single_verdicts(permission)
         ignored = [name for key, name in _NOT_TAKEN.items() if fields.get(key) not in (None, "default", "plan")]

@@ -12,7 +12,7 @@ from acp import PROTOCOL_VERSION, RequestError, schema
 from acp.connection import Connection
 from pydantic import BaseModel
 
-from hive_harness import __version__
+from hive_harness.base.version import __version__
 from hive_harness.providers.json_process import MISSHAPEN, Event, ExitedError, JsonProcess, RefusedError, in_thread
 
 

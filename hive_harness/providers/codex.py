@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 from typing import ClassVar
 
-from hive_harness import __version__
 from hive_harness.base.text import well_formed
+from hive_harness.base.version import __version__
 from hive_harness.providers.cli_provider import (
     LONGEST_RETRY_WAIT,
     NO_CREDIT,
@@ -41,6 +41,7 @@ _LONGEST_ARGUMENT = 100_000
 class CodexProvider(CliProvider):
     traits: ClassVar[Traits] = Traits(
         gated=True,
+        reads_by_shell=True,
         blind_spots=("A skill that mail names as `$name` is loaded without a tool call.",),
         state_paths=("~/.codex",),
     )

@@ -38,6 +38,8 @@ class Traits:
     """Every tool call is put to `Host.judge`, but for the blind spots."""
     blind_spots: tuple[str, ...] = ()
     """What the gate cannot see with this program, as sentences."""
+    reads_by_shell: bool = False
+    """It has no tool for reading files, and uses commands such as `cat`."""
     model_aliases: tuple[str, ...] = ()
     """Short names of models that only this program understands."""
     state_paths: tuple[str, ...] = ()

@@ -80,7 +80,7 @@ def start(
 
 
 def _move_team(hive: Hive, members: list[str], cwd: Path, check: str | None) -> str | None:
-    """Gives the check in force. One given for a repository lasts while the team stays there, as its conversations do."""
+    """Gives the check in force. It lasts while the team stays in one repository, as its conversations do."""
     before = last_run(hive.journal)
     has_moved = before is not None and before.cwd != cwd
     for member in members:

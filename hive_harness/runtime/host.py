@@ -176,9 +176,6 @@ class AgentHost:
         except OSError as error:  # What cannot be counted must not be spent.
             self._halt(End(Ending.STOPPED, f"its spending cannot be recorded: {describe_os_error(error)}"))
 
-    def allowance(self) -> float | None:
-        return self._hive.spending.allowance(self._current())
-
     def session_opened(self, session_id: str) -> None:
         agent_id, provider = self._agent.id, self._started_as and self._started_as[0]
         self._hive.journal.record("session_opened", agent_id, agent=agent_id, session=session_id, provider=provider)

@@ -2,9 +2,11 @@
 
 import threading
 from collections import Counter
+from dataclasses import asdict
 
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent
+from hive_harness.agents.spending import engine_of
 from hive_harness.hive import Hive
 from hive_harness.providers import Usage
 from hive_harness.store.budgets import price_for
@@ -16,43 +18,20 @@ class Meter:
     def __init__(self, hive: Hive, agent: Agent, turn: OpenTurn | None) -> None:
         self._hive, self._agent, self._turn = hive, agent, turn
         self._lock = threading.Lock()
-        self._estimated, self._unpriced = 0.0, 0
-        """Since the program last told dollars: what the settings' prices made of the tokens, and those with none."""
         self.total: Usage | None = None
 
     def add(self, usage: Usage) -> None:
+        agent, usd = self._agent, usage.usd
+        if usd is None and (price := price_for(agent.settings.prices, usage.model, agent.model, agent.provider)):
+            usd = price.of(usage.input_tokens, usage.cached_tokens, usage.output_tokens)
         with self._lock:
-            usd, unpriced = self._price(usage)
             before = self.total or Usage()
             tokens = before.input_tokens + usage.input_tokens, before.output_tokens + usage.output_tokens
             self.total = Usage(*tokens, before.usd if usd is None else (before.usd or 0) + usd)
-        self._hive.journal.record(
-            "usage",
-            self._agent.id,
-            agent=self._agent.id,
-            turn=self._turn and self._turn.id,
-            conversation=self._turn and self._turn.conversation,
-            model=usage.model,
-            input_tokens=usage.input_tokens,
-            cached_tokens=usage.cached_tokens or None,
-            output_tokens=usage.output_tokens,
-            usd=usd,
-            unpriced=unpriced or None,
-        )
-
-    def _price(self, usage: Usage) -> tuple[float | None, int]:
-        """The dollars to add, and the change in the tokens that have no price."""
-        if usage.usd is not None:  # The program's own figure covers the reports before it, and replaces our guess.
-            settled = usage.usd - self._estimated, -self._unpriced
-            self._estimated, self._unpriced = 0.0, 0
-            return settled
-        agent = self._agent
-        if price := price_for(agent.settings.prices, usage.model, agent.model, agent.provider):
-            usd = price.of(usage.input_tokens, usage.cached_tokens, usage.output_tokens)
-            self._estimated += usd
-            return usd, 0
-        self._unpriced += usage.input_tokens + usage.output_tokens
-        return None, usage.input_tokens + usage.output_tokens
+        facts = asdict(usage) | {"usd": usd, "cached_tokens": usage.cached_tokens or None}
+        if self._turn:
+            facts |= {"turn": self._turn.id, "conversation": self._turn.conversation}
+        self._hive.journal.record("usage", agent.id, agent=agent.id, engine=engine_of(agent), **facts)
 
 
 class Repeats:

@@ -171,7 +171,7 @@ class TaskFlow:
         return moving
 
     def _is_left(self, assignment: Assignment) -> bool:
-        """Whether an agent has claimed a task, and has gone idle without finishing it. Nothing will wake it for that."""
+        """Whether an agent has claimed a task and gone idle without finishing it. Nothing will wake it for that."""
         agent = self._roster.find(assignment.owner) if assignment.claimed else None
         if not agent or traits_of(agent).style is not Style.TURNS:
             return False

@@ -73,10 +73,14 @@ def test_an_unknown_price_is_not_zero_and_the_settings_give_one(team, hive):
     assert "$0.0180 + unknown" in team.run("cost").stdout
 
 
-def test_dollars_that_come_late_cover_the_tokens_before_them(team, hive):
+def test_a_limit_in_dollars_stops_an_agent_whose_price_is_unknown(team, hive):
+    team.add("ada", budget={"usd": 5})
     team.up()
-    team.answer_to(hive.send("ada", [{"use": {"input_tokens": 50}}, {"use": {"usd": 0.5}}]))
-    assert team.json("cost")["agents"]["ada"] == {"usd": 0.5, "tokens": 50, "turns": 1, "unpriced_tokens": 0}
+    job = hive.send("ada", [{"use": {"input_tokens": 1000, "model": "m-1"}}] * 4)
+    assert "the price of m-1 is unknown" in eventually(lambda: team.needs("fault"))[0].text
+    assert team.json("cost")["tokens"] == 1000
+    append_settings(team, '[prices]\n"m-1" = { input = 10, output = 10 }\n')
+    assert (team.answer_to(job).body, team.json("cost")["usd"]) == ("finished", 0.04)
 
 
 def test_spending_outlives_a_crash(team, hive):
