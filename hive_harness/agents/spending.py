@@ -31,7 +31,7 @@ def engine_of(agent: Agent) -> str:
 
 
 class SpendingView:
-    """The column `unpriced` counts the tokens of `usage` events that have no `usd`."""
+    """A `usage` event has either `usd`, or `unpriced`: its tokens, whose price is unknown."""
 
     schema = f"""
         CREATE TABLE spent (agent TEXT, day TEXT, model TEXT, {_COLUMNS}, PRIMARY KEY (agent, day, model));
@@ -43,7 +43,7 @@ class SpendingView:
         if event["kind"] not in ("usage", "turn_started"):
             return
         tokens = event.get("input_tokens", 0) + event.get("output_tokens", 0)
-        amounts = event.get("usd", 0), tokens, event["kind"] == "turn_started", 0 if "usd" in event else tokens
+        amounts = event.get("usd", 0), tokens, event["kind"] == "turn_started", event.get("unpriced", 0)
         if "usd" in event:
             index.execute("DELETE FROM unpriced WHERE agent = ?", (event["agent"],))
         elif tokens:

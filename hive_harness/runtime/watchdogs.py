@@ -29,6 +29,8 @@ class Meter:
             tokens = before.input_tokens + usage.input_tokens, before.output_tokens + usage.output_tokens
             self.total = Usage(*tokens, before.usd if usd is None else (before.usd or 0) + usd)
         facts = asdict(usage) | {"usd": usd, "cached_tokens": usage.cached_tokens or None}
+        if usd is None:
+            facts["unpriced"] = usage.input_tokens + usage.output_tokens
         if self._turn:
             facts |= {"turn": self._turn.id, "conversation": self._turn.conversation}
         self._hive.journal.record("usage", agent.id, agent=agent.id, engine=engine_of(agent), **facts)
