@@ -25,6 +25,8 @@ def write_settings(layout: Layout) -> None:
 
 def make_folders(layout: Layout) -> None:
     """Git keeps no empty folder, so a clone lacks these."""
+    if not os.path.lexists(layout.path(SETTINGS)):  # A hive that is being deleted must not grow back.
+        return
     for folder in FOLDERS:
         with contextlib.suppress(FileExistsError, NotADirectoryError):  # `hive doctor` tells of a file in the way.
             os.makedirs(layout.path(folder), exist_ok=True)

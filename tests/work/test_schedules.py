@@ -21,7 +21,7 @@ def test_a_cron_line_is_in_local_time():
 
 @pytest.mark.parametrize("value", ["soon", "0s", "61 * * * *", "0 0 30 2 *", {"every": "1h", "reqest": "x"}, [1], True])
 def test_what_is_no_schedule_is_refused(value):
-    with pytest.raises(ValueError, match="must be"):
+    with pytest.raises(ValueError, match=r"must be|did you mean `request`"):
         read_schedule(value)
 
 
