@@ -24,6 +24,7 @@ LONGEST_SETTINGS = 100_000
 TEMPORARY_SUFFIX = ".hive-tmp"
 # Up to this many files, syncing each costs less than flushing what other programs wrote to the same disk.
 _SYNC_ONE_BY_ONE = 8
+_LONGEST_SOCKET_FOLDER = 70
 # UTF-32 first: its little-endian mark begins with UTF-16's.
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -206,6 +207,14 @@ def read_cache(path: StrPath) -> Any:
             return orjson.loads(file.read())
     except (FileNotFoundError, orjson.JSONDecodeError):
         return None
+
+
+def new_socket_path(prefix: str) -> str:
+    """In a new private folder. A socket's whole path has about 100 bytes, so it cannot lie just anywhere."""
+    import tempfile
+
+    fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SOCKET_FOLDER
+    return os.path.join(tempfile.mkdtemp(prefix=prefix, dir=None if fits else "/tmp"), "socket")
 
 
 def bundled(*parts: str) -> Path:

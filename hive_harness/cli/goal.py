@@ -40,7 +40,6 @@ def run(context: Context, /, goal: str | None, abandon: bool, **options: Any) ->
     from hive_harness.hive import Hive
     from hive_harness.runtime import goal as runs
     from hive_harness.store.layout import SETTINGS, Layout, find_home
-    from hive_harness.work.runs import last_run
 
     context.require_operator()
     text = None if goal is None else text_argument(goal).strip()
@@ -49,22 +48,32 @@ def run(context: Context, /, goal: str | None, abandon: bool, **options: Any) ->
     cwd = Path(os.path.abspath(os.path.expanduser(options["cwd"] or ".")))
     has_hive = os.path.exists(Layout(find_home(context.home)).path(SETTINGS))
     hive = context.operator() if has_hive or not text else None
-    if hive and (last := last_run(hive.journal)) and not last.is_over:
-        if abandon:
-            runs.abandon(hive, last)
-            say("The unfinished run is abandoned.")
-        elif not text or _is_same(hive, last, text, cwd if options["cwd"] else last.cwd):
-            say(f"Carrying on: {hive.inboxes.subject(last.job)}")
-            return follow(hive, last)
-        elif not runs.answer_of(hive, last):
-            subject = one_line(hive.inboxes.subject(last.job))
-            raise HiveError(f"a run is unfinished ({subject}); `hive run` carries it on, and --abandon gives it up")
-    if text:
+    if hive and (unfinished := _to_carry_on(hive, text, cwd if options["cwd"] else None, abandon=abandon)):
+        follow(hive, unfinished)
+    elif text:
         runs.check_project(cwd, find_home(context.home), dirty=options["dirty"])
         hive = hive or Hive.init(context.home)
         follow(hive, _start(hive, text, cwd, options))
     elif hive and not abandon:
         follow(hive, runs.current(hive))
+
+
+def _to_carry_on(hive: "Hive", goal: str | None, cwd: Path | None, *, abandon: bool) -> "Run | None":
+    """The unfinished run, if that is what is asked for. Raises if it stands in the way of another."""
+    from hive_harness.runtime import goal as runs
+    from hive_harness.work.runs import last_run
+
+    if not (last := last_run(hive.journal)) or last.is_over:
+        return None
+    subject = one_line(hive.inboxes.subject(last.job))
+    if abandon:
+        runs.abandon(hive, last)
+        say(f"Abandoned: {subject}")
+    elif not goal or _is_same(hive, last, goal, cwd or last.cwd):
+        say(f"Carrying on: {subject}")
+        return last
+    elif not runs.answer_of(hive, last):
+        raise HiveError(f"a run is unfinished ({subject}); `hive run` carries it on, and --abandon gives it up")
     return None
 
 

@@ -13,7 +13,6 @@ AGENT, SKILL, TEAM, TEMPLATE, IDENTITY, POLICY = TYPES = ("agent", "skill", "tea
 LOCAL, GITHUB, COLLECTION = "local", "github", "collection"
 LIBRARY = "library"
 """The hive's own folder of elements, and the `place` of those in it."""
-SKILL_FILE = "SKILL.md"
 SIZE_LIMIT = 2 * MEGABYTE
 
 _LITTER = {".git", "__pycache__", ".DS_Store"}

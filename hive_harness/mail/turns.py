@@ -159,28 +159,32 @@ class Turns:
                 return
             attempts = state.attempts.get(turn.messages[0], 0) + 1 if len(turn.messages) == 1 else 0
             # The mail is settled before the turn is closed, so that a crash in between repeats no finished work.
-            if ending is Ending.DONE:
-                self._finish(agent_id, turn, text)
-            elif turn.job and self._has_answered(agent_id, turn.job):
-                # However the turn ended after its answer, another would do the job twice.
-                self._inboxes.mark_handled(agent_id, [*turn.messages, *turn.received], agent_id)
-            elif ending is Ending.INTERRUPTED:
-                self._give_up(agent_id, turn.messages, turn.job, "the operator interrupted the turn", HUMAN)
-            elif ending is Ending.STUCK:
-                self._give_up(agent_id, turn.messages, turn.job, one_line(text, 600))
-            elif ending is Ending.FAILED and attempts >= settings.max_attempts:
-                reason = f"{counted(attempts, 'attempt')} failed: {one_line(clip(text, 500), 600)}"
-                self._give_up(agent_id, turn.messages, turn.job, reason)
-            else:
+            if not self._settle_mail(
+                agent_id, turn, ending, text, attempts if attempts >= settings.max_attempts else 0
+            ):
                 facts |= _delay(state, settings, ending, attempts, retry_after)
-            facts |= {
-                "turn": turn.id,
-                "subject": turn.subject,
-                "conversation": turn.conversation,
-                "files": [turn.record],
-            }
+            facts |= {"turn": turn.id, "subject": turn.subject, "conversation": turn.conversation}
+            facts["files"] = [turn.record]
             trouble = None if ending is Ending.DONE else one_line(clip(text, 400), 500)
             self._journal.record("turn_ended", agent_id, agent=agent_id, outcome=str(ending), text=trouble, **facts)
+
+    def _settle_mail(self, agent_id: str, turn: OpenTurn, ending: Ending, text: str, spent_attempts: int) -> bool:
+        """False if the mail stays for another turn. `spent_attempts` is 0 while some are left."""
+        if ending is Ending.DONE:
+            self._finish(agent_id, turn, text)
+        elif turn.job and self._has_answered(agent_id, turn.job):
+            # However the turn ended after its answer, another would do the job twice.
+            self._inboxes.mark_handled(agent_id, [*turn.messages, *turn.received], agent_id)
+        elif ending is Ending.INTERRUPTED:
+            self._give_up(agent_id, turn.messages, turn.job, "the operator interrupted the turn", HUMAN)
+        elif ending is Ending.STUCK:
+            self._give_up(agent_id, turn.messages, turn.job, one_line(text, 600))
+        elif ending is Ending.FAILED and spent_attempts:
+            reason = f"{counted(spent_attempts, 'attempt')} failed: {one_line(clip(text, 500), 600)}"
+            self._give_up(agent_id, turn.messages, turn.job, reason)
+        else:
+            return False
+        return True
 
     def _finish(self, agent_id: str, turn: OpenTurn, text: str) -> None:
         answered = [key for key in self._inboxes.unread(agent_id)[:_LOOK_AHEAD] if self._has_answered(agent_id, key)]

@@ -5,14 +5,11 @@ import json
 import os
 import shutil
 import socket
-import tempfile
 from collections.abc import Callable
 
+from hive_harness.base.files import new_socket_path
 from hive_harness.providers.json_process import MISSHAPEN, Event, in_thread
 from hive_harness.providers.protocol import Verdict
-
-# A socket's whole path has about 100 bytes, so it cannot lie in the launch's scratch folder.
-_LONGEST_FOLDER = 70
 
 
 class HookSocket:
@@ -20,8 +17,7 @@ class HookSocket:
 
     def __init__(self, judge: Callable[[Event], Verdict]) -> None:
         self._judge = judge
-        fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOLDER
-        self.path = os.path.join(tempfile.mkdtemp(prefix="hive-gate-", dir=None if fits else "/tmp"), "socket")
+        self.path = new_socket_path("hive-gate-")
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(self.path)
         self._listener.listen(64)

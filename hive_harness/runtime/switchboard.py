@@ -5,28 +5,24 @@ import json
 import os
 import shutil
 import socket
-import tempfile
 import threading
 from typing import Any
 
 from hive_harness.base.errors import HiveError, describe_os_error
-from hive_harness.base.files import MEGABYTE, remove
+from hive_harness.base.files import MEGABYTE, new_socket_path, remove
 from hive_harness.base.processes import wait_until
 from hive_harness.hive import Hive
 from hive_harness.runtime.desk import Caller, Desk
 from hive_harness.runtime.launch import hive_command
 from hive_harness.runtime.runners import socket_link
 
-# A socket's whole path has about 100 bytes.
-_LONGEST_FOLDER = 70
 _LONGEST_CALL = 16 * MEGABYTE
 
 
 class Switchboard:
     def __init__(self, hive: Hive, agent_id: str) -> None:
         self._hive, self._id = hive, agent_id
-        fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOLDER
-        self.path = os.path.join(tempfile.mkdtemp(prefix="hive-", dir=None if fits else "/tmp"), "socket")
+        self.path = new_socket_path("hive-")
         self._open_calls: set[socket.socket] = set()
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(self.path)
