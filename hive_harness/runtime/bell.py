@@ -24,6 +24,6 @@ class Bell:
         with contextlib.suppress(BlockingIOError):
             os.write(self._rung, b".")
 
-    def wait(self, timeout: float) -> None:
-        if select.select([self._heard], [], [], max(timeout, 0))[0]:
+    def wait(self, timeout: float | None) -> None:
+        if select.select([self._heard], [], [], None if timeout is None else max(timeout, 0))[0]:
             os.read(self._heard, 65536)

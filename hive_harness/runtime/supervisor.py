@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -13,6 +14,7 @@ from hive_harness.base.errors import HiveError, describe_os_error
 from hive_harness.base.processes import ProcessId
 from hive_harness.base.watch import EVERYTHING, watch
 from hive_harness.hive import Hive
+from hive_harness.runtime.bell import Bell
 from hive_harness.runtime.control import LEAVE_AGENTS, stop_agents
 from hive_harness.runtime.dispatcher import Dispatcher
 from hive_harness.runtime.housekeeper import Housekeeper
@@ -89,12 +91,18 @@ class Supervisor:
     def _listen(self, wake: Callable[[], None]) -> None:
         def stop(number: int, _: object) -> None:
             self._stop_signal = self._stop_signal or number
-            wake()
 
+        # Python runs a handler only once the main thread is awake, and a signal may reach any thread.
+        def relay(bell: Bell) -> None:
+            while True:
+                bell.wait(None)
+                wake()
+
+        threading.Thread(target=relay, args=[Bell()], daemon=True).start()
         for number in (*STOP_SIGNALS, LEAVE_AGENTS):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 signal.signal(number, stop)
-        signal.signal(signal.SIGCHLD, lambda *_: wake())
+        signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def _loop(self, wait: Callable[[float], set[str]], housekeeper: Housekeeper) -> None:
         changed: set[str] = set()

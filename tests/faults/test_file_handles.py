@@ -34,10 +34,11 @@ def check_it_goes_on(team, message):
     checks.check_hive(team, [("ada", message.body)])
 
 
-def test_the_supervisor_tells_of_it_and_goes_on(team):
+@pytest.mark.parametrize("spare", [None, 1])
+def test_the_supervisor_tells_of_it_and_goes_on(team, spare):
     team.add("ada", "echo 1")
     supervisor = team.up()
-    with handles_limited(supervisor.pid, None):
+    with handles_limited(supervisor.pid, spare):
         message = team.hive.send("ada", "1")
         team.add("bob")  # A new folder to watch.
         until_status_tells(team)
