@@ -23,7 +23,10 @@ _LONGEST_NUMBER = 1000
 class _BoundedComposer(Composer):
     """Counts an alias as all that it stands for: ten short lines of them can stand for a billion values."""
 
-    _level = _values = _characters = 0
+    def __init__(self, loader: Any = None) -> None:
+        super().__init__(loader)
+        self.warn_double_anchors = False  # It is valid YAML, and the warning would go to the user's terminal.
+        self._line = self._level = self._values = self._characters = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.parser.peek_event()

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from hive_harness.agents.definition import KEYS, parse_agent
@@ -116,6 +116,7 @@ def test_schedules(when):
 @pytest.mark.filterwarnings("error")
 @fuzz
 @given(noise, noise)
+@example("a", "&a 0")
 def test_front_matter_that_is_read_can_be_written_again(key, value):
     with contextlib.suppress(HiveError):
         Document.parse(f"---\n{key}: {value}\nb: &a 1\n---\n").render()
