@@ -53,10 +53,11 @@ class Agreement:
         """A commit of the harness's is by the actor of the events that it names."""
         if not (commit := step.commit) or not commit.is_ours:
             return
-        for seq in [*commit.events, *filter(None, [commit.cursor])]:
+        cursor = commit.cursor
+        for seq in [*commit.events, *filter(None, [cursor])]:
             if not (actor := self._actors.get(seq)):
                 self._findings.fault(("act", step.number), step, "git", f"it names event {seq}, which the log lacks")
-            elif commit.cursor is None and commit.author != (actor if can_be_author(actor) else HARNESS):
+            elif cursor is None and commit.author != (actor if can_be_author(actor) else HARNESS):
                 text = f"it is by {commit.author}, but the log has event {seq} by {actor}"
                 self._findings.fault(("act", step.number), step, "git", text)
 

@@ -1,6 +1,7 @@
 """The timeline: the log's events, each with its commit, and between them the commits that no event tells of."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from hive_harness.base.text import one_line
 from hive_harness.store import story
 from hive_harness.store.git import Git
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HUMAN, folder_of
+from hive_harness.store.layout import HUMAN, LOG_SEGMENTS, Layout, folder_of
 from hive_harness.store.log import Event
 
 Json = dict[str, Any]
@@ -24,6 +25,7 @@ EDIT, COMMIT = "edit", "commit"
 
 _KINDS = [*story.KINDS, EDIT, COMMIT, DAMAGED]
 _DIFFS_A_CALL = 200
+_GROWING = ("inbox", "turns", "imported", LOG_SEGMENTS)
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,19 @@ def _texts(entry: Json) -> Iterator[str]:
     yield summary_of(entry)
     for value in entry.values():
         yield from (text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str))
+
+
+def may_be_behind(layout: Layout) -> bool:
+    """Whether a file was saved since the last commit. Asking git would cost as the mail grows; this skips the mail."""
+    try:
+        committed = os.stat(Git(layout).path("index")).st_mtime_ns
+        for folder, folders, files in os.walk(layout.root):
+            folders[:] = [name for name in folders if not name.startswith(".") and name not in _GROWING]
+            if any(os.lstat(f"{folder}/{name}").st_ctime_ns >= committed for name in (".", *files)):
+                return True
+    except FileNotFoundError:
+        return True
+    return False
 
 
 def timeline(journal: Journal, selection: Selection) -> list[Json]:

@@ -4,15 +4,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import list_names
 from hive_harness.runtime.desk.counter import Counter, Json
 from hive_harness.store.journal import now_ms
-from hive_harness.store.layout import AGENTS, HARNESS, HUMAN, LOG, LOG_SEGMENTS, folder_of
+from hive_harness.store.layout import HARNESS
 
 if TYPE_CHECKING:
     from hive_harness.audit.projects import Projects
-
-_GROWING = (AGENTS, HUMAN, HARNESS, LOG, LOG_SEGMENTS, "inbox", "outbox", "turns")
 
 
 class AuditDesk(Counter):
@@ -49,13 +46,12 @@ class AuditDesk(Counter):
         return trace(self._hive.journal, self._hive.ledger, self._projects(), name)
 
     def _catch_up(self) -> None:
-        """With no supervisor up, commit hand edits first. Not those in old mail: looking there costs as it grows."""
-        hive = self._hive
-        if not hive.supervisor():
-            homes = ["", *(f"{folder_of(agent_id)}/" for agent_id in hive.roster.folders())]
-            names = ((home, name) for home in homes for name in list_names(hive.layout.path(home)))
-            hive.router.route()
-            hive.settle({home + name for home, name in names if name not in _GROWING})
+        """With no supervisor up, hand edits are committed first, so that they have their place in the timeline."""
+        from hive_harness.audit.history import may_be_behind
+
+        if not self._hive.supervisor() and may_be_behind(self._hive.layout):
+            self._hive.router.route()
+            self._hive.settle()
 
     def _projects(self) -> "Projects":
         from hive_harness.audit.projects import Projects
