@@ -209,12 +209,17 @@ def read_cache(path: StrPath) -> Any:
         return None
 
 
-def new_socket_path(prefix: str) -> str:
+def new_socket_path(prefix: str, link: Path | None = None) -> str:
     """In a new private folder. A socket's whole path has about 100 bytes, so it cannot lie just anywhere."""
     import tempfile
 
     fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SOCKET_FOLDER
-    return os.path.join(tempfile.mkdtemp(prefix=prefix, dir=None if fits else "/tmp"), "socket")
+    folder = os.path.join(tempfile.gettempdir() if fits else "/tmp", prefix + os.urandom(6).hex())
+    if link:  # First, so that whenever we are killed, the folder can be found and removed.
+        remove(link)
+        link.symlink_to(f"{folder}/socket")
+    os.mkdir(folder, 0o700)
+    return f"{folder}/socket"
 
 
 def bundled(*parts: str) -> Path:

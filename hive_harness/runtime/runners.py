@@ -6,6 +6,7 @@ many starts race, an agent has one.
 
 import contextlib
 import os
+import re
 import signal
 from collections.abc import Iterable
 from pathlib import Path
@@ -43,10 +44,12 @@ def socket_link(layout: Layout, agent_id: str) -> Path:
 def remove_socket(layout: Layout, agent_id: str) -> None:
     link = socket_link(layout, agent_id)
     with contextlib.suppress(OSError):
-        if link.is_socket():
-            for name in (link.readlink().name, "hive"):
-                remove(link.readlink().with_name(name))
-            link.readlink().parent.rmdir()
+        # By its name: the runner may have been killed before it made the socket, or after it removed it.
+        folder = link.readlink().parent
+        if re.fullmatch("hive-[0-9a-f]{12}", folder.name) and not folder.is_symlink():
+            for name in ("socket", "hive"):
+                remove(folder / name)
+            folder.rmdir()
     remove(link)
 
 

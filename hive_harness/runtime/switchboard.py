@@ -9,7 +9,7 @@ import threading
 from typing import Any
 
 from hive_harness.base.errors import HiveError, describe_os_error
-from hive_harness.base.files import MEGABYTE, new_socket_path, remove
+from hive_harness.base.files import MEGABYTE, new_socket_path
 from hive_harness.base.processes import wait_until
 from hive_harness.hive import Hive
 from hive_harness.runtime.desk import Caller, Desk
@@ -22,14 +22,12 @@ _LONGEST_CALL = 16 * MEGABYTE
 class Switchboard:
     def __init__(self, hive: Hive, agent_id: str) -> None:
         self._hive, self._id = hive, agent_id
-        self.path = new_socket_path("hive-")
+        self.path = new_socket_path("hive-", socket_link(hive.layout, agent_id))
         self._open_calls: set[socket.socket] = set()
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(self.path)
         self._listener.listen(64)
         os.symlink(hive_command(hive.layout), os.path.join(os.path.dirname(self.path), "hive"))
-        remove(socket_link(hive.layout, agent_id))
-        socket_link(hive.layout, agent_id).symlink_to(self.path)
         threading.Thread(target=self._accept, daemon=True).start()
 
     def drain(self) -> None:

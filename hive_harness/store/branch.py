@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Collection, Iterator, Mapping
 
-from hive_harness.base.files import list_names, remove, write_atomic
+from hive_harness.base.files import TEMPORARY_SUFFIX, list_names, remove, write_atomic
 from hive_harness.store.git import BRANCH_REF, EMPTY_TREE, Blob, Git, GitError, join_paths, split_paths
 from hive_harness.store.git_turn import NotNowError, index_locked, outlast_index_readers, require_main
 
@@ -130,7 +130,7 @@ class Branch:
     def _index_copy(self) -> Iterator[str]:
         """A copy for git to change while we hold the lock that it would want. It replaces the index on success."""
         for name in list_names(self._git.folder):
-            if name.startswith(_COPY):
+            if name.startswith(_COPY) or name.endswith(TEMPORARY_SUFFIX):
                 remove(self._git.path(name))
         # A name of its own, since the git of a committer that was killed may still be writing the last one.
         copy = self._git.path(f"{_COPY}{os.getpid()}")

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections import Counter
+from pathlib import Path
 
 import psutil
 
@@ -103,5 +104,5 @@ def run(folder, kills, seed, tell=lambda line: None):
             eventually(lambda: not team.needs())
             team.run("down")
         checks.check_hive(team, traffic.receipts())
-        assert os.listdir(sockets) == [], "a runner's socket is left"
+        assert not (left := list(Path(sockets).glob("hive-*"))), f"runners' sockets are left: {left}"
         return {**{f"{kind} kills": count for kind, count in sorted(storm.kills.items())}, **checks.figures(team)}
