@@ -83,7 +83,7 @@ def _keys(transfer: Transfer, old: str, entry: Json, ids: dict[str, str]) -> Jso
     status, assignee = text_of(entry.get("status")).strip().lower().replace("-", "_"), text_of(entry.get("assignee"))
     if status and status not in _STATUSES:
         transfer.leave(f"status of task {old}", f"`{status}` is not known, so the task is open")
-    owner = transfer.agents.get(assignee) or (HUMAN if assignee == HUMAN else None)
+    owner = (assignee and transfer.agents.get(assignee)) or (HUMAN if assignee == HUMAN else None)
     if assignee and not owner:
         transfer.leave(f"owner of task {old}", f"{assignee} is no agent")
     after = entry.get("dependsOn") or []
