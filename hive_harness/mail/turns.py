@@ -24,6 +24,7 @@ _MOST_IN_A_TURN = 20
 _LOOK_AHEAD = 200
 _LONGEST_BACK_OFF = 300
 _RATE_LIMIT_BACK_OFF = 30
+_LONGEST_WAIT_FOR_ROOM = 30
 _REMINDER = "Nothing that you asked for this job is still open, and it has no answer yet. Your final text will be that."
 
 
@@ -258,7 +259,7 @@ def _delay(
     elif ending is Ending.RATE_LIMITED:
         seconds = retry_after or back_off(_RATE_LIMIT_BACK_OFF, state.setbacks + 1)
     elif ending is Ending.STOPPED and retry_after:
-        seconds = retry_after
+        seconds = min(back_off(retry_after, state.setbacks + 1), _LONGEST_WAIT_FOR_ROOM)
     else:
         return {}
     return {"retry_at": now_ms() + int(seconds * 1000), "setbacks": state.setbacks + 1}

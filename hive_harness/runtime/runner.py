@@ -115,6 +115,8 @@ class Runner:
         save_work(self._hive, agent, turn, alone=not is_sound)
         facts = self._host.end_turn(end)
         self._persist(lambda: self._close(turn, end, facts))
+        if end.ending is Ending.STOPPED and end.retry_after:
+            self._stop()  # The handles that ran out may be this process's own; the next try gets a new one.
         if not self._hive.supervisor():
             self._hive.settle()
 

@@ -61,6 +61,15 @@ def test_a_runner_counts_no_attempt_and_goes_on(team, spare):
     check_it_goes_on(team, second)
 
 
+def test_a_runner_whose_own_handles_stay_short_is_replaced(team):
+    team.script("ada", "open('started', 'w').write(f'{os.getppid()}\\n'); print(message['body'])")
+    team.up()
+    team.ask("ada", "1")
+    eventually(lambda: team.events("turn_ended"))
+    with handles_limited(team.process_in("started").pid, 3):
+        check_it_goes_on(team, team.hive.send("ada", "2"))
+
+
 def test_a_command_says_so_in_one_line_and_sends_at_most_once(team):
     team.add("ada")
     sent = []
