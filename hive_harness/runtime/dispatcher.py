@@ -38,16 +38,28 @@ class Dispatcher:
         self._runners.reap()
         due = {agent_id for agent_id, when in self._due.items() if when <= time.monotonic()}
         ended = {agent_id for agent_id, runner in self._watched.items() if not runner.alive}
-        for agent_id in sorted(agent_ids | due | ended):
-            self._due.pop(agent_id, None)
-            self._runners.clear_up(agent_id)
-            with self._hive.journal.locked():
-                self._review(agent_id)
+        if chosen := sorted(agent_ids | due | ended):
+            self._look_at(chosen)
         while self._queue:
             with self._hive.journal.locked():
                 if self._hive.activity.running() >= self._hive.settings.current().max_running:
                     break
                 self._review(min(self._queue, key=self._queue.__getitem__), has_slot=True)
+
+    def _look_at(self, agent_ids: list[str]) -> None:
+        # Taking the lock costs more than looking at an idle agent, so it is taken for all at once.
+        with self._hive.journal.locked():
+            orphaned = list(filter(self._has_lost_its_runner, agent_ids))
+        for agent_id in orphaned:
+            self._runners.clear_up(agent_id)
+        with self._hive.journal.locked():
+            for agent_id in agent_ids:
+                self._due.pop(agent_id, None)
+                self._review(agent_id)
+
+    def _has_lost_its_runner(self, agent_id: str) -> bool:
+        presence, state = Presence.of_runner(self._hive.layout, agent_id), self._hive.activity.of(agent_id)
+        return not presence.live() and bool(presence.dead() or state.turn or state.serving)
 
     def _review(self, agent_id: str, *, has_slot: bool = False) -> None:
         self._queue.pop(agent_id, None)
