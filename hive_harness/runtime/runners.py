@@ -70,7 +70,8 @@ class Runners:
 
     def start(self, agent_id: str) -> None:
         with self._hive.journal.locked():
-            if self.live(agent_id):
+            # One that has died this instant is cleared up first: its record is the only way to what it has left.
+            if self.live(agent_id) or Presence.of_runner(self._layout, agent_id).dead():
                 return
             folder = self._layout.agent_run(agent_id)
             folder.mkdir(parents=True, exist_ok=True)

@@ -1,12 +1,23 @@
+import os
 from pathlib import Path
 
 from hive_harness.base.files import new_socket_path
-from hive_harness.runtime.runners import remove_socket, socket_link
+from hive_harness.base.processes import ProcessId
+from hive_harness.runtime.runners import Runners, remove_socket, socket_link
+from hive_harness.store.presence import Presence
 from tests.chaos.storm import run
 
 
 def test_a_short_storm_loses_and_doubles_nothing(tmp_path):
     assert run(tmp_path, kills=12, seed=1)["requests"]
+
+
+def test_no_runner_takes_the_place_of_one_that_is_not_yet_cleared_up(team, hive):
+    team.add("ada", "true")
+    presence, dead = Presence.of_runner(hive.layout, "ada"), ProcessId(os.getpid(), "another start")
+    presence.announce(dead)
+    Runners(hive).start("ada")
+    assert presence.dead() == dead
 
 
 def test_a_runner_killed_before_it_has_its_socket_leaves_no_folder(hive):
