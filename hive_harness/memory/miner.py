@@ -23,7 +23,7 @@ from hive_harness.store.layout import AGENTS, SETTINGS, Layout, owner_of
 from hive_harness.store.needs import Need, Problems
 from hive_harness.store.settings import SettingsFile
 
-_NICENESS = 15
+_NICENESS = 10
 # Notes come in bursts, and each pass pays for loading the model.
 _SETTLE = 0.25
 _REPORTED = 3

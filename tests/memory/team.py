@@ -61,7 +61,8 @@ def many_notes(count: int, topic: str = "job") -> str:
 
 def start_miner(team: Team, *arguments: str) -> "subprocess.Popen[bytes]":
     command = [sys.executable, "-m", "hive_harness.memory.miner", str(team.home), *arguments]
-    return subprocess.Popen(command, stdin=subprocess.PIPE)
+    # In a session of its own, as under a supervisor: in ours, its low priority would starve it beside busy tests.
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
 
 def count_in_index(team: Team, table: str) -> int:

@@ -45,7 +45,7 @@ def test_the_miner_follows_the_files_and_holds_no_model_when_idle(with_model: Te
     team.write("ada", "")
     assert holds(team, "vectors", 1)
     assert wait_until(lambda: not process.children(), _PATIENCE)
-    assert process.nice() >= 15
+    assert process.nice() >= 10
     assert not [region.path for region in process.memory_maps() if "onnx" in region.path or "numpy" in region.path]
 
 
