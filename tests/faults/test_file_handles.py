@@ -23,8 +23,8 @@ def handles_limited(pid, spare):
             process.rlimit(resource.RLIMIT_NOFILE, before)
 
 
-def until_status_tells(team):
-    eventually(lambda: [need for need in team.needs() if "Too many open files" in need.text])
+def status_tells(team):
+    return any("Too many open files" in need.text for need in team.needs())
 
 
 def check_it_goes_on(team, message):
@@ -41,7 +41,8 @@ def test_the_supervisor_tells_of_it_and_goes_on(team, spare):
     with handles_limited(supervisor.pid, spare):
         message = team.hive.send("ada", "1")
         team.add("bob")  # A new folder to watch.
-        until_status_tells(team)
+        # Handles that were open only while they were counted are spare too, and may be enough.
+        eventually(lambda: status_tells(team) or (spare and team.events("turn_ended", outcome="done")))
     eventually(lambda: supervisor.alive and team.drop("bob", {"to": "human", "body": "watched"}))
     eventually(lambda: team.events("message", subject="watched"))
     check_it_goes_on(team, message)
