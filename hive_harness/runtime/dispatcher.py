@@ -10,7 +10,7 @@ from hive_harness.base.processes import ProcessId
 from hive_harness.base.room import require_room
 from hive_harness.hive import Hive
 from hive_harness.providers import FaultError, Style
-from hive_harness.runtime.launch import circumstances, prepare, signature_of
+from hive_harness.runtime.launch import circumstances, require_ready, signature_of
 from hive_harness.runtime.runners import POKE, Runners
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import HARNESS
@@ -113,9 +113,7 @@ class Dispatcher:
         """A signature of the agent's circumstances, if it can work in them."""
         fault = None
         try:
-            prepare(self._hive, agent)
-            if overrun := self._hive.spending.overrun(agent, before_turn=True):
-                raise overrun
+            require_ready(self._hive, agent)
         except FaultError as error:
             fault = error
         signature = signature_of(str(fault)) if fault else circumstances(agent, unread, ProcessId.own())

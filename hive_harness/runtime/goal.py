@@ -11,7 +11,7 @@ from hive_harness.mail.drafts import read_draft
 from hive_harness.mail.message import Message
 from hive_harness.providers import FaultError
 from hive_harness.runtime import control
-from hive_harness.runtime.launch import prepare
+from hive_harness.runtime.launch import require_ready
 from hive_harness.runtime.runners import Runners, worktree_of
 from hive_harness.store.layout import HUMAN
 from hive_harness.store.presence import Presence
@@ -123,9 +123,7 @@ def current(hive: Hive) -> Run:
 def _check_team(hive: Hive, members: list[str]) -> None:
     for agent in map(hive.roster.named, members):
         try:
-            prepare(hive, agent)
-            if overrun := hive.spending.overrun(agent, before_turn=True):
-                raise overrun
+            require_ready(hive, agent)
         except FaultError as error:
             raise HiveError(f"{agent.id} cannot work: {error}") from None
         if agent.paused:

@@ -116,6 +116,13 @@ def prepare(hive: Hive, agent: Agent, runner_variables: Mapping[str, str] | None
     return launch
 
 
+def require_ready(hive: Hive, agent: Agent) -> None:
+    """Raise FaultError unless the agent can be launched, and its budgets allow another turn."""
+    prepare(hive, agent)
+    if overrun := hive.spending.overrun(agent, before_turn=True):
+        raise overrun
+
+
 def environment(hive: Hive, agent: Agent) -> dict[str, str]:
     env = environment_for(agent.id) | hive.memory.environment() | own_variables(agent)
     return env | {

@@ -20,21 +20,13 @@ from hive_harness.store.presence import Presence
 
 
 def status(hive: Hive) -> dict[str, Any]:
-    supervisor = hive.supervisor()
     with hive.journal.locked():
         agents = [agent_status(hive, agent) for agent in hive.roster.all() if not agent.archived]
-    return {
-        "home": str(hive.home),
-        "supervisor": supervisor and {"pid": supervisor.pid},
-        "agents": agents,
-        "unread": len(hive.inboxes.unread(HUMAN)),
-        "needs_you": [need._asdict() for need in needs_you(hive)],
-    }
+    return _status_of(hive, agents, needs_you(hive))
 
 
 def status_without_room(hive: Hive) -> dict[str, Any]:
     """What can be told with no write, and so with no index."""
-    supervisor = hive.supervisor()
     agents = [
         {"id": agent.id, "provider": agent.provider, "status": "waiting", "lastSeen": None, "doing": "waits for room"}
         | {"pid": runner.pid if (runner := Presence.of_runner(hive.layout, agent.id).live()) else None}
@@ -42,12 +34,17 @@ def status_without_room(hive: Hive) -> dict[str, Any]:
         for agent in hive.roster.all()
         if not agent.archived
     ]
+    return _status_of(hive, agents, [_full_disk(hive), *hive.problems.all()])
+
+
+def _status_of(hive: Hive, agents: list[dict[str, Any]], needs: list[Need]) -> dict[str, Any]:
+    supervisor = hive.supervisor()
     return {
         "home": str(hive.home),
         "supervisor": supervisor and {"pid": supervisor.pid},
         "agents": agents,
         "unread": len(hive.inboxes.unread(HUMAN)),
-        "needs_you": [need._asdict() for need in (_full_disk(hive), *hive.problems.all())],
+        "needs_you": [need._asdict() for need in needs],
     }
 
 
