@@ -1,15 +1,14 @@
 """The desk as MCP tools. Each docstring is what a model reads."""
 
-import contextlib
 import functools
-import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
-from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base import jsonc
+from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.version import __version__
 
 if TYPE_CHECKING:
@@ -75,10 +74,7 @@ class Tools:
 
     def state_set(self, key: str, value: str) -> None:
         """Keep a value, as JSON or plain text. The team shares keys that start with `app:`; others are your own."""
-        parsed: Any = value
-        with contextlib.suppress(ValueError, RecursionError):
-            parsed = json.loads(value, parse_constant=str)
-        self._desk.state_set(key, parsed, None)
+        self._desk.state_set(key, value, None)
 
     def task_list(self) -> Any:
         """All tasks, with status, owner and what each waits for."""
@@ -136,13 +132,9 @@ def _as_tool(method: Callable[..., Any]) -> Callable[..., str]:
     def call(**arguments: Any) -> str:
         try:
             result = method(**arguments)
-        except HiveError as error:
-            raise ToolError(str(error)) from None
-        except OSError as error:
-            raise ToolError(describe_os_error(error)) from None
-        return (
-            result if isinstance(result, str) else "done" if result is None else json.dumps(result, ensure_ascii=False)
-        )
+        except (HiveError, OSError) as error:
+            raise ToolError(cause_of(error)) from None
+        return "done" if result is None else jsonc.as_text(result)
 
     return call
 

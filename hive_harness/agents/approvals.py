@@ -5,10 +5,8 @@ import sqlite3
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import orjson
-
 from hive_harness.base import jsonc
-from hive_harness.base.errors import FileError, HiveError, ParseError, hint
+from hive_harness.base.errors import FileError, HiveError, hint
 from hive_harness.base.files import dump_json, read_text, remove
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.journal import Journal
@@ -122,9 +120,11 @@ class Approvals:
         needs = []
         for approval in self.pending():
             fix = f"hive approve {approval['id']} (or hive deny {approval['id']})"
-            needs.append(Need("approval", f"{approval['agent']} wants to run {one_line(approval['subject'])}", fix))
+            about = {"agent": approval["agent"], "approval": approval["id"]}
+            text = f"{approval['agent']} wants to run {one_line(approval['subject'])}"
+            needs.append(Need("approval", text, fix, **about))
             if "error" in approval:
-                needs.append(Need("approval_file", approval["error"], f"mend the file, or {fix}"))
+                needs.append(Need("approval_file", approval["error"], f"mend the file, or {fix}", **about))
         return needs
 
     def _open(self) -> list[sqlite3.Row]:
@@ -139,15 +139,9 @@ class Approvals:
         """Raises FileError."""
         path = self._layout.path(_file_of(approval_id))
         try:
-            text = read_text(path)
-            content = jsonc.loads(text)
-            orjson.dumps(content)
+            content, text = jsonc.read_file(path), read_text(path)
         except FileNotFoundError:
             raise FileError(path, "the file is missing") from None
-        except ParseError as error:
-            raise FileError(path, error.cause, error.line) from None
-        except TypeError as error:
-            raise FileError(path, str(error)) from None
         if not isinstance(content, dict):
             raise FileError(path, "the file must hold one object")
         try:

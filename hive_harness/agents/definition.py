@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hive_harness.agents.schedule import Schedule, read_schedule
-from hive_harness.base.errors import FileError, HiveError, ParseError, nearest
+from hive_harness.base.errors import FileError, HiveError, located_in, nearest
 from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.providers import FaultError, Traits, load_provider
@@ -183,10 +183,8 @@ def _read_fields(path: str, document: Document) -> tuple[dict[str, Any], list[Ne
 
 
 def parse_document(path: str, text: str) -> Document:
-    try:
+    with located_in(path):
         return Document.parse(text)
-    except ParseError as error:
-        raise FileError(path, error.cause, error.line) from None
 
 
 def parse_agent(agent_id: str, path: str, text: str, home: Path, settings: Settings) -> Agent:

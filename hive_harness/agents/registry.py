@@ -9,30 +9,22 @@ from hive_harness.agents.definition import Agent
 from hive_harness.agents.editing import furnish
 from hive_harness.agents.roster import Roster, memory_of
 from hive_harness.base import jsonc
-from hive_harness.base.errors import FileError, ParseError
-from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, dump_json, list_names, read_text, remove, write_atomic
+from hive_harness.base.errors import FileError
+from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, dump_json, list_names, remove, write_atomic
+from hive_harness.base.jsonc import Json
 from hive_harness.base.room import is_full
 from hive_harness.store.journal import Journal, now_ms
 from hive_harness.store.layout import BROKEN_MARK, HARNESS, REGISTRY
 from hive_harness.store.needs import Need
 from hive_harness.store.presence import Presence
 
-Entry = dict[str, Any]
-
 
 def _load(path: str) -> dict[str, Any]:
     """Raises FileError, or FileNotFoundError."""
-    try:
-        content = jsonc.loads(read_text(path, 64 * MEGABYTE))
-    except ParseError as error:
-        raise FileError(path, error.cause, error.line) from None
+    content = jsonc.read_file(path, 64 * MEGABYTE)
     agents = content.get("agents") if isinstance(content, dict) else None
     if not isinstance(agents, dict) or not all(isinstance(entry, dict) for entry in agents.values()):
         raise FileError(path, 'it must hold {"agents": {id: {...}}}')
-    try:
-        dump_json(content)
-    except TypeError as error:
-        raise FileError(path, f"a value cannot be kept: {error}") from None
     return dict(content)
 
 
@@ -41,7 +33,7 @@ class Registry:
         self._journal, self._layout, self._roster, self._activity = journal, journal.layout, roster, activity
         self._path = self._layout.path(REGISTRY)
 
-    def entry(self, agent: Agent) -> Entry:
+    def entry(self, agent: Agent) -> Json:
         state = self._activity.of(agent.id)
         return {
             "id": agent.id,
@@ -87,7 +79,7 @@ class Registry:
             if not is_full(self._layout.root):
                 raise
 
-    def _log_comings_and_goings(self, agents: list[Agent], known: dict[str, Entry]) -> None:
+    def _log_comings_and_goings(self, agents: list[Agent], known: dict[str, Json]) -> None:
         with self._journal.change() as change:
             for agent in agents:
                 if not agent.error and furnish(self._layout, agent):

@@ -124,7 +124,7 @@ class Roster:
             return None
         if isinstance(found, Agent):
             return found
-        return self._broken(agent_id, settings, Need("agent", found, f"hive agent edit {agent_id}"))
+        return self._broken(agent_id, settings, Need("agent", found, f"hive agent edit {agent_id}", agent=agent_id))
 
     def _parse(self, agent_id: str, path: str, text: str, settings: Settings) -> Agent | str:
         """The agent, or what is wrong: a broken file is asked for as often as a good one."""

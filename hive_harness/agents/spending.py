@@ -3,15 +3,13 @@
 import sqlite3
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from hive_harness.agents.definition import Agent
+from hive_harness.base.jsonc import Json
 from hive_harness.providers import FaultError
 from hive_harness.store.budgets import Limit, price_for
 from hive_harness.store.journal import Journal, now_ms
 from hive_harness.store.log import Event
-
-Json = dict[str, Any]
 
 _SUMS = "total(usd) AS usd, total(tokens) AS tokens, total(turns) AS turns, total(unpriced) AS unpriced"
 _COLUMNS = "usd, tokens, turns, unpriced"

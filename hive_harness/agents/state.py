@@ -6,10 +6,12 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import orjson
+
 from hive_harness.agents.definition import Agent, is_id
 from hive_harness.agents.roster import identity_of, workdir_of
 from hive_harness.base import jsonc
-from hive_harness.base.errors import FileError, HiveError, ParseError
+from hive_harness.base.errors import FileError, HiveError, located_in
 from hive_harness.base.files import MEGABYTE, list_names, read_text, remove, write_atomic
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.journal import Journal
@@ -127,6 +129,15 @@ class StateFiles:
             self._journal.record("state_changed", actor, agent=place.owner, key=key, files=[place.tracked_as])
 
 
+def value_of(text: str) -> Any:
+    """What is typed for a key: JSON if it parses, else the text."""
+    try:
+        orjson.loads(text)  # Stricter than json, which takes NaN; but it rounds long integers.
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
 def _shared(layout: Layout) -> _Place:
     return _Place(layout.path(STATE), STATE, None)
 
@@ -156,13 +167,12 @@ def _place_of(layout: Layout, key: str, agent_id: str | None) -> _Place | None:
 def _read(path: str) -> dict[str, Any]:
     try:
         text = read_text(path)
-        found = jsonc.loads(text) if text.strip() else None
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
         raise FileError(path, f"the file cannot be read: {error.strerror}") from None
-    except ParseError as error:
-        raise FileError(path, error.cause, error.line) from None
+    with located_in(path):
+        found = jsonc.loads(text) if text.strip() else None
     if not isinstance(found, dict):
         raise FileError(path, 'the file must hold one JSON object, such as {} or {"key": "value"}')
     return found

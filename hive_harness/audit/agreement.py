@@ -40,7 +40,7 @@ class Agreement:
             if kind == "message":
                 if event["id"] in self.messages:
                     self._findings.fault(("twice", event["id"]), step, "log", f"{event['id']} is logged twice")
-                kept = {key: event.get(key) for key in (*_LOGGED, "seq", "file")}
+                kept = {key: event.get(key) for key in (*_LOGGED, "seq")}
                 self.messages.setdefault(event["id"], (kept | {"delivered": event.get("delivered", [])}, step))
             if kind == "held":
                 self._held[event["id"]] = event, step

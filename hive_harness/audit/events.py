@@ -99,5 +99,9 @@ class Events:
     def having(self, key: str, value: str) -> Iterator[Event]:
         return (event for event in self.holding(needle(value)) if event.get(key) == value)
 
+    def tells_of(self, agent_id: str) -> bool:
+        """Whether there is or ever was such an agent."""
+        return any(self.having("agent", agent_id))
+
     def numbered(self, seq: int) -> Event | None:
         return next((event for event in self.holding(b'"seq":%d,' % seq) if event["seq"] == seq), None)

@@ -5,20 +5,18 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from hive_harness.audit import commits
 from hive_harness.audit.commits import Commit
 from hive_harness.audit.events import DAMAGED, Events
 from hive_harness.base.errors import HiveError, nearest
+from hive_harness.base.jsonc import Json
 from hive_harness.base.text import one_line
 from hive_harness.store import story
 from hive_harness.store.git import Git
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, LOG_SEGMENTS, Layout, folder_of
 from hive_harness.store.log import Event
-
-Json = dict[str, Any]
 
 EDIT, COMMIT = "edit", "commit"
 """The kinds of a file that was changed on disk, and of a commit that the user made."""

@@ -8,7 +8,8 @@ from hive_harness.audit.findings import Findings, Step
 from hive_harness.store.layout import LOG
 from hive_harness.store.log import Event
 
-Contents = Mapping[str, bytes | None]
+Contents = Mapping[str, bytes]
+"""Files of the log, by name. One that was removed is empty."""
 
 
 def _order(name: str) -> tuple[bool, int, str]:
@@ -43,8 +44,7 @@ class LogCheck:
             return []
         start = min(map(_order, changes))
         before = self._from(start)
-        for name, data in changes.items():
-            self.files[name] = data or b""
+        self.files.update(changes)
         after = self._from(start)
         if after.startswith(before):
             return self._add(step, after[len(before) :].splitlines())
@@ -54,7 +54,7 @@ class LogCheck:
         """The user's `git commit -a`, just after the log has rolled over, takes the new file and not the full one."""
         if not step.commit or step.commit.is_ours or list(changes) != [LOG] or not self.files.get(LOG):
             return False
-        first = sound_event((changes[LOG] or b"").partition(b"\n")[0])
+        first = sound_event(changes[LOG].partition(b"\n")[0])
         return bool(first and first["seq"] > self.highest)
 
     def _from(self, start: tuple[bool, int, str]) -> bytes:

@@ -1,18 +1,16 @@
 """The morning report: what each agent did, changed, was refused and spent in a span of time."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from hive_harness.audit.commits import SHORT
 from hive_harness.audit.history import COMMIT, EDIT
 from hive_harness.audit.projects import Projects
 from hive_harness.audit.records import read_record
+from hive_harness.base.jsonc import Json
 from hive_harness.base.text import one_line
 from hive_harness.mail.ledger import Ledger
 from hive_harness.store.layout import HARNESS, Layout
-
-Json = dict[str, Any]
 
 _CHANGES = (
     *("agent_added", "agent_changed", "state_changed", "memory_added", "board_added", "library_changed", "trusted"),
@@ -60,7 +58,7 @@ class Report:
         accounts = {key: one for key, one in sorted(self._accounts.items()) if only in (None, key) and one != Account()}
         if not only:
             accounts.pop(HARNESS, None)
-        turns = sum((Counter(one.turns) for one in accounts.values()), Counter[str]()).total()
+        turns = sum(sum(one.turns.values()) for one in accounts.values())
         agents = {key: asdict(one) | _spent([one]) for key, one in accounts.items()}
         return {"turns": turns, **_spent(list(accounts.values())), "agents": agents}
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hive_harness.agents.definition import require_id
@@ -69,7 +69,10 @@ class Restorer:
         now, then = self._files(tip, scope), self._files(commit.id, scope)
         if not then:
             raise HiveError(f"commit {commit.id[:SHORT]} does not have {scope}; `hive history` shows when they came")
-        self._require_on_disk(dict(now))
+        for place in scope.places() if scope.only else ():
+            if not any(f"{path}/".startswith(f"{place}/") for path in (*now, *then)):
+                raise HiveError(f"{place!r:.80} is neither in commit {commit.id[:SHORT]} nor on main; mend --only")
+        self._require_on_disk(now)
         paths = sorted(path for path in {*now, *then} if now.get(path) != then.get(path))
         options = "-p", "--no-renames", "--no-ext-diff", "--no-textconv"
         diff = self._git.run("diff-tree", *options, tip, commit.id, "--", *paths) if paths else b""
@@ -96,9 +99,9 @@ class Restorer:
 
     def unsaved(self, scope: Scope) -> list[str]:
         """The tracked files that differ on disk from main."""
-        return self._differing(dict(self._files(commits.require_tip(self._git), scope)))
+        return self._differing(self._files(commits.require_tip(self._git), scope))
 
-    def _differing(self, expected: dict[str, Blob | None]) -> list[str]:
+    def _differing(self, expected: Mapping[str, Blob | None]) -> list[str]:
         tree, found = WorkingTree(self._layout, commits.blob_id), []
         for path, blob in expected.items():
             try:
@@ -108,7 +111,7 @@ class Restorer:
                 found.append(path)
         return found
 
-    def _require_on_disk(self, expected: dict[str, Blob | None]) -> None:
+    def _require_on_disk(self, expected: Mapping[str, Blob | None]) -> None:
         if differing := self._differing(expected):
             raise HiveError(
                 f"nothing was restored: {differing[0]} has changes that history lacks; try again once they are "

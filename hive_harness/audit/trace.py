@@ -9,7 +9,7 @@ from hive_harness.audit.events import Events, needle, sound_event
 from hive_harness.audit.projects import ProjectCommit, Projects
 from hive_harness.audit.records import Call, read_record
 from hive_harness.audit.targets import Target, Targets, turn_at
-from hive_harness.base.text import one_line
+from hive_harness.base.text import dollars, one_line
 from hive_harness.mail.ledger import Ledger
 from hive_harness.store.git import Git
 from hive_harness.store.journal import Journal
@@ -217,6 +217,6 @@ def _turn_text(node: Node, end: Event | None) -> str:
     if node["tokens"]:
         parts.append(f"{node['tokens']:,} tokens")
     if node["usd"]:
-        parts.append(f"${node['usd']:.4f}")
+        parts.append(dollars(node["usd"]))
     why = f": {end['text']}" if end and end.get("text") else ""
     return one_line(f"{node['agent']}'s turn, {', '.join(parts)}{why}", 300)

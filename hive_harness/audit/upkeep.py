@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
+from hive_harness.agents.roster import identity_of
 from hive_harness.base import linux
 from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, bundled, list_names, remove, write_if_missing
 from hive_harness.base.text import counted
@@ -20,7 +21,7 @@ from hive_harness.store import hand_edits, scaffold
 from hive_harness.store.committer import TIDY_PACKS, Committer
 from hive_harness.store.git import BRANCH_REF, Git, GitError, commit_lock
 from hive_harness.store.git_turn import STALE_AFTER, NotNowError, require_no_locks
-from hive_harness.store.layout import AGENTS, Layout
+from hive_harness.store.layout import AGENTS, Layout, inbox_of, outbox_of
 from hive_harness.store.tracking import spelled
 
 OK, NOTE, PROBLEM, FIXED = "ok", "note", "problem", "fixed"
@@ -131,29 +132,24 @@ def disk(layout: Layout) -> Iterator[Finding]:
         if folder.exists() and not os.access(folder, os.W_OK | os.X_OK):
             yield Finding("disk", PROBLEM, f"{folder} cannot be written", "mend its owner, its mode or its mount")
     if layout.run.exists() and stat.S_IMODE(layout.run.stat().st_mode) & 0o077:
-        text, fix = (
-            f"others can look into {layout.run}, which has transcripts",
-            f"chmod 700 {shlex.quote(str(layout.run))}",
-        )
+        text = f"others can look into {layout.run}, which has transcripts"
+        fix = f"chmod 700 {shlex.quote(str(layout.run))}"
         yield Finding("disk", PROBLEM, text, fix, functools.partial(layout.run.chmod, 0o700))
 
 
 def furniture(layout: Layout) -> Iterator[Finding]:
     """What `hive init` makes."""
-    homes = [f"{AGENTS}/{name}" for name in list_names(layout.path(AGENTS))]
-    homes = [home for home in homes if os.path.exists(layout.path(f"{home}/identity.md"))]
-    for path in map(
-        layout.path, [*scaffold.FOLDERS, *(f"{home}/{box}" for home in homes for box in ("inbox", "outbox"))]
-    ):
+    agents = [key for key in list_names(layout.path(AGENTS)) if os.path.exists(layout.path(identity_of(key)))]
+    mailboxes = [box for key in agents for box in (inbox_of(key), outbox_of(key))]
+    for path in map(layout.path, [*scaffold.FOLDERS, *mailboxes]):
         if not os.path.lexists(path):
             yield Finding("files", NOTE, f"{path} is missing", "make that folder", functools.partial(os.makedirs, path))
         elif not os.path.isdir(path):
             yield Finding("files", PROBLEM, f"{path} should be a folder", "move that file away")
     for name in (".gitignore", ".gitattributes"):
         if not os.path.lexists(layout.root / name):
-            write = functools.partial(
-                write_if_missing, layout.root / name, bundled("templates", "hive", name[1:]).read_bytes()
-            )
+            shipped = bundled("templates", "hive", name.removeprefix(".")).read_bytes()
+            write = functools.partial(write_if_missing, layout.root / name, shipped)
             yield Finding("files", NOTE, f"{name} is missing, and your own git goes by it", "hive init", write)
     if not os.path.lexists(layout.root / "permissions.json"):
         yield Finding("policy", NOTE, "the hive has no permissions.json", "hive init writes the shipped one")

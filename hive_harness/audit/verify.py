@@ -13,7 +13,7 @@ from hive_harness.audit.agreement import LARGEST_FILE, Agreement, registry_fault
 from hive_harness.audit.commits import SHORT, Changes, Commit
 from hive_harness.audit.events import Events
 from hive_harness.audit.findings import Findings, Step
-from hive_harness.audit.log_check import LogCheck
+from hive_harness.audit.log_check import Contents, LogCheck
 from hive_harness.audit.places import Item, list_record, place_of
 from hive_harness.audit.record_check import MOVING, RecordCheck
 from hive_harness.base.errors import HiveError
@@ -28,6 +28,8 @@ Progress = Callable[[str, int, int], None]
 
 # Each commit may bring a version of the log, of up to 256 KB or one burst.
 _PAGE = 200
+# A burst's commit has some lines for each act, so the length of its message tells how many files it changes.
+_PAGE_CHARACTERS = 500_000
 _FILES_A_REPORT = 2000
 
 
@@ -45,6 +47,18 @@ def verify(
 
 def _is_log(path: str) -> bool:
     return path != REGISTRY and is_bookkeeping(path)
+
+
+def _pages(history: list[Commit]) -> Iterator[list[Commit]]:
+    """As many commits as git is asked about at once, and as are then held in memory."""
+    page: list[Commit] = []
+    characters = 0
+    for commit in history:
+        page.append(commit)
+        characters += len(commit.message)
+        if len(page) == _PAGE or characters > _PAGE_CHARACTERS or commit is history[-1]:
+            yield page
+            page, characters = [], 0
 
 
 class _Verification:
@@ -81,20 +95,19 @@ class _Verification:
         return self._steps.get(name) or self._steps.get(commits.resolve(self._git, name) or "")
 
     def _replay(self) -> None:
-        for start in range(0, len(self._history), _PAGE):
-            self._progress("commits", start, len(self._history))
-            page = self._history[start : start + _PAGE]
+        for page in _pages(self._history):
+            self._progress("commits", self._steps[page[0].id].number, len(self._history))
             changed = commits.changes_of(self._git, page)
             logs = (key for changes in changed.values() for path, key in changes.items() if key and _is_log(path))
             blobs = commits.read_blobs(self._git, logs)
             for commit in page:
                 changes, step = changed[commit.id], self._steps[commit.id]
-                log = {path: blobs[key] if key else None for path, key in changes.items() if _is_log(path)}
+                log = {path: blobs[key] if key else b"" for path, key in changes.items() if _is_log(path)}
                 self._take(step, changes, log, set(self._reverted_by(commit)))
                 if REGISTRY in changes:
                     self._registry = changes[REGISTRY], step
 
-    def _take(self, step: Step, changes: Changes, log: dict[str, bytes | None], reverted: set[Item]) -> None:
+    def _take(self, step: Step, changes: Changes, log: Contents, reverted: set[Item]) -> None:
         self._record.step(step, changes, reverted)
         if log or not step.commit:
             events = self._log.step(step, log)
@@ -118,9 +131,8 @@ class _Verification:
         for name in self._rescued_logs():
             report = self._findings.note if name in rescued else self._findings.fault
             report(name, self._now, "log", f"the log had lost events, and was restored from git; see {name}")
-        contents = {name: events.content(name) for name in events.names}
-        log = {name: contents.get(name) for name in {*contents, *self._log.files}}
-        log = {name: data for name, data in log.items() if (data or b"") != self._log.files.get(name, b"")}
+        contents = ((name, events.content(name)) for name in {*events.names, *self._log.files})
+        log = {name: data for name, data in contents if data != self._log.files.get(name, b"")}
         changes = self._changes_on_disk(paths)
         changes |= {identity_of(key): MOVING if key in agents else None for key in agents ^ self._record.agents}
         self._take(self._now, changes, log, set())
@@ -131,18 +143,20 @@ class _Verification:
     def _changes_on_disk(self, paths: list[str]) -> Changes:
         """Each file is read: git's own view of the disk can be told to overlook one."""
         known = {path: key for copies in self._record.copies.values() for path, key in copies.items()}
-        found: Changes = dict.fromkeys(known)
+        changes: Changes = dict.fromkeys(known)
         for number, path in enumerate(paths):
             if number % _FILES_A_REPORT == 0:
                 self._progress("files", number, len(paths))
             if place := place_of(path):
                 try:
-                    found[path] = commits.blob_id(read_regular(self._layout.path(path), LARGEST_FILE))
+                    changes[path] = commits.blob_id(read_regular(self._layout.path(path), LARGEST_FILE))
                 except FileNotFoundError:
-                    found[path] = None if place[1] else known.get(path, MOVING)
+                    changes[path] = None if place[1] else known.get(path, MOVING)
                 except UnreadableError as error:
-                    found[path] = str(error)
-        return {path: key for path, key in found.items() if key != known.get(path)}
+                    changes[path] = str(error)
+                if changes[path] == known.get(path):
+                    del changes[path]
+        return changes
 
     def _check_registry(self) -> None:
         if not (faults := list(registry_faults(self._layout, self._roster))):

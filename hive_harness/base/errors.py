@@ -1,7 +1,8 @@
 """The errors that a user is meant to see: each is one line that says what, where and how to mend it."""
 
+import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class HiveError(Exception):
@@ -24,6 +25,15 @@ class FileError(HiveError):
         self.path, self.cause, self.line = os.fspath(path), cause, line
 
 
+@contextlib.contextmanager
+def located_in(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turns a ParseError into a FileError."""
+    try:
+        yield
+    except ParseError as error:
+        raise FileError(path, error.cause, error.line) from None
+
+
 def nearest(word: str, known: Iterable[str], limit: int = 3, cutoff: float = 0.0) -> list[str]:
     """The known words that look most like `word`, best first."""
     import difflib
@@ -36,7 +46,9 @@ def hint(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     return "".join(f"; did you mean `{close}`?" for close in nearest(word.strip(), known, 1, cutoff))
 
 
-def describe_os_error(error: OSError) -> str:
-    """`path: No space left on device` rather than Python's `[Errno 28] ...`."""
+def cause_of(error: Exception) -> str:
+    """An error's words. Those of an OSError are `path: No space left on device`, not Python's `[Errno 28] ...`."""
+    if not isinstance(error, OSError):
+        return str(error)
     cause = error.strerror or str(error)
     return f"{os.fsdecode(error.filename)}: {cause}" if isinstance(error.filename, str | bytes | os.PathLike) else cause

@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 
 from hive_harness.base import linux
-from hive_harness.base.errors import FileError, ParseError
+from hive_harness.base.errors import FileError, ParseError, located_in
 
 StrPath = str | os.PathLike[str]
 
@@ -188,11 +188,11 @@ def decode(data: bytes) -> str:
 def read_text(path: StrPath, limit: int = MEGABYTE) -> str:
     """The text of a file that a person edits. Raises FileError, or FileNotFoundError if it is not there."""
     try:
-        return decode(read_regular(path, limit, follow_links=True))
+        data = read_regular(path, limit, follow_links=True)
     except UnreadableError as error:
         raise FileError(path, f"the file {error}") from None
-    except ParseError as error:
-        raise FileError(path, error.cause, error.line) from None
+    with located_in(path):
+        return decode(data)
 
 
 def dump_json(value: object) -> bytes:

@@ -4,8 +4,11 @@ import json
 import re
 from typing import Any
 
-from hive_harness.base.errors import ParseError
-from hive_harness.base.files import DEEPEST
+from hive_harness.base.errors import FileError, ParseError, located_in
+from hive_harness.base.files import DEEPEST, MEGABYTE, dump_json, read_text
+
+Json = dict[str, Any]
+"""A JSON object."""
 
 TOO_DEEP = f"the JSON is nested too deeply, over the limit of {DEEPEST} levels"
 
@@ -55,6 +58,23 @@ def loads(text: str) -> Any:
     if text.count("[") + text.count("{") > DEEPEST and is_too_deep(value):
         raise ParseError(TOO_DEEP)
     return value
+
+
+def read_file(path: str, limit: int = MEGABYTE) -> Any:
+    """A file that a person may have edited, and the harness may write back. Raises FileError, or FileNotFoundError."""
+    text = read_text(path, limit)
+    try:
+        with located_in(path):
+            value = loads(text)
+        dump_json(value)
+    except TypeError as error:
+        raise FileError(path, f"a value cannot be kept: {error}") from None
+    return value
+
+
+def as_text(value: object) -> str:
+    """Text as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _decode(text: str) -> Any:

@@ -54,6 +54,14 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def dollars(usd: float | None, unpriced_tokens: int = 0) -> str:
+    """An unknown price is never shown as a zero, and nor is a fraction of a cent."""
+    if usd is None:
+        return "unknown"
+    amount = f"${usd:.4f}" if 0 < usd < 1 else f"${usd:,.2f}"
+    return f"{amount} + unknown" if unpriced_tokens else amount
+
+
 class Masker:
     """Hides the given secrets, and anything shaped like a well-known key."""
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from hive_harness import __version__
-from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.cli.context import Context
 from hive_harness.cli.output import warn
 
@@ -63,17 +63,14 @@ class _Commands(click.Group):
         """The one place where an error becomes a line."""
         try:
             return super().invoke(ctx)
-        except HiveError as error:
-            cause = str(error)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(1)
-        except OSError as error:
-            cause = describe_os_error(error)
+        except (HiveError, OSError) as error:
+            warn(f"hive: {cause_of(error)}")
+            sys.exit(1)
         except KeyboardInterrupt:
             sys.exit(130)
-        warn(f"hive: {cause}")
-        sys.exit(1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -2,13 +2,13 @@
 
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from hive_harness.base.errors import HiveError
-from hive_harness.base.text import counted, one_line
+from hive_harness.base.text import counted
 from hive_harness.cli.context import Context, complete_agent, json_option
 from hive_harness.cli.output import print_json, say, warn
 
@@ -17,9 +17,7 @@ if TYPE_CHECKING:
     from hive_harness.hive import Hive
 
 _DEFAULT_LIMIT = 50
-_MOST_FINDINGS = 20
 _COMMIT_PATIENCE = 5.0
-_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
 
 
 def _time(ctx: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
@@ -47,7 +45,17 @@ def _time(ctx: click.Context, parameter: click.Parameter, text: str | None) -> i
 @click.option("--summary", is_flag=True, help="What each agent did, changed, was refused and spent, and what is open.")
 @json_option
 @click.pass_obj
-def history(context: Context, /, summary: bool, as_json: bool, **chosen: Any) -> None:
+def history(
+    context: Context,
+    name: str | None,
+    since: int | None,
+    until: int | None,
+    kinds: Sequence[str],
+    pattern: str | None,
+    limit: int | None,
+    summary: bool,
+    as_json: bool,
+) -> None:
     """Show what happened, each line with its commit.
 
     \b
@@ -56,11 +64,10 @@ def history(context: Context, /, summary: bool, as_json: bool, **chosen: Any) ->
     """
     from hive_harness.cli.audit_output import print_report, print_timeline
 
-    name, since, until, limit = chosen["name"], chosen["since"], chosen["until"], chosen["limit"]
     if since is not None and until is not None and since > until:
         raise click.UsageError("--since is later than --until")
     if summary:
-        if chosen["kinds"] or chosen["pattern"] or limit is not None:
+        if kinds or pattern or limit is not None:
             raise click.UsageError("--summary counts everything, so it takes no --kind, --grep or --limit")
         day_before = (until or int(time.time() * 1000)) - 86_400_000
         report = context.desk().report(name, max(day_before, 0) if since is None else since, until)
@@ -68,7 +75,7 @@ def history(context: Context, /, summary: bool, as_json: bool, **chosen: Any) ->
         return
     is_cut = limit is None and since is None
     limit = _DEFAULT_LIMIT if is_cut else min(limit or 0, sys.maxsize)
-    entries = context.desk().history(name, since or 0, until, chosen["kinds"], chosen["pattern"], limit)
+    entries = context.desk().history(name, since or 0, until, kinds, pattern, limit)
     (print_json if as_json else print_timeline)(entries)
     if is_cut and len(entries) == limit:
         warn(f"These are the newest {limit}; --since or --limit 0 shows more.")
@@ -109,34 +116,16 @@ def verify(context: Context, after: str | None, anchor: str | None, as_json: boo
     Exits 1, and names the first commit at fault, if they do not, or if the record was changed later.
     """
     from hive_harness.audit.verify import verify
-    from hive_harness.cli.audit_output import ProgressLine
+    from hive_harness.cli.audit_output import ProgressLine, print_verdict
 
     hive = context.operator()
     with ProgressLine() as progress:
         result = verify(hive.journal, hive.roster, after=after, anchor=anchor, progress=progress)
-    if as_json:
-        print_json(result)
-    else:
-        _print_findings(result["notes"], ("note", "yellow"))
-        _print_findings(result["faults"], ("FAIL", "red"))
+    (print_json if as_json else print_verdict)(result)
     if faults := result["faults"]:
         where = f"the first is in commit {result['commit']}" if result["commit"] else "none is in a commit yet"
         look = f"show {result['commit'][:8]}" if result["commit"] else "status"
         raise HiveError(f"{counted(len(faults), 'fault')} in the record; {where}; run `git {look}` in {hive.root}")
-    if not as_json:
-        counts = ", ".join(counted(result[f"{noun}s"], noun) for noun in ("commit", "event", "message"))
-        say(("ok  ", "green"), f"  The log, the mailboxes, the registry and git agree: {counts}.")
-        say((f"      The newest commit is {result['tip']}.", "dim"))
-
-
-def _print_findings(findings: Sequence[Mapping[str, Any]], mark: tuple[str, str]) -> None:
-    for finding in findings[:_MOST_FINDINGS]:
-        commit = finding["commit"]
-        say(mark, f"  {finding['text']}")
-        place = f"in {commit[:8]}, by {finding['author']}: {finding['subject']}" if commit else "in no commit"
-        say((f"      {place}", "dim"))
-    if len(findings) > _MOST_FINDINGS:
-        say(mark, f"  and {len(findings) - _MOST_FINDINGS:,} more, which --json lists")
 
 
 @click.command()
@@ -148,7 +137,16 @@ def _print_findings(findings: Sequence[Mapping[str, Any]], mark: tuple[str, str]
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @json_option
 @click.pass_obj
-def restore(context: Context, /, name: str | None, settings: bool, when: str, only: Sequence[str], **how: bool) -> None:
+def restore(
+    context: Context,
+    name: str | None,
+    settings: bool,
+    when: str,
+    only: Sequence[str],
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
     """Take an agent's files, or the settings, back to a commit or a time.
 
     It shows the difference first, and makes a new commit. Mail, turn records and the log stay as they are.
@@ -157,18 +155,20 @@ def restore(context: Context, /, name: str | None, settings: bool, when: str, on
     hive restore ada --to yesterday --only memory.md
     hive restore --settings --to 3f2a91c
     """
+    from hive_harness.cli.audit_output import print_plan
+
     if bool(name) == settings:
         raise click.UsageError("give an agent's ID, or --settings")
     hive = context.operator()
     plan = _plan(hive, name, only, when)
     result = {"to": plan.commit.id, "files": list(plan.then), "diff": plan.diff, "restored": False, "commit": None}
-    if not how["as_json"]:
-        _print_plan(plan)
-    if plan.then and not how["dry_run"]:
-        if not how["yes"]:
-            _confirm(can_ask=sys.stdin.isatty() and not how["as_json"])
+    if not as_json:
+        print_plan(plan)
+    if plan.then and not dry_run:
+        if not yes:
+            _confirm(can_ask=sys.stdin.isatty() and not as_json)
         result |= {"restored": True, "commit": _apply(hive, plan)}
-    if how["as_json"]:
+    if as_json:
         print_json(result)
     elif result["restored"]:
         commit = f"in commit {result['commit']!s:.8}" if result["commit"] else "but commits wait: see `hive status`"
@@ -185,24 +185,12 @@ def _plan(hive: "Hive", name: str | None, only: Sequence[str], when: str) -> "Pl
             agent_id = name and hive.roster.named(name).id
         except HiveError:
             agent_id = (name or "").strip().lower()
-            if not any(Events(hive.journal).having("agent", agent_id)):  # One that was removed can be brought back.
+            if not Events(hive.journal).tells_of(agent_id):  # One that was removed can be brought back.
                 raise
     restorer, scope = Restorer(hive.journal), Scope(agent_id, only)
     if hive.supervisor():
         wait_until(lambda: not restorer.unsaved(Scope(agent_id)), _COMMIT_PATIENCE)
     return restorer.plan(scope, when)
-
-
-def _print_plan(plan: "Plan") -> None:
-    from hive_harness.audit.times import shown_time
-
-    commit = f"{plan.commit.id[:8]} of {shown_time(plan.commit.ts)} ({one_line(plan.commit.subject, 60)})"
-    if not plan.then:
-        say(f"Nothing to restore: no change to {plan.scope} since {commit}.")
-        return
-    say((f"To take {plan.scope} back to {commit}:", "bold"))
-    for line in plan.diff.removesuffix("\n").split("\n"):
-        say((line, _DIFF_COLOURS.get(line[:1])))
 
 
 def _confirm(can_ask: bool) -> None:

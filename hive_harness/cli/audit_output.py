@@ -1,24 +1,28 @@
-"""How a timeline, the morning report, a trace and the progress of a check look in a terminal."""
+"""How a timeline, the morning report, a trace, a verification and a restore look in a terminal."""
 
 import sys
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from hive_harness.audit.commits import SHORT
 from hive_harness.audit.drawing import branches, label_of
 from hive_harness.audit.times import shown_time
 from hive_harness.base.text import counted, one_line
-from hive_harness.cli.look import dollars
-from hive_harness.cli.output import print_needs, say
+from hive_harness.cli.output import cost_of, print_needs, say
+
+if TYPE_CHECKING:
+    from hive_harness.audit.restore import Plan
 
 Json = Mapping[str, Any]
 
-_MOST_ITEMS = 8
+_MOST_ITEMS, _MOST_FINDINGS = 8, 20
 _TROUBLE = ("agent_failed", "held", "set_aside", "merge_rejected", "damaged")
 _ROUTINE = ("handled", "usage", "turn_", "session_", "supervisor_")
 _PARTS = {"did": None, "changed": None, "refused": "red", "trouble": "red"}
 _NODE_STYLES = {"message": "bold", "commit": "green", "merged": "green", "approval": "yellow", "task": "cyan"}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
 
 
 def print_timeline(entries: Sequence[Json]) -> None:
@@ -26,7 +30,7 @@ def print_timeline(entries: Sequence[Json]) -> None:
         is_trouble = entry["kind"] in _TROUBLE or entry.get("act") == "refuse"
         is_trouble |= entry.get("outcome") in ("failed", "denied")
         style = "red" if is_trouble else "dim" if entry["kind"].startswith(_ROUTINE) else None
-        commit = (entry["commit"] or "pending ")[:8]
+        commit = (entry["commit"] or "pending ")[:SHORT]
         say((shown_time(entry["ts"]), "dim"), "  ", (commit, "yellow"), "  ", (one_line(entry["summary"]), style))
     if not entries:
         say("Nothing in the history matches.")
@@ -34,7 +38,7 @@ def print_timeline(entries: Sequence[Json]) -> None:
 
 def print_report(report: Json) -> None:
     span = f"From {shown_time(report['since'])[:-3]} to {shown_time(report['until'])[:-3]}: "
-    say((span, "bold"), f"{counted(report['turns'], 'turn')}, {report['tokens']:,} tokens, {dollars(report)}")
+    say((span, "bold"), f"{counted(report['turns'], 'turn')}, {report['tokens']:,} tokens, {cost_of(report)}")
     if needs := report["open"]["needs_you"]:
         say(("\nNeeds you", "bold"))
         print_needs(needs)
@@ -62,7 +66,7 @@ def _figures(account: Json) -> str:
         turns and counted(sum(turns.values()), "turn") + (f" ({others})" if others else ""),
         account["tool_calls"] and counted(account["tool_calls"], "tool call"),
         account["sent"] and f"{counted(account['sent'], 'message')} sent",
-        (account["tokens"] or account["usd"]) and f"{account['tokens']:,} tokens, {dollars(account)}",
+        (account["tokens"] or account["usd"]) and f"{account['tokens']:,} tokens, {cost_of(account)}",
     ]
     return ", ".join(filter(None, parts))
 
@@ -85,6 +89,35 @@ def print_tree(nodes: Sequence[Json]) -> None:
         ref = f"  {one_line(node['ref'])}" if node["ref"] and node["kind"] not in ("turn", "task") else ""
         mark = "  ◀" if node["target"] and node["depth"] else ""
         say((f"{clock:<8}  {branch}", "dim"), (one_line(label_of(node), 600), style), (ref, "dim"), (mark, "yellow"))
+
+
+def print_verdict(result: Json) -> None:
+    _print_findings(result["notes"], ("note", "yellow"))
+    _print_findings(result["faults"], ("FAIL", "red"))
+    if result["ok"]:
+        counts = ", ".join(counted(result[f"{noun}s"], noun) for noun in ("commit", "event", "message"))
+        say(("ok  ", "green"), f"  The log, the mailboxes, the registry and git agree: {counts}.")
+        say((f"      The newest commit is {result['tip']}.", "dim"))
+
+
+def _print_findings(findings: Sequence[Json], mark: tuple[str, str]) -> None:
+    for finding in findings[:_MOST_FINDINGS]:
+        commit = finding["commit"]
+        say(mark, f"  {finding['text']}")
+        place = f"in {commit[:SHORT]}, by {finding['author']}: {finding['subject']}" if commit else "in no commit"
+        say((f"      {place}", "dim"))
+    if len(findings) > _MOST_FINDINGS:
+        say(mark, f"  and {len(findings) - _MOST_FINDINGS:,} more, which --json lists")
+
+
+def print_plan(plan: "Plan") -> None:
+    commit = f"{plan.commit.id[:SHORT]} of {shown_time(plan.commit.ts)} ({one_line(plan.commit.subject, 60)})"
+    if not plan.then:
+        say(f"Nothing to restore: no change to {plan.scope} since {commit}.")
+        return
+    say((f"To take {plan.scope} back to {commit}:", "bold"))
+    for line in plan.diff.removesuffix("\n").split("\n"):
+        say((line, _DIFF_STYLES.get(line[:1])))
 
 
 class ProgressLine:

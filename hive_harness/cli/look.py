@@ -2,16 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import click
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted
 from hive_harness.cli.context import Context, agent_argument, complete_agent, json_option
-from hive_harness.cli.output import print_event, print_json, print_table, say
+from hive_harness.cli.output import cost_of, print_event, print_json, print_table, say
 
 _NEWEST_SHOWN = 10
 _lines_option = click.option(
@@ -89,13 +88,6 @@ def prompt(context: Context, name: str) -> None:
     say(system_prompt(hive, agent).rstrip("\n"))
 
 
-def dollars(figures: Mapping[str, Any]) -> str:
-    if figures["usd"] is None:
-        return "unknown"
-    amount = f"${figures['usd']:,.2f}" if figures["usd"] >= 1 or not figures["usd"] else f"${figures['usd']:.4f}"
-    return f"{amount} + unknown" if figures["unpriced_tokens"] else amount
-
-
 @click.command()
 @json_option
 @click.pass_obj
@@ -105,11 +97,11 @@ def cost(context: Context, as_json: bool) -> None:
     if as_json:
         print_json(report)
         return
-    say(("In all: ", "bold"), f"{dollars(report)}, {report['tokens']:,} tokens, {counted(report['turns'], 'turn')}")
+    say(("In all: ", "bold"), f"{cost_of(report)}, {report['tokens']:,} tokens, {counted(report['turns'], 'turn')}")
     for key, heading in [("agents", "AGENT"), ("days", "DAY"), ("conversations", "CONVERSATION")]:
         shown = list(report[key].items())[0 if key == "agents" else -_NEWEST_SHOWN :]
         rows = [
-            [name, dollars(row), f"{row['tokens']:,}", row["turns"], row.get("subject", " ")] for name, row in shown
+            [name, cost_of(row), f"{row['tokens']:,}", row["turns"], row.get("subject", " ")] for name, row in shown
         ]
         if rows:
             say()

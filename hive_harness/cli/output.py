@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 import click
 
-from hive_harness.base.text import one_line, printable
+from hive_harness.base.text import dollars, one_line, printable
 
 STATUS_COLOURS = {"working": "green", "waiting": "yellow", "paused": "blue", "failed": "red"}
 
@@ -90,6 +90,10 @@ def print_event(event: Mapping[str, Any], summary: str, *, with_date: bool = Fal
     is_trouble = event["kind"] in ("agent_failed", "held", "set_aside", "approval_asked")
     is_trouble |= event.get("act") == "refuse" or event.get("outcome") == "failed"
     say((when, "dim"), "  ", (summary, "red" if is_trouble else None if event["kind"] == "message" else "dim"))
+
+
+def cost_of(figures: Mapping[str, Any]) -> str:
+    return dollars(figures["usd"], figures["unpriced_tokens"])
 
 
 def ago(epoch_ms: int | None) -> str:

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
-from hive_harness.cli.look import dollars
-from hive_harness.cli.output import print_event, print_message, print_needs, say, warn
+from hive_harness.cli.output import cost_of, print_event, print_message, print_needs, say, warn
 from hive_harness.cli.permit import print_approval
 from hive_harness.cli.tasks import format_board
 from hive_harness.hive import Hive
@@ -54,7 +53,7 @@ def _print_report(run: Run, report: goal.Report) -> None:
     if report.tasks:
         print(format_board(report.tasks, show_all=True) + "\n")
     say(("Change  ", "bold"), report.change or f"none on {MAIN}")
-    say(("Cost    ", "bold"), f"{dollars(report.cost)}, {report.cost['tokens']:,} tokens, {report.cost['turns']} turns")
+    say(("Cost    ", "bold"), f"{cost_of(report.cost)}, {report.cost['tokens']:,} tokens, {report.cost['turns']} turns")
     for agent_id in report.unmerged:
         say(("Left    ", "yellow"), f"{agent_id} has work that is not merged: hive diff {agent_id}")
     if report.change:
@@ -107,7 +106,7 @@ class _Progress:
         asked_here = ("approval", "question") if self._can_ask else ()
         new = [need for need in needs_you(hive) if need not in self._told and need.kind not in asked_here]
         self._told.update(new)
-        print_needs([need._asdict() for need in new])
+        print_needs([need.to_dict() for need in new])
         if not goal.is_stalled(hive, self._run):
             self._moved_at = time.monotonic()
         elif time.monotonic() - self._moved_at > _STALLED_AFTER:

@@ -1,8 +1,5 @@
 """Read and set the keys that fill templates."""
 
-import json
-from typing import Any
-
 import click
 
 from hive_harness.cli.context import TAKES_TEXT, Context, complete_agent, json_option, text_argument
@@ -11,10 +8,6 @@ from hive_harness.cli.output import print_json, print_table, say
 _agent_option = click.option(
     "--agent", "name", metavar="ID", shell_complete=complete_agent, help="Whose bare and temp: keys."
 )
-
-
-def _shown(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 @click.group(invoke_without_command=True)
@@ -41,11 +34,13 @@ def state(ctx: click.Context, name: str | None, as_json: bool) -> None:
 @click.pass_obj
 def list_keys(context: Context, name: str | None, as_json: bool) -> None:
     """List the shared keys, and an agent's own."""
+    from hive_harness.base.jsonc import as_text
+
     values = context.desk().state(name)
     if as_json:
         print_json(values)
     elif values:
-        print_table(["KEY", "VALUE"], [[key, _shown(value)] for key, value in values.items()])
+        print_table(["KEY", "VALUE"], [[key, as_text(value)] for key, value in values.items()])
     else:
         say("No key is set.")
 
@@ -57,11 +52,13 @@ def list_keys(context: Context, name: str | None, as_json: bool) -> None:
 @click.pass_obj
 def get(context: Context, key: str, name: str | None, as_json: bool) -> None:
     """Print one value."""
+    from hive_harness.base.jsonc import as_text
+
     value = context.desk().state_get(key, name)
     if as_json:
         print_json(value)
     else:
-        say(_shown(value))
+        say(as_text(value))
 
 
 @state.command("set", context_settings=TAKES_TEXT)
@@ -71,15 +68,7 @@ def get(context: Context, key: str, name: str | None, as_json: bool) -> None:
 @click.pass_obj
 def set_key(context: Context, key: str, value: str, name: str | None) -> None:
     """Set a key. VALUE is JSON if it parses, else text; - reads stdin."""
-    import orjson
-
-    text = text_argument(value)
-    try:
-        orjson.loads(text)  # Stricter than json, which takes NaN; but it rounds long integers.
-        parsed = json.loads(text)
-    except (ValueError, RecursionError):
-        parsed = text
-    context.desk().state_set(key, parsed, name)
+    context.desk().state_set(key, text_argument(value), name)
 
 
 @state.command()

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular
 
 AGENT, SKILL, TEAM, TEMPLATE, IDENTITY, POLICY = TYPES = ("agent", "skill", "team", "template", "identity", "policy")
@@ -113,7 +113,7 @@ def read_content(path: str) -> Content:
             if (size := size + len(data)) > SIZE_LIMIT or len(content) > _MOST_FILES:
                 raise HiveError(f"{path} is over the limit of 2 MB or {_MOST_FILES:,} files")
     except OSError as error:
-        raise HiveError(describe_os_error(error)) from None
+        raise HiveError(cause_of(error)) from None
     return content
 
 

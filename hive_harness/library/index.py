@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hive_harness.base.errors import HiveError, describe_os_error, nearest
+from hive_harness.base.errors import HiveError, cause_of, nearest
 from hive_harness.base.files import StrPath
 from hive_harness.library.elements import LIBRARY, SKILL, Element, Origin, Warn, check_type, content_of
 from hive_harness.library.priority import SourcePriorityConfig, log_warning
@@ -150,7 +150,7 @@ class UnifiedIndex:
             return []
 
     def _failed(self, name: str, error: Exception, config: SourcePriorityConfig) -> None:
-        cause = describe_os_error(error) if isinstance(error, OSError) else str(error) or type(error).__name__
+        cause = cause_of(error) or type(error).__name__
         if not self._fallback(name, error, config):
             raise SourceError(f"source {name}: {cause.removesuffix('; its cached copy is used')}") from error
         self.warn(f"source {name}: {cause}")

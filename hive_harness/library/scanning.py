@@ -12,7 +12,7 @@ from typing import Any
 
 import orjson
 
-from hive_harness.base.errors import FileError, describe_os_error
+from hive_harness.base.errors import FileError, cause_of
 from hive_harness.base.files import TEMPORARY_SUFFIX, read_cache, read_text, write_atomic
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.library.elements import AGENT, IDENTITY, POLICY, SKILL, TEAM, TEMPLATE, Element, Warn, is_within
@@ -69,7 +69,7 @@ class _Scan:
         try:
             entries = sorted(os.scandir(f"{self.folder}/{prefix}"), key=lambda entry: entry.name)
         except OSError as error:
-            self.warn(f"skipped {describe_os_error(error)}")
+            self.warn(f"skipped {cause_of(error)}")
             return
         # A skill's other files are its references. But a SKILL.md at the very top may stand beside anything.
         in_skill |= bool(prefix) and any(entry.name.lower() == "skill.md" for entry in entries)
@@ -115,7 +115,7 @@ class _Scan:
             is_known = isinstance(known, list) and len(known) in (1, 5) and known[0] == stamp
             facts: _Facts = known[1:] if known and is_known else _read_facts(entry.path, self.folder, file)
         except (FileError, OSError) as error:
-            self.warn(f"skipped {describe_os_error(error) if isinstance(error, OSError) else error}")
+            self.warn(f"skipped {cause_of(error)}")
             return []
         if time.time_ns() - status.st_ctime_ns > _SETTLED_NS:
             self.seen[file] = [stamp, *facts]

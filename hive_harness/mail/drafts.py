@@ -1,7 +1,6 @@
 """What a sender wrote, before the router stamps it. Whatever has one reading is accepted; the rest has a cause."""
 
 import itertools
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -124,7 +123,7 @@ def _find_body(known: Mapping[str, Any], extra: dict[str, Any]) -> Any:
 
 def _as_text(value: object) -> str:
     try:
-        return well_formed(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+        return well_formed(jsonc.as_text(value))
     except (TypeError, ValueError, RecursionError) as error:
         raise HiveError(f"a value cannot be written as JSON: {error}") from None
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from hive_harness.base import jsonc
-from hive_harness.base.errors import FileError, ParseError
-from hive_harness.base.files import MEGABYTE, dump_json, read_text
+from hive_harness.base.errors import FileError
+from hive_harness.base.files import MEGABYTE
 
 SIZE_LIMIT = MEGABYTE
 # Escapes and indentation can make the stored form of a message several times as large as what was sent.
@@ -120,13 +120,7 @@ KEYS = {*_TEXT_KEYS, "id", "in_reply_to", "caused_by", "to", "hops", "requires_r
 
 def read_message(path: str, message_id: str) -> Message:
     """Read routed mail, which a person may have edited since. Raises FileError, or FileNotFoundError."""
-    try:
-        values = jsonc.loads(read_text(path, _STORED_LIMIT))
-        dump_json(values)
-    except ParseError as error:
-        raise FileError(path, error.cause, error.line) from None
-    except TypeError as error:
-        raise FileError(path, f"not a usable message: {error}") from None
+    values = jsonc.read_file(path, _STORED_LIMIT)
     if not isinstance(values, dict) or not isinstance(values.get("from"), str) or "body" not in values:
         raise FileError(path, "not a routed message, which has `from` and `body`; new mail goes in an outbox")
     text = {key: "" if values.get(key) is None else str(values[key]) for key in _TEXT_KEYS}

@@ -80,16 +80,14 @@ class StuckMail:
 
     def needs(self) -> list[Need]:
         needs = [
-            Need(
-                "held", f"mail from {entry.sender} is held, {entry.held}: {one_line(entry.subject)}", _choice(entry.id)
-            )
+            _choice("held", f"mail from {entry.sender} is held, {entry.held}: {one_line(entry.subject)}", entry.id)
             for entry in self._ledger.held()
         ]
         for owner in self._roster.folders():
             for message_id in self._inboxes.set_aside(owner):
                 subject, reason = self._inboxes.subject(message_id), self._ledger.aside(owner, message_id)[0]
                 text = f"mail to {owner} was set aside: {one_line(subject)} ({reason})"
-                needs.append(Need("set_aside", text, _choice(message_id)))
+                needs.append(_choice("set_aside", text, message_id))
         return needs + self._for_the_human()
 
     def _can_hear(self, agent_id: str) -> bool:
@@ -102,15 +100,18 @@ class StuckMail:
                 "question",
                 f"{job.asker} asks you: {one_line(self._inboxes.subject(job.id))}",
                 f'hive send {job.asker} "YOUR ANSWER" --reply-to {job.id}',
+                agent=job.asker,
+                message=job.id,
             )
             for job in questions.values()
         ]
         for entry in self._ledger.flagged():
             if entry.id not in questions and self._inboxes.is_unread(HUMAN, entry.id):
                 text = f"{entry.sender} wants you to see: {one_line(entry.subject)}"
-                needs.append(Need("attention", text, f"hive thread {entry.id}, then hive ack {entry.id}"))
+                fix = f"hive thread {entry.id}, then hive ack {entry.id}"
+                needs.append(Need("attention", text, fix, message=entry.id))
         return needs
 
 
-def _choice(message_id: str) -> str:
-    return f"hive release {message_id} (or, to drop it, hive ack {message_id})"
+def _choice(kind: str, text: str, message_id: str) -> Need:
+    return Need(kind, text, f"hive release {message_id} (or, to drop it, hive ack {message_id})", message=message_id)

@@ -14,7 +14,7 @@ import threading
 import time
 
 from hive_harness.agents.roster import Roster
-from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.watch import EVERYTHING, Watcher, watch
 from hive_harness.memory.records import Backend, ignore
 from hive_harness.memory.service import MINING_PROBLEM, backend_for, to_stderr
@@ -93,7 +93,7 @@ class Miner:
         return 0
 
     def _report(self, error: HiveError | OSError) -> None:
-        cause = describe_os_error(error) if isinstance(error, OSError) else str(error)
+        cause = cause_of(error)
         try:
             if not any(need.text in cause for need in self._backend().needs()):
                 self._problems.report(MINING_PROBLEM, Need("memory", f"mining fails: {cause}", "hive memory mine"))

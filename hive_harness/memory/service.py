@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from hive_harness.agents.editing import furnish
 from hive_harness.agents.roster import Roster, memory_of
-from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.text import one_line, printable, well_formed
 from hive_harness.memory.records import Backend, Hit, Mined, OnProgress, Tell, ignore
 from hive_harness.memory.sources import Sources
@@ -101,7 +101,7 @@ class Memory:
         try:
             return self._backend().wake_up(agent_id, well_formed(mail_text), size) if size else ""
         except (HiveError, OSError) as error:
-            cause = describe_os_error(error) if isinstance(error, OSError) else str(error)
+            cause = cause_of(error)
             return f"Your notes are in {self._sources.path(agent_id)}. There is no digest of them: {cause}"[:size]
 
     def needs(self) -> list[Need]:

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.errors import HiveError, cause_of
 
 
 class RemoteDesk:
@@ -30,5 +30,5 @@ class RemoteDesk:
                     self._note(reply["note"])
             cause = "it closed the connection"
         except OSError as error:
-            cause = describe_os_error(error)
+            cause = cause_of(error)
         raise HiveError(f"this agent's runner does not answer ({cause}); write mail into $AGENT_DIR/outbox instead")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from hive_harness.audit import upkeep
 from hive_harness.audit.upkeep import FIXED, NOTE, OK, PROBLEM, Finding
-from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.hive import Hive
 from hive_harness.prompt import system_prompt
 from hive_harness.providers import FaultError
@@ -100,10 +100,8 @@ def _run(hive: Hive, checks: Iterable[tuple[str, Check]]) -> Iterator[Finding]:
         try:
             yield from check(hive)
         except (HiveError, OSError) as error:
-            cause = describe_os_error(error) if isinstance(error, OSError) else str(error)
-            yield Finding(
-                name, PROBLEM, f"this could not be checked: {cause}", "mend that, and run `hive doctor` again"
-            )
+            text = f"this could not be checked: {cause_of(error)}"
+            yield Finding(name, PROBLEM, text, "mend that, and run `hive doctor` again")
 
 
 def examine(hive: Hive) -> list[Finding]:
@@ -124,8 +122,7 @@ def mend(hive: Hive) -> list[Finding]:
             if finding.mend:
                 finding.mend()
         except (HiveError, OSError) as error:
-            cause = describe_os_error(error) if isinstance(error, OSError) else str(error)
-            failures.append(Finding(finding.check, PROBLEM, f"a mend failed: {cause}", finding.fix))
+            failures.append(Finding(finding.check, PROBLEM, f"a mend failed: {cause_of(error)}", finding.fix))
     after = examine(hive)
     left = {finding.text for finding in after}
     fixed = [Finding(finding.check, FIXED, finding.text) for finding in tried if finding.text not in left]

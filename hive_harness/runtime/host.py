@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, SandboxOptions, traits_of
 from hive_harness.agents.roster import workdir_of
-from hive_harness.base.errors import describe_os_error
+from hive_harness.base.errors import cause_of
 from hive_harness.base.text import Masker, clip, one_line, well_formed
 from hive_harness.hive import Hive
 from hive_harness.mail.turns import Ending, Work
@@ -174,7 +174,7 @@ class AgentHost:
             self._meter.add(usage)
             self.check_budget()
         except OSError as error:  # What cannot be counted must not be spent.
-            self._halt(End(Ending.STOPPED, f"its spending cannot be recorded: {describe_os_error(error)}"))
+            self._halt(End(Ending.STOPPED, f"its spending cannot be recorded: {cause_of(error)}"))
 
     def session_opened(self, session_id: str) -> None:
         agent_id, provider = self._agent.id, self._started_as and self._started_as[0]
@@ -188,7 +188,7 @@ def _run(provider: Provider, turn: Turn, running: Future[Result]) -> None:
     except FaultError as error:
         running.set_exception(error)
     except OSError as error:
-        running.set_exception(FaultError(describe_os_error(error), "mend that"))
+        running.set_exception(FaultError(cause_of(error), "mend that"))
     except Exception as error:  # noqa: BLE001 - A provider may be anyone's code; its bug fails one turn.
         traceback.print_exc()
         running.set_result(Result(Outcome.FAILED, f"the provider broke: {type(error).__name__}: {error}"))

@@ -76,7 +76,7 @@ class Notifier:
                 start_new_session=True,
             )
             try:
-                process.communicate(json.dumps(need._asdict()).encode() + b"\n", _TIMEOUT)
+                process.communicate(json.dumps(need.to_dict()).encode() + b"\n", _TIMEOUT)
                 how = f"exited with status {process.returncode}"
             except subprocess.TimeoutExpired:
                 self._kill()

@@ -44,7 +44,7 @@ def _status_of(hive: Hive, agents: list[dict[str, Any]], needs: list[Need]) -> d
         "supervisor": supervisor and {"pid": supervisor.pid},
         "agents": agents,
         "unread": len(hive.inboxes.unread(HUMAN)),
-        "needs_you": [need._asdict() for need in needs],
+        "needs_you": [need.to_dict() for need in needs],
     }
 
 
@@ -83,13 +83,14 @@ def _of_agent(hive: Hive, agent: Agent) -> Iterator[Need]:
         yield agent.error
     elif not os.path.isdir(agent.cwd):
         fix = f"make that folder, or hive agent edit {agent.id}"
-        yield Need("fault", f"{agent.id} cannot work: its cwd, {agent.cwd}, is not a folder", fix)
+        yield Need("fault", f"{agent.id} cannot work: its cwd, {agent.cwd}, is not a folder", fix, agent.id)
     elif state.fault:
-        yield Need("fault", f"{agent.id} cannot work: {state.fault.text}", state.fault.fix)
+        yield Need("fault", f"{agent.id} cannot work: {state.fault.text}", state.fault.fix, agent.id)
     elif state.setbacks and tells_of_shortage(state.last_error) and hive.inboxes.unread(agent.id):
         yield Need("room", f"{agent.id} could not work: {state.last_error}", "make room; it tries again by itself")
     elif is_unsteady and not agent.paused and traits_of(agent).style is Style.ALWAYS_ON:
-        yield Need("restarts", f"{agent.id}'s program keeps exiting, and is restarted", f"hive logs {agent.id}")
+        text = f"{agent.id}'s program keeps exiting, and is restarted"
+        yield Need("restarts", text, f"hive logs {agent.id}", agent.id)
     yield from agent.doubts
     yield from _overdue(hive, agent)
 
@@ -101,7 +102,7 @@ def _overdue(hive: Hive, agent: Agent) -> Iterator[Need]:
     if job and entry and 0 < allowed < seconds_since(hive.inboxes.archived(entry).created_at):
         text = f"{agent.id} has owed {job.asker} an answer for over {allowed:g} s"
         fix = f"run {agent.id}, or refuse for it: hive ack {job.id} --agent {agent.id}"
-        yield Need("overdue", f"{text}: {one_line(hive.inboxes.subject(job.id))}", fix)
+        yield Need("overdue", f"{text}: {one_line(hive.inboxes.subject(job.id))}", fix, agent.id, job.id)
 
 
 def _of_policies(hive: Hive, agents: list[Agent]) -> Iterator[Need]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, traits_of
-from hive_harness.base.errors import FileError, describe_os_error
+from hive_harness.base.errors import FileError, cause_of
 from hive_harness.base.processes import ProcessId
 from hive_harness.base.room import is_full, tells_of_shortage
 from hive_harness.base.text import one_line
@@ -104,7 +104,7 @@ class Runner:
         try:
             end = self._excused(self._run_turn(agent, turn))
         except OSError as error:
-            if not tells_of_shortage(cause := describe_os_error(error)):
+            if not tells_of_shortage(cause := cause_of(error)):
                 raise
             end = End(Ending.STOPPED, cause, _WAIT_FOR_ROOM)
         is_sound = end.ending in (Ending.DONE, Ending.RATE_LIMITED)
@@ -258,7 +258,7 @@ def main(home: str, agent_id: str) -> None:
             Runner(hive, agent).run()
     except OSError as error:
         with contextlib.suppress(OSError):
-            print(describe_os_error(error), file=sys.stderr)
+            print(cause_of(error), file=sys.stderr)
         sys.exit(1)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, traits_of
-from hive_harness.base.errors import HiveError
+from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.files import list_names, remove
 from hive_harness.base.processes import ProcessId, wait_until
 from hive_harness.base.text import Masker, clip, one_line, well_formed
@@ -146,7 +146,7 @@ def save_work(hive: Hive, agent: Agent, turn: OpenTurn | None, *, alone: bool) -
         subject, turn_id = (turn.subject, turn.id) if turn else ("Keep what the agent left", None)
         trouble = worktree.save(subject, turn_id, alone=alone)
     except (HiveError, OSError) as error:
-        trouble = str(error)
+        trouble = cause_of(error)
     with contextlib.suppress(OSError):
         if trouble:
             fix = f"mend that in {worktree.path}, or ask {agent.id} to; then hive diff {agent.id}"

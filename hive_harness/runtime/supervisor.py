@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from filelock import FileLock, Timeout
 
-from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.processes import ProcessId
 from hive_harness.base.watch import EVERYTHING, watch
 from hive_harness.hive import Hive
@@ -174,10 +174,8 @@ def main(home: str) -> None:
     try:
         os.chdir(home)
         Supervisor(Hive(home)).run()
-    except HiveError as error:
-        sys.exit(str(error))
-    except OSError as error:
-        sys.exit(describe_os_error(error))
+    except (HiveError, OSError) as error:
+        sys.exit(cause_of(error))
 
 
 if __name__ == "__main__":

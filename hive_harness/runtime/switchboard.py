@@ -8,7 +8,7 @@ import socket
 import threading
 from typing import Any
 
-from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.files import MEGABYTE, new_socket_path
 from hive_harness.base.processes import wait_until
 from hive_harness.hive import Hive
@@ -67,10 +67,8 @@ class Switchboard:
                 if name.startswith("_"):
                     raise AttributeError(name)
                 say(result=getattr(desk, name)(*arguments, **options))
-            except HiveError as error:
-                say(error=str(error))
-            except OSError as error:
-                say(error=describe_os_error(error))
+            except (HiveError, OSError) as error:
+                say(error=cause_of(error))
             except (ValueError, TypeError, AttributeError) as error:
                 say(error=f"the runner does not understand this call ({error}); try `hive restart {self._id}`")
             finally:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from hive_harness.base import jsonc
-from hive_harness.base.errors import FileError, HiveError, ParseError, hint
+from hive_harness.base.errors import FileError, HiveError, hint
 from hive_harness.base.files import StrPath, dump_json, list_names, read_text, write_atomic
 from hive_harness.base.text import well_formed
 from hive_harness.permissions.layers import PROJECT, Layer
@@ -58,19 +58,13 @@ def _read(layout: Layout) -> tuple[dict[str, object], dict[str, object]]:
     """The whole document, and its map of files."""
     path = layout.path(TRUST)
     try:
-        document = jsonc.loads(read_text(path))
+        document = jsonc.read_file(path)
     except FileNotFoundError:
         return {}, {}
-    except ParseError as error:
-        raise FileError(path, error.cause, error.line) from None
     if isinstance(document, dict) and _FILES not in document:
         for key in document:
             if close := hint(key, [_FILES], cutoff=0.75):
                 raise FileError(path, f"the key {key!r:.40} is not read{close}")
     if not isinstance(document, dict) or not isinstance(files := document.get(_FILES, {}), dict):
         raise FileError(path, f'the file must be {{"{_FILES}": {{PATH: "{_HASH}..."}}}}')
-    try:
-        dump_json(document)
-    except TypeError as error:
-        raise FileError(path, f"a value cannot be kept: {error}") from None
     return document, files

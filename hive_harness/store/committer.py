@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from filelock import Timeout
 
-from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.files import remove
 from hive_harness.base.room import require_room
 from hive_harness.base.text import printable
@@ -129,5 +129,5 @@ class Committer:
             cause = f"another process has held {self._lock.lock_file} for {self._lock.timeout:.0f} s"
             return waiting_need(self._git, cause, "resume or end that process")
         if isinstance(error, OSError):
-            return waiting_need(self._git, describe_os_error(error), "mend that; commits then catch up by themselves")
+            return waiting_need(self._git, cause_of(error), "mend that; commits then catch up by themselves")
         return waiting_need(self._git, str(error), "mend that (`{git} fsck` may say more); commits then catch up")

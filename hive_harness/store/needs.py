@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.files import dump_json, list_names, read_cache, remove, write_atomic
 from hive_harness.store.layout import Layout
 
@@ -18,6 +18,14 @@ class Need(NamedTuple):
     kind: str
     text: str
     fix: str
+    agent: str = ""
+    message: str = ""
+    approval: str = ""
+    task: str = ""
+    """The ids of what it is about, for the dashboard's keys. `message` is one to answer, release or drop."""
+
+    def to_dict(self) -> dict[str, str]:
+        return {"kind": self.kind, "text": self.text, "fix": self.fix}
 
 
 class Problems:
@@ -48,10 +56,8 @@ class Problems:
             yield
             self.clear(key)
             return
-        except OSError as error:
-            cause = describe_os_error(error)
-        except HiveError as error:
-            cause = str(error)
+        except (HiveError, OSError) as error:
+            cause = cause_of(error)
         except Exception as error:  # noqa: BLE001 - Agents go on working, and need their mail.
             import traceback
 

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from textual.message_pump import MessagePump
 
-from hive_harness.base.errors import HiveError, describe_os_error
+from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.text import one_line
 
 T = TypeVar("T")
@@ -19,10 +19,8 @@ def attempt(work: Callable[[], T]) -> T | HiveError:
     """The result, or the failure as one line."""
     try:
         return work()
-    except HiveError as error:
-        cause = str(error)
-    except OSError as error:
-        cause = describe_os_error(error)
+    except (HiveError, OSError) as error:
+        cause = cause_of(error)
     except Exception as error:  # noqa: BLE001 - The screen must outlive whatever it shows or is asked to do.
         cause = f"{type(error).__name__}: {error}"
     return HiveError(one_line(cause, 1000))

@@ -42,24 +42,24 @@ class Steering:
 
     def keys_for(self, target: Target | None, settled: Then = _stay) -> list[Key]:
         """`settled` is called when the user has dealt with an entry of *needs you*."""
-        snapshot = self._snapshot()
-        keys: list[Key] = []
-        agent = snapshot.agent(target.agent) if target else None
-        if target and target.need and target.need in snapshot.needs:
-            keys += self._for_need(target, target.need, settled)
-        elif target and target.kind == targets.THREAD:
-            keys += self._for_thread(target)
-        is_need = bool(target and target.need)
-        keys.append(Key("s", partial(self._compose, Letter(agent.id if agent else "")), "" if is_need else "send"))
-        if (
-            target
-            and agent
-            and (target.kind == targets.AGENT or (target.need and not (target.message or target.approval)))
-        ):
-            keys += self._for_agent(agent)
-        if target and target.file:
-            keys.append(Key("e", partial(self._edit, target.file, target.line), "edit"))
-        return keys if snapshot.supervisor else [*keys, Key("u", self.start_supervisor)]
+        keys = list(self._for_target(target, settled)) if target else [self._send_key("", "send")]
+        return keys if self._snapshot().supervisor else [*keys, Key("u", self.start_supervisor)]
+
+    def _send_key(self, to: str, meaning: str) -> Key:
+        return Key("s", partial(self._compose, Letter(to)), meaning)
+
+    def _for_target(self, target: Target, settled: Then) -> Iterator[Key]:
+        need, agent = target.need, self._snapshot().agent(target.agent)
+        if need and need in self._snapshot().needs:
+            yield from self._for_need(target, need, settled)
+        elif target.kind == targets.THREAD:
+            yield from self._for_thread(target)
+        yield self._send_key(agent.id if agent else "", "" if need else "send")
+        is_about_agent = not (need.message or need.approval) if need else target.kind == targets.AGENT
+        if agent and is_about_agent:
+            yield from self._for_agent(agent)
+        if target.file:
+            yield Key("e", partial(self._edit, target.file, target.line), "edit")
 
     def _for_need(self, target: Target, need: Need, settled: Then) -> Iterator[Key]:
         def settle(doing: str, done: str, work: Callable[[], object]) -> None:

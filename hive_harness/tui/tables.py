@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from hive_harness.base.text import one_line
+from hive_harness.base.text import dollars, one_line
 from hive_harness.hive import Hive
 from hive_harness.mail.ledger import Entry
 from hive_harness.mail.message import ID_SHAPE, age_of
@@ -35,13 +35,8 @@ class Row(NamedTuple):
 
 
 def money(spent: Figures | None) -> str:
-    """An unknown price is never a zero, and nor is the spending of an agent that reports none."""
-    if not spent or not (spent["usd"] or spent["tokens"]):
-        return "-"
-    if spent["usd"] is None:
-        return "unknown"
-    amount = "<$0.01" if 0 < spent["usd"] < 0.005 else f"${spent['usd']:,.2f}"
-    return f"{amount} + ?" if spent["unpriced_tokens"] else amount
+    """An agent that reports no usage may still spend, so that is no zero."""
+    return dollars(spent["usd"], spent["unpriced_tokens"]) if spent and (spent["usd"] or spent["tokens"]) else "-"
 
 
 def need_rows(snapshot: Snapshot, layout: Layout) -> list[Row]:

@@ -26,24 +26,13 @@ class Target(NamedTuple):
     text: str = ""
 
 
-# An entry's `fix` is written by the harness, and names ids; its `text` may quote an agent, so only its start is read.
-_IN_FIX = {
-    "approval": re.compile(r"(?:mend the file, or )?hive approve (\S+)"),
-    "message": re.compile(r"(?:hive release|hive thread|hive send .* --reply-to|run .* hive ack) (.+?)(?:,| \(| --|$)"),
-    "agent": re.compile(r"(?:(?:make that folder, or )?hive agent edit|hive logs|hive send|run) ([a-z0-9_-]+)"),
-    "task": re.compile(r"hive task \w+ ([^\s,]+)"),
-}
-_FAILED_AGENT = re.compile(r"([a-z0-9_-]+) cannot work: ")
+# An error about a file starts with its place, and a file with no line at fault is named in the mend.
 _PLACE = re.compile(r"(/.+?):([0-9]+): ")
 _FILE_TO_EDIT = re.compile(r"edit (/.+)")
 
 
 def of_need(need: Need, layout: Layout) -> Target:
-    ids = {name: found[1] for name, shape in _IN_FIX.items() if (found := shape.match(need.fix))}
-    if need.kind == "fault":  # Its fix may be a provider's words.
-        ids = {"agent": found[1]} if (found := _FAILED_AGENT.match(need.text)) else {}
-    agent, message, approval, task = (ids.get(name, "") for name in ("agent", "message", "approval", "task"))
-    agent = agent or approval.rpartition("-")[0]
+    agent, message, approval, task = need.agent, need.message, need.approval, need.task
     file, line = "", 0
     if place := _PLACE.match(need.text):
         file, line = place[1], int(place[2])

@@ -185,15 +185,14 @@ class TaskFlow:
     def needs(self) -> list[Need]:
         with self._journal.locked():
             tasks = self.files.all()
-            needs = [need for task in tasks.values() for need in self._needs_of(task, tasks)]
+            needs = [need._replace(task=task.id) for task in tasks.values() for need in self._needs_of(task, tasks)]
             for left in filter(self._is_left, assignments(self._journal).values()):
                 text = f"{left.owner} claimed task {left.task}, and has gone idle without finishing it"
-                needs.append(
-                    Need("task", text, f"hive task assign {left.task} {left.owner}, or hive task done {left.task}")
-                )
+                fix = f"hive task assign {left.task} {left.owner}, or hive task done {left.task}"
+                needs.append(Need("task", text, fix, task=left.task))
         if circle := find_circle(tasks):
             fix = f"hive task edit {circle[0]} --after ''"
-            needs.append(Need("task", f"tasks wait for each other: {' → '.join(circle)}", fix))
+            needs.append(Need("task", f"tasks wait for each other: {' → '.join(circle)}", fix, task=circle[0]))
         return needs
 
     def _needs_of(self, task: Task, tasks: Mapping[str, Task]) -> Iterator[Need]:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from hive_harness.agents.activity import Activity
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError, nearest
+from hive_harness.base.jsonc import Json
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, TASKS
@@ -23,8 +23,6 @@ from hive_harness.work.task_files import (
     read_priority,
 )
 from hive_harness.work.task_flow import TaskFlow, note_line
-
-Json = dict[str, Any]
 
 _NUMBERED = re.compile(r"t([0-9]{1,9})")
 _LONGEST_BODY = 200_000

@@ -106,6 +106,7 @@ def test_bad_input(changed):
         (["../..", "--to", "HEAD"], 1, "there is no agent"),
         (["ada", "--to", "HEAD", "--only", "inbox"], 1, "not its mail"),
         (["ada", "--to", "HEAD", "--only", "../../log.jsonl"], 1, "cannot be restored"),
+        (["ada", "--to", changed.before, "--only", "memory.md", "--only", "run"], 1, "ada/run' is neither in commit"),
         (["--settings", "--to", "HEAD", "--only", "log.jsonl"], 1, "cannot be restored"),
     ]:
         assert cause in changed.run("restore", *words, "-y", status=status).stderr.splitlines()[-1]

@@ -75,8 +75,9 @@ async def test_an_unknown_price_is_never_zero(team, hive, tmp_path, monkeypatch)
         steps = [{"use": {"input_tokens": 10, "output_tokens": 1, "usd": usd}} for usd in amounts]
         team.ask(name, json.dumps(steps))
     async with top(team) as user:
-        await user.sees("$1.75 + ?")
-        for name, shown in {"known": "$1.50", "mixed": "$0.25 + ?", "tiny": "<$0.01", "vague": "unknown"}.items():
+        await user.sees("$1.75 + unknown")
+        cells = {"known": "$1.50", "mixed": "$0.2500 + unknown", "tiny": "$0.0010", "vague": "  unknown"}
+        for name, shown in cells.items():
             assert shown in user.line_with(f"{name} ")
         assert "$" not in user.line_with("silent")
 

@@ -2,20 +2,18 @@
 
 import os
 import re
-from typing import Any
 
 from hive_harness.agents.definition import is_id
 from hive_harness.agents.roster import identity_of, memory_of
-from hive_harness.audit.importing.source import digest_of, text_of
+from hive_harness.audit.importing.source import LARGEST, digest_of, text_of
 from hive_harness.audit.importing.transfer import Transfer, free_id
 from hive_harness.base.errors import FileError, ParseError
 from hive_harness.base.files import MEGABYTE, bundled, decode, read_text
 from hive_harness.base.frontmatter import Document
+from hive_harness.base.jsonc import Json
 from hive_harness.base.text import Masker, one_line
 from hive_harness.providers import FaultError, load_provider
 from hive_harness.store.layout import HUMAN, folder_of
-
-Json = dict[str, Any]
 
 _ROSTER = "../roster.json"
 _DEFAULT_PROVIDER = "claude"
@@ -26,7 +24,7 @@ def bring(transfer: Transfer) -> None:
     source, launches = transfer.source, _launches(transfer)
     # An id that is valid keeps its name, before another is renamed to it.
     for old in sorted({*source.entries, *source.agent_folders}, key=lambda old: (not is_id(old), old)):
-        memory = _memory(transfer, old)
+        memory = _own_file(transfer, old, "memory.md", LARGEST)
         if not (earlier := transfer.earlier("agent", old)):
             transfer.agents[old] = _add(transfer, old, launches.get(old, {}) | source.entries.get(old, {}), memory)
         elif not transfer.roster.find(earlier["agent"]):
@@ -62,10 +60,6 @@ def _own_file(transfer: Transfer, old: str, name: str, limit: int) -> bytes | No
     except FileError as error:
         transfer.leave(path, error.cause)
         return None
-
-
-def _memory(transfer: Transfer, old: str) -> bytes | None:
-    return _own_file(transfer, old, "memory.md", 1024 * MEGABYTE)
 
 
 def _add(transfer: Transfer, old: str, entry: Json, memory: bytes | None) -> str:

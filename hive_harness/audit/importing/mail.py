@@ -9,6 +9,7 @@ from hive_harness.audit.importing.source import digest_of, text_of
 from hive_harness.audit.importing.transfer import Transfer
 from hive_harness.base.errors import FileError
 from hive_harness.base.files import dump_json
+from hive_harness.base.jsonc import as_text
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.mail.inboxes import DONE
 from hive_harness.mail.ledger import Ledger
@@ -115,7 +116,7 @@ class _Carrier:
     def _message(self, letter: _Letter) -> Message:
         values, new_id = letter.values, self._new_id(letter)
         body, sender = values.get("body"), self._mailbox(values.get("from"))
-        body = body if isinstance(body, str) else "" if body is None else json.dumps(body, ensure_ascii=False)
+        body = "" if body is None else as_text(body)
         parent = self._ledger.entry(self._ids.get(text_of(values.get("in_reply_to"))))
         act, holders = text_of(values.get("act")).strip().lower(), [*letter.unread, *letter.handled]
         to = BROADCAST if values.get("to") == BROADCAST else self._mailbox(values.get("to")) or holders[0]

@@ -2,7 +2,6 @@
 
 import json
 import re
-from typing import Any
 
 from hive_harness.agents.definition import is_id
 from hive_harness.audit.importing.source import digest_of, text_of
@@ -10,11 +9,10 @@ from hive_harness.audit.importing.transfer import Transfer, free_id
 from hive_harness.base.errors import FileError
 from hive_harness.base.files import list_names
 from hive_harness.base.frontmatter import Document
+from hive_harness.base.jsonc import Json, as_text
 from hive_harness.base.text import clip, one_line
 from hive_harness.store.journal import Change
 from hive_harness.store.layout import HUMAN, TASKS
-
-Json = dict[str, Any]
 
 _FILE = "tasks.json"
 _STATUSES = {"todo": "open", "in_progress": "doing", **{word: word for word in ("open", "doing", "blocked", "done")}}
@@ -103,9 +101,6 @@ def _notes(old: str, entry: Json) -> str:
     """The description, and whatever the front matter has no place for."""
     title = text_of(entry.get("title")).strip()
     rest = {"id": old} | {key: value for key, value in entry.items() if key not in _IN_FRONT_MATTER}
-    lines = [
-        f"- {key}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
-        for key, value in rest.items()
-    ]
+    lines = [f"- {key}: {as_text(value)}" for key, value in rest.items()]
     parts = [title * (one_line(title) != title), text_of(entry.get("description")).strip()]
     return clip(text_of("\n\n".join([*filter(None, parts), "As imported:", "\n".join(lines)])), _LONGEST_NOTES) + "\n"

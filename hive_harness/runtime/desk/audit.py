@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hive_harness.base.errors import HiveError
-from hive_harness.runtime.desk.counter import Counter, Json
+from hive_harness.base.jsonc import Json
+from hive_harness.runtime.desk.counter import Counter
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import HARNESS
 
@@ -60,19 +61,16 @@ class AuditDesk(Counter):
 
     def _whose(self, name: str | None) -> str | None:
         """An agent that has left the hive still has a history."""
+        from hive_harness.audit.events import Events
+
         if name is None:
             return None
         try:
             return self._hive.roster.mailbox(name)
         except HiveError:
-            if (key := name.strip().lower()) == HARNESS or self._has_left(key):
+            if (key := name.strip().lower()) == HARNESS or Events(self._hive.journal).tells_of(key):
                 return key
             raise
-
-    def _has_left(self, agent_id: str) -> bool:
-        from hive_harness.audit.events import Events
-
-        return any(Events(self._hive.journal).having("agent", agent_id))
 
     def _still_open(self, agent_id: str | None) -> Json:
         from hive_harness.runtime.overview import needs_you
@@ -92,4 +90,4 @@ class AuditDesk(Counter):
             tasks = [
                 task for task in hive.tasks.all() if task["status"] != "done" and agent_id in (None, task["owner"])
             ]
-        return {"needs_you": [need._asdict() for need in needs_you(hive)], "jobs": jobs, "tasks": tasks}
+        return {"needs_you": [need.to_dict() for need in needs_you(hive)], "jobs": jobs, "tasks": tasks}

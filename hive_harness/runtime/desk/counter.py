@@ -1,11 +1,9 @@
 """What every part of the desk knows: the hive, and who is asking."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hive_harness.hive import Hive
-
-Json = dict[str, Any]
 
 
 class Caller(NamedTuple):

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from hive_harness.agents.state import value_of
 from hive_harness.base.errors import HiveError
-from hive_harness.runtime.desk.counter import Counter, Json
+from hive_harness.base.jsonc import Json
+from hive_harness.runtime.desk.counter import Counter
 from hive_harness.store.layout import HUMAN
 
 
@@ -14,9 +16,9 @@ class KnowledgeDesk(Counter):
     def state_get(self, key: str, name: str | None) -> Any:
         return self._hive.state.get(key, self._owner(name))
 
-    def state_set(self, key: str, value: Any, name: str | None) -> None:
+    def state_set(self, key: str, text: str, name: str | None) -> None:
         with self._hive.call():
-            self._hive.state.set(key, value, self._owner(name, to_write=True), self._me)
+            self._hive.state.set(key, value_of(text), self._owner(name, to_write=True), self._me)
 
     def state_unset(self, key: str, name: str | None) -> bool:
         with self._hive.call():

@@ -4,8 +4,9 @@ import itertools
 
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import identity_of
+from hive_harness.base.jsonc import Json
 from hive_harness.base.room import is_full
-from hive_harness.runtime.desk.counter import Counter, Json
+from hive_harness.runtime.desk.counter import Counter
 from hive_harness.store.story import concerns, describe
 
 

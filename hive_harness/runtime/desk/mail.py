@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 
 from hive_harness.base.errors import HiveError
+from hive_harness.base.jsonc import Json
 from hive_harness.mail.drafts import Draft, read_draft
 from hive_harness.mail.message import ASKING
-from hive_harness.runtime.desk.counter import Counter, Json
+from hive_harness.runtime.desk.counter import Counter
 from hive_harness.store.layout import HUMAN
 
 _NOTE_EVERY = 1.0

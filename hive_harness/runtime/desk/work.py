@@ -4,11 +4,12 @@ from typing import Any
 
 from hive_harness.agents.definition import Agent
 from hive_harness.base.errors import HiveError
+from hive_harness.base.jsonc import Json
 from hive_harness.base.processes import wait_until
 from hive_harness.base.text import Masker, counted, one_line, well_formed
 from hive_harness.mail.drafts import Draft
 from hive_harness.mail.message import Act
-from hive_harness.runtime.desk.counter import Counter, Json
+from hive_harness.runtime.desk.counter import Counter
 from hive_harness.store.layout import HUMAN
 
 _WIND_UP_TIME = 60
