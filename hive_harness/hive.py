@@ -150,7 +150,8 @@ class Hive:
         """Add an agent, or change just these keys of its `identity.md`. A key may be dotted; None removes it."""
         with self.call():
             agent = editing.ensure_agent(self.journal, self.settings.current(), agent_id, keys)
-            self.reconcile()
+            if self.supervisor():  # So that the registry shows it on return. With none, the call's end sees to that.
+                self.reconcile()
             return agent
 
     def join(self, agent_id: str) -> Agent:

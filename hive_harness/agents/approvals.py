@@ -101,12 +101,8 @@ class Approvals:
                 answer = {"decision": word, "reason": reason}
                 fields = {"id": approval_id, **rows[0], **answer, "outcome": _OUTCOMES[word], "files": [path, kept_at]}
                 data = dump_json({**self._salvage(approval_id), **answer, "decided_by": actor})
-                change.add(
-                    "approval_decided",
-                    actor,
-                    fields | {"attribution": "inferred" if inferred else None},
-                    {kept_at: data},
-                )
+                fields["attribution"] = "inferred" if inferred else None
+                change.add("approval_decided", actor, fields, {kept_at: data})
             remove(self._layout.path(path))
 
     def withdraw(self, agent_id: str, reason: str) -> None:

@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 from hive_harness.agents.schedule import Schedule, read_schedule
 from hive_harness.base.errors import FileError, HiveError, located_in, nearest
 from hive_harness.base.frontmatter import Document, as_written
-from hive_harness.base.text import one_line, well_formed
+from hive_harness.base.text import normal_key, one_line, well_formed
 from hive_harness.providers import FaultError, Traits, load_provider
 from hive_harness.store.budgets import Limit, read_budget
-from hive_harness.store.layout import BROADCAST, HARNESS, HUMAN
+from hive_harness.store.layout import BROADCAST, HARNESS, HUMAN, has_id_shape
 from hive_harness.store.needs import MOST_OF_A_KIND, Need
-from hive_harness.store.settings import PER_AGENT, Settings, check_setting, normal_key
+from hive_harness.store.settings import PER_AGENT, Settings, check_setting
 
-_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _WINDOWS_NAMES = {"con", "prn", "aux", "nul", *(f"{port}{number}" for port in ("com", "lpt") for number in range(10))}
 _RESERVED = {HUMAN, HARNESS, BROADCAST, "main", *_WINDOWS_NAMES}
 _BARE_KEY = re.compile(r"(?:(?: *+\w+:.*+| *+)\n){0,20}? *+(?:provider|command|cwd) *+:", re.IGNORECASE)
@@ -26,7 +25,7 @@ _READ_BY_THE_POLICY = "permission"
 
 
 def is_id(text: str) -> bool:
-    return bool(_ID.fullmatch(text)) and text not in _RESERVED
+    return has_id_shape(text) and text not in _RESERVED
 
 
 def require_id(text: str) -> None:
@@ -156,10 +155,9 @@ def _read_value(name: str, value: object) -> Any:
         raise ValueError(f"`{name}` {error}") from None
 
 
-def _doubt(name: str) -> tuple[str, str] | None:
-    if name not in KEYS and (close := nearest(name, KEYS, 1, cutoff=0.8)):
-        return "is not a known key, and does nothing", f"rename it to `{close[0]}`, or remove it"
-    return None
+def key_meant_by(name: str) -> str | None:
+    """The key that an unknown one is a slip for. One that is like none is the user's own."""
+    return None if name in KEYS else next(iter(nearest(name, KEYS, 1, cutoff=0.8)), None)
 
 
 def _read_fields(path: str, document: Document) -> tuple[dict[str, Any], list[Need]]:
@@ -175,10 +173,11 @@ def _read_fields(path: str, document: Document) -> tuple[dict[str, Any], list[Ne
             values[name] = _read_value(name, value)
         except ValueError as error:
             raise FileError(path, str(error), line) from None
-        if doubt := _doubt(name):
-            if "`sandbox`" in doubt[1] or "`budget`" in doubt[1]:  # To run on would be less safe than was asked.
-                raise FileError(path, f"`{key}` {doubt[0]}; {doubt[1]}", line)
-            doubts.append(Need("agent", str(FileError(path, f"`{key}` {doubt[0]}", line)), doubt[1]))
+        if meant := key_meant_by(name):
+            cause, fix = f"`{key}` is not a known key, and does nothing", f"rename it to `{meant}`, or remove it"
+            if meant in ("sandbox", "budget"):  # To run on would be less safe than was asked.
+                raise FileError(path, f"{cause}; {fix}", line)
+            doubts.append(Need("agent", str(FileError(path, cause, line)), fix))
     return {name: value for name, value in values.items() if value not in (None, "")}, doubts
 
 

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hive_harness.agents.definition import KEYS, Agent, parse_agent, parse_document, require_id
+from hive_harness.agents.definition import Agent, key_meant_by, parse_agent, parse_document, require_id
 from hive_harness.agents.roster import identity_of, memory_of
-from hive_harness.base.errors import FileError, HiveError, nearest
+from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import bundled, read_text, write_atomic, write_if_missing
-from hive_harness.base.text import well_formed
+from hive_harness.base.text import normal_key, well_formed
 from hive_harness.providers import load_provider
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, Layout, inbox_of, outbox_of
-from hive_harness.store.settings import Settings, normal_key
+from hive_harness.store.settings import Settings
 
 _SWITCHES = {"paused": ("resumed", "paused"), "archived": ("unarchived", "archived")}
 
@@ -81,8 +81,8 @@ def _assign(fields: dict[Any, Any], dotted: str, value: Any) -> bool:
     name = normal_key(first)
     if not all([name, *rest]):
         raise HiveError(f"{dotted!r} is not a key; write one such as `model` or `env.TOKEN`")
-    if value is not None and name not in KEYS and (close := nearest(name, KEYS, 1, cutoff=0.8)):
-        raise HiveError(f"`{first}` is not a key of an agent; did you mean `{close[0]}`?")
+    if value is not None and (meant := key_meant_by(name)):
+        raise HiveError(f"`{first}` is not a key of an agent; did you mean `{meant}`?")
     *parents, last = [next((key for key in fields if normal_key(key) == name), first.strip()), *rest]
     for parent in parents:
         if fields.get(parent) is None or (name == "sandbox" and isinstance(fields[parent], bool)):

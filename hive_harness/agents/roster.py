@@ -49,6 +49,10 @@ class Roster:
     def find(self, agent_id: str) -> Agent | None:
         return self._load(agent_id, self._settings.current()) if is_id(agent_id) else None
 
+    def is_active(self, agent_id: str) -> bool:
+        """Whether it is in the hive and not archived, and so gets mail."""
+        return bool((agent := self.find(agent_id)) and not agent.archived)
+
     def named(self, name: str) -> Agent:
         """The agent with this id or display name, in any letter case. Raises HiveError, with the nearest ids."""
         wanted = " ".join(name.split()).casefold()

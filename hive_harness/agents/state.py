@@ -201,9 +201,8 @@ def _refuse_built_in(key: str) -> None:
 
 
 def _set_command(key: str, agent_id: str | None) -> str:
-    return f"hive state set {one_line(key)} VALUE" + (
-        "" if key.startswith(_SHARED_PREFIXES) else f" --agent {agent_id}"
-    )
+    whose = "" if key.startswith(_SHARED_PREFIXES) else f" --agent {agent_id}"
+    return f"hive state set {one_line(key)} VALUE{whose}"
 
 
 class _TemplateState(Mapping[str, Any]):

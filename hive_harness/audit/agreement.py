@@ -14,8 +14,7 @@ from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, ParseError
 from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular, read_text
 from hive_harness.mail.message import ID_SHAPE
-from hive_harness.store.fast_import import can_be_author
-from hive_harness.store.layout import AGENTS, HARNESS, HELD, HUMAN, REGISTRY, SETTINGS, Layout
+from hive_harness.store.layout import AGENTS, HARNESS, HELD, HUMAN, REGISTRY, SETTINGS, Layout, has_id_shape
 from hive_harness.store.log import Event
 
 _LOGGED = ("id", "from", "to", "act", "subject")
@@ -57,7 +56,7 @@ class Agreement:
         for seq in [*commit.events, *filter(None, [cursor])]:
             if not (actor := self._actors.get(seq)):
                 self._findings.fault(("act", step.number), step, "git", f"it names event {seq}, which the log lacks")
-            elif cursor is None and commit.author != (actor if can_be_author(actor) else HARNESS):
+            elif cursor is None and commit.author != (actor if has_id_shape(actor) else HARNESS):
                 text = f"it is by {commit.author}, but the log has event {seq} by {actor}"
                 self._findings.fault(("act", step.number), step, "git", text)
 

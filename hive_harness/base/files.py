@@ -137,6 +137,32 @@ def list_names(folder: StrPath) -> list[str]:
         return []
 
 
+def size_of(path: StrPath) -> int:
+    """0 if there is no such file."""
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0
+
+
+def stamp_of(path: StrPath) -> str:
+    """Changes whenever anyone writes the file."""
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return "missing"
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+
+
+def read_own(path: StrPath) -> bytes:
+    """A file of the harness's, or of git's; empty if there is no such file."""
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+
+
 def read_regular(path: StrPath, limit: int = MEGABYTE, *, follow_links: bool = False) -> bytes:
     """Read a file that someone else made, without hanging on a FIFO or swallowing a gigabyte."""
     try:
@@ -203,9 +229,8 @@ def dump_json(value: object) -> bytes:
 def read_cache(path: StrPath) -> Any:
     """JSON that the harness wrote and can do without: None if it is missing or damaged."""
     try:
-        with open(path, "rb") as file:
-            return orjson.loads(file.read())
-    except (FileNotFoundError, orjson.JSONDecodeError):
+        return orjson.loads(read_own(path))
+    except orjson.JSONDecodeError:
         return None
 
 

@@ -50,6 +50,11 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def normal_key(key: object) -> str:
+    """A key as the code spells it, whatever its letter case, spaces or hyphens."""
+    return str(key).strip().lower().replace("-", "_")
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -29,7 +29,7 @@ def _assignment(text: str) -> tuple[str, Any]:
 @agent.command()
 @click.argument("agent_id", metavar="ID")
 @click.option("--cwd", metavar="DIR", type=click.Path(), help="Where it works. Default for a new agent: here.")
-@click.option("--provider", metavar="P", help="claude, command, process or external.")
+@click.option("--provider", metavar="P", help="claude, codex, gemini, opencode, acp, command, process or external.")
 @click.option("--command", metavar="CMD", help="What to run. With no provider, it runs once for each message.")
 @click.option("--template", metavar="NAME", help="Start from this agent or instruction template of the library.")
 @click.option("--name", metavar="N", help="A display name, which mail may use too.")

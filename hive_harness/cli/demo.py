@@ -5,12 +5,12 @@ import os
 import shlex
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from hive_harness.agents.roster import memory_of
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import bundled, write_atomic
 from hive_harness.base.text import one_line, well_formed
@@ -19,7 +19,8 @@ from hive_harness.hive import Hive
 from hive_harness.mail.message import Act, Message
 from hive_harness.runtime.control import shut_down, start_detached
 from hive_harness.runtime.waiting import Wait
-from hive_harness.store.layout import HUMAN, SETTINGS, find_home
+from hive_harness.store.git import Git
+from hive_harness.store.layout import HUMAN, SETTINGS, find_home, sent_of
 from hive_harness.store.story import describe
 
 _LEAD = "lead"
@@ -149,14 +150,10 @@ def _heading(text: str) -> None:
 
 
 def _show_history(hive: Hive) -> None:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-    command = ["git", "log", f"-{_COMMITS_SHOWN}", "--format=%h %an %s", "--", "*/.sent/*", "*/memory.md"]
-    log = subprocess.run(command, cwd=hive.root, env=env, capture_output=True, encoding="utf-8", errors="replace")
-    if log.returncode:
-        raise HiveError(f"git log failed in {hive.root}: {one_line(log.stderr)}")
+    paths = [path for owner in (HUMAN, *hive.roster.folders()) for path in (sent_of(owner), memory_of(owner))]
+    log = Git(hive.layout).run("log", f"-{_COMMITS_SHOWN}", "--format=%h %an %s", "--", *paths).decode(errors="replace")
     _heading("git log: the mail and the notes, each committed under its author's name")
-    for commit, author, subject in (line.split(" ", 2) for line in log.stdout.splitlines()):
+    for commit, author, subject in (line.split(" ", 2) for line in log.splitlines()):
         say((f"  {commit} ", "yellow"), (f"{author:<7}", "cyan"), one_line(subject, 100))
 
 

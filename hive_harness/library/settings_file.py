@@ -7,7 +7,8 @@ from typing import Any
 
 from hive_harness.base.errors import FileError
 from hive_harness.base.files import read_text, write_atomic
-from hive_harness.store.settings import FORMAT, normal_key
+from hive_harness.base.text import normal_key
+from hive_harness.store.settings import FORMAT
 
 
 def save_setting(path: Path, name: str, value: Any) -> None:

@@ -164,9 +164,8 @@ class Ledger:
         return self._jobs("id = ? AND answer = ?", job_id, message_id)
 
     def open_job(self, job_id: str | None, owner: str) -> Job | None:
-        return (
-            next(iter(self._jobs("id = ? AND owner = ? AND answer IS NULL", job_id, owner)), None) if job_id else None
-        )
+        found = self._jobs("id = ? AND owner = ? AND answer IS NULL", job_id, owner) if job_id else []
+        return next(iter(found), None)
 
     def owed_by(self, owner: str) -> list[Job]:
         """The open jobs that have reached this mailbox."""

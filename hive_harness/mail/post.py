@@ -15,7 +15,7 @@ from hive_harness.mail.drafts import Draft, fits
 from hive_harness.mail.ledger import Entry, Job, Ledger
 from hive_harness.mail.message import Act, Message, is_ahead, is_id, next_id, timestamp
 from hive_harness.store.journal import Change, Journal, now_ms
-from hive_harness.store.layout import BROADCAST, HARNESS, HELD, HUMAN, inbox_of, outbox_of
+from hive_harness.store.layout import BROADCAST, HARNESS, HELD, HUMAN, inbox_of, outbox_of, sent_of
 from hive_harness.store.settings import Settings, SettingsFile
 
 _SUBJECT_WIDTH = 72
@@ -152,14 +152,14 @@ class Batch:
     def deliver(self, message: Message, recipients: list[str], facts: dict[str, Any], actor: str | None = None) -> None:
         delivered = list(dict.fromkeys([*recipients, HUMAN])) if message.needs_human else recipients
         name, data = f"{message.id}.json", dump_json(message.to_dict())
-        archive = self.change.shards.place(f"{outbox_of(message.sender)}/.sent", name)
+        archive = self.change.shards.place(sent_of(message.sender), name)
         writes = {f"{inbox_of(owner)}/{name}": data for owner in delivered} | {archive: data}
         fields = _event_fields(message, recipients, delivered=delivered, file=archive, **facts)
         self.change.add("message", actor or message.sender, fields, writes)
 
     def _present(self, owners: list[str]) -> list[str]:
         """Those who can still get mail; if none can, the human, so that nothing vanishes."""
-        return [owner for owner in owners if (agent := self._roster.find(owner)) and not agent.archived] or [HUMAN]
+        return list(filter(self._roster.is_active, owners)) or [HUMAN]
 
     def recipients(self, sender: str, draft: Draft) -> list[str]:
         to = draft.to

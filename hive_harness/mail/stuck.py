@@ -90,11 +90,8 @@ class StuckMail:
                 needs.append(_choice("set_aside", text, message_id))
         return needs + self._for_the_human()
 
-    def _can_hear(self, agent_id: str) -> bool:
-        return bool((agent := self._roster.find(agent_id)) and not agent.archived)
-
     def _for_the_human(self) -> list[Need]:
-        questions = {job.id: job for job in self._ledger.owed_by(HUMAN) if self._can_hear(job.asker)}
+        questions = {job.id: job for job in self._ledger.owed_by(HUMAN) if self._roster.is_active(job.asker)}
         needs = [
             Need(
                 "question",

@@ -63,6 +63,11 @@ def back_off(first: float, setbacks: int) -> float:
     return float(min(first * 2 ** min(setbacks - 1, 30), max(first, _LONGEST_BACK_OFF)))
 
 
+def setback_facts(setbacks: int, seconds: float) -> dict[str, int]:
+    """What an event says when it makes an agent wait."""
+    return {"retry_at": now_ms() + int(seconds * 1000), "setbacks": setbacks}
+
+
 class Turns:
     def __init__(
         self, journal: Journal, activity: Activity, ledger: Ledger, post: Post, inboxes: Inboxes, promised: Promised
@@ -160,9 +165,8 @@ class Turns:
                 return
             attempts = state.attempts.get(turn.messages[0], 0) + 1 if len(turn.messages) == 1 else 0
             # The mail is settled before the turn is closed, so that a crash in between repeats no finished work.
-            if not self._settle_mail(
-                agent_id, turn, ending, text, attempts if attempts >= settings.max_attempts else 0
-            ):
+            spent_attempts = attempts if attempts >= settings.max_attempts else 0
+            if not self._settle_mail(agent_id, turn, ending, text, spent_attempts):
                 facts |= _delay(state, settings, ending, attempts, retry_after)
             facts |= {"turn": turn.id, "subject": turn.subject, "conversation": turn.conversation}
             facts["files"] = [turn.record]
@@ -241,10 +245,9 @@ class Turns:
         """Refuse what is owed by agents that will not work again."""
         with self._journal.locked():
             for agent_id in set(self._ledger.debtors()) - {HUMAN}:
-                agent = roster.find(agent_id)
-                if (agent and not agent.archived) or not (jobs := self._ledger.owed_by(agent_id)):
+                if roster.is_active(agent_id) or not (jobs := self._ledger.owed_by(agent_id)):
                     continue
-                reason = "it was archived" if agent else "it has left the hive"
+                reason = "it was archived" if roster.find(agent_id) else "it has left the hive"
                 with self._post.batch() as batch:
                     for job in jobs:
                         batch.refuse_job(job, f"{agent_id} did not do this: {reason}")
@@ -262,4 +265,4 @@ def _delay(
         seconds = min(back_off(retry_after, state.setbacks + 1), _LONGEST_WAIT_FOR_ROOM)
     else:
         return {}
-    return {"retry_at": now_ms() + int(seconds * 1000), "setbacks": state.setbacks + 1}
+    return setback_facts(state.setbacks + 1, seconds)

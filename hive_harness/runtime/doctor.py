@@ -10,7 +10,7 @@ from hive_harness.hive import Hive
 from hive_harness.prompt import system_prompt
 from hive_harness.providers import FaultError
 from hive_harness.runtime.gate import policy_of
-from hive_harness.runtime.launch import prepare
+from hive_harness.runtime.launch import require_ready
 from hive_harness.runtime.overview import needs_you
 
 Check = Callable[[Hive], Iterable[Finding]]
@@ -45,9 +45,7 @@ def _agents(hive: Hive) -> Iterator[Finding]:
             if not os.path.isdir(agent.cwd):
                 system_prompt(hive, agent)
                 continue
-            prepare(hive, agent)
-            if overrun := hive.spending.overrun(agent, before_turn=True):
-                raise overrun
+            require_ready(hive, agent)
         except FaultError as error:
             yield Finding("agent", PROBLEM, f"{agent.id} cannot work: {error.text}", error.fix)
         except HiveError as error:
@@ -114,16 +112,15 @@ def examine(hive: Hive) -> list[Finding]:
 def mend(hive: Hive) -> list[Finding]:
     """Apply the safe mends, and examine again. Only what is gone by then counts as fixed."""
     before = examine(hive)
-    if not (tried := [finding for finding in before if finding.mend]):
+    if not (tried := [(finding, finding.mend) for finding in before if finding.mend]):
         return before
     failures = []
-    for finding in tried:
+    for finding, apply in tried:
         try:
-            if finding.mend:
-                finding.mend()
+            apply()
         except (HiveError, OSError) as error:
             failures.append(Finding(finding.check, PROBLEM, f"a mend failed: {cause_of(error)}", finding.fix))
     after = examine(hive)
     left = {finding.text for finding in after}
-    fixed = [Finding(finding.check, FIXED, finding.text) for finding in tried if finding.text not in left]
+    fixed = [Finding(finding.check, FIXED, finding.text) for finding, _ in tried if finding.text not in left]
     return [*fixed, *failures, *(finding._replace(mend=None) for finding in after)]

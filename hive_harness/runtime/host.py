@@ -5,7 +5,7 @@ import contextlib
 import subprocess
 import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -50,9 +50,9 @@ class End(NamedTuple):
 
 
 class AgentHost:
-    def __init__(self, hive: Hive, agent: Agent, variables: Mapping[str, str], alarm: Callable[[], None]) -> None:
+    def __init__(self, hive: Hive, agent: Agent, socket: str, alarm: Callable[[], None]) -> None:
         """`alarm` is called, from any thread, when `halted` is set."""
-        self._hive, self._agent, self._variables, self._alarm = hive, agent, variables, alarm
+        self._hive, self._agent, self._socket, self._alarm = hive, agent, socket, alarm
         self.tree = Tree()
         self.mask = Masker()
         self.halted: End | None = None
@@ -81,7 +81,7 @@ class AgentHost:
     def start(self, agent: Agent, turn: Turn) -> Future[Result]:
         """Run the provider in a thread; it is started anew if its launch has changed. Raises FaultError."""
         self._become(agent)
-        launch = prepare(self._hive, agent, self._variables)
+        launch = prepare(self._hive, agent, self._socket)
         if not self._provider or self._started_as != (agent.provider, launch, agent.sandbox):
             # What an earlier turn left running is outside a sandbox that is new or tighter.
             if self._started_as and self._started_as[2] != agent.sandbox:

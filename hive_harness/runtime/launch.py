@@ -6,7 +6,7 @@ import re
 import shlex
 import sys
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent, traits_of
@@ -83,14 +83,19 @@ def as_fault() -> Iterator[None]:
         raise FaultError(text or fix, fix if text else "mend that") from None
 
 
-def prepare(hive: Hive, agent: Agent, runner_variables: Mapping[str, str] | None = None) -> Launch:
+def missing_cwd(agent: Agent) -> FaultError | None:
+    if os.path.isdir(agent.cwd):
+        return None
+    return FaultError(f"its cwd, {agent.cwd}, is not a folder", f"make that folder, or hive agent edit {agent.id}")
+
+
+def prepare(hive: Hive, agent: Agent, socket: str | None = None) -> Launch:
     """Raises FaultError for whatever can be known to be wrong without starting anything."""
-    edit = f"hive agent edit {agent.id}"
     if agent.error:
         raise FaultError(agent.error.text, agent.error.fix)
     provider = load_provider(agent.provider)
-    if not os.path.isdir(agent.cwd):
-        raise FaultError(f"its cwd, {agent.cwd}, is not a folder", f"make that folder, or {edit}")
+    if fault := missing_cwd(agent):
+        raise fault
     try:
         prompt = system_prompt(hive, agent)
     except FileError as error:
@@ -100,16 +105,9 @@ def prepare(hive: Hive, agent: Agent, runner_variables: Mapping[str, str] | None
     if agent.worktree:
         with as_fault():
             Repository.around(agent.cwd)
-    env = environment(hive, agent) | dict(runner_variables or {})
-    if (
-        os.pathsep in str(hive.home) and "HIVE_SOCKET" in env
-    ):  # No PATH can name this home; `hive` is by the socket too.
-        env["PATH"] = os.path.dirname(env["HIVE_SOCKET"]) + env["PATH"].removeprefix(
-            str(hive_command(hive.layout).parent)
-        )
-    mcp = McpServer(
-        "hive", tuple(python_command("hive_harness", "mcp")), {key: env[key] for key in _FOR_MCP if key in env}
-    )
+    env = environment(hive, agent, socket)
+    for_mcp = {key: env[key] for key in _FOR_MCP if key in env}
+    mcp = McpServer("hive", tuple(python_command("hive_harness", "mcp")), for_mcp)
     workdir, scratch = workdir_of(hive.layout, agent), hive.layout.agent_run(agent.id)
     launch = Launch(workdir, env, prompt, scratch, agent.command, agent.model, mcp)
     provider.check(launch)
@@ -123,8 +121,14 @@ def require_ready(hive: Hive, agent: Agent) -> None:
         raise overrun
 
 
-def environment(hive: Hive, agent: Agent) -> dict[str, str]:
+def environment(hive: Hive, agent: Agent, socket: str | None = None) -> dict[str, str]:
+    """`socket` is that of the agent's runner, if it is started by one."""
     env = environment_for(agent.id) | hive.memory.environment() | own_variables(agent)
+    commands = str(hive_command(hive.layout).parent)
+    if socket:
+        env["HIVE_SOCKET"] = socket
+        if os.pathsep in commands:  # No PATH can name this home, so there is a `hive` beside the socket too.
+            commands = os.path.dirname(socket)
     return env | {
         "AGENT_ID": agent.id,
         "AGENT_NAME": agent.name,
@@ -133,5 +137,5 @@ def environment(hive: Hive, agent: Agent) -> dict[str, str]:
         "HIVE_HOME": str(hive.home),
         "HIVE_PYTHON": sys.executable,
         "PWD": str(workdir_of(hive.layout, agent)),
-        "PATH": os.pathsep.join([str(hive_command(hive.layout).parent), env.get("PATH", os.defpath)]),
+        "PATH": os.pathsep.join([commands, env.get("PATH", os.defpath)]),
     }

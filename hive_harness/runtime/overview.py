@@ -1,6 +1,5 @@
 """How the hive stands, and all that needs the operator. Worked out from the files each time, so it cannot go stale."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +11,7 @@ from hive_harness.hive import Hive
 from hive_harness.mail.message import seconds_since
 from hive_harness.providers import Style
 from hive_harness.runtime.gate import policy_of
+from hive_harness.runtime.launch import missing_cwd
 from hive_harness.runtime.runners import STEADY_AFTER
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY
@@ -81,11 +81,8 @@ def _of_agent(hive: Hive, agent: Agent) -> Iterator[Need]:
     is_unsteady = state.setbacks >= agent.settings.max_attempts and now_ms() < state.not_before + STEADY_AFTER * 1000
     if agent.error:
         yield agent.error
-    elif not os.path.isdir(agent.cwd):
-        fix = f"make that folder, or hive agent edit {agent.id}"
-        yield Need("fault", f"{agent.id} cannot work: its cwd, {agent.cwd}, is not a folder", fix, agent.id)
-    elif state.fault:
-        yield Need("fault", f"{agent.id} cannot work: {state.fault.text}", state.fault.fix, agent.id)
+    elif fault := missing_cwd(agent) or state.fault:
+        yield Need("fault", f"{agent.id} cannot work: {fault.text}", fault.fix, agent.id)
     elif state.setbacks and tells_of_shortage(state.last_error) and hive.inboxes.unread(agent.id):
         yield Need("room", f"{agent.id} could not work: {state.last_error}", "make room; it tries again by itself")
     elif is_unsteady and not agent.paused and traits_of(agent).style is Style.ALWAYS_ON:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import subprocess
 import threading
 import time
 from pathlib import Path
@@ -11,11 +10,13 @@ from typing import Any
 import orjson
 
 from hive_harness.agents.activity import OpenTurn
+from hive_harness.base.files import size_of
 from hive_harness.base.text import Masker, clip, fenced, one_line, printable
 from hive_harness.mail.message import timestamp
 from hive_harness.mail.turns import Work
 from hive_harness.providers import ToolCall, Usage, Verdict
 from hive_harness.store.layout import Layout
+from hive_harness.work.repository import Repository
 
 # A record must stay below the size up to which files are committed.
 _MAIL_ROOM, _CALLS_END_AT, _ANSWER_ROOM = 60_000, 700_000, 30_000
@@ -36,20 +37,11 @@ def _append(path: str | Path, text: str) -> None:
         file.write(printable(text).encode())
 
 
-def _size(path: str | Path) -> int:
-    try:
-        return os.path.getsize(path)
-    except OSError:
-        return 0
-
-
 def _head_of(cwd: Path) -> str:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     try:
-        found = subprocess.run(["git", "rev-parse", "-q", "--verify", "HEAD"], cwd=cwd, env=env, capture_output=True)
+        return Repository(cwd).commit_of("HEAD") or "none"
     except OSError:
         return "none"
-    return found.stdout.decode().strip() or "none"
 
 
 class TurnRecord:
@@ -82,7 +74,7 @@ class TurnRecord:
             by = f", by subagent {one_line(call.subagent, 60)}" if call.subagent else ""
             word = "allowed" if verdict.allowed else "denied"
             text = f"{heading}\n{self._calls}. {word}{by}: {one_line(self._mask(verdict.reason), 400)}\n\n"
-            if (size := _size(self._path)) < _CALLS_END_AT:
+            if (size := size_of(self._path)) < _CALLS_END_AT:
                 # Past half the room, calls get one short line each, so that thousands more fit.
                 room = _INPUT_ROOM if size < _CALLS_END_AT // 2 else 100
                 _append(self._path, text + self._block(describe_call(call), room))
@@ -91,7 +83,7 @@ class TurnRecord:
         """Gives the commits between which the turn's work lies, if it made any."""
         facts = {"outcome": outcome, "ended": timestamp()}
         if self._calls:
-            cut = "; the last are only in the transcript" if _size(self._path) >= _CALLS_END_AT else ""
+            cut = "; the last are only in the transcript" if size_of(self._path) >= _CALLS_END_AT else ""
             facts["tool calls"] = f"{self._calls}{cut}"
         if usage:
             price = "price unknown" if usage.usd is None else f"${usage.usd:.4f}"
@@ -128,6 +120,6 @@ class Transcript:
         prefix = f"{time.strftime('%m-%d %H:%M:%S')} {kind:<7}"
         lines = "".join(f"{prefix} {line}\n" for line in clip(text, 100_000).rstrip("\n").split("\n"))
         with self._lock:
-            if _size(self._path) > _TRANSCRIPT_ROLLS_AT:
+            if size_of(self._path) > _TRANSCRIPT_ROLLS_AT:
                 os.replace(self._path, f"{self._path}.1")
             _append(self._path, lines)

@@ -46,7 +46,7 @@ class Runner:
         self._bell.on(STOP_SIGNALS, self._stop)
         self._bell.on((POKE, signal.SIGCHLD))
         self._switchboard = Switchboard(hive, agent.id)
-        self._host = AgentHost(hive, agent, {"HIVE_SOCKET": self._switchboard.path}, self._bell.ring)
+        self._host = AgentHost(hive, agent, self._switchboard.path, self._bell.ring)
 
     def _stop(self) -> None:
         self._stopping = True

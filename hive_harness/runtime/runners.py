@@ -18,11 +18,10 @@ from hive_harness.base.files import list_names, remove
 from hive_harness.base.processes import ProcessId, wait_until
 from hive_harness.base.text import Masker, clip, one_line, well_formed
 from hive_harness.hive import Hive
-from hive_harness.mail.turns import Ending, back_off
+from hive_harness.mail.turns import Ending, back_off, setback_facts
 from hive_harness.providers import Style
 from hive_harness.runtime.launch import confinement, python_command
 from hive_harness.runtime.records import TurnRecord
-from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import AGENTS, Layout
 from hive_harness.store.needs import Need
 from hive_harness.store.presence import Presence
@@ -162,10 +161,7 @@ def close_process(hive: Hive, agent: Agent, text: str, lasted: float | None) -> 
     facts = {}
     if lasted is not None:
         setbacks = 1 + hive.activity.of(agent.id).setbacks * (lasted < STEADY_AFTER)
-        facts = {
-            "setbacks": setbacks,
-            "retry_at": now_ms() + int(back_off(agent.settings.retry_delay, setbacks) * 1000),
-        }
+        facts = setback_facts(setbacks, back_off(agent.settings.retry_delay, setbacks))
     hive.journal.record("process_ended", agent.id, agent=agent.id, text=one_line(clip(text, 400), 500), **facts)
 
 
@@ -174,10 +170,9 @@ def close_turn(
 ) -> None:
     """End the open turn, and all that lasts only as long as a turn."""
     agent = hive.roster.find(agent_id)
+    settings = agent.settings if agent else hive.settings.current()
     with hive.journal.locked():
         hive.approvals.withdraw(agent_id, "the turn ended")
         hive.state.clear_temp(agent_id)
-        hive.turns.end(
-            agent_id, agent.settings if agent else hive.settings.current(), ending, text, retry_after, **facts
-        )
+        hive.turns.end(agent_id, settings, ending, text, retry_after, **facts)
         hive.task_flow.advance()

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from hive_harness.agents.definition import Agent
+from hive_harness.agents.definition import Agent, SandboxOptions
 from hive_harness.agents.roster import workdir_of
 from hive_harness.base.files import write_if_missing
 from hive_harness.base.text import one_line
@@ -41,7 +41,7 @@ class Sandbox:
 
     def __init__(self, layout: Layout, agent: Agent, traits: Traits) -> None:
         self._layout, self._agent, self._traits = layout, agent, traits
-        self._options = agent.sandbox
+        self._options = agent.sandbox or SandboxOptions()
         self._temporary = {Path("/tmp").resolve(), Path(tempfile.gettempdir()).resolve()}
 
     def check(self) -> str:
@@ -64,7 +64,7 @@ class Sandbox:
         """The command that runs `argv` inside, with `folder` as the place to work in."""
         home = Path(env.get("HOME") or Path.home())
         mounts = [*self._system(argv, env), *self._project(folder), *self._personal(home), *self._hive()]
-        command = [self.check(), *_ISOLATION, *(() if self._options and self._options.network else ["--unshare-net"])]
+        command = [self.check(), *_ISOLATION, *(() if self._options.network else ["--unshare-net"])]
         for name in {"TMPDIR", *filter(_NAMES_TEMPORARY.fullmatch, env)}:
             command += ["--setenv", name, "/tmp"]
         existing = [(kind, path.resolve()) for kind, path in mounts if path.exists()]
@@ -108,8 +108,7 @@ class Sandbox:
         def located(path: str) -> Path:
             return home / path[2:] if path.startswith("~/") else self._agent.cwd / path
 
-        own = [located(path) for path in self._traits.state_paths]
-        own += map(located, self._options.write if self._options else ())
+        own = [located(path) for path in (*self._traits.state_paths, *self._options.write)]
         for path in own:  # It could not make them inside.
             with contextlib.suppress(OSError):
                 if path.suffix == ".json":
@@ -118,7 +117,7 @@ class Sandbox:
                     path.mkdir(parents=True, exist_ok=True)
         hidden = [home / name for name in _SECRETS if home / name not in own]
         yield from ((_WRITE, path) for path in own)
-        yield from ((_EMPTY, path) for path in [*hidden, *map(located, self._options.hide if self._options else ())])
+        yield from ((_EMPTY, path) for path in [*hidden, *map(located, self._options.hide)])
 
     def _hive(self) -> Iterator[Mount]:
         layout, own = self._layout, self._layout.root / folder_of(self._agent.id)

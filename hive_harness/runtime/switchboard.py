@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import threading
+import time
 from typing import Any
 
 from hive_harness.base.errors import HiveError, cause_of
@@ -44,7 +45,7 @@ class Switchboard:
             try:
                 connection, _ = self._listener.accept()
             except OSError:  # Out of file handles: the caller stays in the queue.
-                threading.Event().wait(0.2)
+                time.sleep(0.2)
             else:
                 self._open_calls.add(connection)
                 threading.Thread(target=self._serve, args=(connection,), daemon=True).start()

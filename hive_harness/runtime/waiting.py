@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
@@ -19,7 +19,7 @@ _DEADLOCK_AFTER = 2
 _SUPERVISOR_GRACE = 10
 
 
-def changes(hive: Hive, folder: str = "") -> Iterator[None]:
+def changes(hive: Hive, folder: str = "") -> Generator[None, None, None]:
     """Yields at once, then when the log or that folder changes, and now and then. It has no end."""
     with contextlib.closing(watch(hive.root, lambda path: path == folder)) as watcher:
         while True:
@@ -40,8 +40,9 @@ def stepping_aside(
     try:
         yield received
     finally:
-        if turn and not _resume(hive, agent_id, turn.id, key, received, force=cancelled()):
-            next(_ for _ in changes(hive) if _resume(hive, agent_id, turn.id, key, received, force=cancelled()))
+        with contextlib.closing(changes(hive)) as news:
+            while turn and not _resume(hive, agent_id, turn.id, key, received, force=cancelled()):
+                next(news)
         Runners(hive).signal(agent_id, POKE)
 
 
@@ -148,11 +149,8 @@ class Wait:
                 found = job.id if job.id != own.job and not job.answer else None
                 continue
             ahead += self._ledger.asked_for(job.id, job.owner)
-            ahead += (
-                [debt for key in turns[job.owner].awaited for debt in self._ledger.debts(key)]
-                if job.owner in turns
-                else []
-            )
+            if turn := turns.get(job.owner):
+                ahead += [debt for key in turn.awaited for debt in self._ledger.debts(key)]
         if not found:
             self._stuck_since = None
             return None

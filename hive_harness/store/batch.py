@@ -1,9 +1,9 @@
 """One batch of commits: gather the events and hand edits that history lacks, and put them on main."""
 
-import os
 from collections.abc import Callable, Collection, Iterable
 from typing import IO
 
+from hive_harness.base.files import size_of
 from hive_harness.store import acts, hand_edits
 from hive_harness.store.branch import Branch
 from hive_harness.store.fast_import import Commit, Import
@@ -24,7 +24,7 @@ from hive_harness.store.tracking import (
 )
 
 
-class Batch:
+class CommitBatch:
     """Used once, with the commit lock held: `gather`, then `commit`."""
 
     def __init__(self, journal: Journal, git: Git, branch: Branch, spool: IO[bytes], tip: str | None, seq: int) -> None:
@@ -114,7 +114,7 @@ class Batch:
         log = self._journal.log
         segments = {path for path in self._found if path.startswith(f"{LOG_SEGMENTS}/") and is_bookkeeping(path)}
         # The journal notices only what happens to the newest file.
-        if any(not os.path.isfile(path) or not os.path.getsize(path) for path in map(self._layout.path, segments)):
+        if any(not size_of(self._layout.path(name)) for name in segments):
             restore_log(self._layout, log)
         for name in reversed(log.files()):
             segments.add(name)

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Collection, Iterator, Mapping
 
-from hive_harness.base.files import TEMPORARY_SUFFIX, list_names, remove, write_atomic
+from hive_harness.base.files import TEMPORARY_SUFFIX, list_names, remove, stamp_of, write_atomic
 from hive_harness.store.git import BRANCH_REF, EMPTY_TREE, Blob, Git, GitError, join_paths, split_paths
 from hive_harness.store.git_turn import NotNowError, index_locked, outlast_index_readers, require_main
 
@@ -26,12 +26,7 @@ class Branch:
         self._refreshed = ""
 
     def index_stamp(self) -> str:
-        """Changes whenever anyone writes the index."""
-        try:
-            status = os.stat(self._index)
-        except FileNotFoundError:
-            return "missing"
-        return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+        return stamp_of(self._index)
 
     def advance(self, old: str | None, new: str, unstaged: Collection[str], stamp: str) -> None:
         """Move main, unless it has moved, or the user has staged one of `unstaged` since the index had `stamp`."""
@@ -84,7 +79,7 @@ class Branch:
     def refresh(self) -> None:
         """Note the size and time of newly committed files, so that `git status` need not read them."""
         stamp = self.index_stamp()
-        if stamp in (self._refreshed, "missing"):
+        if stamp == self._refreshed or not os.path.exists(self._index):
             return
         # The slow part runs unlocked, and is thrown away if the user's git has written the index meanwhile.
         with contextlib.ExitStack() as lock, self._index_copy() as copy:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hive_harness.base.errors import nearest
+from hive_harness.base.text import normal_key
 
 _MEASURES = ("usd", "tokens", "turns")
 _PER_DAY = "_per_day"
@@ -40,7 +41,7 @@ def _amounts(name: str, table: object, keys: list[str]) -> dict[str, float]:
         raise ValueError(f"`{name}` must hold keys, such as `{name}.{keys[0]}`")
     amounts = {}
     for written, value in table.items():
-        key = str(written).strip().lower().replace("-", "_")
+        key = normal_key(written)
         # An error, not a doubt: a mistyped limit must not mean none.
         if key not in keys:
             raise ValueError(f"`{name}` has no key `{written}`; did you mean `{nearest(key, keys, 1)[0]}`?")

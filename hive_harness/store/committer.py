@@ -11,7 +11,7 @@ from hive_harness.base.files import remove
 from hive_harness.base.room import require_room
 from hive_harness.base.text import printable
 from hive_harness.store import hand_edits
-from hive_harness.store.batch import Batch
+from hive_harness.store.batch import CommitBatch
 from hive_harness.store.branch import Branch
 from hive_harness.store.git import Git, GitError, commit_lock
 from hive_harness.store.git_turn import NotNowError, require_main, require_no_locks, waiting_need
@@ -111,7 +111,7 @@ class Committer:
         spool_path = self._layout.run / "commit.import"
         with open(spool_path, "w+b") as spool:
             remove(spool_path)  # So that a git left running by a killed committer never reads the next batch.
-            batch = Batch(self._journal, self._git, self._branch, spool, *self._cursor)
+            batch = CommitBatch(self._journal, self._git, self._branch, spool, *self._cursor)
             batch.gather(self._hints, self._in_progress)
             made = batch.commit()
         self._cursor, self._hints = (batch.tip, batch.seq), batch.postponed

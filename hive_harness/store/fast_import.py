@@ -9,14 +9,13 @@ from typing import IO, NamedTuple
 
 from hive_harness.base.text import one_line
 from hive_harness.store.git import Blob, Git
-from hive_harness.store.layout import HARNESS
+from hive_harness.store.layout import HARNESS, has_id_shape
 
 Files = Mapping[str, Blob | None]
 """What is at each path; None for nothing."""
 
 _REF = b"refs/hive/batch"
 _NEEDS_ESCAPE = re.compile(rb'[\x00-\x1f"\\]')
-_AUTHOR = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
 class Commit(NamedTuple):
@@ -36,10 +35,6 @@ class Commit(NamedTuple):
             "\n".join(f"{key}: {one_line(str(value))}" for key, value in self.trailers),
         ]
         return "\n\n".join(filter(None, paragraphs)) + "\n"
-
-
-def can_be_author(name: object) -> bool:
-    return isinstance(name, str) and bool(_AUTHOR.fullmatch(name))
 
 
 class Import:
@@ -97,6 +92,6 @@ def _quoted(path: str) -> bytes:
 
 def _signature(name: str, time_ms: int | None) -> bytes:
     # A line of the log that was edited by hand may hold any actor and any time.
-    name = name if can_be_author(name) else HARNESS
+    name = name if has_id_shape(name) else HARNESS
     seconds = time_ms // 1000 if time_ms and 0 < time_ms < 10**13 else int(time.time())
     return f"{name} <{name}@hive.local> {seconds} {time.strftime('%z', time.localtime(seconds))}".encode()

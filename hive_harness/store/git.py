@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 from filelock import FileLock
 
 from hive_harness.base.errors import HiveError
+from hive_harness.base.files import read_own
 from hive_harness.base.text import one_line
 from hive_harness.store.layout import HARNESS, Layout
 
@@ -115,8 +116,7 @@ class Git:
     def __init__(self, layout: Layout) -> None:
         self.root, self.folder = str(layout.root), layout.path(".git")
         if os.path.isfile(self.folder):  # As `git init --separate-git-dir` leaves it.
-            with open(self.folder, "rb") as file:
-                self.folder = os.path.join(self.root, os.fsdecode(file.read().removeprefix(b"gitdir:").strip()))
+            self.folder = os.path.join(self.root, os.fsdecode(read_own(self.folder).removeprefix(b"gitdir:").strip()))
         # Naming both stops git from finding an enclosing repository, and from asking who owns this one.
         self._options = [f"--git-dir={self.folder}", f"--work-tree={self.root}"]
         self._options += [word for setting in _CONFIG for word in ("-c", setting)]
@@ -131,11 +131,7 @@ class Git:
 
     def read(self, name: str) -> str:
         """The text of a file in `.git/`; none if there is no such file."""
-        try:
-            with open(self.path(name), "rb") as file:
-                return os.fsdecode(file.read())
-        except (FileNotFoundError, NotADirectoryError):
-            return ""
+        return os.fsdecode(read_own(self.path(name)))
 
     def exists(self) -> bool:
         return all(os.path.exists(self.path(name)) for name in ("HEAD", "objects", "refs"))

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from hive_harness.base.files import bundled, dump_json, read_cache, remove, write_atomic
 from hive_harness.base.text import counted
-from hive_harness.store.fast_import import Commit, Files, can_be_author
+from hive_harness.store.fast_import import Commit, Files
 from hive_harness.store.git import Git, split_paths
 from hive_harness.store.git_turn import NotNowError, waiting_need
-from hive_harness.store.layout import AGENTS, HUMAN, Layout, owner_of
+from hive_harness.store.layout import AGENTS, HUMAN, Layout, has_id_shape, owner_of
 from hive_harness.store.tracking import is_transient, spelled
 
 STAGED_GRACE = 120.0
@@ -115,7 +115,7 @@ def _author(path: str, edits: Files, done: Collection[str]) -> str:
     owner, rest = owner_of(path) or ("", "")
     # Whoever removes an agent removes its memory too, and that is not the agent's doing.
     removed = edits.get(f"{AGENTS}/{owner}/identity.md", True) is None
-    if removed or not path.startswith(f"{AGENTS}/") or not can_be_author(owner):
+    if removed or not path.startswith(f"{AGENTS}/") or not has_id_shape(owner):
         return HUMAN
     own = rest in ("memory.md", "state.json") or rest.startswith(("outbox/", "turns/", _DONE))
     return owner if own or (path in done and not edits[path]) else HUMAN

@@ -8,7 +8,7 @@ A change is made in this order, so that a crash at any point leaves all of an ev
 
 Whoever takes the lock next finishes what is staged for a logged event, and deletes the rest.
 
-Questions about the past are answered by `run/index.db`, which views fill from the events. It is a cache: when it is
+Questions about the past are answered by `run/index-*.db`, which views fill from the events. It is a cache: when it is
 missing, damaged or no longer matches the log, it is built again.
 """
 

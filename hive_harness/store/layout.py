@@ -25,6 +25,7 @@ BROKEN_MARK = ".broken-"
 """In the name of a damaged file that was set aside, beside the one that took its place."""
 
 SHARD_SIZE = 250
+_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _SHARD = re.compile(r"[0-9]{6}")
 
 
@@ -42,6 +43,11 @@ def find_home(given: StrPath | None = None) -> Path:
     return Path.home() / ".hive-harness"
 
 
+def has_id_shape(name: object) -> bool:
+    """Whether it could name an agent, or the human or the harness."""
+    return isinstance(name, str) and bool(_ID.fullmatch(name))
+
+
 def folder_of(owner: str) -> str:
     """The folder that holds a mailbox. The operator and the harness have one too."""
     return owner if owner in (HUMAN, HARNESS) else f"{AGENTS}/{owner}"
@@ -53,6 +59,10 @@ def inbox_of(owner: str) -> str:
 
 def outbox_of(owner: str) -> str:
     return f"{folder_of(owner)}/outbox"
+
+
+def sent_of(owner: str) -> str:
+    return f"{folder_of(owner)}/outbox/.sent"
 
 
 def owner_of(path: str) -> tuple[str, str] | None:

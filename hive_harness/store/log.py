@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from hive_harness.base.files import list_names, move, sync_files
+from hive_harness.base.files import list_names, move, read_own, size_of, stamp_of, sync_files
 from hive_harness.store.layout import LOG, LOG_SEGMENTS, Layout
 
 Event = dict[str, Any]
@@ -35,12 +35,7 @@ class EventLog:
         return [*(f"{LOG_SEGMENTS}/{name}" for name in names), LOG]
 
     def stamp(self) -> str:
-        """Changes whenever anyone writes the newest file."""
-        try:
-            status = os.stat(self._path)
-        except FileNotFoundError:
-            return "missing"
-        return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+        return stamp_of(self._path)
 
     def append(self, events: Sequence[Event]) -> None:
         """Add events durably. If the write fails, none of them is left in the file."""
@@ -62,7 +57,7 @@ class EventLog:
 
     def _roll_if_full(self) -> None:
         # Before a write, not after: so the newest file always ends with the newest event.
-        if os.path.exists(self._path) and os.path.getsize(self._path) >= ROLL_AT:
+        if size_of(self._path) >= ROLL_AT:
             segments = self.files()[:-1]
             number = int(os.path.basename(segments[-1]).partition(".")[0]) + 1 if segments else 1
             move(self._path, self._layout.path(f"{LOG_SEGMENTS}/{number:06}.jsonl"))
@@ -79,11 +74,7 @@ class EventLog:
                     file.truncate(len(data) - len(tail))
 
     def _bytes(self, name: str) -> bytes:
-        try:
-            with open(self._layout.path(name), "rb") as file:
-                return file.read()
-        except FileNotFoundError:
-            return b""
+        return read_own(self._layout.path(name))
 
     def newest_first(self) -> Iterator[Event]:
         for name in reversed(self.files()):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 
-from hive_harness.base.files import write_atomic
+from hive_harness.base.files import read_own, size_of, write_atomic
 from hive_harness.store.git import Blob, Git, GitError
 from hive_harness.store.layout import BROKEN_MARK, LOG, LOG_SEGMENTS, Layout
 from hive_harness.store.log import EventLog, parse_event
@@ -27,10 +27,10 @@ def _restore(layout: Layout, log: EventLog, git: Git) -> None:
     # A trailer can be copied into any commit, so the committed log itself must be ahead too.
     behind = on_disk < cursor.seq and on_disk < _last_seq(git, committed)
     # A missing newest file is no loss if the segments reach far enough: it was just rolled over.
-    names = [name for name in committed if behind or (name != LOG and not _size(layout.path(name)))]
+    names = [name for name in committed if behind or (name != LOG and not size_of(layout.path(name)))]
     # The newest file last: its stamp tells the journal to look again, should we be killed half-way.
     for name in sorted(names, key=lambda name: name == LOG):
-        good, found = git.run("cat-file", "blob", committed[name].id), _read(layout.path(name))
+        good, found = git.run("cat-file", "blob", committed[name].id), read_own(layout.path(name))
         if found != good:
             note = f"{name} was missing or empty, and was restored from commit {cursor.commit}.\n"
             write_atomic(_report_path(layout, name), found or note)
@@ -40,16 +40,6 @@ def _restore(layout: Layout, log: EventLog, git: Git) -> None:
 def _last_seq(git: Git, files: dict[str, Blob]) -> int:
     lines = git.run("cat-file", "blob", files[LOG].id).splitlines() if LOG in files else []
     return next((event["seq"] for event in map(parse_event, reversed(lines)) if event), 0)
-
-
-def _size(path: str) -> int:
-    return os.path.getsize(path) if os.path.exists(path) else 0
-
-
-def _read(path: str) -> bytes:
-    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
-        return file.read()
-    return b""
 
 
 def _report_path(layout: Layout, name: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.base.files import read_text, write_atomic
+from hive_harness.base.text import normal_key
 from hive_harness.base.toml import line_of, line_of_section, load_toml
 from hive_harness.store.budgets import Limit, Price, read_budget, read_prices
 from hive_harness.store.layout import SETTINGS, Layout
@@ -107,11 +108,6 @@ PER_AGENT = [name for name, setting in FIELDS.items() if setting.metadata["per_a
 _TABLES = {setting.metadata["table"] for setting in FIELDS.values()} - {""}
 
 
-def normal_key(key: object) -> str:
-    """A key as the code spells it, whatever its letter case, spaces or hyphens."""
-    return str(key).strip().lower().replace("-", "_")
-
-
 def check_setting(name: str, value: object) -> Any:
     """The value as its plain type. Raises ValueError, which says what the setting takes."""
     kind, least = FIELDS[name].type, FIELDS[name].metadata["least"]
@@ -178,9 +174,8 @@ def _doubt(table: str, key: str) -> tuple[str, str] | None:
         return f"`{key}` does nothing under [{table}]", "move it above the first table"
     if not table and normal_key(key) in _TABLES:
         return f"`{key}` is a table, and a value for it does nothing", f"write [{key}], and its keys below"
-    if close := nearest(
-        normal_key(key), [*_spellings(table), *(() if table else [*_SECTIONS, *_TABLES])], 1, cutoff=0 if table else 0.8
-    ):
+    known = [*_spellings(table)] if table else [*_spellings(table), *_SECTIONS, *_TABLES]
+    if close := nearest(normal_key(key), known, 1, cutoff=0 if table else 0.8):
         return f"`{key}` is not a setting, and does nothing", f"rename it to `{close[0]}`, or remove it"
     return None
 

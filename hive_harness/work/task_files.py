@@ -13,9 +13,8 @@ from hive_harness.agents.definition import parse_document
 from hive_harness.base.errors import FileError, nearest
 from hive_harness.base.files import read_cache, read_text, write_atomic
 from hive_harness.base.frontmatter import Document
-from hive_harness.base.text import one_line, well_formed
+from hive_harness.base.text import normal_key, one_line, well_formed
 from hive_harness.store.layout import TASKS, Layout
-from hive_harness.store.settings import normal_key
 
 OPEN, DOING, BLOCKED, DONE = STATUSES = "open", "doing", "blocked", "done"
 PRIORITIES = "high", "normal", "low"

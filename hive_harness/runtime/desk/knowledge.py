@@ -38,7 +38,8 @@ class KnowledgeDesk(Counter):
 
     def _owner(self, name: str | None, *, to_write: bool = False) -> str | None:
         """The agent that a call is about: the one named, else the caller."""
-        owner = self._hive.roster.named(name).id if name else None if self._me == HUMAN else self._me
+        own = None if self._me == HUMAN else self._me
+        owner = self._hive.roster.named(name).id if name else own
         if to_write and self._me not in (HUMAN, owner):
             raise HiveError(f"{self._me} cannot write for {owner}; leave out --agent, or ask {owner} by mail")
         return owner

@@ -2,7 +2,7 @@
 
 import itertools
 
-from hive_harness.agents.definition import Agent
+from hive_harness.agents.definition import traits_of
 from hive_harness.agents.roster import identity_of
 from hive_harness.base.jsonc import Json
 from hive_harness.base.room import is_full
@@ -27,11 +27,10 @@ class ListingsDesk(Counter):
         return [self._hive.registry.entry(agent) for agent in self._hive.agents()]
 
     def agent(self, name: str) -> Json:
-        from hive_harness.agents.definition import traits_of
         from hive_harness.runtime.overview import agent_status
 
         with self._hive.call():
-            agent: Agent = self._hive.roster.named(name)
+            agent = self._hive.roster.named(name)
         return agent_status(self._hive, agent) | {
             "command": agent.command,
             "model": agent.model,
