@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Without cached bytecode, each process that a test or a benchmark starts would compile the package first.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint test-clis bench chaos docs
 

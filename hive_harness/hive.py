@@ -22,6 +22,7 @@ from hive_harness.mail.drafts import read_draft
 from hive_harness.mail.inboxes import Inboxes
 from hive_harness.mail.ledger import Ledger, LedgerView
 from hive_harness.mail.message import Message
+from hive_harness.mail.outboxes import Outboxes
 from hive_harness.mail.post import Post
 from hive_harness.mail.router import Router
 from hive_harness.mail.stuck import StuckMail
@@ -70,8 +71,9 @@ class Hive:
         self.state = StateFiles(self.journal)
         self.registry = Registry(self.journal, self.roster, self.activity)
         self.ledger = Ledger(self.journal)
-        self.post = Post(self.journal, self.settings, self.roster, self.activity, self.ledger)
-        self.router = Router(self.journal, self.roster, self.ledger, self.post)
+        self.outboxes = Outboxes(self.layout, self.roster)
+        self.post = Post(self.journal, self.settings, self.roster, self.activity, self.ledger, self.outboxes)
+        self.router = Router(self.journal, self.outboxes, self.ledger, self.post)
         self.inboxes = Inboxes(self.journal, self.ledger)
         self.stuck = StuckMail(self.journal, self.roster, self.ledger, self.post, self.inboxes)
         self.task_flow = TaskFlow(self.journal, self.roster, self.activity, self.ledger, self.post, self.inboxes)

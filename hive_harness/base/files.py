@@ -58,13 +58,19 @@ def write_atomic(path: StrPath, data: bytes | str, *, sync: bool = True) -> None
 
 def write_new(path: StrPath, data: bytes) -> None:
     """Create a file that must not exist yet. The caller syncs it and renames it into view."""
-    with open(path, "xb") as file:
-        try:
-            file.write(data)
-            file.flush()
-        except OSError:
-            remove(path)
-            raise
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        write_all(descriptor, data)
+    except OSError:
+        remove(path)
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
 
 
 def write_if_missing(path: Path, data: bytes | str) -> bool:

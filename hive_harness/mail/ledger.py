@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HARNESS, HUMAN, outbox_of
+from hive_harness.store.layout import HARNESS, HUMAN, owner_of
 from hive_harness.store.log import Event
 
 
@@ -25,6 +25,11 @@ class Entry(NamedTuple):
     """Why it is being held, if it is."""
     refused_file: str | None
     """Where the outbox file that this message refuses was put."""
+
+    @property
+    def refused_owner(self) -> str | None:
+        """Whose outbox that file was in."""
+        return found[0] if (found := owner_of(self.refused_file or "")) else None
 
 
 class Job(NamedTuple):
@@ -204,5 +209,5 @@ class Ledger:
         """The delivered replies to those asks, and the refusals of asks that could not be sent. Oldest first."""
         asks = "SELECT id FROM jobs WHERE cause = ?1 AND asker = ?2"
         refusals = self._entries("caused_by = ? AND refused_file IS NOT NULL AND held IS NULL", job_id)
-        own = [entry for entry in refusals if (entry.refused_file or "").startswith(f"{outbox_of(asker)}/")]
+        own = [entry for entry in refusals if entry.refused_owner == asker]
         return sorted([*self._entries(f"in_reply_to IN ({asks}) AND held IS NULL", job_id, asker), *own])

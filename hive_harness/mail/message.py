@@ -15,6 +15,7 @@ SIZE_LIMIT = MEGABYTE
 # Escapes and indentation can make the stored form of a message several times as large as what was sent.
 _STORED_LIMIT = 16 * MEGABYTE
 _ID_FORMAT = "%Y%m%d-%H%M%S-%f"
+ID_LENGTH = 22
 ID_SHAPE = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9]{6}")
 
 
@@ -39,7 +40,7 @@ def next_id(newest: str) -> str:
     return (datetime.strptime(newest, _ID_FORMAT) + timedelta(microseconds=1)).strftime(_ID_FORMAT)
 
 
-def is_id(text: str) -> bool:
+def is_message_id(text: str) -> bool:
     """Whether it is a time that `next_id` can count on from."""
     try:
         return bool(ID_SHAPE.fullmatch(text)) and datetime.strptime(text, _ID_FORMAT).year < datetime.max.year

@@ -8,14 +8,15 @@ from typing import Any
 from hive_harness.agents.activity import Activity, OpenTurn
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import dump_json, list_names
+from hive_harness.base.files import dump_json
 from hive_harness.base.room import require_room
 from hive_harness.base.text import one_line
 from hive_harness.mail.drafts import Draft, fits
 from hive_harness.mail.ledger import Entry, Job, Ledger
-from hive_harness.mail.message import Act, Message, is_ahead, is_id, next_id, timestamp
+from hive_harness.mail.message import Act, Message, is_ahead, next_id, timestamp
+from hive_harness.mail.outboxes import Outboxes
 from hive_harness.store.journal import Change, Journal, now_ms
-from hive_harness.store.layout import BROADCAST, HARNESS, HELD, HUMAN, inbox_of, outbox_of, sent_of
+from hive_harness.store.layout import BROADCAST, HARNESS, HELD, HUMAN, inbox_of, sent_of
 from hive_harness.store.settings import Settings, SettingsFile
 
 _SUBJECT_WIDTH = 72
@@ -24,9 +25,15 @@ _ECHO_MS = 300_000
 
 class Post:
     def __init__(
-        self, journal: Journal, settings: SettingsFile, roster: Roster, activity: Activity, ledger: Ledger
+        self,
+        journal: Journal,
+        settings: SettingsFile,
+        roster: Roster,
+        activity: Activity,
+        ledger: Ledger,
+        outboxes: Outboxes,
     ) -> None:
-        self._journal, self._settings = journal, settings
+        self._journal, self._settings, self._outboxes = journal, settings, outboxes
         self._roster, self._activity, self._ledger = roster, activity, ledger
 
     @contextmanager
@@ -36,13 +43,9 @@ class Post:
             newest_id = self._ledger.last_id_given()
             if is_ahead(newest_id):
                 # Ids now only count up, so the next ones may be those of claims that a crash has left unlogged.
-                newest_id = max([newest_id, *self._claimed_ids()])
+                claims = [claim for owner in self._outboxes.owners() for claim in self._outboxes.claims(owner)]
+                newest_id = max([newest_id, *(claim.id for claim in claims)])
             yield Batch(change, self._settings.current(), self._roster, self._activity, self._ledger, newest_id)
-
-    def _claimed_ids(self) -> Iterator[str]:
-        for owner in (HUMAN, *self._roster.folders()):
-            names = list_names(self._journal.layout.path(f"{outbox_of(owner)}/.claimed"))
-            yield from (name[:22] for name in names if is_id(name[:22]))
 
     def preview(self, sender: str, draft: Draft) -> tuple[Act, list[str]]:
         """The act and the recipients that a draft would have, if its sender went on to wait."""

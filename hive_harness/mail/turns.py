@@ -14,8 +14,8 @@ from hive_harness.mail.drafts import Draft, fitted
 from hive_harness.mail.inboxes import Inboxes
 from hive_harness.mail.ledger import Job, Ledger
 from hive_harness.mail.message import Act, Message
+from hive_harness.mail.outboxes import is_fresh
 from hive_harness.mail.post import Post
-from hive_harness.mail.router import is_fresh
 from hive_harness.store.journal import Journal, now_ms
 from hive_harness.store.layout import HARNESS, HUMAN, folder_of
 from hive_harness.store.settings import Settings

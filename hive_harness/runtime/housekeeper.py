@@ -7,7 +7,7 @@ from hive_harness.hive import Hive
 from hive_harness.runtime.notifier import Notifier
 
 _GATHER = 0.1
-_LONGEST_DELAY = 1.0
+_LONGEST_DELAY = 2.0
 _RETRY = 1.0
 _QUIET = 5.0
 

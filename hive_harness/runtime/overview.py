@@ -67,7 +67,7 @@ def needs_you(hive: Hive) -> list[Need]:
     with hive.journal.locked():
         needs = [*hive.approvals.needs(), *hive.stuck.needs(), *hive.task_flow.needs()]
         needs += [need for agent in agents for need in _of_agent(hive, agent)]
-    needs += [*hive.settings.needs(), *hive.roster.needs(), *hive.registry.needs(), *hive.router.needs()]
+    needs += [*hive.settings.needs(), *hive.roster.needs(), *hive.registry.needs(), *hive.outboxes.needs()]
     needs += [*hive.state.needs(), *hive.memory.needs(), *_of_policies(hive, agents)]
     if Presence.of_supervisor(hive.layout).dead():
         needs.insert(0, Need("supervisor", "the supervisor has died, so no agent is woken", "hive up --detach"))

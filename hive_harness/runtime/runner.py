@@ -19,7 +19,7 @@ from hive_harness.base.processes import ProcessId
 from hive_harness.base.room import is_full, tells_of_shortage
 from hive_harness.base.text import one_line
 from hive_harness.hive import Hive
-from hive_harness.mail.router import SETTLE_TIME
+from hive_harness.mail.outboxes import SETTLE_TIME
 from hive_harness.mail.turns import Ending
 from hive_harness.prompt import turn_of
 from hive_harness.providers import FaultError, Outcome, Style, Turn

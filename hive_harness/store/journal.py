@@ -19,7 +19,7 @@ import threading
 import time
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from filelock import FileLock, Timeout
 
@@ -46,6 +46,12 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+class _NewFile(NamedTuple):
+    staged: str
+    target: str
+    data: bytes
+
+
 class Change:
     """Events being gathered. The index shows each at once, so that a later one can depend on an earlier."""
 
@@ -53,17 +59,16 @@ class Change:
         self._layout, self._index, self._views, self._seq = layout, index, views, seq
         self.shards = Shards(layout)
         self.events: list[Event] = []
-        self.staged: list[tuple[str, str]] = []
+        self.files: list[_NewFile] = []
 
     def add(self, kind: str, actor: str, fields: dict[str, Any], writes: dict[str, bytes] | None = None) -> Event:
         """Add an event, and the files that appear if and only if it is logged. Fields that are None are left out."""
         self._seq += 1
         event = {"seq": self._seq, "ts": now_ms(), "kind": kind, "actor": actor}
-        event.update((key, value) for key, value in fields.items() if value is not None)
+        event |= {key: value for key, value in fields.items() if value is not None}
         for target, data in (writes or {}).items():
             staged = self._layout.path(f"{STAGED}/{self._seq}%{target.replace('/', '%')}")
-            write_new(staged, data)
-            self.staged.append((staged, self._layout.path(target)))
+            self.files.append(_NewFile(staged, self._layout.path(target), data))
         for view in self._views:
             view.apply(self._index, event)
         self.events.append(event)
@@ -124,11 +129,7 @@ class Journal:
             try:
                 yield change
                 if change.events:
-                    sync_files([staged for staged, _ in change.staged])
-                    self.log.append(change.events)
-                    for staged, target in change.staged:
-                        move(staged, target)
-                    self._set_position(change.events[-1])
+                    self._make_real(change)
                 index.execute("COMMIT")
             except BaseException:
                 index.rollback()
@@ -136,6 +137,15 @@ class Journal:
                 self._catch_up()
                 self._finish_staged()
                 raise
+
+    def _make_real(self, change: Change) -> None:
+        for file in change.files:
+            write_new(file.staged, file.data)
+        sync_files([file.staged for file in change.files])
+        self.log.append(change.events)
+        for file in change.files:
+            move(file.staged, file.target)
+        self._set_position(change.events[-1])
 
     def record(self, kind: str, actor: str, **fields: Any) -> Event:
         with self.change() as change:

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from hive_harness.base.files import list_names, move, read_own, size_of, stamp_of, sync_files
+from hive_harness.base.files import list_names, move, read_own, size_of, stamp_of, sync_files, write_all
 from hive_harness.store.layout import LOG, LOG_SEGMENTS, Layout
 
 Event = dict[str, Any]
@@ -44,8 +44,7 @@ class EventLog:
         descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         size = os.fstat(descriptor).st_size
         try:
-            while data:
-                data = data[os.write(descriptor, data) :]
+            write_all(descriptor, data)
             os.fsync(descriptor)
         except OSError:
             os.ftruncate(descriptor, size)

@@ -5,7 +5,6 @@ import os
 import statistics
 import subprocess
 import sys
-import threading
 import time
 
 from watchdog.events import FileSystemEventHandler
@@ -61,8 +60,7 @@ def delivery_floor(scratch):
     return statistics.median(times)
 
 
-def burst_floor(scratch):
-    folder = scratch / "floor-burst"
+def burst_floor(folder):
     folder.mkdir()
     start = time.perf_counter()
     for number in range(BURST):
@@ -89,6 +87,14 @@ def send_burst(team, count=BURST):
     return delivered, time.perf_counter() - start
 
 
+def bursts(scratch, runs=5):
+    """Each in a new hive, just after its floor: one run of either says more about the disk's mood than the code."""
+    for number in range(runs):
+        with mailboxes(scratch, f"burst-{number}") as team:
+            os.sync()
+            yield burst_floor(scratch / f"floor-{number}"), *send_burst(team)
+
+
 def command_ms(*argv, runs=15):
     return median_ms(lambda: subprocess.run(argv, check=True, stdout=subprocess.DEVNULL), runs)
 
@@ -99,7 +105,7 @@ def mailboxes(scratch, name):
         team.add(f"a{number}")
     team.up()
     team.committed()
-    threading.Event().wait(1)  # The miner's start is no part of any figure.
+    time.sleep(1)  # The miner's start is no part of any figure.
     return team
 
 
@@ -110,9 +116,7 @@ def run(scratch, options):
     yield Figure("outbox to inbox, p50", statistics.median(times), "ms", floor, "watchdog and a synced write", 4)
     yield Figure("outbox to inbox, p99", statistics.quantiles(times, n=100)[98], "ms", floor, "the same", 40)
 
-    floor = burst_floor(scratch)
-    with mailboxes(scratch, "burst") as team:
-        delivered, committed = send_burst(team)
+    floor, delivered, committed = map(statistics.median, zip(*bursts(scratch), strict=True))
     yield Figure("2,000 messages among 10 agents, delivered", delivered, "s", floor, "writing 2,000 files", 5)
     yield Figure("2,000 messages among 10 agents, committed", committed, "s", floor, "the same", 15)
 

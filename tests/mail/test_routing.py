@@ -3,10 +3,12 @@ import os
 import signal
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
 from hive_harness import HiveError
+from hive_harness.mail.outboxes import OutboxFile
 from tests.team import eventually
 
 MAIL = '{"to": "dana", "body": "Zoë 日本"}'
@@ -159,6 +161,29 @@ def test_growing_folders_are_sharded(team, hive):
         team.drop("ada", {"to": "dana", "body": number}, f"{number:03}.json")
     assert bodies(hive, "dana") == list(map(str, range(260)))
     assert [len(os.listdir(shard)) for shard in sorted(team.root.glob("agents/ada/outbox/.sent/*"))] == [250, 10]
+
+
+def test_a_file_that_is_replaced_after_it_was_read_is_read_again(team, hive, monkeypatch):
+    team.drop("ada", {"to": "dana", "body": "first"})
+    claim = OutboxFile.claim
+
+    def replace_and_claim(file, message_id):
+        team.drop("ada", {"to": "dana", "body": "later"}, "new.tmp").rename(file.path)
+        return claim(file, message_id)
+
+    monkeypatch.setattr(OutboxFile, "claim", replace_and_claim)
+    assert bodies(hive, "dana") == ["later"]
+
+
+def test_a_flood_of_large_files_is_not_held_in_memory_at_once(team, hive):
+    for number in range(60):
+        team.drop("ada", {"to": "dana", "body": "x" * 900_000}, f"{number}.json")
+    tracemalloc.start()
+    hive.router.route()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(hive.inboxes.unread("dana-x1")) == 60
+    assert peak < 40_000_000
 
 
 CRASH = """

@@ -1,0 +1,162 @@
+"""The files that lie in outboxes: which are mail, in what order, and whether their writers have finished."""
+
+import itertools
+import os
+import re
+import time
+from dataclasses import dataclass
+
+from hive_harness.agents.roster import Roster
+from hive_harness.base.errors import ParseError
+from hive_harness.base.files import UnreadableError, list_names, move, read_regular
+from hive_harness.mail.drafts import parse_file
+from hive_harness.mail.message import ID_LENGTH, SIZE_LIMIT, is_message_id
+from hive_harness.store.layout import HUMAN, Layout, outbox_of
+from hive_harness.store.needs import MOST_OF_A_KIND, Need
+
+SETTLE_TIME = 4.0
+"""Seconds for which a file that does not parse must lie unchanged before it counts as broken, not half-written."""
+_CLAIMED = ".claimed"
+_SCRATCH_ENDINGS = (".tmp", ".temp", ".part", ".swp", "~")
+_UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9._-]")
+
+_Stamp = tuple[int, int, int]
+
+
+@dataclass(slots=True)
+class OutboxFile:
+    """A file on its way through the router, which fills in the fields as it goes."""
+
+    owner: str
+    outbox: str
+    path: str
+    name: str
+    """As its sender gave it."""
+    stamp: _Stamp
+    id: str = ""
+    """Its message's, once it is claimed."""
+    data: bytes | None = None
+    values: object = None
+    error: str | None = None
+    kept_at: str | None = None
+    """Where it goes in the hive, if it is refused."""
+
+    def read(self) -> bool:
+        """False if it is gone, as when another process has routed it."""
+        try:
+            self.data, self.error = read_regular(self.path, SIZE_LIMIT), None
+        except UnreadableError as error:
+            self.data, self.error = None, f"the file {error}"
+        except FileNotFoundError:
+            return False
+        return True
+
+    def parse(self) -> bool:
+        """False if what was read may be only the start of it."""
+        if self.data is not None:
+            try:
+                self.values = parse_file(self.data)
+            except ParseError as error:
+                self.error = str(error) if self.data.strip() else "the file is empty"
+                return False
+        return True
+
+    def claim(self, message_id: str) -> bool:
+        """Take it out of its writer's reach, under the id that it will have. False if it is gone."""
+        name = _UNSAFE_IN_NAME.sub("_", self.name[:-5])[:60] + ".json"
+        path = f"{self.outbox}/{_CLAIMED}/{message_id}-{name}"
+        if not move(self.path, path):
+            return False
+        self.id, self.name, self.path = message_id, name, path
+        return True
+
+    def has_changed(self) -> bool:
+        return _stamp(self.path) != self.stamp
+
+
+class Outboxes:
+    def __init__(self, layout: Layout, roster: Roster) -> None:
+        self._layout, self._roster = layout, roster
+        self._settling: dict[str, tuple[float, float]] = {}
+        """Files that may be half-written: the time of each, and when it has settled by a clock that cannot jump."""
+
+    def owners(self) -> list[str]:
+        return [HUMAN, *self._roster.folders()]
+
+    def waiting(self, owner: str) -> list[OutboxFile]:
+        """The claims that a crash has left, and then the new files as they were written."""
+        outbox = self._layout.path(outbox_of(owner))
+        names = list_names(outbox)
+        new = [_found(owner, outbox, f"{outbox}/{name}", name) for name in names if _is_mail(name)]
+        files = [*(self.claims(owner) if _CLAIMED in names else ()), *sorted(new, key=lambda file: file.stamp[0])]
+        return files if files and not _is_linked(outbox) and (owner == HUMAN or self._roster.find(owner)) else []
+
+    def claims(self, owner: str) -> list[OutboxFile]:
+        outbox = self._layout.path(outbox_of(owner))
+        return [
+            _found(owner, outbox, f"{outbox}/{_CLAIMED}/{name}", name[ID_LENGTH + 1 :], name[:ID_LENGTH])
+            for name in list_names(f"{outbox}/{_CLAIMED}")
+            if is_message_id(name[:ID_LENGTH])
+        ]
+
+    def is_settling(self, path: str) -> bool:
+        """Whether a file has changed too recently to count as broken. Hold the journal's lock."""
+        modified, now = _modified(path), time.monotonic()
+        known = self._settling.get(path)
+        if known and known[0] == modified:
+            return now < known[1]
+        if is_fresh(path):
+            self._settling[path] = modified, now + SETTLE_TIME - max(time.time() - modified, 0)
+            return True
+        return False
+
+    def forget_the_gone(self) -> None:
+        """Hold the journal's lock."""
+        self._settling = {path: known for path, known in self._settling.items() if os.path.lexists(path)}
+
+    def needs(self) -> list[Need]:
+        """What lies in an outbox and will never be sent."""
+        needs = []
+        for owner in self.owners():
+            outbox = self._layout.path(outbox_of(owner))
+            if _is_linked(outbox):
+                needs.append(Need("outbox", f"{outbox} is not read: it leads through a link", "make it a real folder"))
+                continue
+            strays = (name for name in list_names(outbox) if _is_stray(name) and not is_fresh(f"{outbox}/{name}"))
+            for name in itertools.islice(strays, MOST_OF_A_KIND):
+                needs.append(Need("outbox", f"{outbox}/{name} is not sent", "end its name in .json, or remove it"))
+        return needs
+
+
+def _found(owner: str, outbox: str, path: str, name: str, message_id: str = "") -> OutboxFile:
+    return OutboxFile(owner, outbox, path, name, _stamp(path), message_id)
+
+
+def _is_stray(name: str) -> bool:
+    return not (_is_mail(name) or name.startswith((".", "#")) or name.endswith(_SCRATCH_ENDINGS))
+
+
+def _is_mail(name: str) -> bool:
+    return name.lower().endswith(".json") and not name.startswith(".")
+
+
+def _is_linked(outbox: str) -> bool:
+    """Through a link, the router would take, or put, files outside the hive."""
+    return any(os.path.islink(outbox + part) for part in ("", f"/{_CLAIMED}", "/.sent", "/.failed"))
+
+
+def _stamp(path: str) -> _Stamp:
+    """Changes when the file is written or replaced, but not when it is renamed. Its time comes first."""
+    try:
+        status = os.lstat(path)
+    except FileNotFoundError:
+        return 0, 0, 0
+    return status.st_mtime_ns, status.st_ino, status.st_size
+
+
+def _modified(path: str) -> float:
+    return _stamp(path)[0] / 1e9
+
+
+def is_fresh(path: str) -> bool:
+    return abs(time.time() - _modified(path)) < SETTLE_TIME
