@@ -43,6 +43,7 @@ __all__ = [
 ]
 
 ENTRY_POINT_GROUP = "hive_harness.providers"
+_MEMBERS = ("traits", "check", "run", "interrupt", "close")
 
 
 @functools.cache
@@ -63,6 +64,9 @@ def load_provider(name: str) -> type[Provider]:
         raise FaultError(f"there is no provider named {name!r}", f"choose one of {', '.join(provider_names())}")
     try:
         provider: type[Provider] = _entry_points()[name].load()
-    except (ImportError, AttributeError) as error:
-        raise FaultError(f"the provider {name!r} does not load: {error}", "install its package again") from error
+    except Exception as error:
+        text = f"the provider {name!r} does not load: {type(error).__name__}: {error}"
+        raise FaultError(text, "mend its package, or install it again") from error
+    if missing := [member for member in _MEMBERS if not hasattr(provider, member)]:
+        raise FaultError(f"the provider {name!r} has no `{missing[0]}`", f"add it to {_entry_points()[name].value}")
     return provider

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import ClassVar
 
 from hive_harness.base.files import read_cache, write_atomic
+from hive_harness.base.jsonc import Json
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.providers.acp_provider import AcpBase, choose
 from hive_harness.providers.calls import mcp_call, name_of, shell_call, unwrapped
 from hive_harness.providers.cli_provider import Program, PromptReceipt, Trouble
-from hive_harness.providers.json_process import Event
 from hive_harness.providers.protocol import Host, Launch, Outcome, Result, ToolCall, Traits, Usage
 
 _FILE_KINDS = {"read": "read", "edit": "edit", "delete": "write", "move": "write", "search": "grep"}
@@ -20,7 +20,7 @@ _PATH_FIELDS = ("path", "file_path", "filePath", "filepath")
 _MOST_NUDGES = 3
 
 
-def in_policy_terms(told: Event, cwd: str, server: str | None = None) -> Iterator[ToolCall]:
+def in_policy_terms(told: Json, cwd: str, server: str | None = None) -> Iterator[ToolCall]:
     """A tool call as the protocol describes it. `server` is the one MCP server whose name is known."""
     fields = raw if isinstance(raw := told.get("rawInput"), dict) else {}
     kind, title = told.get("kind") or "other", told.get("title") or ""
@@ -40,12 +40,12 @@ def in_policy_terms(told: Event, cwd: str, server: str | None = None) -> Iterato
         yield ToolCall(tool, {"title": title, **fields}, cwd)
 
 
-def _writes_whole(told: Event, fields: Event) -> bool:
+def _writes_whole(told: Json, fields: Json) -> bool:
     diffs = [block for block in told.get("content") or [] if block.get("type") == "diff"]
     return "content" in fields or any(not diff.get("oldText") for diff in diffs)
 
 
-def _paths(told: Event, fields: Event) -> list[str]:
+def _paths(told: Json, fields: Json) -> list[str]:
     places = [*(told.get("locations") or []), *(told.get("content") or [])]
     return [place["path"] for place in places if "path" in place] + [
         fields[key] for key in _PATH_FIELDS if key in fields
@@ -69,21 +69,23 @@ class AcpProvider(AcpBase):
 
     def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
         super().__init__(launch, host, session_id)
-        self._calls: dict[str, Event] = {}
+        self._calls: dict[str, Json] = {}
         self._denials: list[str] = []
         self._cost = _Cost(launch, "")
+        self._has_worked = False
 
     def _command(self) -> tuple[list[str], dict[str, str]]:
-        self._cost = _Cost(self._launch, self._session_id or "")
+        self._cost, self._has_worked = _Cost(self._launch, self._session_id or ""), False
         return self.program.find(self._launch), dict(self._launch.env)
 
-    def _opened(self, session: Event) -> None:
+    def _opened(self, session: Json) -> None:
         if not self._session_id:
             self._cost = _Cost(self._launch, self._open_id)
         self._choose_model(session)
 
     def _converse(self, text: str) -> Result | Trouble:
         """The protocol has no place for a system prompt, nor for the reason of a denial. Both go with the mail."""
+        self._has_worked = True
         receipt = PromptReceipt(self._launch, self._open_id)
         if not receipt.is_current:
             heading = "# Your instructions" + (", which replace the earlier ones" if self._session_id else "")
@@ -101,7 +103,7 @@ class AcpProvider(AcpBase):
         denials, self._denials = self._denials, []
         return "\n\n".join([*denials, text])
 
-    def _permit(self, request: Event) -> Event:
+    def _permit(self, request: Json) -> Json:
         told = dict(self._learn({**request["toolCall"], "asked": True}))
         verdict = self._gate.judge(lambda: self._in_policy_terms(told), told["toolCallId"])
         if self._gate.is_shut:
@@ -110,29 +112,30 @@ class AcpProvider(AcpBase):
             self._denials.append(f"Your call `{one_line(told.get('title', ''))}` was denied: {verdict.reason}")
         return choose(request, allow=verdict.allowed)
 
-    def _learn(self, news: Event) -> Event:
+    def _learn(self, news: Json) -> Json:
         """Each message about a call holds only what has changed."""
         known = self._calls.setdefault(news["toolCallId"], {})
         known.update({key: value for key, value in news.items() if value})
         return known
 
-    def _in_policy_terms(self, told: Event) -> Iterator[ToolCall]:
+    def _in_policy_terms(self, told: Json) -> Iterator[ToolCall]:
         return in_policy_terms(told, self._cwd, self._launch.mcp.name if self._launch.mcp else None)
 
-    def _notified(self, method: str, params: Event) -> None:
+    def _notified(self, method: str, params: Json) -> None:
         super()._notified(method, params)
         cost = params.get("update", {}).get("cost") if method == "session/update" else None
-        if cost and cost["currency"] == "USD" and (usd := self._cost.rise_to(cost["amount"])) and self._is_prompting:
+        # Loading a conversation repeats its total so far. The cost of a turn may come after its end.
+        if cost and cost["currency"] == "USD" and (usd := self._cost.rise_to(cost["amount"])) and self._has_worked:
             self._host.used(Usage(usd=usd, model=self._launch.model))
 
-    def _updated(self, update: Event) -> None:
+    def _updated(self, update: Json) -> None:
         if "toolCallId" in update and (told := self._learn(update)).get("status") in ("completed", "failed"):
             call = next(self._in_policy_terms(self._calls.pop(told["toolCallId"])))
             if not told.get("asked"):
                 self._show("notice", f"not put to the gate: {name_of(call)}")
             self._gate.ended(told["toolCallId"], call, failed=told["status"] == "failed")
 
-    def _answered(self, answer: Event) -> None:
+    def _answered(self, answer: Json) -> None:
         self._calls.clear()
         if counts := answer.get("usage"):
             written = (counts.get("outputTokens") or 0) + (counts.get("thoughtTokens") or 0)

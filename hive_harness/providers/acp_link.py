@@ -12,8 +12,9 @@ from acp import PROTOCOL_VERSION, RequestError, schema
 from acp.connection import Connection
 from pydantic import BaseModel
 
+from hive_harness.base.jsonc import Json
 from hive_harness.base.version import __version__
-from hive_harness.providers.json_process import MISSHAPEN, Event, ExitedError, JsonProcess, RefusedError, in_thread
+from hive_harness.providers.json_process import MISSHAPEN, ExitedError, JsonProcess, RefusedError, in_thread
 
 
 class Denial(RequestError):
@@ -29,12 +30,12 @@ class Denial(RequestError):
 class _Transport:
     def __init__(self, process: JsonProcess) -> None:
         self._process = process
-        self.incoming: asyncio.Queue[Event | None] = asyncio.Queue()
+        self.incoming: asyncio.Queue[Json | None] = asyncio.Queue()
 
-    async def send(self, message: Event) -> None:
+    async def send(self, message: Json) -> None:
         self._process.send(message)
 
-    async def receive(self) -> Event | None:
+    async def receive(self) -> Json | None:
         return await self.incoming.get()
 
     async def close(self) -> None:
@@ -48,7 +49,7 @@ class Link:
     """
 
     def __init__(
-        self, process: JsonProcess, notified: Callable[[str, Event], None], permit: Callable[[Event], Event]
+        self, process: JsonProcess, notified: Callable[[str, Json], None], permit: Callable[[Json], Json]
     ) -> None:
         self._notified, self._permit = notified, permit
         self._transport = _Transport(process)
@@ -59,14 +60,14 @@ class Link:
         in_thread(self._serve)
         process.listen(self._receive, self._end)
 
-    def initialize(self) -> Event:
+    def initialize(self) -> Json:
         client = schema.Implementation(name="hive-harness", version=__version__)
         return self._call("initialize", schema.InitializeRequest(protocol_version=PROTOCOL_VERSION, client_info=client))
 
-    def new_session(self, cwd: Path, servers: dict[str, list[str]]) -> Event:
+    def new_session(self, cwd: Path, servers: dict[str, list[str]]) -> Json:
         return self._call("session/new", schema.NewSessionRequest(cwd=str(cwd), mcp_servers=_stdio(servers)))
 
-    def reopen(self, how: str, session_id: str, cwd: Path, servers: dict[str, list[str]]) -> Event:
+    def reopen(self, how: str, session_id: str, cwd: Path, servers: dict[str, list[str]]) -> Json:
         """`how` is `load` or `resume`, which take the same fields."""
         request = schema.LoadSessionRequest(session_id=session_id, cwd=str(cwd), mcp_servers=_stdio(servers))
         return self._call(f"session/{how}", request)
@@ -75,7 +76,7 @@ class Link:
         request = schema.SetSessionConfigOptionSelectRequest(session_id=session_id, config_id=option, value=value)
         self._call("session/set_config_option", request)
 
-    def prompt(self, session_id: str, text: str, sent: Callable[[], None]) -> Event:
+    def prompt(self, session_id: str, text: str, sent: Callable[[], None]) -> Json:
         blocks: list[Any] = [schema.TextContentBlock(type="text", text=text)]
         return self._call("session/prompt", schema.PromptRequest(session_id=session_id, prompt=blocks), sent)
 
@@ -83,7 +84,7 @@ class Link:
         params = _wire(schema.CancelNotification(session_id=session_id))
         self._submit(self._connection.send_notification("session/cancel", params))
 
-    def _call(self, method: str, request: BaseModel, sent: Callable[[], None] = lambda: None) -> Event:
+    def _call(self, method: str, request: BaseModel, sent: Callable[[], None] = lambda: None) -> Json:
         answer = self._submit(self._connection.send_request(method, _wire(request)))
         sent()
         try:
@@ -115,7 +116,7 @@ class Link:
         await self._connection.close()
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
 
-    def _receive(self, message: Event) -> None:
+    def _receive(self, message: Json) -> None:
         if "id" not in message:  # Not through the loop, so that no answer or request overtakes an update before it.
             self._notified(message["method"], message.get("params") or {})
         elif isinstance(message.get("error") or {}, dict) and not self._exit.done():
@@ -126,15 +127,15 @@ class Link:
             self._exit.set_result(error)
             self._loop.call_soon_threadsafe(self._transport.incoming.put_nowait, None)
 
-    async def _handle(self, method: str, params: Any, is_notification: bool) -> Event:
+    async def _handle(self, method: str, params: Any, is_notification: bool) -> Json:
         if method != "session/request_permission":
             raise RequestError.method_not_found(method)
-        answer: Future[Event] = Future()
+        answer: Future[Json] = Future()
         answer.set_running_or_notify_cancel()
         in_thread(lambda: self._decide(params, answer))  # Not the loop's executor: exit would wait for a person.
         return await asyncio.wrap_future(answer)
 
-    def _decide(self, params: Event, answer: Future[Event]) -> None:
+    def _decide(self, params: Json, answer: Future[Json]) -> None:
         try:
             answer.set_result(self._permit(params))
         except Denial as denial:
@@ -147,5 +148,5 @@ def _stdio(servers: dict[str, list[str]]) -> list[Any]:
     return [schema.McpServerStdio(name=name, command=argv[0], args=argv[1:], env=[]) for name, argv in servers.items()]
 
 
-def _wire(model: BaseModel) -> Event:
+def _wire(model: BaseModel) -> Json:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True, exclude_unset=True)

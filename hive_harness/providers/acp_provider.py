@@ -4,8 +4,9 @@ import abc
 import re
 from typing import TYPE_CHECKING
 
+from hive_harness.base.jsonc import Json
 from hive_harness.providers.cli_provider import NO_LOGIN, RATE_LIMIT, CliProvider, Trouble, mcp_command
-from hive_harness.providers.json_process import Event, RefusedError
+from hive_harness.providers.json_process import RefusedError
 from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Result
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def status_in(text: str) -> int | None:
     return next((status for status, sign in _SIGNS.items() if sign.search(text)), None)
 
 
-def choose(request: Event, *, allow: bool) -> Event:
+def choose(request: Json, *, allow: bool) -> Json:
     """Never an `always` option: the next call must be asked again."""
     kind = "allow_once" if allow else "reject_once"
     for option in request["options"]:
@@ -48,17 +49,17 @@ class AcpBase(CliProvider):
         """The argv and the whole environment."""
 
     @abc.abstractmethod
-    def _opened(self, session: Event) -> None:
+    def _opened(self, session: Json) -> None:
         """The session is open, and no mail has been sent yet."""
 
     @abc.abstractmethod
-    def _permit(self, request: Event) -> Event:
+    def _permit(self, request: Json) -> Json:
         """Answer a request for permission. It has a thread of its own."""
 
-    def _updated(self, update: Event) -> None:
+    def _updated(self, update: Json) -> None:
         """An update within a turn, which is in the transcript already."""
 
-    def _answered(self, answer: Event) -> None:
+    def _answered(self, answer: Json) -> None:
         """The prompt has ended; `answer` is empty if it failed."""
 
     def _servers(self) -> dict[str, list[str]]:
@@ -85,7 +86,7 @@ class AcpBase(CliProvider):
         self._open_id = self._session_id or session["sessionId"]
         self._opened(session)
 
-    def _reopen(self, link: "Link", can: Event) -> Event | None:
+    def _reopen(self, link: "Link", can: Json) -> Json | None:
         if not self._session_id:
             return None
         # `resume` spares the replay of the whole conversation.
@@ -99,7 +100,7 @@ class AcpBase(CliProvider):
         self._forget_conversation()
         return None
 
-    def _choose_model(self, session: Event) -> None:
+    def _choose_model(self, session: Json) -> None:
         if not (model := self._launch.model) or not self._link:
             return
         options = [option for option in session.get("configOptions") or [] if option.get("category") == "model"]
@@ -147,7 +148,7 @@ class AcpBase(CliProvider):
         if self._link and self._is_prompting:
             self._link.cancel(self._open_id)
 
-    def _notified(self, method: str, params: Event) -> None:
+    def _notified(self, method: str, params: Json) -> None:
         if method != "session/update" or not self._is_prompting:  # Loading a conversation replays it.
             return
         update = params["update"]

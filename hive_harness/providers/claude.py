@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from hive_harness.base.files import write_atomic
+from hive_harness.base.jsonc import Json
 from hive_harness.providers.claude_channel import Answers, Channel, cause_of, in_policy_terms
 from hive_harness.providers.cli_provider import (
     INTERRUPTED,
@@ -20,7 +21,7 @@ from hive_harness.providers.cli_provider import (
     mcp_command,
     prompt_file,
 )
-from hive_harness.providers.json_process import Event, ExitedError, RefusedError
+from hive_harness.providers.json_process import ExitedError, RefusedError
 from hive_harness.providers.metering import beyond
 from hive_harness.providers.protocol import Host, Launch, Outcome, Result, Traits, Usage
 
@@ -73,7 +74,7 @@ class ClaudeProvider(CliProvider):
 
     _channel: Channel
     _meter: "_Meter"
-    _tool_uses: dict[str, Event]
+    _tool_uses: dict[str, Json]
 
     @classmethod
     def terminal(cls, launch: Launch, session_id: str | None) -> tuple[list[str], dict[str, str]]:
@@ -119,7 +120,7 @@ class ClaudeProvider(CliProvider):
         if channel := getattr(self, "_channel", None):
             channel.request("interrupt", cancel_queued=True)
 
-    def _observe(self, event: Event) -> None:
+    def _observe(self, event: Json) -> None:
         """Called between turns too: the CLI can start one by itself."""
         if event.get("subtype") == "init":
             self._name_conversation(event["session_id"])
@@ -129,7 +130,7 @@ class ClaudeProvider(CliProvider):
         if event["type"] in ("assistant", "user") and isinstance(blocks := event["message"]["content"], list):
             self._follow_tools(blocks)
 
-    def _follow_tools(self, blocks: list[Event]) -> None:
+    def _follow_tools(self, blocks: list[Json]) -> None:
         """By the model's own blocks, since a call with a bad input fails before it reaches the gate."""
         for block in blocks:
             if block["type"] == "tool_use":
@@ -167,7 +168,7 @@ class _Exchange:
                     return self._ending(event)
                 self._note_trouble(event)
 
-    def _note_trouble(self, event: Event) -> None:
+    def _note_trouble(self, event: Json) -> None:
         if (limit := event.get("rate_limit_info") or {}).get("status") == "rejected":
             self._lifts_at = limit.get("resetsAt")
         elif event["type"] == "assistant" and event.get("error") and not event.get("parent_tool_use_id"):
@@ -178,7 +179,7 @@ class _Exchange:
                 self._given_up = trouble
                 self._cancel()
 
-    def _ending(self, event: Event) -> Result | Trouble:
+    def _ending(self, event: Json) -> Result | Trouble:
         if not event.get("is_error"):
             return Result(Outcome.DONE, event.get("result") or "")
         wait = max(self._lifts_at - time.time(), 0) if self._lifts_at else None
@@ -195,10 +196,10 @@ class _Meter:
         self._host, self._ask = host, ask
         self._totals: dict[str, Usage] | None = None
 
-    def start_from(self, answer: Event) -> None:
+    def start_from(self, answer: Json) -> None:
         self._totals = _by_model(answer.get("session", {}).get("model_usage", {}))
 
-    def observe(self, event: Event) -> None:
+    def observe(self, event: Json) -> None:
         if event["type"] == "result":
             self._report(event.get("modelUsage", {}))
         elif event["type"] == "control_response" and event["response"]["request_id"].startswith("get_usage"):
@@ -209,7 +210,7 @@ class _Meter:
         elif event["type"] in ("assistant", "user") and event.get("parent_tool_use_id"):
             self._ask()  # A subagent's calls are not streamed.
 
-    def _report(self, models: Event) -> None:
+    def _report(self, models: Json) -> None:
         if self._totals is None:
             return
         for model, total in _by_model(models).items():
@@ -219,7 +220,7 @@ class _Meter:
                 self._host.used(news)
 
 
-def _by_model(models: Event) -> dict[str, Usage]:
+def _by_model(models: Json) -> dict[str, Usage]:
     totals = {}
     for model, counts in models.items():
         cached = counts["cacheReadInputTokens"]
@@ -229,11 +230,11 @@ def _by_model(models: Event) -> dict[str, Usage]:
     return totals
 
 
-def _api_error(retry: Event) -> str:
+def _api_error(retry: Json) -> str:
     return f"API error {retry.get('error_status') or 'without a status'} ({retry['error']})"
 
 
-def _transcript(event: Event) -> list[tuple[str, str]]:
+def _transcript(event: Json) -> list[tuple[str, str]]:
     """What a person who follows the agent should see of an event, as (kind, text)."""
     if event["type"] == "assistant":
         return [("notice" if event.get("error") else "text", _text(event["message"]["content"]))]
@@ -246,5 +247,5 @@ def _transcript(event: Event) -> list[tuple[str, str]]:
     return []
 
 
-def _text(content: str | list[Event]) -> str:
+def _text(content: str | list[Json]) -> str:
     return content if isinstance(content, str) else "\n".join(block["text"] for block in content if "text" in block)

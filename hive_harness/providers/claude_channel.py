@@ -5,9 +5,10 @@ import queue
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from hive_harness.base.jsonc import Json
 from hive_harness.providers.calls import Fields, Gate, PathTools, mcp_call, path_call
 from hive_harness.providers.cli_provider import PATIENCE
-from hive_harness.providers.json_process import Event, ExitedError, JsonProcess, RefusedError, in_thread
+from hive_harness.providers.json_process import ExitedError, JsonProcess, RefusedError, in_thread
 from hive_harness.providers.protocol import ToolCall, Verdict
 
 _PATH_TOOLS: PathTools = {
@@ -41,7 +42,7 @@ class Answers:
         self._gate, self._cwd = gate, cwd
         self._judged: dict[str | None, tuple[ToolCall, Verdict]] = {}
 
-    def to_hook(self, request: Event) -> Event:
+    def to_hook(self, request: Json) -> Json:
         asked, calls = request.get("input") or {}, []
 
         def read() -> Iterator[ToolCall]:
@@ -59,7 +60,7 @@ class Answers:
         }
         return {"hookSpecificOutput": decision}
 
-    def to_permission(self, request: Event) -> Event:
+    def to_permission(self, request: Json) -> Json:
         key = request.get("tool_use_id")
         judged, earlier = self._judged.pop(key, (ToolCall("", {}, self._cwd), Verdict(False, "")))
 
@@ -80,9 +81,9 @@ class Answers:
 class Channel:
     """Answers the process's questions. `observe` sees each other event at once, and then `next_event` has it."""
 
-    def __init__(self, process: JsonProcess, answers: Answers, observe: Callable[[Event], None]) -> None:
+    def __init__(self, process: JsonProcess, answers: Answers, observe: Callable[[Json], None]) -> None:
         self._answers, self._observe = answers, observe
-        self._events: queue.SimpleQueue[Event | ExitedError] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[Json | ExitedError] = queue.SimpleQueue()
         self.send = process.send
         process.listen(self._receive, self._events.put)
 
@@ -98,7 +99,7 @@ class Channel:
         self.send({"type": "control_request", "request_id": request_id, "request": {"subtype": subtype, **fields}})
         return request_id
 
-    def demand(self, subtype: str, **fields: object) -> Event:
+    def demand(self, subtype: str, **fields: object) -> Json:
         """Wait for the answer to a request, while no turn runs. Raises RefusedError."""
         request_id = self.request(subtype, **fields)
         while (event := self.next_event())["type"] != "result":
@@ -108,13 +109,13 @@ class Channel:
                 return event["response"].get("response") or {}
         raise RefusedError(cause_of(event))
 
-    def next_event(self) -> Event:
+    def next_event(self) -> Json:
         if isinstance(event := self._events.get(), ExitedError):
             self._events.put(event)  # The next mail must learn of it too.
             raise event
         return event
 
-    def _receive(self, event: Event) -> None:
+    def _receive(self, event: Json) -> None:
         if event["type"] == "control_request":
             request_id, request = event["request_id"], event["request"]
             in_thread(lambda: self._answer(request_id, request))
@@ -129,13 +130,13 @@ class Channel:
             if event["type"] != "stream_event":
                 self._events.put(event)
 
-    def _answer(self, request_id: str, request: Event) -> None:
+    def _answer(self, request_id: str, request: Json) -> None:
         answers = {"hook_callback": self._answers.to_hook, "can_use_tool": self._answers.to_permission}
-        response: Event = {"subtype": "error", "error": "nobody is at this terminal"}
+        response: Json = {"subtype": "error", "error": "nobody is at this terminal"}
         if answer := answers.get(request.get("subtype", "")):
             response = {"subtype": "success", "response": answer(request)}
         self.send({"type": "control_response", "response": {**response, "request_id": request_id}})
 
 
-def cause_of(result: Event) -> str:
+def cause_of(result: Json) -> str:
     return str(result.get("result") or "; ".join(result.get("errors", [])) or result.get("subtype", "no reason given"))

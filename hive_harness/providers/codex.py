@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import ClassVar
 
+from hive_harness.base.jsonc import Json
 from hive_harness.base.text import well_formed
 from hive_harness.base.version import __version__
 from hive_harness.providers.cli_provider import (
@@ -25,7 +26,7 @@ from hive_harness.providers.codex_gate import CodexGate
 from hive_harness.providers.codex_server import Meter, Server
 from hive_harness.providers.codex_settings import UNATTENDED, as_flags, settings_for
 from hive_harness.providers.hook_socket import HookSocket
-from hive_harness.providers.json_process import Event, ExitedError, RefusedError
+from hive_harness.providers.json_process import ExitedError, RefusedError
 from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Result, Traits, Verdict
 
 _STATUSES = {
@@ -61,7 +62,7 @@ class CodexProvider(CliProvider):
         self._tools = CodexGate(self._gate, str(launch.cwd))
         self._meter = Meter(host)
         self._socket: HookSocket | None = None
-        self._events: queue.SimpleQueue[tuple[str, Event] | ExitedError] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[tuple[str, Json] | ExitedError] = queue.SimpleQueue()
         self._thread_id = ""
         self._turn_id: str | None = None
         self._lifts_at: float | None = None
@@ -96,7 +97,7 @@ class CodexProvider(CliProvider):
             raise FaultError("Codex is not logged in", self.program.log_in)
         self._open_thread(settings_for(self._launch) | UNATTENDED | self._trust_for(script))
 
-    def _trust_for(self, script: str) -> Event:
+    def _trust_for(self, script: str) -> Json:
         """Codex skips a hook that is not trusted, without a word."""
         for listing in self._server.call("hooks/list", cwds=[str(self._launch.cwd)])["data"]:
             for hook in listing["hooks"]:
@@ -104,7 +105,7 @@ class CodexProvider(CliProvider):
                     return {"hooks.state": {hook["key"]: {"enabled": True, "trusted_hash": hook["currentHash"]}}}
         raise FaultError("Codex does not load the hook that gates its tool calls", "allow hooks in its requirements")
 
-    def _open_thread(self, config: Event) -> None:
+    def _open_thread(self, config: Json) -> None:
         prompt = well_formed(self._launch.system_prompt)
         # Its sandbox would keep the shell from the hive's socket, the outbox and `.git`. The policy decides instead.
         params = {"approvalPolicy": "untrusted", "approvalsReviewer": "user", "sandbox": "danger-full-access"}
@@ -120,7 +121,7 @@ class CodexProvider(CliProvider):
             self._server.call("thread/inject_items", threadId=self._thread_id, items=[item])
         receipt.sign()
 
-    def _resume(self, thread: Event) -> Event | None:
+    def _resume(self, thread: Json) -> Json | None:
         try:
             return self._server.call("thread/resume", threadId=self._session_id, excludeTurns=True, **thread)
         except RefusedError as error:
@@ -158,7 +159,7 @@ class CodexProvider(CliProvider):
             if retries.given_up or self._gate.is_shut:
                 self._cancel()
 
-    def _next_event(self, timeout: float | None) -> tuple[str, Event]:
+    def _next_event(self, timeout: float | None) -> tuple[str, Json]:
         try:
             event = self._events.get(timeout=timeout)
         except queue.Empty:
@@ -167,14 +168,14 @@ class CodexProvider(CliProvider):
             raise event
         return event
 
-    def _ending(self, turn: Event, answer: str, given_up: Trouble | None) -> Result | Trouble:
+    def _ending(self, turn: Json, answer: str, given_up: Trouble | None) -> Result | Trouble:
         if turn["status"] == "completed":
             return Result(Outcome.DONE, answer)
         if turn["status"] == "interrupted":  # That leaves its commands running.
             self._server.call("thread/backgroundTerminals/clean", threadId=self._thread_id)
         return given_up or self._trouble(turn.get("error") or {"message": f"the turn was {turn['status']}"})
 
-    def _trouble(self, error: Event) -> Trouble:
+    def _trouble(self, error: Json) -> Trouble:
         text, info = error.get("additionalDetails") or error["message"], error.get("codexErrorInfo")
         if isinstance(info, dict):
             status = next(iter(info.values())).get("httpStatusCode")
@@ -188,11 +189,11 @@ class CodexProvider(CliProvider):
         if turn_id:
             self._server.request("turn/interrupt", threadId=self._thread_id, turnId=turn_id)
 
-    def _judge(self, asked: Event) -> Verdict:
+    def _judge(self, asked: Json) -> Verdict:
         self._meter.read()  # The model call that wants this tool may be the one that ends the budget.
         return self._tools.judge_hook(asked)
 
-    def _notified(self, method: str, params: Event) -> None:
+    def _notified(self, method: str, params: Json) -> None:
         self._meter.observe(method, params)
         self._show(*_transcript(method, params))
         if method == "item/started":
@@ -234,7 +235,7 @@ class _Retries:
         self.given_up = self._troubles[-1]
 
 
-def _transcript(method: str, params: Event) -> tuple[str, str | None]:
+def _transcript(method: str, params: Json) -> tuple[str, str | None]:
     """What a person who follows the agent should see of a notification, as (kind, text)."""
     if method == "error":
         return "notice", ": ".join(filter(None, [params["error"]["message"], params["error"].get("additionalDetails")]))

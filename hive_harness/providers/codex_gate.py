@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator
 
+from hive_harness.base.jsonc import Json
 from hive_harness.providers.calls import Fields, Gate, mcp_call, patch_calls, path_call, unwrapped
-from hive_harness.providers.json_process import Event
 from hive_harness.providers.protocol import ToolCall, Verdict
 
 _ITEMS_OF_TOOLS = ("commandExecution", "fileChange", "mcpToolCall")
@@ -21,7 +21,7 @@ def in_policy_terms(name: str, fields: Fields, cwd: str) -> list[ToolCall]:
     return [ToolCall(name.lower(), fields, cwd)]
 
 
-def _calls_of(item: Event, cwd: str) -> Iterator[ToolCall]:
+def _calls_of(item: Json, cwd: str) -> Iterator[ToolCall]:
     if item["type"] == "commandExecution":
         yield ToolCall("bash", {"command": unwrapped(item["command"])}, item.get("cwd") or cwd)
     elif item["type"] == "mcpToolCall":
@@ -47,10 +47,10 @@ class CodexGate:
     def __init__(self, gate: Gate, cwd: str) -> None:
         self._gate, self._cwd = gate, cwd
         self._allowed: set[str] = set()
-        self._items: dict[str, Event] = {}
+        self._items: dict[str, Json] = {}
         self._unapplied: dict[str, ToolCall] = {}
 
-    def judge_hook(self, asked: Event) -> Verdict:
+    def judge_hook(self, asked: Json) -> Verdict:
         calls = in_policy_terms(asked["tool_name"], asked["tool_input"], asked.get("cwd") or self._cwd)
         verdict = self._gate.judge(lambda: calls, asked["tool_use_id"])
         if verdict.allowed:
@@ -59,7 +59,7 @@ class CodexGate:
                 self._unapplied[asked["tool_use_id"]] = calls[0]
         return verdict
 
-    def answer(self, method: str, asked: Event) -> Event | None:
+    def answer(self, method: str, asked: Json) -> Json | None:
         """The answer to a request for approval; None for a request of another kind."""
         if method == "mcpServer/elicitation/request":
             about = asked.get("_meta") or {}
@@ -79,12 +79,12 @@ class CodexGate:
             return None
         return {"decision": "accept" if self._approves(item) else "decline"}
 
-    def item_started(self, item: Event) -> None:
+    def item_started(self, item: Json) -> None:
         if item["type"] == "fileChange":
             self._items[item["id"]] = item
             self._unapplied.pop(item["id"], None)
 
-    def item_completed(self, item: Event) -> None:
+    def item_completed(self, item: Json) -> None:
         self._items.pop(item["id"], None)
         if item["type"] in _ITEMS_OF_TOOLS and (call := next(_calls_of(item, self._cwd), None)):
             self._gate.ended(item["id"], call, failed=item["status"] != "completed" or bool(item.get("exitCode")))
@@ -97,7 +97,7 @@ class CodexGate:
     def forget(self) -> None:
         self._allowed.clear()
 
-    def _approves(self, item: Event) -> bool:
+    def _approves(self, item: Json) -> bool:
         """Judges what the hook has not allowed as it now stands: another hook may have rewritten it."""
 
         def unjudged() -> Iterator[ToolCall]:

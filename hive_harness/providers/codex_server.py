@@ -7,7 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
-from hive_harness.providers.json_process import MISSHAPEN, Event, ExitedError, JsonProcess, RefusedError, in_thread
+from hive_harness.base.jsonc import Json
+from hive_harness.providers.json_process import MISSHAPEN, ExitedError, JsonProcess, RefusedError, in_thread
 from hive_harness.providers.metering import Tail, Tally, beyond
 from hive_harness.providers.protocol import Host, Usage
 
@@ -20,21 +21,21 @@ class Server:
     def __init__(
         self,
         process: JsonProcess,
-        notified: Callable[[str, Event], None],
-        answer: Callable[[str, Event], Event | None],
+        notified: Callable[[str, Json], None],
+        answer: Callable[[str, Json], Json | None],
         exited: Callable[[ExitedError], None],
     ) -> None:
         self._notified, self._answer, self._exited = notified, answer, exited
         self.send = process.send
         self._ids = itertools.count(1)
         self._lock = threading.Lock()
-        self._pending: dict[int, Future[Event]] = {}
+        self._pending: dict[int, Future[Json]] = {}
         self._exit: ExitedError | None = None
         process.listen(self._receive, self._end)
 
-    def request(self, method: str, **params: object) -> Future[Event]:
+    def request(self, method: str, **params: object) -> Future[Json]:
         """The future raises RefusedError or ExitedError."""
-        answer: Future[Event] = Future()
+        answer: Future[Json] = Future()
         with self._lock:
             if self._exit:
                 answer.set_exception(self._exit)
@@ -43,23 +44,26 @@ class Server:
                 self.send({"id": request_id, "method": method, "params": params})
         return answer
 
-    def call(self, method: str, **params: object) -> Event:
+    def call(self, method: str, **params: object) -> Json:
         return self.request(method, **params).result()
 
-    def _receive(self, message: Event) -> None:
+    def _receive(self, message: Json) -> None:
         if "method" not in message:
             error = message.get("error")
             refusal = error and RefusedError(error["message"], error.get("code"))
             with self._lock:
                 answer = self._pending.pop(message["id"])
-            answer.set_exception(refusal) if refusal else answer.set_result(message.get("result") or {})
+            if refusal:
+                answer.set_exception(refusal)
+            else:
+                answer.set_result(message.get("result") or {})
         elif "id" in message:
             in_thread(lambda: self._reply(message))
         else:
             self._notified(message["method"], message.get("params") or {})
 
-    def _reply(self, request: Event) -> None:
-        reply: Event = {"error": {"code": _NO_SUCH_METHOD, "message": "nobody is at this terminal"}}
+    def _reply(self, request: Json) -> None:
+        reply: Json = {"error": {"code": _NO_SUCH_METHOD, "message": "nobody is at this terminal"}}
         with contextlib.suppress(*MISSHAPEN):
             if (result := self._answer(request["method"], request["params"])) is not None:
                 reply = {"result": result}
@@ -89,7 +93,7 @@ class Meter:
         self._total = Usage()
         self._has_worked = False
 
-    def follow(self, opened: Event) -> None:
+    def follow(self, opened: Json) -> None:
         self._model = opened.get("model")
         if path := opened["thread"].get("path"):
             tail = Tail(Path(path))
@@ -106,7 +110,7 @@ class Meter:
                     )
                     self._tally.add("file", usage)
 
-    def observe(self, method: str, params: Event) -> None:
+    def observe(self, method: str, params: Json) -> None:
         if not method.endswith(("Delta", "delta")):
             self.read()
         self._has_worked |= method == "turn/started"

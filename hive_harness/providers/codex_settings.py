@@ -4,8 +4,9 @@ import json
 import tomllib
 from pathlib import Path
 
+from hive_harness.base.jsonc import Json
 from hive_harness.providers.cli_provider import PATIENCE, mcp_command
-from hive_harness.providers.json_process import MISSHAPEN, Event
+from hive_harness.providers.json_process import MISSHAPEN
 from hive_harness.providers.protocol import Launch
 
 UNATTENDED = {
@@ -23,10 +24,10 @@ UNATTENDED = {
 _NEEDED_BY_HIVE = ("PATH", "AGENT_ID", "AGENT_NAME", "AGENT_DIR", "HIVE_ROOT", "HIVE_HOME", "HIVE_SOCKET")
 
 
-def settings_for(launch: Launch) -> Event:
+def settings_for(launch: Launch) -> Json:
     """What holds in its terminal UI too."""
     ours = {name: value for name, value in launch.env.items() if name in _NEEDED_BY_HIVE}
-    settings: Event = {
+    settings: Json = {
         # Without this, Codex writes its trust in the folder into the user's config.toml.
         "projects": {str(launch.cwd): {"trust_level": _trust(launch)}},
         # A login shell resets PATH, and the user's settings may pass on few variables; `hive` needs both.
@@ -53,7 +54,7 @@ def _trust(launch: Launch) -> str:
         return "trusted"
 
 
-def as_flags(settings: Event) -> list[str]:
+def as_flags(settings: Json) -> list[str]:
     return [word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")]
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from hive_harness.base.files import write_atomic
+from hive_harness.base.jsonc import Json
 from hive_harness.base.text import fenced, well_formed
 from hive_harness.providers.acp_provider import AcpBase, choose
 from hive_harness.providers.calls import Fields, Gate, PathTools, mcp_call, path_call, shell_call
 from hive_harness.providers.cli_provider import NO_LOGIN, NO_MODEL, Program, Trouble
-from hive_harness.providers.json_process import MISSHAPEN, Event, RefusedError
+from hive_harness.providers.json_process import MISSHAPEN, RefusedError
 from hive_harness.providers.metering import Tail, Tally
 from hive_harness.providers.protocol import FaultError, Host, Launch, Result, ToolCall, Traits, Usage
 
@@ -104,7 +105,7 @@ class GeminiProvider(AcpBase):
         write_atomic(policy, Path(__file__).with_name("gemini_policy.toml").read_bytes(), sync=False)
         return [*argv, "--acp", "--approval-mode=default", f"--admin-policy={policy}"], env
 
-    def _opened(self, session: Event) -> None:
+    def _opened(self, session: Json) -> None:
         self._record = _Record(self._launch, self._open_id, self._host, self._gate)
 
     def _converse(self, text: str) -> Result | Trouble:
@@ -115,7 +116,7 @@ class GeminiProvider(AcpBase):
             raise FaultError(text, "take any policy or approval flags out of `command`")
         return ending
 
-    def _permit(self, request: Event) -> Event:
+    def _permit(self, request: Json) -> Json:
         from hive_harness.providers.acp_link import Denial
 
         told = request["toolCall"]
@@ -125,7 +126,7 @@ class GeminiProvider(AcpBase):
             raise Denial(f"The call was denied: {verdict.reason}")
         return choose(request, allow=True)
 
-    def _call_of(self, told: Event) -> ToolCall:
+    def _call_of(self, told: Json) -> ToolCall:
         """Only the record has the arguments. What the request does say counts first, as a file can be forged."""
         name, recorded = told["toolCallId"].partition("__")[0], self._record.arguments.get(told["toolCallId"])
         fields = {"title": told["title"]} if recorded is None else dict(recorded)
@@ -139,7 +140,7 @@ class GeminiProvider(AcpBase):
             raise LookupError(f"Gemini CLI does not tell where {name} looks")
         return in_policy_terms(name, fields, self._cwd)
 
-    def _updated(self, update: Event) -> None:
+    def _updated(self, update: Json) -> None:
         if update["sessionUpdate"] == "agent_thought_chunk":
             if retry := _RETRY.match(update["content"]["text"]):
                 self._retrying(int(retry[1]), retry[2], float(retry[3]))
@@ -155,7 +156,7 @@ class GeminiProvider(AcpBase):
                 self._ran_unasked = name
                 self.interrupt()
 
-    def _answered(self, answer: Event) -> None:
+    def _answered(self, answer: Json) -> None:
         self._record.settle(answer)
 
     def _trouble(self, error: RefusedError) -> Trouble:
@@ -212,7 +213,7 @@ class _Record:
                     for call in message.get("toolCalls") or []:
                         self._follow(call)
 
-    def settle(self, answer: Event) -> None:
+    def settle(self, answer: Json) -> None:
         """The turn's own total counts too, in case the file is missing or has changed its form."""
         self.read()
         self.arguments.clear()
@@ -222,16 +223,16 @@ class _Record:
             usage = Usage(counts["inputTokens"], written, None, counts.get("cachedReadTokens", 0), models[-1]["model"])
             self._tally.add("answer", usage)
 
-    def _news(self) -> list[Event]:
+    def _news(self) -> list[Json]:
         return [message for tail in self._tails for message in tail.news(b'"type":"gemini"') if "id" in message]
 
-    def _count(self, message: Event) -> None:
+    def _count(self, message: Json) -> None:
         if (counts := message.get("tokens")) and message["id"] not in self._seen:
             self._seen.add(message["id"])
             read, written = counts["input"] + counts.get("tool", 0), counts["output"] + counts.get("thoughts", 0)
             self._tally.add("file", Usage(read, written, None, counts.get("cached", 0), message.get("model")))
 
-    def _follow(self, call: Event) -> None:
+    def _follow(self, call: Json) -> None:
         self.arguments[call["id"]] = call["args"]
         if call["status"] in ("success", "error") and call["id"] not in self._seen:
             self._seen.add(call["id"])

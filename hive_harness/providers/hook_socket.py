@@ -8,14 +8,15 @@ import socket
 from collections.abc import Callable
 
 from hive_harness.base.files import new_socket_path
-from hive_harness.providers.json_process import MISSHAPEN, Event, in_thread
+from hive_harness.base.jsonc import Json
+from hive_harness.providers.json_process import MISSHAPEN, in_thread
 from hive_harness.providers.protocol import Verdict
 
 
 class HookSocket:
     """A question that gets no answer, for whatever reason, is a denial to the one who asks."""
 
-    def __init__(self, judge: Callable[[Event], Verdict]) -> None:
+    def __init__(self, judge: Callable[[Json], Verdict]) -> None:
         self._judge = judge
         self.path = new_socket_path("hive-gate-")
         self._listener = socket.socket(socket.AF_UNIX)

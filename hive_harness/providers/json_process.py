@@ -8,12 +8,11 @@ import re
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
-from typing import IO, Any, cast
+from typing import IO, cast
 
+from hive_harness.base.jsonc import Json
 from hive_harness.base.text import clip, well_formed
 from hive_harness.providers.protocol import Host, Launch
-
-Event = dict[str, Any]
 
 MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
 """What comes of reading a message that has not the shape we know."""
@@ -50,13 +49,13 @@ class JsonProcess:
         self.heard = 0
         """How many messages have come."""
         # Written by a thread of its own, so that nobody blocks on a process that has stopped reading.
-        self._outgoing: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        self._outgoing: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
         self._last_words: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
         self._process = host.spawn(argv, launch, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         self._waiter: threading.Thread | None = None
         in_thread(self._write)
 
-    def listen(self, receive: Callable[[Event], None], exited: Callable[[ExitedError], None]) -> None:
+    def listen(self, receive: Callable[[Json], None], exited: Callable[[ExitedError], None]) -> None:
         """`receive` gets each message in order, and must not wait for another. `exited` is called once, last."""
         readers = [in_thread(lambda: self._read_messages(receive)), in_thread(self._read_stderr)]
         self._waiter = in_thread(lambda: exited(self._await_exit(readers)))
@@ -65,7 +64,7 @@ class JsonProcess:
     def alive(self) -> bool:
         return self._process.returncode is None
 
-    def send(self, message: Event) -> None:
+    def send(self, message: Json) -> None:
         self._outgoing.put(message)
 
     def terminate(self) -> None:
@@ -86,7 +85,7 @@ class JsonProcess:
                 pipe.write(json.dumps(message).encode() + b"\n")
                 pipe.flush()
 
-    def _read_messages(self, receive: Callable[[Event], None]) -> None:
+    def _read_messages(self, receive: Callable[[Json], None]) -> None:
         with cast(IO[bytes], self._process.stdout) as pipe:
             try:
                 for line in pipe:
@@ -95,7 +94,7 @@ class JsonProcess:
                 self._last_words.append(f"its output could not be handled: {type(error).__name__}: {error}")
                 self._process.kill()
 
-    def _take(self, line: str, receive: Callable[[Event], None]) -> None:
+    def _take(self, line: str, receive: Callable[[Json], None]) -> None:
         try:
             # Not orjson: it refuses the half surrogate pairs that JavaScript leaves where it cuts a text.
             message = json.loads(line)

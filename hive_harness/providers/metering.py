@@ -6,7 +6,8 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from hive_harness.providers.json_process import MISSHAPEN, Event
+from hive_harness.base.jsonc import Json
+from hive_harness.providers.json_process import MISSHAPEN
 from hive_harness.providers.protocol import Host, Usage
 
 
@@ -59,7 +60,7 @@ class Tail:
         with contextlib.suppress(OSError):
             self._offset = self._path.stat().st_size
 
-    def news(self, mark: bytes) -> Iterator[Event]:
+    def news(self, mark: bytes) -> Iterator[Json]:
         """The new records that hold `mark`, which spares parsing the others."""
         for line in self._new_lines():
             try:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
+from hive_harness.base.jsonc import Json
 from hive_harness.providers.acp_provider import AcpBase, choose
 from hive_harness.providers.calls import Fields, PathTools, mcp_call, patch_calls, path_call, shell_call
 from hive_harness.providers.cli_provider import (
@@ -23,7 +24,7 @@ from hive_harness.providers.cli_provider import (
     prompt_file,
 )
 from hive_harness.providers.hook_socket import HookSocket
-from hive_harness.providers.json_process import Event, RefusedError
+from hive_harness.providers.json_process import RefusedError
 from hive_harness.providers.protocol import FaultError, Host, Launch, Result, ToolCall, Traits, Usage, Verdict
 
 _PATH_TOOLS: PathTools = {
@@ -72,7 +73,7 @@ class OpenCodeProvider(AcpBase):
         self._socket: HookSocket | None = None
         self._mcp_servers: list[str] | None = None
         """None until the plugin has loaded."""
-        self._error: Event = {}
+        self._error: Json = {}
         self._litter: Path | None = None
         self._reported: set[str] = set()
 
@@ -100,7 +101,7 @@ class OpenCodeProvider(AcpBase):
     def _servers(self) -> dict[str, list[str]]:
         return {}  # They are in the settings, where a time limit can be given too.
 
-    def _opened(self, session: Event) -> None:
+    def _opened(self, session: Json) -> None:
         self._tidy()
         if self._mcp_servers is None:  # OpenCode skips a plugin that does not load, without a word.
             text = "OpenCode has not loaded the plugin that gates its tool calls"
@@ -117,20 +118,20 @@ class OpenCodeProvider(AcpBase):
         self._error = {}
         return super()._converse(text)
 
-    def _permit(self, request: Event) -> Event:
+    def _permit(self, request: Json) -> Json:
         """OpenCode's own questions come after the plugin's, so the gate has allowed this call."""
         return choose(request, allow=not self._gate.is_shut)
 
-    def _judge(self, asked: Event) -> Verdict:
+    def _judge(self, asked: Json) -> Verdict:
         def calls() -> list[ToolCall]:
             return [replace(call, subagent=asked.get("subagent")) for call in self._calls_of(asked)]
 
         return self._gate.judge(calls, asked["id"])
 
-    def _calls_of(self, told: Event) -> list[ToolCall]:
+    def _calls_of(self, told: Json) -> list[ToolCall]:
         return in_policy_terms(told["tool"], told["args"], self._cwd, self._mcp_servers or ())
 
-    def _notified(self, method: str, params: Event) -> None:
+    def _notified(self, method: str, params: Json) -> None:
         if method == "_hive/ready":
             self._mcp_servers = params["servers"]
         elif method == "_hive/retry":
@@ -149,7 +150,7 @@ class OpenCodeProvider(AcpBase):
         self._reported.add(key)
         return not known
 
-    def _answered(self, answer: Event) -> None:
+    def _answered(self, answer: Json) -> None:
         self._reported.clear()
 
     def _trouble(self, error: RefusedError) -> Trouble:
@@ -172,17 +173,17 @@ def _project_note(cwd: Path) -> Path | None:
     return None
 
 
-def _usage(step: Event) -> Usage:
+def _usage(step: Json) -> Usage:
     counts, cache = step["tokens"], step["tokens"]["cache"]
     read, written = counts["input"] + cache["read"] + cache["write"], counts["output"] + counts["reasoning"]
     # Zero is also what it gives for a model whose price it does not know.
     return Usage(read, written, step["cost"] or None, cache["read"], step.get("model"))
 
 
-def _config(launch: Launch) -> Event:
+def _config(launch: Launch) -> Json:
     """Settings that OpenCode lays over the user's own files."""
     try:
-        config: Event = {**json.loads(launch.env.get(_CONFIG) or "{}")}
+        config: Json = {**json.loads(launch.env.get(_CONFIG) or "{}")}
     except (ValueError, TypeError):
         raise FaultError(f"{_CONFIG} is not a JSON object", "mend or unset it") from None
     config["instructions"] = [*config.get("instructions", []), str(prompt_file(launch))]
@@ -192,6 +193,6 @@ def _config(launch: Launch) -> Event:
     return config
 
 
-def _environment(launch: Launch, config: Event) -> dict[str, str]:
+def _environment(launch: Launch, config: Json) -> dict[str, str]:
     # Its HTTP API can run any command, and is open to every local user unless it has a password.
     return {**launch.env, _CONFIG: json.dumps(config), "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe()}

@@ -69,6 +69,9 @@ class Agent:
             else:
                 for half in (block["text"][:2], block["text"][2:]):
                     self.update("agent_message_chunk", content={"type": "text", "text": half})
+        if late := os.environ.get("LATE_COST"):
+            cost = {"amount": self.cost + float(late), "currency": "USD"}
+            threading.Timer(0.3, self.update, ["usage_update"], {"used": 1, "size": 2, "cost": cost}).start()
         return {"stopReason": "cancelled" if self.cancelled.is_set() else "end_turn", "usage": usage}
 
     def ask_model(self, usage):

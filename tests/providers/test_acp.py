@@ -7,6 +7,7 @@ import pytest
 
 from hive_harness.providers import FaultError, Launch, Outcome, Result, Verdict
 from hive_harness.providers.acp import AcpProvider, in_policy_terms
+from tests.providers.host import eventually
 from tests.providers.stages import DESK, mail, on
 
 
@@ -54,6 +55,12 @@ def test_an_unchanged_prompt_is_told_once(stage):
     stage.provider.run(mail("hello"))
     stage.start(stage.host.sessions[-1]).run(mail("hello"))
     assert stage.heard().count("You are Ada.") == 1
+
+
+@on("acp")
+def test_a_cost_that_is_told_after_the_turn_counts(stage):
+    stage.start(env={**stage.launch.env, "LATE_COST": "1"}).run(mail("hello"))
+    eventually(lambda: stage.host.spent.usd == 1.25)
 
 
 @on("opencode")
