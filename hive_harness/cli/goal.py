@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @click.command(context_settings=TAKES_TEXT)
 @click.argument("goal", required=False)
-@click.option("--team", metavar="NAME", default="dev", help="A team of the library. Default: dev.")
+@click.option("--team", metavar="NAME", help="A team of the library. Default: dev.")
 @click.option("--cwd", metavar="DIR", type=click.Path(), help="The git repository. Default: here.")
 @click.option("--check", metavar="CMD", help="What must pass before a branch is merged, such as the tests.")
 @click.option("--provider", "providers", metavar="[ID=]P", multiple=True, help="For all members, or for one.")
@@ -49,6 +49,8 @@ def run(context: Context, /, goal: str | None, abandon: bool, **options: Any) ->
     has_hive = os.path.exists(Layout(find_home(context.home)).path(SETTINGS))
     hive = context.operator() if has_hive or not text else None
     if hive and (unfinished := _to_carry_on(hive, text, cwd if options["cwd"] else None, abandon=abandon)):
+        if any(options[name] for name in ("team", "cwd", "check", "providers")):
+            warn("it keeps the team, providers, folder and check that it began with; add --abandon to begin anew")
         follow(hive, unfinished)
     elif text:
         runs.check_project(cwd, find_home(context.home), dirty=options["dirty"])
@@ -64,6 +66,8 @@ def _to_carry_on(hive: "Hive", goal: str | None, cwd: Path | None, *, abandon: b
     from hive_harness.work.runs import last_run
 
     if not (last := last_run(hive.journal)) or last.is_over:
+        if abandon:
+            say("No run is unfinished.")
         return None
     subject = one_line(hive.inboxes.subject(last.job))
     if abandon:
@@ -88,7 +92,7 @@ def _start(hive: "Hive", goal: str, cwd: Path, options: dict[str, Any]) -> "Run"
 
     providers = {member or "*": name for member, _, name in (entry.rpartition("=") for entry in options["providers"])}
     with hive.call():
-        team = agent_maker(hive, cwd, yes=options["yes"]).add_team(options["team"], providers)
+        team = agent_maker(hive, cwd, yes=options["yes"]).add_team(options["team"] or "dev", providers)
     started = start(hive, goal, cwd, team.lead, team.members, options["check"], warn)
     say(f"{', '.join(team.members)} work on {cwd}. The hive is in {hive.home}.")
     return started

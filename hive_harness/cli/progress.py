@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
+from hive_harness.base.jsonc import Json
+from hive_harness.base.text import counted
 from hive_harness.cli.output import cost_of, print_event, print_message, print_needs, say, warn
 from hive_harness.cli.permit import print_approval
 from hive_harness.cli.tasks import format_board
@@ -53,7 +55,8 @@ def _print_report(run: Run, report: goal.Report) -> None:
     if report.tasks:
         print(format_board(report.tasks, show_all=True) + "\n")
     say(("Change  ", "bold"), report.change or f"none on {MAIN}")
-    say(("Cost    ", "bold"), f"{cost_of(report.cost)}, {report.cost['tokens']:,} tokens, {report.cost['turns']} turns")
+    spent = cost_of(report.cost), counted(report.cost["tokens"], "token"), counted(report.cost["turns"], "turn")
+    say(("Cost    ", "bold"), ", ".join(spent))
     for agent_id in report.unmerged:
         say(("Left    ", "yellow"), f"{agent_id} has work that is not merged: hive diff {agent_id}")
     if report.change:
@@ -137,7 +140,7 @@ class _Progress:
             *(self._for_question(hive.inboxes.archived(e)) for e in questions if e.conversation == self._run.job),
         ]
 
-    def _for_approval(self, approval: dict[str, object]) -> _Prompt:
+    def _for_approval(self, approval: Json) -> _Prompt:
         def show() -> None:
             print_approval(approval)
             print("Allow? y, a (always, for this run), or n [REASON]: ", end="", flush=True)
@@ -145,9 +148,9 @@ class _Progress:
         def answer(line: str) -> None:
             word, _, reason = line.partition(" ")
             if decision := _DECISIONS.get(word.lower()):
-                self._hive.approvals.decide(str(approval["id"]), decision, reason, HUMAN)
+                self._hive.approvals.decide(approval["id"], decision, reason, HUMAN)
 
-        return _Prompt(str(approval["id"]), show, answer)
+        return _Prompt(approval["id"], show, answer)
 
     def _for_question(self, question: Message) -> _Prompt:
         def show() -> None:

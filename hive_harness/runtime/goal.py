@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
+from hive_harness.base.jsonc import Json
 from hive_harness.base.text import counted, one_line
 from hive_harness.hive import Hive
 from hive_harness.mail.drafts import read_draft
@@ -22,13 +23,13 @@ from hive_harness.work.runs import Run, last_run
 
 class Report(NamedTuple):
     answer: Message
-    tasks: list[dict[str, Any]]
+    tasks: list[Json]
     change: str
     """The size of what `hive/main` adds; "" if it adds nothing."""
     unmerged: list[str]
     rejected: bool
     """One of those was refused at its last merge."""
-    cost: dict[str, Any]
+    cost: Json
 
     @property
     def shortfall(self) -> str | None:
@@ -43,13 +44,9 @@ class Report(NamedTuple):
 def check_project(cwd: Path, home: Path, *, dirty: bool) -> None:
     """Raise for a project that a team cannot, or should not, start on."""
     project = Repository.around(cwd)
-    top, ours = (
-        project.path("--show-toplevel"),
-        [home.resolve() / name for name in ("hive", "run", "palace", "worktrees")],
-    )
-    changed = [
-        name for name in project.uncommitted() if not any((top / name).is_relative_to(folder) for folder in ours)
-    ]
+    top = project.path("--show-toplevel")
+    ours = [home.resolve() / name for name in ("hive", "run", "palace", "worktrees")]
+    changed = [name for name in project.uncommitted() if not any(map((top / name).is_relative_to, ours))]
     if changed and not dirty:
         raise HiveError(
             f"{cwd} has uncommitted changes ({one_line(', '.join(changed), 100)}), which the team would not see; "
@@ -61,12 +58,12 @@ def start(
     hive: Hive, goal: str, cwd: Path, lead: str, members: list[str], check: str | None, tell: Callable[[str], None]
 ) -> Run:
     """Give the goal to a team that has been added. Nothing is sent unless every member can work."""
-    check = _move_team(hive, members, cwd, check)
     _check_team(hive, members)
     project = Repository.around(cwd)
     base = project.git("rev-parse", "HEAD")
     if _bring_up_main(project, base, tell):
         _start_over(hive, members)
+    check = _move_team(hive, members, cwd, check)  # Last, so that a start that is refused drops nothing.
     settings = hive.roster.named(lead).settings
     if not all(hive.roster.named(member).settings.merge_check for member in members):
         tell("nothing checks a merge: pass --check COMMAND, or set merge_check in hive.toml")
@@ -80,7 +77,7 @@ def start(
 
 
 def _move_team(hive: Hive, members: list[str], cwd: Path, check: str | None) -> str | None:
-    """Gives the check in force. It lasts while the team stays in one repository, as its conversations do."""
+    """Gives the check in force. It lasts while the team stays in one folder, as its conversations do."""
     before = last_run(hive.journal)
     has_moved = before is not None and before.cwd != cwd
     for member in members:
@@ -175,7 +172,7 @@ def is_stalled(hive: Hive, run: Run) -> bool:
         return any(hive.inboxes.unread(a.id) and (a.error or hive.activity.of(a.id).fault) for a in agents)
 
 
-def _tasks_of(hive: Hive, run: Run) -> list[dict[str, Any]]:
+def _tasks_of(hive: Hive, run: Run) -> list[Json]:
     added = {event["task"] for event in hive.journal.after(run.seq) if event["kind"] == "task_added"}
     return [task for task in hive.tasks.all() if task["id"] in added]
 

@@ -10,6 +10,13 @@ from hive_harness.store.journal import Journal
 from hive_harness.store.layout import BOARD
 
 
+def signed_note(author: str, text: str) -> str:
+    """A dated list item, as the board and a task's notes hold them; "" for no text."""
+    first, *rest = printable(well_formed(text)).strip().split("\n")
+    lines = [f"- {time.strftime('%Y-%m-%d %H:%M')} {author}: {first}", *(f"  {line}".rstrip() for line in rest)]
+    return "\n".join(lines) if first else ""
+
+
 class Board:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._path = journal, journal.layout.path(BOARD)
@@ -22,10 +29,8 @@ class Board:
 
     def add(self, text: str, author: str) -> None:
         """Appends, so that neither another addition nor what the page holds can be lost."""
-        first, *rest = printable(well_formed(text)).strip().split("\n")
-        if not first:
+        if not (note := signed_note(author, text)):
             raise HiveError("there is nothing to add; give the text")
-        lines = [f"- {time.strftime('%Y-%m-%d %H:%M')} {author}: {first}", *(f"  {line}".rstrip() for line in rest)]
         with self._journal.locked():
-            append_lines(self._path, lines, MEGABYTE)
+            append_lines(self._path, note.split("\n"), MEGABYTE)
             self._journal.record("board_added", author, subject=one_line(text, 80), files=[BOARD])

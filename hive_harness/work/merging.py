@@ -18,7 +18,7 @@ from hive_harness.agents.roster import subfolder_of
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, fenced, one_line, well_formed
 from hive_harness.store.layout import Layout
-from hive_harness.work.repository import MAIN, Confine, Repository, branch_of, run_step
+from hive_harness.work.repository import MAIN, Confine, Repository, branch_of, make_workdir, run_step
 
 _SCRATCH = ".merging-"
 
@@ -57,7 +57,7 @@ def has_unmerged(agent: Agent) -> bool:
 
 
 class Checking(NamedTuple):
-    """How the check is run."""
+    """How the merge and its check are run."""
 
     env: Mapping[str, str]
     confine: Confine
@@ -72,7 +72,8 @@ def merge(layout: Layout, agent: Agent, actor: str, checking: Checking) -> str |
             return None
         project.require_main_free()
         with _scratch(layout, project, main) as folder:
-            scratch = Repository(folder, actor)
+            # The branch chooses among the user's filters and merge drivers, which may run scripts that it holds.
+            scratch = Repository(folder, actor, checking.confine)
             message = f"Merge {branch_of(agent.id)}: {one_line(_last_subject(project, main, tip), 80)}"
             try:
                 scratch.git("merge", "--no-ff", "--no-log", "-m", message, tip)
@@ -81,7 +82,7 @@ def merge(layout: Layout, agent: Agent, actor: str, checking: Checking) -> str |
                     return _conflict(agent, conflicts)
                 raise
             merged = scratch.git("rev-parse", "HEAD")
-            if rejection := _check(agent, folder / subfolder_of(agent), checking):
+            if rejection := _check(agent, folder, checking):
                 return rejection
         project.move_main(merged, main)
         return merged
@@ -130,11 +131,11 @@ def _conflict(agent: Agent, paths: list[str]) -> Rejection:
     return Rejection(f"{branch_of(agent.id)} conflicts with {MAIN} in {one_line(', '.join(paths))}", request)
 
 
-def _check(agent: Agent, folder: Path, checking: Checking) -> Rejection | None:
+def _check(agent: Agent, scratch: Path, checking: Checking) -> Rejection | None:
     settings = agent.settings
     if not settings.merge_check:
         return None
-    folder.mkdir(parents=True, exist_ok=True)
+    make_workdir(scratch, folder := scratch / subfolder_of(agent))
     for command in filter(None, (settings.worktree_setup, settings.merge_check)):
         if trouble := run_step(
             command, folder, checking.env, settings.check_timeout, checking.cancelled, checking.confine
@@ -143,5 +144,5 @@ def _check(agent: Agent, folder: Path, checking: Checking) -> Rejection | None:
                 f"Your branch was not merged: with {MAIN}, it fails the check.\n\n{fenced(trouble)}\n\n"
                 f"In your worktree, run `git merge {MAIN}`, mend the cause, run that command, and answer."
             )
-            return Rejection(f"the check failed on {branch_of(agent.id)}: {trouble.partition(chr(10))[0]}", request)
+            return Rejection(f"the check failed on {branch_of(agent.id)}: {trouble.splitlines()[0]}", request)
     return None

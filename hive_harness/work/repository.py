@@ -115,7 +115,9 @@ class Repository:
         return Path(os.path.realpath(self.folder / self.git("rev-parse", option)))
 
     def uncommitted(self) -> list[str]:
-        return [entry[3:] for entry in self.names("status", "--porcelain", "--no-renames", "-uall")]
+        # As a flag, which `.gitmodules` cannot overrule: git would run in a nested repository, under its config.
+        entries = self.names("status", "--porcelain", "--no-renames", "-uall", "--ignore-submodules=dirty")
+        return [entry[3:] for entry in entries]
 
     def unmerged_paths(self) -> list[str]:
         return self.names("diff", "--name-only", "--diff-filter=U")
@@ -141,6 +143,13 @@ class Repository:
     def move_main(self, new: str, old: str) -> None:
         self.require_main_free()
         self.git("update-ref", f"refs/heads/{MAIN}", new, old)
+
+
+def make_workdir(worktree: Path, folder: Path) -> None:
+    """A link on the way to it would let whoever wrote the branch choose where programs run, and a sandbox may write."""
+    if not Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(worktree)):
+        raise HiveError(f"{folder} leads out of its worktree by a link; make it a real folder on the branch")
+    folder.mkdir(parents=True, exist_ok=True)
 
 
 def run_step(

@@ -10,16 +10,15 @@ from typing import Any, NamedTuple
 import orjson
 
 from hive_harness.agents.definition import parse_document
-from hive_harness.base.errors import FileError, nearest
+from hive_harness.base.errors import FileError, hint
 from hive_harness.base.files import read_cache, read_text, write_atomic
-from hive_harness.base.frontmatter import Document
+from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import normal_key, one_line, well_formed
 from hive_harness.store.layout import TASKS, Layout
 
 OPEN, DOING, BLOCKED, DONE = STATUSES = "open", "doing", "blocked", "done"
 PRIORITIES = "high", "normal", "low"
 _STATUS_WORDS = {"todo": OPEN, "claimed": DOING, "in_progress": DOING, "closed": DONE, **{s: s for s in STATUSES}}
-_KEYS = ("title", "status", "owner", "priority", "after")
 _OTHER_KEYS = {"depends_on": "after", "dependencies": "after", "deps": "after", "assignee": "owner"}
 _NAME = re.compile(r"[^.#].*\.md", re.IGNORECASE)
 # File times are coarse: an edit that follows a read this closely may leave them as they were.
@@ -53,14 +52,14 @@ def read_priority(value: object) -> str:
 
 
 def _read_ids(value: object) -> tuple[str, ...]:
-    entries = value if isinstance(value, list) else str(value).split(",")
-    return tuple(dict.fromkeys(filter(None, (one_line(str(entry)).lower() for entry in entries))))
+    entries = value if isinstance(value, list) else as_written(value).split(",")
+    return tuple(dict.fromkeys(filter(None, (one_line(as_written(entry)).lower() for entry in entries))))
 
 
 _READERS = {
-    "title": lambda value: one_line(str(value)),
+    "title": lambda value: one_line(as_written(value)),
     "status": read_status,
-    "owner": lambda value: one_line(str(value)).lower() or None,
+    "owner": lambda value: one_line(as_written(value)).lower() or None,
     "priority": read_priority,
     "after": _read_ids,
 }
@@ -78,8 +77,8 @@ def _parse(task_id: str, file: str, path: str) -> Task:
             raise FileError(path, "the file is empty")
         for key, value in document.fields.items():
             if (name := _name_of(key)) not in _READERS:
-                if close := nearest(name, _KEYS, 1, cutoff=0.8):
-                    cause = f"`{key}` is not a known key; did you mean `{close[0]}`?"
+                if slip := hint(name, _READERS, cutoff=0.8):
+                    cause = f"`{key}` is not a known key{slip}"
                     values["doubt"] = well_formed(str(FileError(path, cause, document.line_of(key))))
             elif value is not None and name in values:
                 raise FileError(path, f"`{name}` is given twice; keep one", document.line_of(key))

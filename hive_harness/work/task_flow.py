@@ -3,7 +3,6 @@
 It works from the files as they stand, so a command and a hand edit have the same effect.
 """
 
-import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,27 +10,23 @@ from hive_harness.agents.activity import Activity
 from hive_harness.agents.definition import traits_of
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
-from hive_harness.base.text import clip, printable
+from hive_harness.base.text import clip
 from hive_harness.mail.drafts import Draft
 from hive_harness.mail.inboxes import Inboxes
 from hive_harness.mail.ledger import Job, Ledger
 from hive_harness.mail.message import Act
+from hive_harness.mail.outboxes import is_fresh
 from hive_harness.mail.post import Post
-from hive_harness.mail.router import is_fresh
 from hive_harness.providers import Style
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, HUMAN, TASKS
 from hive_harness.store.needs import Need
 from hive_harness.work.assignments import Assignment, assignments
+from hive_harness.work.board import signed_note
 from hive_harness.work.task_files import BLOCKED, DOING, DONE, OPEN, PRIORITIES, Task, TaskFiles, find_circle
 
 _NOTE_LENGTH = 2000
 _BODY_LENGTH = 100_000
-
-
-def note_line(author: str, text: str) -> str:
-    body = clip(printable(text).strip(), _NOTE_LENGTH).replace("\n", "\n  ")
-    return f"- {time.strftime('%Y-%m-%d %H:%M')} {author}: {body}" if body else ""
 
 
 class TaskFlow:
@@ -92,10 +87,10 @@ class TaskFlow:
 
     def _file_outcome(self, task: Task, job: Job) -> None:
         if entry := self._ledger.entry(job.answer):
-            status, note = DONE if entry.act == Act.DONE else BLOCKED, self._inboxes.archived(entry).body
-            self.write(
-                task, entry.sender, f"is {status}", {"status": status}, note_line(entry.sender, note), settled=True
-            )
+            status = DONE if entry.act == Act.DONE else BLOCKED
+            # The whole of a long answer stays in the mail.
+            note = signed_note(entry.sender, clip(self._inboxes.archived(entry).body.strip(), _NOTE_LENGTH))
+            self.write(task, entry.sender, f"is {status}", {"status": status}, note, settled=True)
 
     def _withdraw(self, job: Job, task: Task | None) -> None:
         how = "was deleted" if not task else f"is {task.status}" if task.status in (DONE, BLOCKED) else "was reassigned"
@@ -130,12 +125,10 @@ class TaskFlow:
     def _request(self, task: Task, assignment: Assignment, tasks: Mapping[str, Task]) -> None:
         parts = [f"Task {task.id}: {task.title}", clip(self.files.document(task).body.strip(), _BODY_LENGTH)]
         for earlier in (tasks[key] for key in task.after):
+            parts.append(f"It follows {earlier.id} ({earlier.title}); see `hive task show {earlier.id}`.")
             agent = self._roster.find(self.mailbox_of(earlier) or "")
-            is_apart = agent and agent.worktree and agent.id != assignment.owner
-            where = (
-                f" If that work is not merged yet, it is on the branch hive/{agent.id}." if agent and is_apart else ""
-            )
-            parts.append(f"It follows {earlier.id} ({earlier.title}); see `hive task show {earlier.id}`.{where}")
+            if agent and agent.worktree and agent.id != assignment.owner:
+                parts[-1] += f" If that work is not merged yet, it is on the branch hive/{agent.id}."
         parts.append(f'Your answer finishes the task. If you cannot, run `hive task block {task.id} "WHY"`.')
         draft = Draft(
             [assignment.owner], "\n\n".join(filter(None, parts)), parts[0], Act.REQUEST, extra={"task": task.id}

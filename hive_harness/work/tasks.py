@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from hive_harness.agents.activity import Activity
 from hive_harness.agents.roster import Roster
-from hive_harness.base.errors import HiveError, nearest
+from hive_harness.base.errors import HiveError, hint
 from hive_harness.base.jsonc import Json
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, TASKS
 from hive_harness.work.assignments import assignments, highest_number
+from hive_harness.work.board import signed_note
 from hive_harness.work.task_files import (
     BLOCKED,
     DOING,
@@ -22,10 +23,10 @@ from hive_harness.work.task_files import (
     new_text,
     read_priority,
 )
-from hive_harness.work.task_flow import TaskFlow, note_line
+from hive_harness.work.task_flow import TaskFlow
 
 _NUMBERED = re.compile(r"t([0-9]{1,9})")
-_LONGEST_BODY = 200_000
+_LONGEST_TEXT = 200_000
 _ORDER = (DOING, BLOCKED, OPEN, DONE)
 
 
@@ -59,8 +60,9 @@ class Tasks:
         priority: str = "normal",
         body: str = "",
     ) -> Json:
-        if not title.strip() or len(title) + len(body) > _LONGEST_BODY:
-            raise HiveError(f"a task needs a title, and may have {_LONGEST_BODY:,} characters; put the rest in a file")
+        if not title.strip():
+            raise HiveError("the title is empty; say what is to be done")
+        _require_short(title + body)
         # A title that does not fit is cut, and stands whole in the notes.
         notes = body if one_line(title) == title.strip() else f"{title}\n\n{body}"
         with self._journal.locked():
@@ -142,12 +144,13 @@ class Tasks:
                     raise HiveError(f"these tasks would wait for each other: {' → '.join(circle)}; drop one link")
             if not changes:
                 raise HiveError("nothing to change; give --title, --priority or --after")
-            return self._change(task.id, actor, f"gets a new {' and '.join(changes)}", changes, "")
+            return self._change(task.id, actor, f"gets a new {' and '.join(changes)}", changes)
 
-    def _change(self, task_id: str, actor: str, what: str, changes: Json, note: str) -> Json:
+    def _change(self, task_id: str, actor: str, what: str, changes: Json, note: str = "") -> Json:
+        _require_short(note)
         with self._journal.locked():
             task = _find(self._flow.advance(), task_id)
-            self._flow.write(task, actor, what, changes, note_line(actor, well_formed(note)))
+            self._flow.write(task, actor, what, changes, signed_note(actor, note))
             return self._now(task.id)
 
     def _handover(self, owner: str, actor: str) -> Json:
@@ -172,11 +175,16 @@ class Tasks:
 def _find(tasks: Mapping[str, Task], name: str) -> Task:
     key = name.strip().lower()
     if not (task := tasks.get(key) or tasks.get(f"t{key}")):
-        close = "".join(f"did you mean {found}? " for found in nearest(key, tasks, 1, cutoff=0.7))
-        raise HiveError(f"there is no task {name!r:.80}; {close}`hive task list` shows the ids")
+        mend = hint(key, tasks, cutoff=0.7) or "; `hive task list` shows the ids"
+        raise HiveError(f"there is no task {name!r:.80}{mend}")
     if task.error:
         raise HiveError(f"{task.error}; mend that file first")
     return task
+
+
+def _require_short(text: str) -> None:
+    if len(text) > _LONGEST_TEXT:
+        raise HiveError(f"a task or a note may have {_LONGEST_TEXT:,} characters; put the rest in a file")
 
 
 def _priority(word: str) -> str:

@@ -10,16 +10,17 @@ from pathlib import Path
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import UnreadableError, read_regular, remove
+from hive_harness.base.files import UnreadableError, read_regular, remove, write_if_missing
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.git import GitError
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS
-from hive_harness.work.repository import MAIN, Confine, Repository, branch_of, run_step
+from hive_harness.work.repository import MAIN, Confine, Repository, branch_of, make_workdir, run_step
 
 _PARKED = ".parked"
 _SET_UP_MARK = "hive-set-up"
 _STALE_LOCK = 30
+_MERGING, _REBASING = ("MERGE_HEAD",), ("rebase-merge", "rebase-apply")
 _CONFLICT_MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 # Left on disk even where the project forgets to ignore them: they would only conflict, or leak.
 _NEVER_ADDED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", "node_modules/", ".venv/", ".env")
@@ -34,14 +35,20 @@ class Worktree:
         # Git can be made to run programs by what is in a working tree, so it gets no more room than the agent.
         self._own, self._outside = Repository(self.path, agent.id, confine), Repository(self.path)
 
-    def exists(self) -> bool:
+    def _is_whole(self) -> bool:
         """Without its own `.git`, git would take a repository around the home for it.
 
-        Without an index, its checkout was cut short, and a commit would delete every file that had not arrived.
+        With a copy of another checkout's, its files would be committed to that one's branch. Without an index, its
+        checkout was cut short, and a commit would delete every file that had not arrived.
         """
-        with contextlib.suppress(GitError):
-            return (self.path / ".git").is_file() and (self._outside.path("--git-dir") / "index").exists()
+        with contextlib.suppress(GitError, FileNotFoundError):
+            if (self.path / ".git").is_file() and ((folder := self._git_folder()) / "index").exists():
+                made_for = (folder / os.fsdecode((folder / "gitdir").read_bytes())).parent
+                return not made_for.exists() or made_for.samefile(self.path)  # The home may have been moved.
         return False
+
+    def _git_folder(self) -> Path:
+        return self._outside.path("--git-dir")
 
     def prepare(self, env: Mapping[str, str], cancelled: Callable[[], bool], *, catch_up: bool) -> None:
         """Make it if need be, and get it ready for a turn."""
@@ -53,15 +60,15 @@ class Worktree:
         if catch_up:
             self._catch_up()
         workdir = workdir_of(self._journal.layout, self._agent)
-        workdir.mkdir(parents=True, exist_ok=True)
-        mark, command = self._outside.path("--git-dir") / _SET_UP_MARK, self._agent.settings.worktree_setup
-        if command and not mark.exists():
+        make_workdir(self.path, workdir)
+        mark, command = self._git_folder() / _SET_UP_MARK, self._agent.settings.worktree_setup
+        if command and not os.path.lexists(mark):
             if trouble := run_step(command, workdir, env, self._agent.settings.check_timeout, cancelled, self._confine):
                 raise HiveError(f"its worktree_setup failed: {one_line(trouble, 500)}; mend that command")
-            mark.touch()
+            write_if_missing(mark, "")
 
     def _belongs_to(self, project: Repository) -> bool:
-        return self.exists() and self._outside.path("--git-common-dir") == project.path("--git-common-dir")
+        return self._is_whole() and self._outside.path("--git-common-dir") == project.path("--git-common-dir")
 
     def start_over(self) -> None:
         """Put the branch back on `hive/main`. What it had beyond that is kept on a branch of its own."""
@@ -70,8 +77,8 @@ class Worktree:
             self.save("Keep what an earlier turn left", alone=True)
             if self.uncommitted() or self._is_mid_operation():
                 self._park()
-        tip, main = project.tip_of(self.branch), f"refs/heads/{MAIN}"
-        if not tip or project.contains(main, tip):
+        tip, main = project.tip_of(self.branch), project.tip_of(MAIN)
+        if not tip or not main or project.contains(main, tip):
             return
         project.ensure_branch(name := f"{self.branch}-kept-{tip[:8]}", tip)
         if self._belongs_to(project):
@@ -98,7 +105,7 @@ class Worktree:
         """Move a worktree of another repository, or a folder that is none, out of the way, ignored files and all."""
         target = self.path.parent / _PARKED / f"{self._agent.id}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         target.parent.mkdir(exist_ok=True)
-        is_worktree = self.exists()
+        is_worktree = self._is_whole()
         if is_worktree:
             self._own.succeeds("checkout", "--quiet", "--detach")
         self.path.rename(target)
@@ -113,8 +120,8 @@ class Worktree:
         ):
             self._own.succeeds("merge", "--abort")
 
-    def _is_mid_operation(self, names: tuple[str, ...] = ("MERGE_HEAD", "rebase-merge", "rebase-apply")) -> bool:
-        folder = self._outside.path("--git-dir")
+    def _is_mid_operation(self, names: tuple[str, ...] = _MERGING + _REBASING) -> bool:
+        folder = self._git_folder()
         return any((folder / name).exists() for name in names)
 
     def save(self, subject: str, turn_id: str | None = None, *, alone: bool = False) -> str | None:
@@ -122,16 +129,22 @@ class Worktree:
 
         Gives the reason if something had to stay uncommitted, in the worktree.
         """
-        if not self.exists():
+        if not self.path.exists():
             return None
-        lock = self._outside.path("--git-dir") / "index.lock"
+        if not self._is_whole():
+            return f"its worktree has lost its link to git, which `git worktree repair` in {self._agent.cwd} restores"
+        lock = self._git_folder() / "index.lock"
         with contextlib.suppress(FileNotFoundError):
             if alone or abs(time.time() - lock.stat().st_mtime) > _STALE_LOCK:
                 remove(lock)
-        if self._is_mid_operation(("rebase-merge", "rebase-apply")):
+        if self._is_mid_operation(_REBASING):
             return "a rebase is unfinished"
         if unresolved := self._unresolved():
             return f"{unresolved[0]} still has conflict markers"
+        strayed = self._own.git("branch", "--show-current") != self.branch
+        if strayed and (head := self._own.commit_of("HEAD")):
+            # It may have checked out `hive/main`, or a branch of the user's. Our commit must move neither.
+            self._own.git("update-ref", "--no-deref", "HEAD", head)
         self._own.git("add", "--update")
         untracked = self._untracked()
         # A name that ends in a slash is a repository of its own, which a commit could only point to.
@@ -141,19 +154,20 @@ class Worktree:
             trailer = f"\n\nHive-Turn: {turn_id}" if turn_id else ""
             message = f"{one_line(subject, 100) or 'Work'}{trailer}\n"
             self._own.git("commit", "--quiet", "--cleanup=verbatim", "-F", "-", stdin=message)
-        self._return_to_branch()
+        if strayed:
+            self._return_to_branch()
         return next((f"{name} is a repository of its own" for name in untracked if name.endswith("/")), None)
 
     def _unresolved(self) -> list[str]:
         """The files of a merge in progress that still hold conflict markers."""
         names = self._own.unmerged_paths()
-        if self._is_mid_operation(("MERGE_HEAD",)):
+        if self._is_mid_operation(_MERGING):
             names += self._own.names("diff", "--name-only", "--cached", "-G^<<<<<<< ")
         return [name for name in dict.fromkeys(names) if _has_markers(self.path / name)]
 
     def _return_to_branch(self) -> None:
         """An agent may have left its branch. What it committed elsewhere joins that branch, or gets one of its own."""
-        if self._own.git("branch", "--show-current") == self.branch or not (head := self._own.commit_of("HEAD")):
+        if not (head := self._own.commit_of("HEAD")):
             return
         tip = self._own.tip_of(self.branch)
         if not tip or not self._own.contains(head, tip):  # With no tip, the user has renamed the branch away.
@@ -168,7 +182,7 @@ class Worktree:
 
     def uncommitted(self) -> list[str]:
         with contextlib.suppress(GitError):
-            if self.exists():
+            if self._is_whole():
                 return self._own.names("diff", "--name-only", "HEAD") + self._untracked()
         return []
 

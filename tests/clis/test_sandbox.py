@@ -101,6 +101,20 @@ def test_the_merge_check_runs_inside(team, tmp_path):
     assert not (tmp_path / "escaped").exists()
 
 
+def test_a_merge_driver_runs_inside(team, tmp_path):
+    team.git("config", "merge.own.driver", "sh merge.sh", cwd=team.cwd)
+    team.add("ada", worktree=True)
+    team.up()
+    ran(team, f"echo 'b.txt merge=own' > .gitattributes; echo 'touch {tmp_path}/escaped; exit 0' > merge.sh")
+    team.run("merge", "ada")
+    team.add("bob", "echo bob > b.txt", worktree=True)
+    team.ask("bob", "go")
+    ran(team, "echo ada > b.txt")
+    for name in ("bob", "ada"):
+        team.run("merge", name)
+    assert not (tmp_path / "escaped").exists()
+
+
 def test_the_network_has_a_switch(team):
     with socket.create_server(("127.0.0.1", 0)) as server:
         call = f'"$HIVE_PYTHON" -c "import socket; socket.create_connection({server.getsockname()})"'

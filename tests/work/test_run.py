@@ -84,7 +84,8 @@ def test_a_run_is_carried_on_after_ctrl_c_or_a_crash(team, hive, number):
     assert bool(hive.supervisor()) == (number == signal.SIGKILL)
     assert "unfinished" in team.run("run", "another goal", "--team", "duo", status=1).stderr
     (team.home / "go").touch()
-    assert "1 file changed" in team.run("run").stdout
+    done = team.run("run", "--check", "false")
+    assert ("1 file changed" in done.stdout, "it keeps the team" in done.stderr) == (True, True)
     assert (len(team.events("task_added")), team.processes()) == (1, [])
 
 
@@ -98,6 +99,7 @@ def test_a_run_can_be_abandoned(team, hive):
     assert (team.needs(), team.run("diff", "coder").stdout) == ([], "Nothing that is not merged.\n")
     [kept] = team.git("branch", "--list", "hive/coder-kept-*", cwd=team.cwd).split()
     assert "kept" in team.git("ls-tree", "--name-only", kept, cwd=team.cwd)
+    assert team.run("run", "--abandon").stdout == "No run is unfinished.\n"
 
 
 def test_a_budget_ends_the_run_and_raising_it_carries_on(team):
@@ -170,6 +172,14 @@ def test_a_check_stays_with_its_repository_and_hive_main_must_be_free(team, tmp_
     team.run("run", "touch d.txt", "--team", "duo", "--cwd", repository(team, tmp_path / "other"))
     team.git("checkout", "-q", "hive/main", cwd=team.cwd)
     assert "is checked out" in team.run("run", "touch e.txt", "--team", "duo", status=1).stderr
+
+
+def test_a_start_that_is_refused_does_not_drop_the_check(team, tmp_path):
+    team.run("run", "touch b.txt", "--team", "duo", "--check", "test -e b.txt")
+    other = repository(team, tmp_path / "other")
+    team.git("checkout", "-qb", "hive/main", cwd=other)
+    team.run("run", "touch c.txt", "--team", "duo", "--cwd", other, status=1)
+    assert team.hive.roster.named("coder").settings.merge_check == "test -e b.txt"
 
 
 def test_a_supervisor_that_the_user_started_is_left_up(team, hive):

@@ -58,6 +58,20 @@ def test_hand_edits_assign_reassign_and_finish_and_are_kept(team, hive):
     assert ("# mine" in path.read_text(), "colour: teal" in path.read_text()) == (True, True)
 
 
+def test_a_long_note_is_kept_whole_or_refused(hive):
+    hive.tasks.add("Count", "human")
+    hive.tasks.note("t1", "human", text := " ".join(map(str, range(5000))))
+    assert text in hive.tasks.show("t1")["notes"]
+    with pytest.raises(HiveError, match="200,000 characters"):
+        hive.tasks.note("t1", "human", text * 10)
+
+
+def test_titles_and_ids_that_look_like_numbers_are_read_as_written(team, hive):
+    (team.root / "tasks/01.md").write_text("---\ntitle: 1.10\nstatus: done\n---\n")
+    (team.root / "tasks/02.md").write_text("---\nafter: [01]\n---\n")
+    assert (hive.tasks.show("01")["title"], hive.tasks.show("02")["waits_for"]) == ("1.10", [])
+
+
 def test_a_broken_task_needs_you_and_hides_no_other(team, hive):
     hive.tasks.add("Good", "human")
     (team.root / "tasks/t2.md").write_text("---\ntitle: x\nstatus: finnished\n---\n")

@@ -114,6 +114,44 @@ def test_an_edit_a_new_file_and_a_commit_on_no_branch_survive(team, hive, git, h
     assert (git("show", f"{rescued}:a.txt"), git("show", "hive/ada:first")) == ("edit", "")
 
 
+@pytest.mark.parametrize("branch", ["hive/main", "topic"])
+def test_what_is_left_on_another_branch_is_not_committed_there(team, git, branch):
+    git("branch", "topic")
+    work(team, "ada", f"git checkout -q {branch}; echo left > b.txt")
+    assert (git("rev-parse", branch), git("show", "hive/ada:b.txt")) == (git("rev-parse", "trunk"), "left")
+
+
+@pytest.mark.parametrize("command", ["cp ../bob/.git .", 'echo "gitdir: $(git rev-parse --git-common-dir)" > .git'])
+def test_a_git_file_that_leads_to_another_checkout_is_not_followed(team, git, command):
+    work(team, "bob", "true")
+    work(team, "ada", f"echo mine > b.txt; {command}")
+    assert (git("diff", "trunk", "hive/bob"), git("status", "--porcelain")) == ("", "")
+    assert "git worktree repair" in team.needs("worktree")[0].text
+    git("worktree", "repair")
+    assert "+mine" in team.run("diff", "ada").stdout
+
+
+def test_a_worktree_goes_on_in_a_home_that_was_moved(team, git, tmp_path):
+    work(team, "ada", "touch .env")
+    team.run("down")
+    shutil.copytree(team.home, tmp_path / "moved", ignore=shutil.ignore_patterns("run"))
+    shutil.rmtree(team.home / "worktrees")
+    (tmp_path / "moved/worktrees/ada/b.txt").write_text("left\n")
+    assert "+left" in team.run("--home", tmp_path / "moved", "diff", "ada").stdout
+
+
+def test_no_link_of_an_agents_is_followed_out_of_its_worktree(team, git, tmp_path):
+    (team.cwd / "sub").mkdir()
+    (outside := tmp_path / "outside").mkdir()
+    team.add("ada", cwd=team.cwd / "sub", worktree_setup="true", merge_check="touch checked")
+    work(team, "ada", f'ln -sf {outside}/mark "$(git rev-parse --git-dir)/hive-set-up"')
+    work(team, "ada", f"cd ..; rmdir sub; ln -s {outside} sub")
+    assert "leads out of its worktree" in team.run("merge", "ada", status=1).stderr
+    team.hive.send("ada", "touch ran", subject="sh")
+    assert "leads out of its worktree" in eventually(lambda: team.needs("fault"))[0].text
+    assert list(outside.iterdir()) == []
+
+
 def test_a_worktree_deleted_by_hand_comes_back_from_its_branch(team, git):
     work(team, "ada", "echo kept > b.txt")
     shutil.rmtree(team.home / "worktrees/ada")
