@@ -181,7 +181,6 @@ class _FolderWatch(threading.Thread):
     def __init__(self, folder: Path, names: Sequence[str], changed: Callable[["_FolderWatch"], None]) -> None:
         super().__init__(name="identity-watch", daemon=True)
         self._folder, self._names, self._changed = folder, names, changed
-        self._stamps: Callable[[], list[object]] = lambda: [_stamp(folder / name) for name in names]
         self._stopping, self._swapping = threading.Event(), threading.Lock()
         self._watcher: Watcher | None = None
         self._renew_watcher()
@@ -206,6 +205,9 @@ class _FolderWatch(threading.Thread):
         finally:
             self._stopping.set()
             self._renew_watcher()
+
+    def _stamps(self) -> list[object]:
+        return [_stamp(self._folder / name) for name in self._names]
 
     def _wait(self) -> bool:
         """Tells whether an event named one of the files."""

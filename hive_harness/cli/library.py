@@ -168,8 +168,11 @@ def outdated(context: Context, names: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         print_json([entry.to_dict() for entry in entries])
     elif entries:
-        rows = [[e.element.name, e.element.type, _where(e.element), e.target, e.edited and "yes"] for e in entries]
-        print_table(["NAME", "TYPE", "CHANGED IN", "COPY", "EDITED"], [[cell or "no" for cell in row] for row in rows])
+        rows = [
+            [element.name, element.type, _where(element), target, "yes" if edited else "no"]
+            for element, target, edited, _ in entries
+        ]
+        print_table(["NAME", "TYPE", "CHANGED IN", "COPY", "EDITED"], rows)
     else:
         say("No changes were found.")
 

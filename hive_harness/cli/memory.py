@@ -101,16 +101,16 @@ def mine(context: Context, as_json: bool) -> None:
 
     # Not through the desk, even inside an agent: only the cache changes, and the model stays out of its runner.
     with _progress_bar() as progress:
-        mined = Hive(context.home).memory.mine(progress, warn).to_dict()
-    for need in mined["skipped"]:
-        warn(f"{need['text']}; {need['fix']}")
+        mined = Hive(context.home).memory.mine(progress, warn)
+    for need in mined.skipped:
+        warn(f"{need.text}; {need.fix}")
     if as_json:
-        print_json(mined)
-    elif mined["notes"] is None:
-        say(f"Mined {counted(mined['files'], 'changed file')}.")
+        print_json(mined.to_dict())
+    elif mined.notes is None:
+        say(f"Mined {counted(mined.files, 'changed file')}.")
     else:
-        changes = f"{counted(mined['files'], 'file')} changed, {mined['embedded']:,} embedded"
-        say(f"The index holds {counted(mined['notes'], 'note')}: {changes}.")
+        changes = f"{counted(mined.files, 'file')} changed, {mined.embedded:,} embedded"
+        say(f"The index holds {counted(mined.notes, 'note')}: {changes}.")
 
 
 @contextlib.contextmanager

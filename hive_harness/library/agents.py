@@ -199,7 +199,7 @@ class AgentMaker:
         """An agent's id also stands for the installed elements that it follows."""
         entries = self.installer.ledger.read()
         records = [record for name in names if (record := entries.agents.get(name.lower()))]
-        origins = [origin for record in records for origin in (record.template, record.team) if origin]
+        origins = [origin for record in records for origin in record.origins]
         return [*names, *(origin.name for origin in origins if target_of(origin) in entries.elements)]
 
     def outdated(self, names: Sequence[str] = ()) -> list[Outdated]:
@@ -227,5 +227,5 @@ def _followed(element: Element, copied: set[Element]) -> Element:
 
 
 def _is_meant(agent_id: str, record: Derived, names: Sequence[str]) -> bool:
-    own = {agent_id, record.template.name.lower(), record.team.name.lower() if record.team else agent_id}
+    own = {agent_id, *(origin.name.lower() for origin in record.origins)}
     return not names or any(name.lower() in own for name in names)

@@ -243,7 +243,7 @@ class ElementInstaller:
     def _chosen(self, names: Sequence[str]) -> dict[str, Installed]:
         entries, wanted = self.ledger.read(), {name.lower() for name in names}
         known = {record.origin.name.lower() for record in entries.elements.values()} | entries.agents.keys()
-        known |= {record.template.name.lower() for record in entries.agents.values()}
+        known |= {origin.name.lower() for record in entries.agents.values() for origin in record.origins}
         for name in sorted(wanted - known):
             hint = f"nearest: {', '.join(nearest(name, known))}" if known else "nothing is"
             raise NotFoundError(f"{name!r:.80} is not installed; {hint}")

@@ -41,6 +41,10 @@ class Derived:
     instructions: str
     """The hash of the instructions that they gave."""
 
+    @property
+    def origins(self) -> list[Origin]:
+        return [self.template, self.team] if self.team else [self.template]
+
 
 @dataclass
 class Entries:

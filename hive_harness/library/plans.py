@@ -9,6 +9,7 @@ from typing import Any
 from hive_harness.agents.definition import parse_document
 from hive_harness.agents.roster import identity_of
 from hive_harness.base.files import bundled, read_text
+from hive_harness.base.text import normal_key
 from hive_harness.library.consent import risks_of
 from hive_harness.library.elements import Element, File, Warn, content_of, digest
 from hive_harness.library.ledger import Derived
@@ -16,7 +17,7 @@ from hive_harness.library.recipes import Recipe
 from hive_harness.library.rules import PolicyBelow, dropped_limits
 from hive_harness.library.untidy import normal_keys, plain
 from hive_harness.store.layout import Layout
-from hive_harness.store.settings import Settings, normal_key
+from hive_harness.store.settings import Settings
 
 INSTRUCTIONS = "instructions"
 
@@ -90,12 +91,12 @@ class Plan:
         provider = self.present.users("provider", self.chosen)
         if not provider and self.present.users("command", self.chosen) and not self.recipe.fields.get("provider"):
             provider = "command"
-        about_model = self.present.users("model", self.chosen) is None
         self.keys = self.recipe.keys(
             str(provider).strip().lower() if provider else None,
             settings.default_provider.lower(),
             below,
-            lambda text: warn(f"{self.agent_id}: {text}") if about_model or "the model" not in text else None,
+            lambda text: warn(f"{self.agent_id}: {text}"),
+            has_own_model=self.present.users("model", self.chosen) is not None,
         )
 
     def compare(self, *, force: bool) -> None:

@@ -92,9 +92,9 @@ class Recipe:
         return cls(template, team, fields, body.strip() + "\n", doubted)
 
     def keys(
-        self, chosen_provider: str | None, default_provider: str, below: PolicyBelow, warn: Warn
+        self, chosen_provider: str | None, default_provider: str, below: PolicyBelow, warn: Warn, *, has_own_model: bool
     ) -> dict[str, Any]:
-        """`chosen_provider` is the user's, which overrides the template's."""
+        """`chosen_provider` is the user's. One who has chosen a model too need not hear of the template's."""
         fields = _for_provider(self.fields, chosen_provider) if chosen_provider else self.fields
         keys = {key: value for key, value in fields.items() if key in KEYS and value not in (None, "")}
         keys.setdefault("role", _first_sentences(self.template.description))
@@ -103,7 +103,7 @@ class Recipe:
         if _lower(fields.get("isolation")) == "worktree":
             keys.setdefault("worktree", True)
         provider = chosen_provider or _own_provider(fields) or default_provider
-        keys["model"] = _model_for(provider, str(keys.get("model", "")).strip(), warn)
+        keys["model"] = _model_for(provider, str(keys.get("model", "")).strip(), None if has_own_model else warn)
         as_layer(written := keys.get("permission", {}))
         by_shell = load_provider(provider).traits.reads_by_shell
         permission = combined(written, permission_from_tools(fields, below, warn, reads_by_shell=by_shell))
@@ -138,7 +138,7 @@ def _first_sentences(description: str) -> str:
     return whole[0] if whole else one_line(description, 200)
 
 
-def _model_for(provider: str, model: str, warn: Warn) -> str:
+def _model_for(provider: str, model: str, warn: Warn | None) -> str:
     alias = model.lower().partition("[")[0]
     if alias in ("", "inherit", "default"):
         return ""
@@ -150,6 +150,7 @@ def _model_for(provider: str, model: str, warn: Warn) -> str:
         except FaultError:
             continue
         if alias.startswith(f"{other}-") or alias.removesuffix("plan") in aliases:
-            warn(f"the model {model!r} is left out, as it is not one of {provider}'s; choose one with --model")
+            if warn:
+                warn(f"the model {model!r} is left out, as it is not one of {provider}'s; choose one with --model")
             return ""
     return model

@@ -15,19 +15,15 @@ MOST_UNASKED = 100
 
 def skills_at_hand(cwd: Path, layout: Layout) -> Mapping[str, Element]:
     """By lower-cased name. The hive's copy counts first, as it is the one that every policy lets an agent read."""
+    layout.make_run()
     found: dict[str, Element] = {}
     for folder in (layout.root / LIBRARY, cwd / ".hive" / LIBRARY, cwd / ".claude" / "skills"):
         bound = "/" if folder == layout.root / LIBRARY else str(cwd)
         # A prompt is no place for warnings; `hive library search` gives them.
-        for element in scan_folder(folder, lambda _: None, cache=cache_of(layout), links_within=bound):
+        for element in scan_folder(folder, lambda _: None, cache=layout.run / LIBRARY, links_within=bound):
             if element.type == SKILL:
                 found.setdefault(element.name.lower(), element)
     return found
-
-
-def cache_of(layout: Layout) -> Path:
-    layout.make_run()
-    return layout.run / LIBRARY
 
 
 def skills_of(agent: Agent, layout: Layout) -> list[Element]:

@@ -1,22 +1,21 @@
 """Front matter as it is found in public files, where one in ten is not valid YAML."""
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from hive_harness.base.errors import FileError, ParseError
-from hive_harness.base.files import read_text
-from hive_harness.base.text import well_formed
+from hive_harness.base.files import LONGEST_SETTINGS, read_text
+from hive_harness.base.text import normal_key, well_formed
 from hive_harness.library.elements import SIZE_LIMIT
 
+# As in `base.frontmatter`, which a search imports only if it meets a file that needs YAML.
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
 _KEY = re.compile(r"^([A-Za-z_][\w-]*)[ \t]*:(?!//)", re.MULTILINE)
 # YAML reads such lines as the same texts, and takes fifty times as long.
 _PLAIN_LINE = re.compile(r"([A-Za-z][\w-]*): +(?!(?i:true|false|null)\s*\Z)([A-Za-z][^#]*)")
-_MOST_VALUES = 10_000
-_LONGEST = 100_000
+_TEXTS = ("env", "model")
 
 
 class Definition(NamedTuple):
@@ -34,31 +33,34 @@ def read_definition(path: str) -> Definition | None:
         if not _KEY.match(text, opening.end()):
             return None
         raise FileError(path, "the front matter has no closing `---` line")
-    if closing.start() > _LONGEST:
-        raise FileError(path, f"the front matter has over {_LONGEST:,} characters")
+    if closing.start() > LONGEST_SETTINGS:
+        raise FileError(path, f"the front matter has over {LONGEST_SETTINGS:,} characters")
     fields = normal_keys(_fields(text[opening.end() : closing.start()]))
     return Definition(fields, text[closing.end() :]) if fields else None
 
 
 def normal_keys(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {key.strip().lower().replace("-", "_"): value for key, value in fields.items()}
+    return {normal_key(key): value for key, value in fields.items()}
 
 
-def plain(value: Any) -> Any:
-    """Without YAML's own types. Raises ValueError where aliases make a small text into a huge value."""
-    budget = iter(range(_MOST_VALUES))
+def plain(value: Any, *, is_text: bool = False) -> Any:
+    """Without YAML's own types. A number stays as written where it is a text, as in `env: {PYTHON: 3.10}`."""
+    from hive_harness.base.frontmatter import as_written
 
-    def convert(node: Any) -> Any:
-        if next(budget, None) is None:
-            raise ValueError("too many values")
-        if isinstance(node, Mapping):
-            return {well_formed(str(key)): convert(entry) for key, entry in node.items()}
-        if isinstance(node, list | tuple):
-            return [convert(entry) for entry in node]
-        kind = next((kind for kind in (bool, int, float) if isinstance(node, kind)), None)
-        return None if node is None else kind(node) if kind else well_formed(str(node))
-
-    return convert(value)
+    if isinstance(value, Mapping):
+        return {
+            well_formed(str(key)): plain(entry, is_text=is_text or normal_key(key) in _TEXTS)
+            for key, entry in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [plain(entry) for entry in value]
+    if value is None or isinstance(value, bool):
+        return value
+    if not isinstance(value, int | float):
+        return well_formed(str(value))
+    if is_text or not abs(value) < 2**63:  # JSON, as orjson writes it, has no more bits and no `.nan`.
+        return as_written(value)
+    return int(value) if isinstance(value, int) else float(value)
 
 
 def names_in(value: object) -> list[str]:
@@ -94,8 +96,7 @@ def _as_yaml(source: str) -> dict[str, Any] | None:
     from hive_harness.base.frontmatter import load_yaml
 
     try:
-        with warnings.catch_warnings(action="ignore"):
-            value = plain(load_yaml(source))
-    except (ParseError, ValueError, RecursionError):
+        value = plain(load_yaml(source))
+    except ParseError:
         return None
     return value if isinstance(value, dict) else None

@@ -40,7 +40,7 @@ class Mined(NamedTuple):
     """The files that could not be read."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self._asdict(), "skipped": [need._asdict() for need in self.skipped]}
+        return {**self._asdict(), "skipped": [need.to_dict() for need in self.skipped]}
 
 
 OnProgress = Callable[[Progress], None]

@@ -31,11 +31,13 @@ def steps_of(tool: str, fields: object, folder: str, variables: Mapping[str, str
         return [Step(tool, doubt="the input is not an object", incomplete=True)]
     fields = fields or {}
     if tool == BASH:
-        from hive_harness.permissions.shell import shell_steps
+        # Imported here, so that only a shell call pays for loading the grammar.
+        from hive_harness.permissions.shell.analysis import Analysis
 
-        if isinstance(command := fields.get("command", ""), str):
-            return shell_steps(command, folder, variables)
-        return [Step(tool, doubt="the command is not text", incomplete=True)]
+        # A command under another key must not pass for an empty one.
+        if isinstance(command := fields.get("command") if fields else "", str):
+            return Analysis(variables).run(command, folder)
+        return [Step(tool, doubt="the input has no text under `command`", incomplete=True)]
     step = Step(tool, _names(tool, fields))
     if tool in FILE_TOOLS:
         return _file_steps(step, fields, folder)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 from hive_harness.base import jsonc
-from hive_harness.base.errors import FileError, ParseError, nearest
+from hive_harness.base.errors import FileError, ParseError, located_in, nearest
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.permissions.results import STRICTNESS, State
 
@@ -52,11 +52,9 @@ class Layer:
     @functools.lru_cache(256)  # Each look at *needs you* loads every agent's layers anew.
     def parse(cls, origin: str, path: str, text: str) -> "Layer":
         """Read JSON, or the front matter of a `.md` file. Raises FileError."""
-        try:
+        with located_in(path):
             permission, line_of = _read_front_matter(text) if path.endswith(".md") else _read_json(text)
             return cls(origin, path, digest_of(text), _RuleReader(origin, path, line_of).surfaces(permission))
-        except ParseError as error:
-            raise FileError(path, error.cause, error.line) from None
 
     def __fspath__(self) -> str:
         """So that an `is_trusted` that was written for a path works."""

@@ -26,7 +26,7 @@ class Target(NamedTuple):
     text: str = ""
 
 
-# An error about a file starts with its place, and a file with no line at fault is named in the mend.
+# An error about a file starts with its place. A task's file, which may be named in any case, is in the mend.
 _PLACE = re.compile(r"(/.+?):([0-9]+): ")
 _FILE_TO_EDIT = re.compile(r"edit (/.+)")
 

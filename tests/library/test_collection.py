@@ -107,3 +107,10 @@ def test_archived_members_stay_out(maker, team):
 def test_a_reviewer_changes_nothing_in_other_spellings(maker, team, verdict, command):
     maker().add("rev", "reviewer", {"cwd": team.cwd})
     assert verdict("rev", "bash", command=command) == "deny"
+
+
+def test_a_projects_team_is_updated_by_its_name(maker, team):
+    write(team.cwd, {".hive/library/crew.md": agent("crew", "members: [coder]", "Old.")})
+    maker().add_team("crew")
+    write(team.cwd, {".hive/library/crew.md": agent("crew", "members: [coder]", "New.")})
+    assert [(o.outdated.agent, o.result) for o in maker().update(["crew"])] == [("coder", "updated")]

@@ -88,3 +88,10 @@ def test_looking_needs_no_hive_and_changing_is_for_the_operator(team, tmp_path):
     team.add("ada")
     assert "reviewer" in team.run("library", "search", env={"AGENT_ID": "ada"}).stdout
     assert "for the operator" in team.run("library", "install", "coder", env={"AGENT_ID": "ada"}, status=1).stderr
+
+
+def test_sources_are_not_changed_while_the_settings_are_broken(team, shelf):
+    path = team.root / "hive.toml"
+    path.write_text(broken := path.read_text().replace("git_sources = []", 'git_sources = "one"'))
+    assert "mend it first" in team.run("library", "sources", "add", shelf.url, status=1).stderr
+    assert path.read_text() == broken

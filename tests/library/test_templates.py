@@ -128,7 +128,9 @@ def test_the_users_own_library_and_keys_need_none(maker, shelf, team):
     assert maker().add("bob", "a", {"command": "./ours"}).agent.command == "./ours"
 
 
-@pytest.mark.parametrize("more", ["provider: nobody", "permission: maybe", "max_attempts: many", "env: 3"])
+@pytest.mark.parametrize(
+    "more", ["provider: nobody", "permission: maybe", "max_attempts: many", "env: 3", f"permission: {{read: {2**70}}}"]
+)
 def test_a_bad_template_names_itself_and_leaves_nothing(maker, shelf, team, more):
     shelf.commit({"a.md": agent("a", more)})
     with pytest.raises(HiveError, match=r"agent a from github .* cannot be used"):
@@ -179,3 +181,18 @@ def test_a_template_over_an_agent_keeps_its_own_instructions_unless_forced(maker
     assert maker().add("bob", "coder").kept == ["role", "instructions"]
     assert "I am bob." in prompt(team, "bob")
     assert "show that it works" in maker().add("bob", "coder", force=True).agent.instructions
+
+
+def test_numbers_that_are_texts_stay_as_written(maker, team):
+    env = {"PYTHON": "3.10", "ZIP": "0123", "ACCOUNT": "1" * 30}
+    more = "model: 4.10\nbudget: {usd: 1.50}\nenv:\n" + "".join(f"  {name}: {text}\n" for name, text in env.items())
+    write(team.cwd, {".claude/agents/a.md": agent("a", more.strip())})
+    made = maker(lambda *_: True).add("ada", "a")
+    assert (made.agent.env, made.agent.model, maker().add("ada", "a").kept) == (env, "4.10", [])
+
+
+def test_a_model_that_is_left_out_is_told_of_unless_the_user_has_chosen_one(maker, shelf, warnings):
+    shelf.commit({"a.md": agent("a", "model: opus")})
+    maker().add("ada", "a", {"provider": "external", "model": "mine"})
+    maker().add("bob", "a", {"provider": "external"})
+    assert [text.partition(" is ")[0] for text in warnings] == ["bob: the model 'opus'"]

@@ -84,6 +84,7 @@ def test_a_rule_for_a_linked_folder_covers_its_target(world):
         ("read", {"path": ["a"]}, "ask"),
         ("read", "a", "ask"),
         ("bash", {"command": ["ls"]}, "ask"),
+        ("bash", {"cmd": "cat .env"}, "ask"),
     ],
     ids=lambda value: ascii(value)[:50],
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hive_harness.base import jsonc
-from hive_harness.base.errors import FileError, HiveError, ParseError
+from hive_harness.base.errors import FileError, HiveError, ParseError, located_in
 from hive_harness.base.files import MEGABYTE, UnreadableError, decode, list_names, read_regular
 from hive_harness.base.text import well_formed
 
@@ -34,7 +34,8 @@ class Source:
             raise HiveError(f"{self.root} is a hive of this harness already; open it with --home, or `git clone` it")
         if not os.path.lexists(self.root / "registry.json"):
             raise HiveError(f"{given} is no Munder Difflin hive: there is no registry.json in it, or in its hive/")
-        registry = self.json("registry.json")
+        with located_in(self.root / "registry.json"):
+            registry = jsonc.loads(decode(self.read("registry.json")))
         if not isinstance(registry, dict) or not isinstance(registry.get("agents"), dict):
             raise FileError(self.root / "registry.json", 'it must hold {"agents": {id: {...}}}')
         self.entries = {key: entry if isinstance(entry, dict) else {} for key, entry in registry["agents"].items()}
@@ -75,8 +76,8 @@ class Source:
             raise FileError(self.root / path, "it is missing") from None
 
     def json(self, path: str, limit: int = 64 * MEGABYTE) -> Any:
-        """Raises FileError."""
+        """Raises FileError, whose cause has the line: the account of an import shows only causes."""
         try:
             return jsonc.loads(decode(self.read(path, limit)))
         except ParseError as error:
-            raise FileError(self.root / path, f"line {error.line}: {error.cause}", error.line) from None
+            raise FileError(self.root / path, str(error), error.line) from None

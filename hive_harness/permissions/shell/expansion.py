@@ -32,7 +32,7 @@ class Expander:
         """Add to what a variable may hold. Nothing is forgotten, since the assignment may not run."""
         self._variables[name] = list(dict.fromkeys([*self._values_of(name), *values]))
 
-    def values(self, word: Word, folder: str, *, globs: bool = True) -> list[str]:
+    def values(self, word: Word, folder: str) -> list[str]:
         if len(word.text) > LONGEST_PATH:
             return [word.text if word.is_fixed else UNKNOWN]
         if word.is_fixed and not _NEEDS_EXPANDING.search(word.text):
@@ -44,7 +44,7 @@ class Expander:
             texts = [(text + choice)[: LONGEST_PATH + 1] for text in texts for choice in choices]
         found = []
         for text in map(_expand_home, self._expand_braces(texts)):
-            found += (globs and self._glob(text, folder)) or [text.translate(_SHOW)]
+            found += self._glob(text, folder) or [text.translate(_SHOW)]
         return found
 
     def _values_of(self, name: str) -> list[str]:
