@@ -146,3 +146,15 @@ def test_help_loads_no_hive():
     )
     assert "send" in said.stdout
     assert not [name for name in ("filelock", "rich", "ruamel", "sqlite3", "numpy") if name in said.stderr]
+
+
+def test_an_agent_is_shown_in_words(team):
+    settings = ["--set", "sandbox.hide=[/a, /b]", "--set", "budget.turns_per_day=3", "--set", "env={A: x, B: y}"]
+    team.run("agent", "add", "ada", "--command", "cat", *settings)
+
+    head = team.run("agent", "show", "ada").stdout.split("\n\n")[0]
+    facts = dict(line.split(maxsplit=1) for line in head.splitlines())
+
+    assert facts["sandbox"] == "network: true; hide: /a, /b"
+    assert (facts["budget"], facts["env"]) == ("turns_per_day: 3", "A, B")
+    assert "blind_spots" not in facts

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
 from hive_harness.store.git import CURSOR_TRAILER, Git, GitError, split_paths
-from hive_harness.store.layout import HARNESS
+from hive_harness.store.layout import AT_HIVE, HARNESS
 
 SHORT = 8
 _FORMAT = "--format=%x00%H%n%P%n%ct%n%an%n%ce%n%B"
@@ -77,7 +77,7 @@ def read_commits(git: Git, start: str, count: int) -> list[Commit]:
         key, parents, seconds, author, committer, rest = record.split("\n", 5)
         # Git heads each record with a line of its own, which so ends the one before.
         message = re.sub(r"\ncommit [0-9a-f]{40}\n\Z", "", rest)
-        is_ours = committer == f"{HARNESS}@hive.local"
+        is_ours = committer == HARNESS + AT_HIVE
         ts = min(int(seconds or 0), 10**10) * 1000
         commits.append(Commit(key, parents.partition(" ")[0] or None, ts, author, is_ours, message))
     return commits

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import one_line
+from hive_harness.store.layout import AT_HIVE
 from hive_harness.store.log import Event
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Project:
         for record in [] if status else output.decode(errors="replace").split("\0")[1:]:
             key, parents, seconds, address, message = f"{record}\n".split("\n", 4)
             turn, subject = next(iter(_TURN.findall(message)), None), one_line(message.partition("\n")[0])
-            author, ts = address.removesuffix("@hive.local"), min(int(seconds or 0), 10**10) * 1000
+            author, ts = address.removesuffix(AT_HIVE), min(int(seconds or 0), 10**10) * 1000
             commits.append(ProjectCommit(key, parents.split(), ts, author, subject, turn))
         return commits
 

@@ -12,13 +12,14 @@ from hive_harness.audit.commits import SHORT, Commit
 from hive_harness.audit.times import FORMS, read_time, shown_time
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import TEMPORARY_SUFFIX, remove, write_atomic
+from hive_harness.permissions.loader import POLICY_FILE
 from hive_harness.store.git import Blob, Git, split_paths
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, SETTINGS, folder_of
 from hive_harness.store.log import Event
 from hive_harness.store.tracking import LeftOutError, WorkingTree, is_inside
 
-_SETTINGS = (SETTINGS, "permissions.json", "identity")
+_SETTINGS = (SETTINGS, POLICY_FILE, "identity")
 _RECORD = ("inbox", "outbox", "turns")
 _LINK, _PROGRAM = "120000", "100755"
 

@@ -9,6 +9,7 @@ from hive_harness.audit.events import Events, needle, sound_event
 from hive_harness.audit.projects import ProjectCommit, Projects
 from hive_harness.audit.records import Call, read_record
 from hive_harness.audit.targets import Target, Targets, turn_at
+from hive_harness.base.jsonc import Json
 from hive_harness.base.text import dollars, one_line
 from hive_harness.mail.ledger import Ledger
 from hive_harness.store.git import Git
@@ -17,7 +18,7 @@ from hive_harness.store.layout import HARNESS, HUMAN, Layout
 from hive_harness.store.log import Event
 from hive_harness.store.story import describe
 
-Node = dict[str, Any]
+Node = Json
 
 _MAIL = ("message", "held")
 _FATES = ("set_aside", "reopened", "dropped")

@@ -17,6 +17,7 @@ from hive_harness.agents.roster import identity_of
 from hive_harness.base import linux
 from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, bundled, list_names, remove, write_if_missing
 from hive_harness.base.text import counted
+from hive_harness.permissions.loader import POLICY_FILE
 from hive_harness.store import hand_edits, scaffold
 from hive_harness.store.committer import TIDY_PACKS, Committer
 from hive_harness.store.git import BRANCH_REF, Git, GitError, commit_lock
@@ -151,7 +152,7 @@ def furniture(layout: Layout) -> Iterator[Finding]:
             shipped = bundled("templates", "hive", name.removeprefix(".")).read_bytes()
             write = functools.partial(write_if_missing, layout.root / name, shipped)
             yield Finding("files", NOTE, f"{name} is missing, and your own git goes by it", "hive init", write)
-    if not os.path.lexists(layout.root / "permissions.json"):
+    if not os.path.lexists(layout.root / POLICY_FILE):
         yield Finding("policy", NOTE, "the hive has no permissions.json", "hive init writes the shipped one")
 
 

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import stat
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ TEMPORARY_SUFFIX = ".hive-tmp"
 # Up to this many files, syncing each costs less than flushing what other programs wrote to the same disk.
 _SYNC_ONE_BY_ONE = 8
 _LONGEST_SOCKET_FOLDER = 70
+# How long file times can stand still: a tick of the kernel, or two seconds where they are whole seconds.
+_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 # UTF-32 first: its little-endian mark begins with UTF-16's.
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -143,6 +146,10 @@ def list_names(folder: StrPath) -> list[str]:
         return []
 
 
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
 def size_of(path: StrPath) -> int:
     """0 if there is no such file."""
     try:
@@ -158,6 +165,17 @@ def stamp_of(path: StrPath) -> str:
     except FileNotFoundError:
         return "missing"
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+
+
+def settled_stamp(status: os.stat_result) -> str | None:
+    """The key for a cache of what a file holds. Take it before reading the file.
+
+    None for a file so fresh that a second write, in the same tick of the clock, could leave its times as they are.
+    """
+    tick = _TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
+    if abs(time.time_ns() - status.st_ctime_ns) < tick:
+        return None
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def read_own(path: StrPath) -> bytes:

@@ -60,7 +60,7 @@ def add(context: Context, /, agent_id: str, assignments: tuple[str, ...], **opti
     if not added.cwd.is_dir():
         warn(f"{added.cwd} is not a folder; {added.id} cannot work until it is")
     for doubt in added.doubts:
-        warn(f"{doubt.text}; {doubt.fix}")
+        warn(str(doubt))
 
 
 @agent.command("list")
@@ -92,12 +92,28 @@ def show(context: Context, name: str, as_json: bool) -> None:
         print_json(facts)
         return
     instructions = facts.pop("instructions")
-    facts |= {"lastSeen": ago(facts["lastSeen"]), "env": ", ".join(facts["env"])}
+    facts["lastSeen"] = ago(facts["lastSeen"])
     facts["gated"] = "every tool call passes the policy" if facts["gated"] else "no: the policy does not apply"
+    width = max(map(len, facts)) + 1
     for key, value in facts.items():
-        if value not in (None, ""):
-            say((f"{key:<10}", "dim"), str(value).lower() if isinstance(value, bool) else str(value))
+        if text := _in_words(value):
+            say((f"{key:<{width}}", "dim"), text)
     say("\n", instructions.strip())
+
+
+def _in_words(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float() if value.is_integer():
+            return f"{value:,.0f}"
+        case list() | tuple():
+            return ", ".join(map(_in_words, value))
+        case dict():
+            return "; ".join(f"{key}: {text}" for key, part in value.items() if (text := _in_words(part)))
+    return str(value)
 
 
 @agent.command()

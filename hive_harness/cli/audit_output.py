@@ -3,19 +3,19 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from hive_harness.audit.commits import SHORT
 from hive_harness.audit.drawing import branches, label_of
 from hive_harness.audit.times import shown_time
+from hive_harness.base.jsonc import Json
 from hive_harness.base.text import counted, one_line
 from hive_harness.cli.output import cost_of, print_needs, say
 
 if TYPE_CHECKING:
     from hive_harness.audit.restore import Plan
 
-Json = Mapping[str, Any]
 
 _MOST_ITEMS, _MOST_FINDINGS = 8, 20
 _TROUBLE = ("agent_failed", "held", "set_aside", "merge_rejected", "damaged")

@@ -84,7 +84,7 @@ def prompt(context: Context, name: str) -> None:
     hive = context.operator()
     agent = hive.roster.named(name)
     if agent.error:
-        raise HiveError(f"{agent.error.text}; {agent.error.fix}")
+        raise HiveError(str(agent.error))
     say(system_prompt(hive, agent).rstrip("\n"))
 
 

@@ -103,7 +103,7 @@ def mine(context: Context, as_json: bool) -> None:
     with _progress_bar() as progress:
         mined = Hive(context.home).memory.mine(progress, warn)
     for need in mined.skipped:
-        warn(f"{need.text}; {need.fix}")
+        warn(str(need))
     if as_json:
         print_json(mined.to_dict())
     elif mined.notes is None:

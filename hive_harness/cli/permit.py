@@ -9,6 +9,7 @@ import click
 from hive_harness.base.errors import HiveError
 from hive_harness.cli.context import Context, agent_argument, json_option, text_argument
 from hive_harness.cli.output import print_json, say, warn
+from hive_harness.store.layout import HUMAN
 
 _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 _approval_argument = click.argument("approval_id", metavar="APPROVAL")
@@ -46,7 +47,7 @@ def approve(context: Context, approval_id: str, always: bool) -> None:
     """Let a waiting tool call run."""
     hive = context.operator()
     with hive.call():
-        hive.approvals.decide(approval_id, "always" if always else "allow", "", "human")
+        hive.approvals.decide(approval_id, "always" if always else "allow", "", HUMAN)
     say(f"Approved {approval_id}.")
 
 
@@ -58,7 +59,7 @@ def deny(context: Context, approval_id: str, reason: str) -> None:
     """Refuse a waiting tool call. The agent is told why, and goes on."""
     hive = context.operator()
     with hive.call():
-        hive.approvals.decide(approval_id, "deny", reason, "human")
+        hive.approvals.decide(approval_id, "deny", reason, HUMAN)
     say(f"Denied {approval_id}.")
 
 
@@ -96,7 +97,7 @@ def check(context: Context, name: str, tool: str, input_json: str, as_json: bool
     policy = policy_of(hive, hive.roster.named(name))
     result = policy.check(ToolCall(tool.strip().lower(), fields))
     for need in policy.needs():
-        warn(f"{need.text}; {need.fix}")
+        warn(str(need))
     if as_json:
         print_json(result.to_dict())
     else:

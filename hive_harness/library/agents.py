@@ -9,7 +9,7 @@ from hive_harness.agents import editing
 from hive_harness.agents.definition import Agent, parse_agent, parse_document, require_id
 from hive_harness.agents.roster import Roster, identity_of
 from hive_harness.base.errors import FileError, HiveError
-from hive_harness.base.files import StrPath, read_text, write_atomic
+from hive_harness.base.files import MEGABYTE, StrPath, read_text, write_atomic
 from hive_harness.base.frontmatter import Document
 from hive_harness.library.consent import Confirm, require_consent
 from hive_harness.library.elements import LIBRARY, LOCAL, SKILL, TEAM, Element, Warn
@@ -132,7 +132,7 @@ class AgentMaker:
     def _check(self, plan: Plan) -> None:
         document = Document.parse(f"---\n---\n{plan.recipe.instructions}")
         document.fields.update(plan.keys)
-        if len((text := document.render()).encode()) > 1_000_000:
+        if len((text := document.render()).encode()) > MEGABYTE:
             raise HiveError("an identity.md may have at most 1 MB")
         try:
             agent = parse_agent(plan.agent_id, "", text, self._layout.home, self._settings.current())

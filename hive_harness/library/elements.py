@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError, cause_of
-from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular
+from hive_harness.base.files import MEGABYTE, UnreadableError, is_within, read_regular
 
 AGENT, SKILL, TEAM, TEMPLATE, IDENTITY, POLICY = TYPES = ("agent", "skill", "team", "template", "identity", "policy")
 LOCAL, GITHUB, COLLECTION = "local", "github", "collection"
@@ -90,10 +90,6 @@ def file_name(name: str) -> str:
         raise HiveError(f"{name!r:.80} is not a safe name; its `name` must be short, and not look like a path")
     plain = _NOT_FOR_A_FILE.sub("-", name.lower())
     return f"_{plain}" if _WINDOWS_NAME.match(plain) else plain
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def content_of(element: Element) -> Content:

@@ -22,6 +22,7 @@ from hive_harness.base.text import one_line
 from hive_harness.library.elements import Element
 from hive_harness.library.scanning import scan_folder
 from hive_harness.library.sources import Places
+from hive_harness.store.git import GIT_PLACES
 
 _REMOTE = re.compile(r"(?!file://)[^/]+:")
 _SECRET = re.compile(r"(?<=://)[^/@]*:[^/@]*@|(?<=https://)[^/@]{20,}@")
@@ -32,8 +33,6 @@ _NO_PROMPTS = {
     "SSH_ASKPASS_REQUIRE": "never",
     "GCM_INTERACTIVE": "never",
 }
-# Inside a git hook, these would point the clone at the user's own repository.
-_UNSET = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 _CONFIG = ("protocol.ext.allow=never", f"core.hooksPath={os.devnull}", "core.autocrlf=false", "core.fsmonitor=false")
 
 
@@ -177,7 +176,7 @@ class Repository:
             import git
         except ImportError:
             raise HiveError("git is not installed, or not on PATH") from None
-        command = ["env", *(f"-u{name}" for name in _UNSET), "git", *(w for c in _CONFIG for w in ("-c", c))]
+        command = ["env", *(f"-u{name}" for name in GIT_PLACES), "git", *(w for c in _CONFIG for w in ("-c", c))]
         env = {**_NO_PROMPTS, "GIT_LFS_SKIP_SMUDGE": "1"}
         # In a session of its own, ssh has no terminal to ask on, and a time-out ends git's children with it.
         running: Any = git.Git(self._folder).execute(

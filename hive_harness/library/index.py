@@ -121,7 +121,7 @@ class UnifiedIndex:
             layout.make_run()
             settings = SettingsFile(layout)
             for need in settings.needs():
-                self.warn(f"{need.text}; {need.fix}")
+                self.warn(str(need))
             return settings.current(), layout.run / LIBRARY
         return Settings(), Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hive-harness", LIBRARY)
 

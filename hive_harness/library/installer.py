@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hive_harness.base.errors import HiveError, nearest
-from hive_harness.base.files import TEMPORARY_SUFFIX, bundled, decode, read_text, sync_files, write_atomic, write_new
+from hive_harness.base.files import (
+    TEMPORARY_SUFFIX,
+    bundled,
+    decode,
+    is_within,
+    read_text,
+    sync_files,
+    write_atomic,
+    write_new,
+)
 from hive_harness.identity import DEFAULT_FILE_NAMES
 from hive_harness.library import elements
 from hive_harness.library.consent import Confirm, require_consent
@@ -153,7 +162,7 @@ class ElementInstaller:
     def check(self, element: Element) -> Content:
         """What would be written. Raises HiveError if the element cannot be installed."""
         folder = (self.root / target_of(element)).parent
-        if not elements.is_within(os.path.realpath(folder), os.path.realpath(self.root)):
+        if not is_within(os.path.realpath(folder), os.path.realpath(self.root)):
             raise HiveError(f"{folder} is a link out of {self.root}; nothing is installed through it")
         return _content_to_write(element)
 

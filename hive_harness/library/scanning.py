@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import re
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,9 +12,9 @@ from typing import Any
 import orjson
 
 from hive_harness.base.errors import FileError, cause_of
-from hive_harness.base.files import TEMPORARY_SUFFIX, read_cache, read_text, write_atomic
+from hive_harness.base.files import TEMPORARY_SUFFIX, is_within, read_cache, read_text, settled_stamp, write_atomic
 from hive_harness.base.text import one_line, well_formed
-from hive_harness.library.elements import AGENT, IDENTITY, POLICY, SKILL, TEAM, TEMPLATE, Element, Warn, is_within
+from hive_harness.library.elements import AGENT, IDENTITY, POLICY, SKILL, TEAM, TEMPLATE, Element, Warn
 from hive_harness.library.untidy import names_in, read_definition
 
 _SKIPPED = {".git", "node_modules", ".venv", "__pycache__", "ISSUE_TEMPLATE"}
@@ -26,8 +25,6 @@ _EXAMPLES = re.compile(r"(?:Examples?:\s*)?(?:\\n|<example>)")
 _DEEPEST = 32
 # Change this with any change to what is read from a file, or old caches will go on answering.
 _CACHE_FORMAT = "facts-1"
-# A file this young may change again without its times showing it.
-_SETTLED_NS = 50_000_000
 
 _Facts = list[str]
 """Type, name, description and tags; empty for a file that is no element."""
@@ -109,15 +106,14 @@ class _Scan:
         try:
             if self._leads_out(entry):
                 return []
-            status = entry.stat()
-            stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-            known = self.known.get(file)
+            stamp = settled_stamp(entry.stat())
+            known = self.known.get(file) if stamp else None
             is_known = isinstance(known, list) and len(known) in (1, 5) and known[0] == stamp
             facts: _Facts = known[1:] if known and is_known else _read_facts(entry.path, self.folder, file)
         except (FileError, OSError) as error:
             self.warn(f"skipped {cause_of(error)}")
             return []
-        if time.time_ns() - status.st_ctime_ns > _SETTLED_NS:
+        if stamp:
             self.seen[file] = [stamp, *facts]
         return facts
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from hive_harness.base.errors import HiveError, nearest
+from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.library.elements import Element
 from hive_harness.library.git_source import Repository, normal_address, shown
 from hive_harness.library.priority import SourcePriorityConfig
@@ -53,11 +53,11 @@ def save_priority(journal: Journal, config: SourcePriorityConfig) -> None:
 
 def _listed(journal: Journal) -> dict[str, str]:
     """Each source's normal address, and how it is written."""
-    settings = SettingsFile(journal.layout)
-    for need in settings.needs():
-        if need.fix.startswith("mend the file"):
-            raise HiveError(f"{need.text}; mend it first")
-    return {normal_address(written, journal.layout.home): written for written in settings.current().git_sources}
+    try:
+        settings = SettingsFile(journal.layout).saved()
+    except FileError as error:
+        raise HiveError(f"{error}; mend it first") from None
+    return {normal_address(written, journal.layout.home): written for written in settings.git_sources}
 
 
 def _save(journal: Journal, addresses: list[str], change: str) -> None:

@@ -14,7 +14,7 @@ from hive_harness.base.files import MEGABYTE
 SIZE_LIMIT = MEGABYTE
 # Escapes and indentation can make the stored form of a message several times as large as what was sent.
 _STORED_LIMIT = 16 * MEGABYTE
-_ID_FORMAT = "%Y%m%d-%H%M%S-%f"
+ID_FORMAT = "%Y%m%d-%H%M%S-%f"
 ID_LENGTH = 22
 ID_SHAPE = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9]{6}")
 
@@ -34,16 +34,16 @@ ASKING = (Act.REQUEST, Act.QUERY, Act.PROPOSE)
 
 def next_id(newest: str) -> str:
     """An id that sorts after `newest`, even if the clock was set back."""
-    made = datetime.now(UTC).strftime(_ID_FORMAT)
+    made = datetime.now(UTC).strftime(ID_FORMAT)
     if made > newest:
         return made
-    return (datetime.strptime(newest, _ID_FORMAT) + timedelta(microseconds=1)).strftime(_ID_FORMAT)
+    return (datetime.strptime(newest, ID_FORMAT) + timedelta(microseconds=1)).strftime(ID_FORMAT)
 
 
 def is_message_id(text: str) -> bool:
     """Whether it is a time that `next_id` can count on from."""
     try:
-        return bool(ID_SHAPE.fullmatch(text)) and datetime.strptime(text, _ID_FORMAT).year < datetime.max.year
+        return bool(ID_SHAPE.fullmatch(text)) and datetime.strptime(text, ID_FORMAT).year < datetime.max.year
     except ValueError:
         return False
 
@@ -55,7 +55,7 @@ def is_ahead(message_id: str) -> bool:
 
 def age_of(message_id: str) -> float:
     """Seconds since the router gave out an id."""
-    return (datetime.now(UTC) - datetime.strptime(message_id, _ID_FORMAT).replace(tzinfo=UTC)).total_seconds()
+    return (datetime.now(UTC) - datetime.strptime(message_id, ID_FORMAT).replace(tzinfo=UTC)).total_seconds()
 
 
 def seconds_since(created_at: str) -> float:

@@ -55,7 +55,7 @@ class MemPalace:
     def _run(self, command: str, *arguments: str) -> str:
         quiet = {"ANONYMIZED_TELEMETRY": "False", "ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
         if missing := self.needs():
-            raise HiveError(f"{missing[0].text}; {missing[0].fix}")
+            raise HiveError(str(missing[0]))
         try:
             done = subprocess.run(
                 [self._program, command, *arguments],

@@ -86,7 +86,7 @@ class Memory:
         agent_id = None if agent is None else self._id_of(agent)
         query = well_formed(query).replace("\0", " ").strip()
         for need in self._sources.needs():
-            tell(f"{need.text}; {need.fix}")
+            tell(str(need))
         return self._backend().search(query, agent_id, min(limit, _MOST_HITS), tell) if query and limit else []
 
     def _id_of(self, name: str) -> str:

@@ -3,19 +3,16 @@
 import codecs
 import os
 import stat
-import time
 
 from hive_harness.agents.roster import Roster, memory_of
 from hive_harness.base.appending import CODE_PAGE, append_lines, wide_encoding
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular
+from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular, settled_stamp
 from hive_harness.store.layout import Layout
 from hive_harness.store.needs import Need
 
 LIMIT = 16 * MEGABYTE
 """The same as the limit on what is committed."""
-
-_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 
 
 def decode_line(raw: bytes) -> str:
@@ -54,16 +51,8 @@ class Sources:
         return found
 
     def stamps(self) -> dict[str, str | None]:
-        """For each agent that has the file, a value that changes with it.
-
-        None for a file so fresh that a second write, in the same tick of the clock, could leave its times as they are.
-        """
-        now, stamps = time.time_ns(), dict[str, str | None]()
-        for agent_id, status in self._statuses().items():
-            tick = _TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
-            stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-            stamps[agent_id] = None if abs(now - status.st_ctime_ns) < tick else stamp
-        return stamps
+        """The `settled_stamp` of each agent that has the file."""
+        return {agent_id: settled_stamp(status) for agent_id, status in self._statuses().items()}
 
     def needs(self) -> list[Need]:
         found = []

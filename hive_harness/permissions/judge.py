@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from hive_harness.base.files import is_within
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.permissions.layers import Rule
 from hive_harness.permissions.patterns import matches
 from hive_harness.permissions.results import BUILTIN, SESSION, STRICTNESS, Grant, PermissionResult, strictest
 from hive_harness.permissions.rulebook import DEFAULT, Rulebook, expression
-from hive_harness.permissions.steps import EXTERNAL, FILE_TOOLS, MCP, PATH, HouseRules, PathUse, Step, is_within
+from hive_harness.permissions.steps import EXTERNAL, FILE_TOOLS, MCP, PATH, HouseRules, PathUse, Step
 
 _LONGEST_GRANT = 20_000
 _VERBS = {"allow": "is allowed", "ask": "needs approval", "deny": "is denied"}

@@ -87,10 +87,6 @@ class HouseRules(Protocol):
     def judge_path(self, use: PathUse) -> PermissionResult | None: ...
 
 
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
 def is_usable_path(text: str) -> bool:
     """Whether the system would take it as a path at all."""
     try:

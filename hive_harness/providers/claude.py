@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from hive_harness.base.files import write_atomic
 from hive_harness.base.jsonc import Json
-from hive_harness.providers.claude_channel import Answers, Channel, cause_of, in_policy_terms
+from hive_harness.providers.claude_channel import Answers, Channel, failure_in, in_policy_terms
 from hive_harness.providers.cli_provider import (
     INTERRUPTED,
     NO_CREDIT,
@@ -183,7 +183,7 @@ class _Exchange:
         if not event.get("is_error"):
             return Result(Outcome.DONE, event.get("result") or "")
         wait = max(self._lifts_at - time.time(), 0) if self._lifts_at else None
-        return self._given_up or Trouble(_STATUSES.get(self._error), cause_of(event), wait)
+        return self._given_up or Trouble(_STATUSES.get(self._error), failure_in(event), wait)
 
 
 class _Meter:

@@ -107,7 +107,7 @@ class Channel:
                 if event["response"].get("subtype") != "success":
                     raise RefusedError(event["response"].get("error") or f"{subtype} was refused")
                 return event["response"].get("response") or {}
-        raise RefusedError(cause_of(event))
+        raise RefusedError(failure_in(event))
 
     def next_event(self) -> Json:
         if isinstance(event := self._events.get(), ExitedError):
@@ -138,5 +138,5 @@ class Channel:
         self.send({"type": "control_response", "response": {**response, "request_id": request_id}})
 
 
-def cause_of(result: Json) -> str:
+def failure_in(result: Json) -> str:
     return str(result.get("result") or "; ".join(result.get("errors", [])) or result.get("subtype", "no reason given"))

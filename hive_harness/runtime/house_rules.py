@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from hive_harness.base.files import is_within
 from hive_harness.base.text import one_line
 from hive_harness.permissions import FilePolicyLoader, PermissionResult, State
-from hive_harness.permissions.steps import BASH, MCP, Access, PathUse, Step, is_within
+from hive_harness.permissions.steps import BASH, MCP, Access, PathUse, Step
 from hive_harness.runtime.hive_commands import is_own_command, objection_to
 from hive_harness.store.layout import Layout, folder_of
 

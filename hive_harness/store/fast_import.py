@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 
 from hive_harness.base.text import one_line
 from hive_harness.store.git import Blob, Git
-from hive_harness.store.layout import HARNESS, has_id_shape
+from hive_harness.store.layout import AT_HIVE, HARNESS, has_id_shape
 
 Files = Mapping[str, Blob | None]
 """What is at each path; None for nothing."""
@@ -94,4 +94,4 @@ def _signature(name: str, time_ms: int | None) -> bytes:
     # A line of the log that was edited by hand may hold any actor and any time.
     name = name if has_id_shape(name) else HARNESS
     seconds = time_ms // 1000 if time_ms and 0 < time_ms < 10**13 else int(time.time())
-    return f"{name} <{name}@hive.local> {seconds} {time.strftime('%z', time.localtime(seconds))}".encode()
+    return f"{name} <{name}{AT_HIVE}> {seconds} {time.strftime('%z', time.localtime(seconds))}".encode()

@@ -11,12 +11,14 @@ from filelock import FileLock
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import read_own
 from hive_harness.base.text import one_line
-from hive_harness.store.layout import HARNESS, Layout
+from hive_harness.store.layout import AT_HIVE, HARNESS, Layout
 
 BRANCH = "main"
 BRANCH_REF = f"refs/heads/{BRANCH}"
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 CURSOR_TRAILER = "Hive-Log"
+GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_OBJECT_DIRECTORY")
+"""Set when we were started from a git hook or alias. They would turn git on the wrong repository."""
 
 _TIMEOUT = 120
 _LOCK_TIMEOUT = 60
@@ -32,7 +34,7 @@ _ENVIRONMENT = {
     "GIT_DEFAULT_HASH": "sha1",
     "GIT_DEFAULT_REF_FORMAT": "files",
     "GIT_COMMITTER_NAME": HARNESS,
-    "GIT_COMMITTER_EMAIL": f"{HARNESS}@hive.local",
+    "GIT_COMMITTER_EMAIL": HARNESS + AT_HIVE,
 }
 # These override the repository's own config, which cannot be switched off.
 _CONFIG = [

@@ -10,6 +10,8 @@ from hive_harness.base.files import StrPath, list_names
 HUMAN = "human"
 HARNESS = "harness"
 BROADCAST = "broadcast"
+AT_HIVE = "@hive.local"
+"""After an id, it makes the address that git wants of an author."""
 
 SETTINGS = "hive.toml"
 REGISTRY = "registry.json"
@@ -55,6 +57,11 @@ def folder_of(owner: str) -> str:
 
 def inbox_of(owner: str) -> str:
     return f"{folder_of(owner)}/inbox"
+
+
+def branch_of(agent_id: str) -> str:
+    """In the project's repository, for an agent with a worktree."""
+    return f"hive/{agent_id}"
 
 
 def outbox_of(owner: str) -> str:

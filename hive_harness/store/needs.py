@@ -24,6 +24,9 @@ class Need(NamedTuple):
     task: str = ""
     """The ids of what it is about, for the dashboard's keys. `message` is one to answer, release or drop."""
 
+    def __str__(self) -> str:
+        return f"{self.text}; {self.fix}"
+
     def to_dict(self) -> dict[str, str]:
         return {"kind": self.kind, "text": self.text, "fix": self.fix}
 

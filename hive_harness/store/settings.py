@@ -249,17 +249,24 @@ class SettingsFile:
     def needs(self) -> list[Need]:
         return self._read()[1]
 
+    def saved(self) -> Settings:
+        """For a change to the file, which must not start from its last good text. Raises FileError."""
+        return self._load()[0]
+
     def _read(self) -> tuple[Settings, list[Need]]:
         try:
-            text = read_text(self._path)
-            if (cached := self._cached) and cached[0] == text:
-                return cached[1:]
-            self._refuse_newer(text)
-            settings, doubts = _parse_once(self._path, text)
+            return self._load()
         except FileNotFoundError:
             return self._fall_back(f"{self._path} is missing")
         except FileError as error:
             return self._fall_back(str(error))
+
+    def _load(self) -> tuple[Settings, list[Need]]:
+        text = read_text(self._path)
+        if (cached := self._cached) and cached[0] == text:
+            return cached[1:]
+        self._refuse_newer(text)
+        settings, doubts = _parse_once(self._path, text)
         self._cached = text, settings, doubts
         # Only a safety net: a full disk must not make good settings unreadable.
         with contextlib.suppress(OSError):

@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from hive_harness.agents.definition import Agent
 from hive_harness.base.errors import HiveError
+from hive_harness.base.jsonc import Json
 from hive_harness.base.processes import ProcessId
 from hive_harness.hive import Hive
 from hive_harness.runtime.overview import agent_status, needs_you
@@ -17,7 +18,6 @@ from hive_harness.store.needs import Need
 from hive_harness.tui.background import attempt
 
 T = TypeVar("T")
-Figures = dict[str, Any]
 
 _TRANSCRIPT_LINE = re.compile(r"([0-9-]{5}) ([0-9:]{8}) (?=(\S+))(?:\S{7,}|.{7}) ?(.*)")
 
@@ -28,7 +28,7 @@ class AgentState(NamedTuple):
     role: str
     unread: int
     doing: str
-    spent: Figures | None
+    spent: Json | None
     runner: ProcessId | None
     is_paused: bool
     in_turn: bool
@@ -43,7 +43,7 @@ class Snapshot(NamedTuple):
     needs: tuple[Need, ...] = ()
     agents: tuple[AgentState, ...] = ()
     unread: tuple[str, ...] = ()
-    spent: Figures | None = None
+    spent: Json | None = None
     edition: int = 0
     """Rises each time that the hive is read, but not when only transcripts are."""
 
@@ -92,7 +92,7 @@ def take(hive: Hive, edition: int) -> Snapshot:
     )
 
 
-def _state_of(hive: Hive, agent: Agent, spent: Figures | None) -> AgentState:
+def _state_of(hive: Hive, agent: Agent, spent: Json | None) -> AgentState:
     # One hold of the lock for each agent, so that mail can pass in between.
     with hive.journal.locked():
         status, state = agent_status(hive, agent), hive.activity.of(agent.id)

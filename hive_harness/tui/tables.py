@@ -3,6 +3,7 @@
 import time
 from typing import NamedTuple
 
+from hive_harness.base.jsonc import Json
 from hive_harness.base.text import dollars, one_line
 from hive_harness.hive import Hive
 from hive_harness.mail.ledger import Entry
@@ -11,8 +12,9 @@ from hive_harness.store.layout import HARNESS, HUMAN, Layout
 from hive_harness.tui import targets
 from hive_harness.tui.documents import ACT_COLOURS, clock, names
 from hive_harness.tui.lines import AMBER, BLUE, FAINT, GREEN, RED, Span
-from hive_harness.tui.snapshot import AgentState, Figures, Snapshot
+from hive_harness.tui.snapshot import AgentState, Snapshot
 from hive_harness.tui.targets import Target
+from hive_harness.work.task_files import PRIORITIES
 
 AGENT_HEADINGS = "AGENT", "STATUS", ">MAIL", ">SPEND", "DOING"
 THREAD_HEADINGS = "", ">LAST", "BETWEEN", ">MAIL", "STATE", "SUBJECT"
@@ -21,7 +23,6 @@ NOTE_HEADINGS = "AGENT", "DATE", "NOTE"
 
 _STATUSES = {"working": ("●", GREEN), "waiting": ("◐", AMBER), "paused": ("‖", BLUE), "failed": ("✗", RED)}
 _TASK_STATUSES = {"broken": RED, "doing": GREEN, "blocked": AMBER, "open": "", "done": FAINT}
-_PRIORITIES = "high", "normal", "low"
 _ASKS = ("approval", "question", "attention")
 _MOST_THREADS, _MAIL_SEARCHED = 200, 5000
 _MOST_HITS = 30
@@ -34,7 +35,7 @@ class Row(NamedTuple):
     """Follows the last cell, faintly, if there is room."""
 
 
-def money(spent: Figures | None) -> str:
+def money(spent: Json | None) -> str:
     """An agent that reports no usage may still spend, so that is no zero."""
     return dollars(spent["usd"], spent["unpriced_tokens"]) if spent and (spent["usd"] or spent["tokens"]) else "-"
 
@@ -127,7 +128,7 @@ def task_rows(hive: Hive) -> list[Row]:
         cells = (task.id, shade or "bold"), (status, _TASK_STATUSES[status]), (names(task.owner or "-"), shade)
         owner = "" if task.owner == HUMAN else task.owner or ""
         target = Target(targets.TASK, task.id, owner, task=task.id, file=hive.layout.path(task.file))
-        place = list(_TASK_STATUSES).index(status), _PRIORITIES.index(task.priority), len(task.id), task.id
+        place = list(_TASK_STATUSES).index(status), PRIORITIES.index(task.priority), len(task.id), task.id
         rows[place] = Row(target, (*cells, (title, shade)), f"({', '.join(notes)})" if notes else "")
     return [rows[place] for place in sorted(rows)]
 

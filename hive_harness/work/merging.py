@@ -17,8 +17,8 @@ from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import subfolder_of
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, fenced, one_line, well_formed
-from hive_harness.store.layout import Layout
-from hive_harness.work.repository import MAIN, Confine, Repository, branch_of, make_workdir, run_step
+from hive_harness.store.layout import Layout, branch_of
+from hive_harness.work.repository import MAIN, Confine, Repository, make_workdir, run_step
 
 _SCRATCH = ".merging-"
 

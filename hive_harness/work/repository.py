@@ -12,12 +12,10 @@ from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import one_line
-from hive_harness.store.git import GitError
-from hive_harness.store.layout import HARNESS
+from hive_harness.store.git import GIT_PLACES, GitError
+from hive_harness.store.layout import AT_HIVE, HARNESS
 
 MAIN = "hive/main"
-GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_OBJECT_DIRECTORY")
-"""Set when we were started from a git hook or alias. They would turn git on the wrong repository."""
 
 # A hook or a key's passphrase must not keep an agent's work from being saved; `merge_check` is the gate.
 _CONFIG = (
@@ -38,14 +36,10 @@ def unconfined(argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> Seq
     return argv
 
 
-def branch_of(agent_id: str) -> str:
-    return f"hive/{agent_id}"
-
-
 def environment_for(author: str, base: Mapping[str, str] = os.environ) -> dict[str, str]:
     env = {name: value for name, value in base.items() if name not in GIT_PLACES}
     for role in ("AUTHOR", "COMMITTER"):
-        env |= {f"GIT_{role}_NAME": author, f"GIT_{role}_EMAIL": f"{author}@hive.local"}
+        env |= {f"GIT_{role}_NAME": author, f"GIT_{role}_EMAIL": author + AT_HIVE}
     return env
 
 

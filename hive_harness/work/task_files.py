@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import orjson
 
 from hive_harness.agents.definition import parse_document
 from hive_harness.base.errors import FileError, hint
-from hive_harness.base.files import read_cache, read_text, write_atomic
+from hive_harness.base.files import read_cache, read_text, settled_stamp, write_atomic
 from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import normal_key, one_line, well_formed
 from hive_harness.store.layout import TASKS, Layout
@@ -21,8 +20,6 @@ PRIORITIES = "high", "normal", "low"
 _STATUS_WORDS = {"todo": OPEN, "claimed": DOING, "in_progress": DOING, "closed": DONE, **{s: s for s in STATUSES}}
 _OTHER_KEYS = {"depends_on": "after", "dependencies": "after", "deps": "after", "assignee": "owner"}
 _NAME = re.compile(r"[^.#].*\.md", re.IGNORECASE)
-# File times are coarse: an edit that follows a read this closely may leave them as they were.
-_RACY_NS = 50_000_000
 
 
 class Task(NamedTuple):
@@ -123,12 +120,10 @@ class TaskFiles:
 
     def _load(self, entry: os.DirEntry[str]) -> tuple[str, Task] | None:
         try:
-            status = entry.stat()
-            stamp = f"{status.st_ino}:{status.st_size}:{status.st_ctime_ns}"
+            stamp = settled_stamp(entry.stat())
             if (known := (self._cache or {}).get(entry.name)) and known[0] == stamp:
                 return known
-            is_racy = abs(time.time_ns() - status.st_ctime_ns) < _RACY_NS
-            return "" if is_racy else stamp, _parse(entry.name[:-3].lower(), f"{TASKS}/{entry.name}", entry.path)
+            return stamp or "", _parse(entry.name[:-3].lower(), f"{TASKS}/{entry.name}", entry.path)
         except FileNotFoundError:
             return None
 

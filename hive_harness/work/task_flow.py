@@ -19,7 +19,7 @@ from hive_harness.mail.outboxes import is_fresh
 from hive_harness.mail.post import Post
 from hive_harness.providers import Style
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HARNESS, HUMAN, TASKS
+from hive_harness.store.layout import HARNESS, HUMAN, TASKS, branch_of
 from hive_harness.store.needs import Need
 from hive_harness.work.assignments import Assignment, assignments
 from hive_harness.work.board import signed_note
@@ -128,7 +128,7 @@ class TaskFlow:
             parts.append(f"It follows {earlier.id} ({earlier.title}); see `hive task show {earlier.id}`.")
             agent = self._roster.find(self.mailbox_of(earlier) or "")
             if agent and agent.worktree and agent.id != assignment.owner:
-                parts[-1] += f" If that work is not merged yet, it is on the branch hive/{agent.id}."
+                parts[-1] += f" If that work is not merged yet, it is on the branch {branch_of(agent.id)}."
         parts.append(f'Your answer finishes the task. If you cannot, run `hive task block {task.id} "WHY"`.')
         draft = Draft(
             [assignment.owner], "\n\n".join(filter(None, parts)), parts[0], Act.REQUEST, extra={"task": task.id}

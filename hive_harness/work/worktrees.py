@@ -14,8 +14,8 @@ from hive_harness.base.files import UnreadableError, read_regular, remove, write
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.git import GitError
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HARNESS
-from hive_harness.work.repository import MAIN, Confine, Repository, branch_of, make_workdir, run_step
+from hive_harness.store.layout import HARNESS, branch_of
+from hive_harness.work.repository import MAIN, Confine, Repository, make_workdir, run_step
 
 _PARKED = ".parked"
 _SET_UP_MARK = "hive-set-up"

@@ -13,12 +13,11 @@ from hive_harness.base.jsonc import as_text
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.mail.inboxes import DONE
 from hive_harness.mail.ledger import Ledger
-from hive_harness.mail.message import KEYS, SIZE_LIMIT, Act, Message
+from hive_harness.mail.message import ID_FORMAT, KEYS, SIZE_LIMIT, Act, Message
 from hive_harness.store.journal import Change
 from hive_harness.store.layout import BROADCAST, HARNESS, HUMAN, inbox_of, outbox_of
 
 _BATCH_SIZE = 200
-_ID_FORMAT = "%Y%m%d-%H%M%S-%f"
 _EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -109,9 +108,9 @@ class _Carrier:
     def _new_id(self, letter: _Letter) -> str:
         """From when it was written. Never from the future, as every later id would have to follow it."""
         self._last = max(min(letter.written, self._now), self._last + timedelta(microseconds=1))
-        while self._ledger.entry(self._last.strftime(_ID_FORMAT)):
+        while self._ledger.entry(self._last.strftime(ID_FORMAT)):
             self._last += timedelta(microseconds=1)
-        return self._last.strftime(_ID_FORMAT)
+        return self._last.strftime(ID_FORMAT)
 
     def _message(self, letter: _Letter) -> Message:
         values, new_id = letter.values, self._new_id(letter)

@@ -40,7 +40,7 @@ class ListingsDesk(Counter):
             "worktree": str(self._hive.layout.worktree(agent.id)) if agent.worktree else None,
             "sandbox": agent.sandbox and agent.sandbox._asdict(),
             "schedule": agent.schedule and agent.schedule.when,
-            "budget": {limit.key: limit.amount for limit in agent.budget},
+            "budget": {limit.key.removeprefix("budget."): limit.amount for limit in agent.budget},
             "file": self._hive.layout.path(identity_of(agent.id)),
             "error": agent.error and agent.error.text,
             "instructions": agent.instructions,
