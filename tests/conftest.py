@@ -1,8 +1,12 @@
 import os
+import signal
 
 import pytest
 
 from tests.team import Team
+
+# A shell starts a background job with SIGINT ignored, which the programs that get a Ctrl-C here would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

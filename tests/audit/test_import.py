@@ -146,7 +146,7 @@ def test_bad_input_changes_nothing(team, old, tmp_path):
         ("new", tmp_path / "nothing", "is not a folder"),
         ("new", team.cwd, "no Munder Difflin hive"),
         ("new", team.home, "of this harness already"),
-        ("new", tmp_path / "torn", "registry.json:1: the"),
+        ("new", tmp_path / "torn", "registry.json:1: not valid JSON"),
         ("new", tmp_path / "list", "it must hold"),
         ("old", old, "overlaps"),
         ("old/hive/inner", old, "overlaps"),

@@ -176,14 +176,17 @@ def test_a_file_that_is_replaced_after_it_was_read_is_read_again(team, hive, mon
 
 
 def test_a_flood_of_large_files_is_not_held_in_memory_at_once(team, hive):
-    for number in range(60):
-        team.drop("ada", {"to": "dana", "body": "x" * 900_000}, f"{number}.json")
-    tracemalloc.start()
-    hive.router.route()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    def peak_of_routing(count):
+        for number in range(count):
+            team.drop("ada", {"to": "dana", "body": "x" * 900_000}, f"{number}.json")
+        tracemalloc.start()
+        hive.router.route()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    assert peak_of_routing(50) < 1.5 * peak_of_routing(10)
     assert len(hive.inboxes.unread("dana-x1")) == 60
-    assert peak < 40_000_000
 
 
 CRASH = """
