@@ -8,6 +8,7 @@ import contextlib
 import os
 import re
 import signal
+import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -52,10 +53,21 @@ def remove_socket(layout: Layout, agent_id: str) -> None:
     remove(link)
 
 
+def _spawn(argv: list[str], log: Path) -> subprocess.Popen[bytes]:
+    # The child inherits the mask, so a stop that comes while Python starts waits for its handler. `os.posix_spawn`
+    # could set a mask too, but in conda's build of Python it cannot start a session.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        with open(log, "ab") as out:
+            return subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=out, stderr=out, start_new_session=True)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 class Runners:
     def __init__(self, hive: Hive) -> None:
         self._hive, self._layout = hive, hive.layout
-        self._children: set[int] = set()
+        self._children: list[subprocess.Popen[bytes]] = []
 
     def live(self, agent_id: str) -> ProcessId | None:
         return Presence.of_runner(self._layout, agent_id).live()
@@ -75,22 +87,15 @@ class Runners:
             folder = self._layout.agent_run(agent_id)
             folder.mkdir(parents=True, exist_ok=True)
             argv = python_command("hive_harness.runtime.runner", self._layout.home, agent_id)
-            streams = [
-                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                (os.POSIX_SPAWN_OPEN, 1, str(folder / "runner.log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
-                (os.POSIX_SPAWN_DUP2, 1, 2),
-            ]
-            # With the signals blocked, a stop that comes while Python starts waits for its handler.
-            pid = os.posix_spawn(argv[0], argv, os.environ, file_actions=streams, setsid=True, setsigmask=STOP_SIGNALS)
-            self._children.add(pid)
-            Presence.of_runner(self._layout, agent_id).announce(ProcessId.of(pid) or ProcessId(pid, ""))
+            self._children.append(child := _spawn(argv, folder / "runner.log"))
+            Presence.of_runner(self._layout, agent_id).announce(ProcessId.of(child.pid) or ProcessId(child.pid, ""))
 
     def signal(self, agent_id: str, number: int) -> None:
         if runner := self.live(agent_id):
             runner.signal(number)
 
     def reap(self) -> None:
-        self._children = {pid for pid in self._children if not os.waitpid(pid, os.WNOHANG)[0]}
+        self._children = [child for child in self._children if child.poll() is None]
 
     def stop(self, agent_ids: Iterable[str]) -> None:
         """Returns once every process of these agents is gone. Their mail stays, and no attempt is counted."""
