@@ -33,8 +33,9 @@ def test_the_readme_lists_every_page():
     "page", [page for page in PAGES if TESTED.search(page.read_text())], ids=lambda page: page.name
 )
 def test_examples_run(page, tmp_path):
-    with Team(tmp_path) as team:
-        env = {**os.environ, "HIVE_HOME": str(team.home), "HOME": str(tmp_path)}
+    """As for a new user: in the default home, with no variable of the hive's set."""
+    with Team(tmp_path, home=".hive-harness") as team:
+        env = {**os.environ, "HOME": str(tmp_path)}
         env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), env["PATH"]])
         script = "".join(TESTED.findall(page.read_text()))
         done = subprocess.run(["bash", "-eu", "-c", script], cwd=team.cwd, env=env, capture_output=True, text=True)

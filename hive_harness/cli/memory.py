@@ -1,6 +1,7 @@
 """Add to the team's memory, and search it."""
 
 import contextlib
+import errno
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, one_line, printable
 from hive_harness.cli.context import TAKES_TEXT, Context, complete_agent, json_option, text_argument
 from hive_harness.cli.output import print_json, say, warn
@@ -100,8 +102,13 @@ def mine(context: Context, as_json: bool) -> None:
     from hive_harness.hive import Hive
 
     # Not through the desk, even inside an agent: only the cache changes, and the model stays out of its runner.
-    with _progress_bar() as progress:
-        mined = Hive(context.home).memory.mine(progress, warn)
+    try:
+        with _progress_bar() as progress:
+            mined = Hive(context.home).memory.mine(progress, warn)
+    except OSError as error:
+        if context.agent_id and error.errno == errno.EROFS:
+            raise HiveError("a sandboxed agent cannot mine, and need not: a search finds every saved note") from None
+        raise
     for need in mined.skipped:
         warn(str(need))
     if as_json:

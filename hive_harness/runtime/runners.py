@@ -5,7 +5,6 @@ many starts race, an agent has one.
 """
 
 import contextlib
-import os
 import re
 import signal
 import subprocess

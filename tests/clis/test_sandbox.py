@@ -43,6 +43,7 @@ def test_ordinary_work_goes_on_inside(team, hive, worktree):
         'mv "$AGENT_DIR"/inbox/*.json "$AGENT_DIR/inbox/.done/"',
     ]:
         assert (answer := ran(team, command)).startswith("0 "), answer
+    assert "a sandboxed agent cannot mine" in ran(team, "hive memory mine")
     assert "ada: Mine" in team.git("log", "--all", "--format=%an: %s", cwd=team.cwd)
     assert "- Two" in (team.root / "agents/ada/memory.md").read_text()
     assert team.events("message", actor="ada", subject="by file")
