@@ -78,7 +78,7 @@ async def test_an_unknown_price_is_never_zero(team, hive, tmp_path, monkeypatch)
         await user.sees("$1.75 + unknown")
         cells = {"known": "$1.50", "mixed": "$0.2500 + unknown", "tiny": "$0.0010", "vague": "  unknown"}
         for name, shown in cells.items():
-            assert any(f" {name} " in line and shown in line for line in user.screen.splitlines())
+            assert shown in user.line_with(f"{name:8}○")
         assert "$" not in user.line_with("silent")
 
 
