@@ -117,11 +117,9 @@ class StateFiles:
         raise HiveError(f"`{one_line(key)}` belongs to one agent; add --agent ID, or use the shared key app:{shared}")
 
     def _save(self, place: _Place, values: dict[str, Any], key: str, actor: str) -> None:
-        # Not orjson: it refuses long integers and half surrogate pairs, which a hand edit may have left in other keys.
         if jsonc.is_too_deep(values):
             raise HiveError(f"{place.path} is unchanged: {jsonc.TOO_DEEP}")
-        data = f"{json.dumps(values, indent=2, ensure_ascii=False)}\n".encode(errors="backslashreplace")
-        if len(data) > MEGABYTE:
+        if jsonc.indentation(values) > MEGABYTE or len(data := _dump(values)) > MEGABYTE:
             raise HiveError(f"{place.path} is unchanged: it would be over 1 MB; keep long text in an artifact")
         write_atomic(os.path.realpath(place.path), data)
         # The log is in git too, so a `temp:` key has no event.
@@ -186,6 +184,11 @@ def _misspelt(path: str) -> list[Need]:
         if not is_state_key(key) and is_state_key(meant := prefix.strip().lower() + colon + name.strip()):
             needs.append(Need("state", f"{path}: the key {key!r:.80} is not read", f"write it as `{one_line(meant)}`"))
     return needs
+
+
+def _dump(values: dict[str, Any]) -> bytes:
+    # Not orjson: it refuses long integers and half surrogate pairs, which a hand edit may have left in other keys.
+    return f"{json.dumps(values, indent=2, ensure_ascii=False)}\n".encode(errors="backslashreplace")
 
 
 def _as_json(key: str, value: object) -> str:

@@ -2,10 +2,13 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
+import orjson
+
 from hive_harness.base.errors import FileError, ParseError, located_in
-from hive_harness.base.files import DEEPEST, MEGABYTE, dump_json, read_text
+from hive_harness.base.files import DEEPEST, MEGABYTE, read_text
 
 Json = dict[str, Any]
 """A JSON object."""
@@ -43,13 +46,22 @@ def strip(text: str) -> str:
     return _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
 
 
+def _levels(value: object) -> Iterator[list[Any]]:
+    """The objects and arrays at each depth, outermost first."""
+    level = [value] if isinstance(value, dict | list) else []
+    while level:
+        yield level
+        entries = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [entry for found in entries for entry in found if isinstance(entry, dict | list)]
+
+
 def is_too_deep(value: object) -> bool:
-    level = [value]
-    for _ in range(DEEPEST):
-        entries = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
-        if not (level := [entry for found in entries for entry in found if isinstance(entry, dict | list)]):
-            return False
-    return True
+    return any(depth > DEEPEST for depth, _ in enumerate(_levels(value), 1))
+
+
+def indentation(value: object) -> int:
+    """The spaces that its entries get when it is indented. Count them first: they can make one megabyte into sixty."""
+    return sum(2 * depth * sum(map(len, level)) for depth, level in enumerate(_levels(value), 1))
 
 
 def loads(text: str) -> Any:
@@ -66,7 +78,7 @@ def read_file(path: str, limit: int = MEGABYTE) -> Any:
     try:
         with located_in(path):
             value = loads(text)
-        dump_json(value)
+        orjson.dumps(value)
     except TypeError as error:
         raise FileError(path, f"a value cannot be kept: {error}") from None
     return value

@@ -6,11 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import orjson
-
 from hive_harness.base import jsonc
 from hive_harness.base.errors import HiveError, hint, nearest
-from hive_harness.base.files import decode
+from hive_harness.base.files import decode, dump_json
 from hive_harness.base.text import well_formed
 from hive_harness.mail.message import KEYS, SIZE_LIMIT, Act
 
@@ -151,9 +149,10 @@ def _act(value: object) -> Act | None:
 def _storable(extra: dict[str, Any]) -> dict[str, Any]:
     if extra and jsonc.is_too_deep(extra):
         raise HiveError(jsonc.TOO_DEEP)
+    # Indented, and inside a turn's `replies`: as large and as deep as it will ever be written.
+    stored = [[[extra]]]
     try:
-        # Indented, and inside a turn's `replies`: as large and as deep as it will ever be written.
-        if extra and len(orjson.dumps([[[extra]]], option=orjson.OPT_INDENT_2)) > SIZE_LIMIT:
+        if extra and (jsonc.indentation(stored) > SIZE_LIMIT or len(dump_json(stored)) > SIZE_LIMIT):
             raise HiveError("the message's own keys take over 1 MB when indented; put that data in a file")
     except TypeError as error:
         raise HiveError(f"a key of the sender's own cannot be passed on ({error}); put it in `body`") from None

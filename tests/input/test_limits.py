@@ -4,10 +4,13 @@ import json
 import os
 import resource
 import subprocess
+import tracemalloc
 
 import pytest
 
+from hive_harness.base import jsonc
 from hive_harness.base.errors import HiveError
+from hive_harness.mail.drafts import read_draft
 from tests.team import HIVE
 
 MEMORY_CAP, SECONDS_CAP = 300 * 1024 * 1024, 20
@@ -86,6 +89,21 @@ def test_state(team):
     for name, (text, _) in JSON.items():
         save(team, f"agents/{name}/state.json", text)
     assert unnamed({f"{name}/state.json": cause for name, (_, cause) in JSON.items()}, capped_needs(team)) == []
+
+
+def test_what_would_be_huge_when_indented_is_never_indented(team):
+    wide = "[" * 62 + "1," * 400_000 + "]" * 62
+    team.add("ada")
+    save(team, "agents/ada/state.json", f'{{"x": {wide}}}')
+    tracemalloc.start()
+    assert team.hive.state.needs() == []
+    with pytest.raises(HiveError, match="1 MB"):
+        team.hive.state.set("y", 1, "ada", "human")
+    with pytest.raises(HiveError, match="1 MB"):
+        read_draft(jsonc.loads(f'{{"to": "ada", "body": "", "x": {wide}}}'))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50_000_000, "the indented text alone has 50 MB"
 
 
 @pytest.mark.parametrize("case", ["deep-and-wide", "gigabyte"])
