@@ -95,8 +95,14 @@ def bursts(scratch, runs=5):
             yield burst_floor(scratch / f"floor-{number}"), *send_burst(team)
 
 
-def command_ms(*argv, runs=15):
+def command_ms(*argv, runs):
     return median_ms(lambda: subprocess.run(argv, check=True, stdout=subprocess.DEVNULL), runs)
+
+
+def beside_click(*argv, runs=25):
+    """The medians of the floor and of the command, run in turns because a machine's speed drifts within seconds."""
+    pairs = [(command_ms(sys.executable, "-c", "import click", runs=1), command_ms(*argv, runs=1)) for _ in range(runs)]
+    return map(statistics.median, zip(*pairs, strict=True))
 
 
 def mailboxes(scratch, name):
@@ -120,11 +126,9 @@ def run(scratch, options):
     yield Figure("2,000 messages among 10 agents, delivered", delivered, "s", floor, "writing 2,000 files", 5)
     yield Figure("2,000 messages among 10 agents, committed", committed, "s", floor, "the same", 15)
 
-    floor, hive = (
-        command_ms(sys.executable, "-c", "import click"),
-        os.path.join(os.path.dirname(sys.executable), "hive"),
-    )
-    yield Figure("hive --help", command_ms(hive, "--help"), "ms", floor, "import click", 2)
+    hive = os.path.join(os.path.dirname(sys.executable), "hive")
+    floor, took = beside_click(hive, "--help")
+    yield Figure("hive --help", took, "ms", floor, "import click", 2)
     with mailboxes(scratch, "commands") as team:
-        sent = command_ms(hive, "--home", team.home, "send", "a0", "hello")
-    yield Figure("hive send, with the supervisor up", sent, "ms", floor, "import click", 4)
+        floor, took = beside_click(hive, "--home", team.home, "send", "a0", "hello")
+    yield Figure("hive send, with the supervisor up", took, "ms", floor, "import click", 4)
