@@ -11,7 +11,7 @@ from watchdog.events import FileSystemEventHandler
 from watchdog.observers import Observer
 
 from hive_harness.base.watch import watch
-from tests.benchmarks.figures import Figure, median_ms
+from tests.benchmarks.figures import Figure, in_turns, median_ms
 from tests.team import Team, eventually
 
 MAIL = b'{"to": "a1", "body": "ping"}'
@@ -95,14 +95,9 @@ def bursts(scratch, runs=5):
             yield burst_floor(scratch / f"floor-{number}"), *send_burst(team)
 
 
-def command_ms(*argv, runs):
-    return median_ms(lambda: subprocess.run(argv, check=True, stdout=subprocess.DEVNULL), runs)
-
-
-def beside_click(*argv, runs=25):
-    """The medians of the floor and of the command, run in turns because a machine's speed drifts within seconds."""
-    pairs = [(command_ms(sys.executable, "-c", "import click", runs=1), command_ms(*argv, runs=1)) for _ in range(runs)]
-    return map(statistics.median, zip(*pairs, strict=True))
+def timer(*argv):
+    """A function that runs the command, and returns its milliseconds."""
+    return lambda: median_ms(lambda: subprocess.run(argv, check=True, stdout=subprocess.DEVNULL), 1)
 
 
 def mailboxes(scratch, name):
@@ -127,8 +122,9 @@ def run(scratch, options):
     yield Figure("2,000 messages among 10 agents, committed", committed, "s", floor, "the same", 15)
 
     hive = os.path.join(os.path.dirname(sys.executable), "hive")
-    floor, took = beside_click(hive, "--help")
+    import_click = timer(sys.executable, "-c", "import click")
+    floor, took = in_turns(import_click, timer(hive, "--help"), runs=25)
     yield Figure("hive --help", took, "ms", floor, "import click", 2)
     with mailboxes(scratch, "commands") as team:
-        floor, took = beside_click(hive, "--home", team.home, "send", "a0", "hello")
+        floor, took = in_turns(import_click, timer(hive, "--home", team.home, "send", "a0", "hello"), runs=25)
     yield Figure("hive send, with the supervisor up", took, "ms", floor, "import click", 4)

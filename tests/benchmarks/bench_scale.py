@@ -3,11 +3,12 @@
 import os
 import statistics
 import time
+from itertools import pairwise
 
 import psutil
 
-from tests.benchmarks.bench_mail import AGENTS, command_ms, latencies, mailboxes, put
-from tests.benchmarks.figures import Figure
+from tests.benchmarks.bench_mail import AGENTS, latencies, mailboxes, put, timer
+from tests.benchmarks.figures import Figure, in_turns
 from tests.team import HIVE, Team, eventually
 
 MEGABYTE = 1024 * 1024
@@ -35,22 +36,22 @@ def handle_all(team):
         team.hive.inboxes.mark_handled(owner, team.hive.inboxes.unread(owner), owner)
 
 
-def delivery_and_status(team):
-    settle(team)
-    times = latencies(team.root / "agents/a0/outbox", team.root / "agents/a1/inbox", 200)
+def delivery_ms(team):
+    times = latencies(team.root / "agents/a0/outbox", team.root / "agents/a1/inbox", 40)
     handle_all(team)
     settle(team)
-    return statistics.median(times), command_ms(*HIVE, "--home", team.home, "status", runs=9)
+    return statistics.median(times)
 
 
 def old_hive(scratch):
-    with mailboxes(scratch, "old") as team:
-        floors, sent = delivery_and_status(team), 0
-        for count in (20_000, 100_000):
-            age(team, count - sent)
-            sent = count
-            for name, value, floor in zip(("delivery", "hive status"), delivery_and_status(team), floors, strict=True):
-                yield Figure(f"{name} after {count:,} messages", value, "ms", floor, "a new hive", 1.5)
+    with mailboxes(scratch, "new") as new, mailboxes(scratch, "old") as old:
+        for before, count in pairwise((0, 20_000, 100_000)):
+            age(old, count - before)
+            settle(old)
+            floor, took = in_turns(lambda: delivery_ms(new), lambda: delivery_ms(old), runs=5)
+            yield Figure(f"delivery after {count:,} messages", took, "ms", floor, "a new hive", 1.5)
+            floor, took = in_turns(*(timer(*HIVE, "--home", team.home, "status") for team in (new, old)), runs=25)
+            yield Figure(f"hive status after {count:,} messages", took, "ms", floor, "a new hive", 1.5)
 
 
 def add_agents(team, count, front_matter):

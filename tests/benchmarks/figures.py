@@ -41,3 +41,9 @@ def median_ms(action: Callable[[], object], runs: int) -> float:
         action()
         times.append((time.perf_counter() - start) * 1000)
     return statistics.median(times)
+
+
+def in_turns(*measures: Callable[[], float], runs: int) -> list[float]:
+    """The median of each. They take turns because a machine's speed drifts, by more than some targets allow."""
+    rounds = [[measure() for measure in measures] for _ in range(runs)]
+    return [statistics.median(values) for values in zip(*rounds, strict=True)]
