@@ -61,8 +61,8 @@ class Team:
         if self.root.exists():
             control.shut_down(self.hive)
         self.hive.close()
-        logs = [*self.home.glob("run/*.log"), *self.home.glob("run/agents/*/runner.log")]
-        assert not [text for log in logs if "Traceback" in (text := log.read_text())]
+        for log in [*self.home.glob("run/*.log"), *self.home.glob("run/agents/*/runner.log")]:
+            assert "Traceback" not in (text := log.read_text()), f"{log}:\n{text}"
 
     def _options(self, env):
         whole = {**(self.env or os.environ), "HIVE_HOME": str(self.home), **(env or {})}

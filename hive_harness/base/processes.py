@@ -5,9 +5,12 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hive_harness.base import linux
+
+if TYPE_CHECKING:
+    import psutil
 
 
 def _start_time(pid: int) -> str | None:
@@ -52,6 +55,11 @@ class ProcessId(NamedTuple):
         if self.alive:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(self.pid, number)
+
+
+def identify(processes: "Iterable[psutil.Process]") -> list[ProcessId]:
+    # `is_running` comes second, as it is false for a pid that has been given out again.
+    return [found for process in processes if (found := ProcessId.of(process.pid)) and process.is_running()]
 
 
 def wait_until(condition: Callable[[], object], timeout: float) -> bool:

@@ -12,9 +12,13 @@ import subprocess
 import sys
 import threading
 import time
+from typing import NoReturn
+
+import psutil
 
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError, cause_of
+from hive_harness.base.processes import end_processes, identify
 from hive_harness.base.watch import EVERYTHING, Watcher, watch
 from hive_harness.memory.records import Backend, ignore
 from hive_harness.memory.service import MINING_PROBLEM, backend_for, to_stderr
@@ -24,6 +28,7 @@ from hive_harness.store.needs import Need, Problems
 from hive_harness.store.settings import SettingsFile
 
 _NICENESS = 10
+_GRACE = 0.5
 # Notes come in bursts, and each pass pays for loading the model.
 _SETTLE = 0.25
 _REPORTED = 3
@@ -76,10 +81,7 @@ class Miner:
     def _run_pass(self) -> None:
         command = [sys.executable, "-P", "-m", "hive_harness.memory.miner", str(self._layout.home), "--once"]
         with subprocess.Popen(command, stdin=subprocess.PIPE) as child:
-            try:
-                status = child.wait()
-            finally:
-                _end(child)
+            status = child.wait()
         if status not in (0, _REPORTED):
             raise HiveError(f"a pass ended with status {status}")
 
@@ -101,20 +103,14 @@ class Miner:
             to_stderr(f"mining fails: {cause}")
 
 
-def _end(child: "subprocess.Popen[bytes]") -> None:
-    """Give it a moment to end its own child. The index survives a kill."""
-    child.terminate()
+def _stop(*_: object) -> NoReturn:
+    """End without unwinding, which the index survives. An exception from a signal may be swallowed, or break a lock."""
     try:
-        child.wait(0.5)
-    except subprocess.TimeoutExpired:
-        child.kill()
-
-
-def _stop(*_: object) -> None:
-    # Once only: a second signal must not cut short the ending of a child.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: None)
-    sys.exit(0)
+        end_processes(lambda: identify(psutil.Process().children(recursive=True)), _GRACE)
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    finally:
+        os._exit(0)
 
 
 def _stop_at_end_of_input(main_thread: int) -> None:

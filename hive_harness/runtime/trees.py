@@ -4,12 +4,12 @@ import contextlib
 import os
 import subprocess
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import psutil
 
 from hive_harness.base import linux
-from hive_harness.base.processes import ProcessId, end_processes
+from hive_harness.base.processes import ProcessId, end_processes, identify
 from hive_harness.providers import FaultError, Launch
 from hive_harness.providers.protocol import Stream
 
@@ -19,11 +19,6 @@ _MARK = "HIVE_RUNNER"
 
 def _mark_of(runner: ProcessId) -> str:
     return f"{runner.pid}:{runner.started}"
-
-
-def _identify(processes: Iterable[psutil.Process]) -> list[ProcessId]:
-    # `is_running` comes second, as it is false for a pid that has been given out again.
-    return [found for process in processes if (found := ProcessId.of(process.pid)) and process.is_running()]
 
 
 def _is_agents(pid: int) -> bool:
@@ -73,7 +68,7 @@ class Tree:
 
     def end(self) -> None:
         def find() -> list[ProcessId]:
-            return _identify(child for child in psutil.Process().children(recursive=True) if _is_agents(child.pid))
+            return identify(child for child in psutil.Process().children(recursive=True) if _is_agents(child.pid))
 
         end_processes(find, GRACE)
         if not linux.AVAILABLE:
@@ -90,6 +85,6 @@ def end_strays(runner: ProcessId) -> None:
             with contextlib.suppress(psutil.Error, OSError):
                 if process.environ().get(_MARK) == _mark_of(runner):
                     marked += [process, *process.children(recursive=True)]
-        return _identify(process for process in marked if process.pid != os.getpid())
+        return identify(process for process in marked if process.pid != os.getpid())
 
     end_processes(find, grace=1)

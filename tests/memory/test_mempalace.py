@@ -1,9 +1,10 @@
+import signal
 from pathlib import Path
 
 import pytest
 
 from hive_harness.base.errors import HiveError
-from hive_harness.base.processes import wait_until
+from hive_harness.base.processes import ProcessId, wait_until
 from tests.memory import real_mempalace
 from tests.memory.team import Team, many_notes, start_miner
 
@@ -15,6 +16,21 @@ def stand_in(team: Team, script: str) -> Path:
     program.chmod(0o755)
     team.configure(backend="mempalace", program="./program")
     return team.home / "calls"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_what_mempalace_has_started_ends_with_the_miner(team: Team, number: int) -> None:
+    record = team.home / "palace" / "pid"
+    stand_in(team, 'cd "$MEMPALACE_PALACE_PATH"; trap "" TERM; sleep 600 & echo $! > new; mv new pid; wait')
+    team.write("ada", "- one\n")
+    with start_miner(team) as miner:
+        assert wait_until(record.exists, 90)
+        helper = ProcessId.of(int(record.read_text()))
+        miner.send_signal(number)
+    try:
+        assert wait_until(lambda: not helper.alive, 30)
+    finally:
+        helper.signal(signal.SIGKILL)
 
 
 def test_only_changed_files_are_mined_each_alone_and_in_utf8(team: Team) -> None:

@@ -70,6 +70,26 @@ def test_the_miner_ends_in_the_middle_of_its_work_and_leaves_nothing(with_model:
     assert count_in_index(with_model, "vectors") < 5000
 
 
+_SIGNALLED_IN_A_FINALISER = """
+import signal, sys
+from hive_harness.memory import miner
+class Garbage:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+def run(_):
+    Garbage()
+    print("went on")
+miner.Miner.run = run
+miner.main(sys.argv[1:])
+"""
+
+
+def test_the_miner_ends_even_where_python_would_swallow_an_exception(team: Team) -> None:
+    command = [sys.executable, "-c", _SIGNALLED_IN_A_FINALISER, team.home]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
 def test_a_failure_needs_you_until_it_is_mended(team: Team, start: Start) -> None:
     (folder := team.home / "model").mkdir()
     for name in ("tokenizer.json", "model.onnx"):
