@@ -140,6 +140,18 @@ def test_a_file_that_will_never_be_sent_needs_you(team):
     assert "mail.txt is not sent" in team.needs("outbox")[0].text
 
 
+def test_drafts_that_a_killed_writer_left_stay_unsent_and_leave_git_clean(team, hive):
+    names = ["mail.tmp", "mail.temp", "mail.json.part", "mail.swp", "mail.json~", ".mail.json"]
+    drafts = [team.drop("ada", MAIL.encode(), name) for name in names]
+    for draft in drafts:
+        aged(draft)
+    assert (hive.inbox("dana"), team.needs()) == ([], [])
+    assert team.git("status", "--porcelain") == ""
+    shown = team.run("doctor", status=None).stdout
+    assert [name for name in names if f"agents/ada/outbox/{name} is not committed" not in shown] == []
+    assert {draft.read_text() for draft in drafts} == {MAIL}
+
+
 def test_needs_human_sends_a_copy(team, hive):
     team.drop("ada", {"to": "dana", "body": "look", "needs_human": True})
     [copy] = hive.inbox("human")
