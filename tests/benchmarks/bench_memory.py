@@ -1,14 +1,12 @@
 """Memory: recall, cost beside MemPalace, and growth. `--data` has folders with a memory.md and a questions.jsonl."""
 
 import argparse
-import functools
 import itertools
 import json
 import os
 import random
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -20,7 +18,7 @@ from hive_harness import Hive
 from hive_harness.memory.index import Index
 from hive_harness.memory.mempalace import results_in
 from hive_harness.memory.model import Model
-from tests.benchmarks.figures import Figure, median_ms
+from tests.benchmarks.figures import Figure, in_turns, median_ms
 from tests.memory import real_mempalace
 from tests.memory.recall import ENGINEERING, ENGINEERING_BUDGET, recall
 from tests.memory.team import MODEL, Team
@@ -146,8 +144,9 @@ def _side_by_side(scratch: Path, folders: list[Path]) -> Iterator[Figure]:
     assert "wider labels" in found.output
     floor = mining.seconds + found_too.seconds
     yield Figure("an appended line, until search finds it", found.seconds, "s", floor, _PEER, 1 / 10)
-    pairs = [(_hive(team, "search", _QUERY).seconds, peer.run("search", _QUERY).seconds) for _ in range(7)]
-    cold, floor = map(statistics.median, zip(*pairs, strict=True))
+    cold, floor = in_turns(
+        lambda: _hive(team, "search", _QUERY).seconds, lambda: peer.run("search", _QUERY).seconds, runs=7
+    )
     yield Figure("a cold search", cold, "s", floor, _PEER, 1 / 3)
 
 
@@ -195,9 +194,10 @@ def _growth(scratch: Path) -> Iterator[Figure]:
     (small, _), (large, indexing) = _grown(scratch / "small", 10_000), _grown(scratch / "large", 100_000)
 
     def compare(name: str, action: Callable[[Team], object], target: float | None) -> Figure:
-        """Turn by turn, so that other work on the machine weighs on both alike."""
-        pairs = [[median_ms(functools.partial(action, team), 1) for team in (large, small)] for _ in range(11)]
-        value, floor = map(statistics.median, zip(*pairs, strict=True))
+        def once_ms(team: Team) -> float:
+            return median_ms(lambda: action(team), 1)
+
+        value, floor = in_turns(lambda: once_ms(large), lambda: once_ms(small), runs=11)
         return Figure(f"100,000 notes: {name}", value, "ms", floor, "10,000", target)
 
     yield compare("add a note and index it", _add_and_mine, 2)

@@ -1,6 +1,5 @@
 """The real `hive top` on a pseudo-terminal: its first screen on a short and a long history, and what idling costs."""
 
-import statistics
 import time
 
 import psutil
@@ -8,7 +7,7 @@ import psutil
 from hive_harness.mail.drafts import Draft
 from hive_harness.mail.message import Act
 from hive_harness.tui.snapshot import take
-from tests.benchmarks.figures import Figure, median_ms
+from tests.benchmarks.figures import Figure, in_turns, median_ms
 from tests.team import Team
 from tests.tui.driving import Terminal
 
@@ -66,9 +65,7 @@ def run(scratch, options):
     with Team(scratch, "short") as short, Team(scratch, "long") as long:
         fill(short, 1000)
         fill(long, 100_000)
-        # In turns, so that whatever else the machine does weighs on both alike.
-        times = [(first_screen_ms(short), first_screen_ms(long)) for _ in range(RUNS)]
-        floor, value = map(statistics.median, zip(*times, strict=True))
+        floor, value = in_turns(lambda: first_screen_ms(short), lambda: first_screen_ms(long), runs=RUNS)
         yield Figure("first screen, 100,000 events", value, "ms", floor, "1,000 events", 2)
         floor, value = (median_ms(lambda team=team: take(team.hive, 1), 21) for team in (short, long))
         yield Figure("one reading of the hive, 100,000 events", value, "ms", floor, "1,000 events")

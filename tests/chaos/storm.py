@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from hive_harness.base.processes import ProcessId, wait_until
+from hive_harness.base.processes import ProcessId, identify, wait_until
 from hive_harness.runtime.launch import python_command
 from hive_harness.store.presence import Presence
 from tests.chaos import checks
@@ -73,9 +73,8 @@ class Storm:
         miners = []
         for child in psutil.Process(self._supervisor.pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                found = ProcessId.of(child.pid)
-                if found and "hive_harness.memory.miner" in child.cmdline() and child.is_running():
-                    miners.append(found)
+                if "hive_harness.memory.miner" in child.cmdline():
+                    miners += identify([child])
         return miners
 
 

@@ -142,9 +142,7 @@ def test_a_file_that_will_never_be_sent_needs_you(team):
 
 def test_drafts_that_a_killed_writer_left_stay_unsent_and_leave_git_clean(team, hive):
     names = ["mail.tmp", "mail.temp", "mail.json.part", "mail.swp", "mail.json~", ".mail.json"]
-    drafts = [team.drop("ada", MAIL.encode(), name) for name in names]
-    for draft in drafts:
-        aged(draft)
+    drafts = [aged(team.drop("ada", MAIL.encode(), name)) for name in names]
     assert (hive.inbox("dana"), team.needs()) == ([], [])
     assert team.git("status", "--porcelain") == ""
     shown = team.run("doctor", status=None).stdout
