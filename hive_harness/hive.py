@@ -1,152 +1,24 @@
 """`Hive` wires the parts together. It does everything but run agents, with or without a supervisor."""
 
-import contextlib
-import functools
-import threading
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 from hive_harness.agents import editing
-from hive_harness.agents.activity import Activity, ActivityView
-from hive_harness.agents.approvals import Approvals, ApprovalsView
 from hive_harness.agents.definition import Agent
-from hive_harness.agents.registry import Registry
-from hive_harness.agents.roster import Roster
-from hive_harness.agents.spending import Spending, SpendingView
-from hive_harness.agents.state import StateFiles
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import StrPath
-from hive_harness.base.processes import ProcessId
 from hive_harness.mail.drafts import read_draft
-from hive_harness.mail.inboxes import Inboxes
-from hive_harness.mail.ledger import Ledger, LedgerView
 from hive_harness.mail.message import Message
-from hive_harness.mail.outboxes import Outboxes
-from hive_harness.mail.post import Post
-from hive_harness.mail.router import Router
-from hive_harness.mail.stuck import StuckMail
-from hive_harness.mail.turns import Turns
-from hive_harness.store import scaffold
-from hive_harness.store.journal import Journal, View
-from hive_harness.store.layout import HUMAN, Layout, find_home
-from hive_harness.store.needs import Problems
-from hive_harness.store.presence import Presence
-from hive_harness.store.settings import SettingsFile
-from hive_harness.work.assignments import AssignmentsView
-from hive_harness.work.board import Board
-from hive_harness.work.runs import RunsView
-from hive_harness.work.schedules import Schedules, SchedulesView
-from hive_harness.work.task_flow import TaskFlow
-from hive_harness.work.tasks import Tasks
-
-if TYPE_CHECKING:
-    from hive_harness.memory import Memory
-    from hive_harness.store.committer import Committer
+from hive_harness.parts import Parts
+from hive_harness.store.layout import HUMAN
 
 
-_VIEWS: tuple[type[View], ...] = (
-    LedgerView,
-    ActivityView,
-    ApprovalsView,
-    SpendingView,
-    AssignmentsView,
-    SchedulesView,
-    RunsView,
-)
-
-
-class Hive:
-    """An open hive. Any number of threads and processes may use one home at once. Misuse raises HiveError."""
-
-    def __init__(self, home: StrPath | None = None) -> None:
-        self.layout = Layout(find_home(home))
-        self.settings = SettingsFile(self.layout)
-        self.settings.require_known_format()
-        self.journal = Journal(self.layout, [view() for view in _VIEWS])
-        self.problems = Problems(self.layout)
-        self.roster = Roster(self.layout, self.settings)
-        self.activity = Activity(self.journal)
-        self.approvals = Approvals(self.journal)
-        self.state = StateFiles(self.journal)
-        self.registry = Registry(self.journal, self.roster, self.activity)
-        self.ledger = Ledger(self.journal)
-        self.outboxes = Outboxes(self.layout, self.roster)
-        self.post = Post(self.journal, self.settings, self.roster, self.activity, self.ledger, self.outboxes)
-        self.router = Router(self.journal, self.outboxes, self.ledger, self.post)
-        self.inboxes = Inboxes(self.journal, self.ledger)
-        self.stuck = StuckMail(self.journal, self.roster, self.ledger, self.post, self.inboxes)
-        self.task_flow = TaskFlow(self.journal, self.roster, self.activity, self.ledger, self.post, self.inboxes)
-        self.tasks = Tasks(self.journal, self.roster, self.activity, self.task_flow)
-        self.turns = Turns(self.journal, self.activity, self.ledger, self.post, self.inboxes, self.task_flow.promised)
-        self.schedules = Schedules(self.journal, self.ledger, self.post, self.inboxes)
-        self.board = Board(self.journal)
-        self.spending = Spending(self.journal)
-        self._committing = threading.Lock()
+class Hive(Parts):
+    """An open hive."""
 
     @classmethod
     def init(cls, home: StrPath | None = None) -> "Hive":
-        """Make a hive, or open the one that is there and add what it lacks."""
-        scaffold.write_settings(Layout(find_home(home)))
-        hive = cls(home)
-        scaffold.complete(hive.journal)
-        with hive.call():
-            return hive
-
-    @property
-    def home(self) -> Path:
-        return self.layout.home
-
-    @property
-    def root(self) -> Path:
-        """`<home>/hive`, the git repository."""
-        return self.layout.root
-
-    @functools.cached_property
-    def committer(self) -> "Committer":
-        from hive_harness.store.committer import Committer
-
-        return Committer(
-            self.journal, self.problems, lambda: [turn.record for turn in self.activity.open_turns().values()]
-        )
-
-    @functools.cached_property
-    def memory(self) -> "Memory":
-        from hive_harness.memory import Memory
-
-        return Memory(self.journal, self.settings, self.roster, self.call)
-
-    def supervisor(self) -> ProcessId | None:
-        return Presence.of_supervisor(self.layout).live()
-
-    @contextlib.contextmanager
-    def call(self) -> Iterator[None]:
-        """Surrounds each public call. With no supervisor up, the caller does a supervisor's chores."""
-        if not self.supervisor():
-            self.router.route()
-        try:
-            yield
-        finally:
-            # Asked again: a supervisor that has stopped since may have made its last commit before our change.
-            if not self.supervisor():
-                self.settle()
-
-    def reconcile(self) -> None:
-        """Draw the consequences of hand edits."""
-        with self.journal.locked():
-            scaffold.make_folders(self.layout)
-            for owner in (HUMAN, *self.roster.folders()):
-                self.inboxes.file_done(owner)
-            self.turns.refuse_for_the_absent(self.roster)
-            self.task_flow.advance()
-            self.registry.sync()
-
-    def settle(self, hints: set[str] | None = None) -> None:
-        """Reconcile, and commit. `hints` are the paths where hand edits may be; None is anywhere."""
-        self.reconcile()
-        with self._committing:
-            self.committer.commit(hints)
-        self.router.empty_trash()
+        return cls.create(home)
 
     def ensure_agent(self, agent_id: str, /, **keys: Any) -> Agent:
         """Add an agent, or change just these keys of its `identity.md`. A key may be dotted; None removes it."""
@@ -195,7 +67,7 @@ class Hive:
             if message_id in self.inboxes.unread(owner):
                 self.inboxes.mark_handled(owner, [message_id], owner)
             elif not self.inboxes.ever_had(owner, message_id):
-                raise HiveError(f"{owner} has no message {message_id!r:.80}; `hive inbox {owner}` shows ids")
+                raise HiveError(f"{owner} has no message {message_id!r:.80}", fix=f"`hive inbox {owner}` shows ids")
 
     def thread(self, message_id: str) -> list[Message]:
         """The whole conversation that a message is part of, oldest first."""
@@ -206,7 +78,3 @@ class Hive:
         """Send held mail on, or give set-aside mail another try."""
         with self.call():
             self.stuck.release(message_id)
-
-    def close(self) -> None:
-        """Let go of the index. The hive may still be used: it opens it again."""
-        self.journal.close()

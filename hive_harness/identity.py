@@ -91,9 +91,9 @@ class IdentityManager:
     def set(self, name: str, content: str) -> None:
         """Write the project's file. Raises HiveError for misuse, and OSError if the write fails."""
         if not self._loaded or not self._project:
-            raise HiveError("there is no project to write to yet; call load(cwd) before set()")
+            raise HiveError("there is no project to write to yet", fix="call load(cwd) before set()")
         if _NOT_PLAIN.search(name):
-            raise HiveError(f"{name!r:.80} is not a plain file name; give one such as 'SOUL.md'")
+            raise HiveError(f"{name!r:.80} is not a plain file name", fix="give one such as 'SOUL.md'")
         if len(data := well_formed(content).encode()) > _SIZE_LIMIT:
             raise HiveError(f"{name} would have {len(data):,} bytes, over the limit of {_SIZE_LIMIT // MEGABYTE} MB")
         try:
@@ -123,7 +123,7 @@ class IdentityManager:
 
     def on(self, event: str, listener: Callable[[Any], object]) -> None:
         if event not in self._listeners:
-            raise HiveError(f"there is no event {event!r:.80}; choose from {', '.join(self._listeners)}")
+            raise HiveError(f"there is no event {event!r:.80}", fix=f"choose from {', '.join(self._listeners)}")
         self._listeners[event].append(listener)
 
     def _move_to(self, project: Path) -> _Events:

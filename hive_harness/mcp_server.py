@@ -123,7 +123,7 @@ class Tools:
         return self._desk.diff(agent, stat) or "Nothing that is not merged."
 
     def merge(self, agent: str) -> Any:
-        """Merge an agent's branch into hive/main, if the check passes. Otherwise that agent is asked to mend it."""
+        """Merge an agent's branch into hive/main, if the check passes. Otherwise that agent is asked to fix it."""
         return self._desk.merge(agent)
 
 

@@ -13,11 +13,11 @@ from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import workdir_of
 from hive_harness.agents.state import render_instructions
 from hive_harness.base.text import clip, fenced, one_line
-from hive_harness.hive import Hive
 from hive_harness.identity import IdentityManager
 from hive_harness.library.skills import skills_of
 from hive_harness.mail.message import Message
 from hive_harness.mail.turns import Work
+from hive_harness.parts import Parts
 from hive_harness.providers import Turn
 
 _PROMPTS = Path(__file__).parent / "prompts"
@@ -37,7 +37,7 @@ def _fill(template: str, /, **values: object) -> str:
     return _templates()[template].substitute(values)
 
 
-def system_prompt(hive: Hive, agent: Agent) -> str:
+def system_prompt(hive: Parts, agent: Agent) -> str:
     """Raises FileError for an identity file that cannot be read, or a placeholder or skill that is missing."""
     identity = IdentityManager(hive.root / "identity")
     identity.load(agent.cwd)
@@ -57,7 +57,7 @@ def system_prompt(hive: Hive, agent: Agent) -> str:
     return "\n\n---\n\n".join(filter(None, [identity.get_prompt_injection(), own, _skills(hive, agent)]))
 
 
-def _skills(hive: Hive, agent: Agent) -> str:
+def _skills(hive: Parts, agent: Agent) -> str:
     def within_reach(path: Path) -> Path:
         """A project's skill is read from the agent's own worktree, if it is there."""
         own = workdir_of(hive.layout, agent) / os.path.relpath(path, agent.cwd)
@@ -73,7 +73,7 @@ def _teammate(agent: Agent) -> str:
     return f"- `{agent.id}`{name}" + (f": {agent.role}" if agent.role else "")
 
 
-def turn_of(hive: Hive, agent: Agent, work: Work) -> Turn:
+def turn_of(hive: Parts, agent: Agent, work: Work) -> Turn:
     """A turn's mail, written for a model and for a program."""
     first = work.messages[0]
     message = first.to_dict()
@@ -90,7 +90,7 @@ def turn_of(hive: Hive, agent: Agent, work: Work) -> Turn:
     return Turn(_turn_text(agent, work), message, lambda: _digest(hive, agent, work))
 
 
-def _digest(hive: Hive, agent: Agent, work: Work) -> str:
+def _digest(hive: Parts, agent: Agent, work: Work) -> str:
     at_hand = "\n".join(f"{message.subject}\n{message.body[:2000]}" for message in work.messages)
     notes = hive.memory.wake_up(agent.id, at_hand)
     return _fill("digest", notes=fenced(notes.strip())) if notes else ""

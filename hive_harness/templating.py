@@ -160,7 +160,7 @@ class ArtifactFolders(Mapping[str, str]):
                 continue
             real, real_folder = os.path.realpath(path), os.path.realpath(folder)
             if os.path.commonpath([real, real_folder]) != real_folder:
-                raise FileError(path, f"a link leads out of {folder}; put a copy of the file there instead")
+                raise FileError(path, f"a link leads out of {folder}", fix="put a copy of the file there instead")
             return real
         return None
 

@@ -1,22 +1,30 @@
 """A real hive in a temporary folder, driven as a user drives one: by `hive`, by the API and by editing files."""
 
+import atexit
+import contextlib
+import functools
 import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
+import threading
 from pathlib import Path
 
 import psutil
+from click.testing import CliRunner
 
-from hive_harness import Hive
+from hive_harness import Hive, cli
 from hive_harness.base.processes import ProcessId, wait_until
 from hive_harness.runtime import control
 
 HIVE = [sys.executable, "-P", "-m", "hive_harness"]
 PATIENCE = 40
+_OWN_PYTHONPATH = os.environ.get("PYTHONPATH")
 
 _PRELUDE = """\
 import json, os, subprocess, sys, time
@@ -40,13 +48,37 @@ def eventually(condition, patience=PATIENCE):
     return found[-1]
 
 
+@functools.cache
+def _ready_made():
+    folder = tempfile.mkdtemp(prefix="hive-template-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    Hive.init(folder).close()
+    return Path(folder, "hive")
+
+
+def new_hive(home):
+    """As `Hive.init` makes it, but copied, which starts no git."""
+    if not os.path.lexists(home / "hive"):
+        shutil.copytree(_ready_made(), home / "hive")
+        (home / "run").mkdir(mode=0o700, exist_ok=True)
+    return Hive(home)
+
+
+def run_in_process(arguments, stdin, env, cwd):
+    """`hive`, without the cost of starting Python. It borrows this process's folder, variables and streams."""
+    variables = dict.fromkeys(os.environ) | {name: os.fspath(value) for name, value in env.items()}
+    with contextlib.chdir(cwd):
+        result = CliRunner().invoke(cli.hive, arguments, stdin, variables, catch_exceptions=False, prog_name="hive")
+    return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
+
+
 class Team:
     def __init__(self, folder: Path, home="home", env=None, patience=PATIENCE):
         self.patience = patience
         self.home, self.cwd = folder / home, folder / "project"
         self.cwd.mkdir(exist_ok=True)
         self.env = env
-        self.hive = Hive.init(self.home)
+        self.hive = new_hive(self.home)
         self.root = self.hive.root
         self._started = []
         self.configure(embedding_model="", retry_delay=0.01)
@@ -74,10 +106,18 @@ class Team:
             "stderr": subprocess.PIPE,
         }
 
-    def run(self, *arguments, status=0, stdin="", env=None):
-        done = subprocess.run(
-            [*HIVE, *map(str, arguments)], input=stdin, timeout=2 * self.patience, **self._options(env)
-        )
+    def run(self, *arguments, status=0, stdin="", env=None, process=False):
+        """In this process, unless `process` is set, or that would disturb a thread or need another environment."""
+        arguments, options = list(map(str, arguments)), self._options(env)
+        if (
+            process
+            or self.env
+            or "PYTHONPATH" in (env or {})
+            or threading.current_thread() is not threading.main_thread()
+        ):
+            done = subprocess.run([*HIVE, *arguments], input=stdin, timeout=2 * self.patience, **options)
+        else:
+            done = run_in_process(arguments, stdin, options["env"], self.cwd)
         assert "Traceback" not in done.stderr, done.stderr
         assert status is None or done.returncode == status, done.stderr + done.stdout
         return done
@@ -141,14 +181,14 @@ class Team:
         return self.eventually(answer)
 
     def status_of(self, agent_id):
-        from hive_harness.runtime.overview import agent_status
+        from hive_harness.runtime.status import agent_status
 
         return agent_status(self.hive, self.hive.roster.named(agent_id))
 
-    def needs(self, kind=None):
-        from hive_harness.runtime.overview import needs_you
+    def alerts(self, kind=None):
+        from hive_harness.runtime.status import alerts_of
 
-        return [need for need in needs_you(self.hive) if kind in (None, need.kind)]
+        return [need for need in alerts_of(self.hive) if kind in (None, need.kind)]
 
     def records(self, agent_id):
         return [path.read_text() for path in sorted(self.root.glob(f"agents/{agent_id}/turns/*/*.md"))]

@@ -76,7 +76,7 @@ def test_hostile_text_stays_text_in_the_terminal_and_in_git(team, hive):
         assert "[red]x[/red] {x}" in shown
         assert not set(shown) & set("\x1b\x07\u202e")
     assert "\x1b" not in team.git("log") + team.ask("ada", "x")
-    assert "999" not in team.git("log", "--format=%(trailers)")
+    assert ": 999" not in team.git("log", "--format=%(trailers)")
 
 
 @pytest.mark.parametrize("command", ["down", "agent add eve", "release x", "approve x", "trust", "pause ada", "init"])

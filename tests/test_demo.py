@@ -15,7 +15,7 @@ import pytest
 
 from hive_harness import Hive
 from hive_harness.runtime import control
-from hive_harness.runtime.overview import needs_you
+from hive_harness.runtime.status import alerts_of
 from tests.team import HIVE, eventually
 
 PASSING = "def test_one():\n    pass\n"
@@ -94,7 +94,7 @@ def test_the_team_finds_the_faults_of_the_sample(demo):
     # The lead can have this from memory alone.
     assert "nobody pays the remainder" in answer
     assert not [path for path in hive.root.glob("agents/lead/inbox/**/*.json") if "remainder" in path.read_text()]
-    assert needs_you(hive) == []
+    assert alerts_of(hive) == []
     assert hive.settings.current().embedding_model == ""
     assert {agent.provider for agent in hive.agents()} == {"command"}
     assert not list(home.rglob("__pycache__"))
@@ -103,8 +103,8 @@ def test_the_team_finds_the_faults_of_the_sample(demo):
 def test_what_to_try_next_works_when_pasted(demo):
     out = demo.run("demo", HIVE_HOME=str(demo.home))
     bill = demo.home / "project" / "bill.py"
-    mended = "[(cents + number) // people for number in range(people)]"
-    bill.write_text(bill.read_text().replace("[cents // people] * people", mended))
+    fixed = "[(cents + number) // people for number in range(people)]"
+    bill.write_text(bill.read_text().replace("[cents // people] * people", fixed))
     commands = re.findall(r"(?m)^    (\S.*)", out.partition("What to try next")[2])
     env = demo.env | {"HIVE_HOME": str(demo.home)}
     outputs = [subprocess.check_output(line, shell=True, cwd=demo.project, env=env, text=True) for line in commands]

@@ -18,7 +18,7 @@ def test_a_hive_of_format_1_opens_whole_and_goes_on(tmp_path):
         assert [message.body for message in hive.thread(first)] == ["An old question", "answered"]
         assert hive.memory.search("comb")[0].text.endswith("The comb is hexagonal.")
         assert (hive.state.get("app:project"), "We release on Friday." in hive.board.read()) == ("comb", True)
-        assert (len(team.needs("set_aside")), team.json("cost")["agents"]["ada"]["turns"]) == (1, 1)
+        assert (len(team.alerts("set_aside")), team.json("cost")["agents"]["ada"]["turns"]) == (1, 1)
         [unread], [task] = hive.inbox("ada"), hive.inbox("bob")
         team.up()
         assert team.answer_to(unread).body == "answered"

@@ -24,7 +24,7 @@ def test_a_new_hive_is_committed_and_explains_every_setting(tmp_path):
     text = (hive.root / "hive.toml").read_text()
     assert tomllib.loads(text)["format"] == 1
     assert all(setting.metadata["meaning"] in text for setting in FIELDS.values())
-    assert (hive.settings.current(), hive.settings.needs()) == (Settings(), [])
+    assert (hive.settings.current(), hive.settings.alerts()) == (Settings(), [])
     assert (tmp_path / "run").stat().st_mode & 0o777 == 0o700
 
 

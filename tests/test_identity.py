@@ -193,8 +193,8 @@ def test_a_file_that_breaks_keeps_its_last_text(scene: Scene) -> None:
     write(scene.project / "SOUL.md", b"bad\xff")
     assert [scene.errors.get(timeout=20)] == scene.manager.errors
     assert scene.manager.get_prompt_injection().endswith("good")
-    write(scene.project / "SOUL.md", "mended")
-    assert scene.change() == ("SOUL.md", "mended", "project")
+    write(scene.project / "SOUL.md", "fixed")
+    assert scene.change() == ("SOUL.md", "fixed", "project")
     assert scene.manager.errors == []
 
 

@@ -6,8 +6,20 @@ from typing import Any
 
 import orjson
 
+from hive_harness.store.events import (
+    Event,
+    ProcessEnded,
+    TurnEnded,
+    TurnInterrupted,
+    TurnResumed,
+    TurnStarted,
+    TurnWaiting,
+)
 from hive_harness.store.journal import Journal, now_ms
-from hive_harness.store.log import Event
+
+
+def calls_file_of(record: str) -> str:
+    return record.removesuffix(".md") + ".jsonl"
 
 
 @dataclass
@@ -27,6 +39,11 @@ class OpenTurn:
     received: list[str] = field(default_factory=list)
     """Replies that it has read by waiting for them."""
     interrupted: bool = False
+
+    @property
+    def files(self) -> list[str]:
+        """Its record for people, and that of its tool calls for programs."""
+        return [self.record, calls_file_of(self.record)]
 
 
 @dataclass
@@ -77,24 +94,30 @@ class State:
                 self.fault = Fault(event["text"], event["fix"], event["signature"])
             case "agent_retried":
                 self.fault, self.not_before, self.setbacks = None, 0, 0
-            case "session_opened" | "session_dropped":
-                self.session, self.session_provider = event.get("session"), event.get("provider")
-            case "handled" | "set_aside":
-                gone = event.get("ids") or [event["id"]]
-                self.attempts = {key: count for key, count in self.attempts.items() if key not in gone}
-                self.suspects = [key for key in self.suspects if key not in gone]
+            case "session_opened":
+                self.session, self.session_provider = event["session"], event.get("provider")
+            case "session_dropped":
+                self.session = self.session_provider = None
+            case "handled":
+                self._forget(event["ids"])
+            case "set_aside":
+                self._forget([event["id"]])
 
-    def _apply_to_turn(self, event: Event) -> None:
+    def _forget(self, ids: list[str]) -> None:
+        self.attempts = {key: count for key, count in self.attempts.items() if key not in ids}
+        self.suspects = [key for key in self.suspects if key not in ids]
+
+    def _apply_to_turn(self, event: TurnStarted | TurnWaiting | TurnResumed | TurnInterrupted | TurnEnded) -> None:
         if event["kind"] == "turn_started":
-            given = {key: event[key] for key in ("messages", "conversation", "hops", "subject", "record", "signature")}
-            self.turn = OpenTurn(event["turn"], job=event.get("job"), **given)
+            mail = event["messages"], event["conversation"], event["hops"], event["subject"]
+            self.turn = OpenTurn(event["turn"], *mail, event["record"], event["signature"], event.get("job"))
         elif not self.turn:
             return
         elif event["kind"] == "turn_waiting":
             self.turn.awaited.append(event["id"])
         elif event["kind"] == "turn_resumed":
             self.turn.awaited = [job for job in self.turn.awaited if job != event["id"]]
-            self.turn.received += event.get("received", ())
+            self.turn.received += event.get("received") or ()
         elif event["kind"] == "turn_interrupted":
             self.turn.interrupted = True
         else:
@@ -106,10 +129,10 @@ class State:
             self.turn = None
             self._back_off(event)
 
-    def _back_off(self, event: Event) -> None:
+    def _back_off(self, event: TurnEnded | ProcessEnded) -> None:
         self.not_before, self.set_back_at = event.get("retry_at", 0), event["ts"]
         self.setbacks = event.get("setbacks", 0)
-        self.last_error = event.get("text", "")
+        self.last_error = event.get("text") or ""
 
 
 class ActivityView:

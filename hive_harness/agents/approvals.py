@@ -9,10 +9,10 @@ from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, HiveError, hint
 from hive_harness.base.files import dump_json, read_text, remove
 from hive_harness.base.text import one_line, well_formed
+from hive_harness.store.alerts import Alert
+from hive_harness.store.events import ApprovalAsked, ApprovalDecided, Event
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import APPROVALS, HARNESS, HUMAN
-from hive_harness.store.log import Event
-from hive_harness.store.needs import Need
 
 ALLOW, ALWAYS, DENY = "allow", "always", "deny"
 _WORDS = {
@@ -59,8 +59,12 @@ class Approvals:
             approval_id = f"{agent_id}-{self._journal.seq + 1}"
             content = {"decision": None, "reason": "", "how": _HOW, "id": approval_id, "agent": agent_id, **details}
             path = _file_of(approval_id)
-            fields = {"agent": agent_id, "id": approval_id, "subject": subject, "files": [path]}
-            change.add("approval_asked", agent_id, fields, {path: dump_json(content)})
+            change.append(
+                ApprovalAsked(
+                    kind="approval_asked", actor=agent_id, agent=agent_id, id=approval_id, subject=subject, files=[path]
+                ),
+                {path: dump_json(content)},
+            )
         return approval_id
 
     def pending(self) -> list[dict[str, Any]]:
@@ -88,21 +92,36 @@ class Approvals:
             return self._logged(approval_id)
 
     def decide(self, approval_id: str, word: str, reason: str, actor: str, *, inferred: bool = False) -> None:
-        with self._journal.locked():
+        with self._journal.action():
             rows = self._journal.query("SELECT agent, subject FROM approvals WHERE id = ?", approval_id)
             if not rows:
-                raise HiveError(f"there is no approval {approval_id!r:.80}; `hive approvals` lists those that wait")
+                raise HiveError(
+                    f"there is no approval {approval_id!r:.80}", fix="`hive approvals` lists those that wait"
+                )
             if earlier := self._logged(approval_id):
                 why = f" ({earlier.reason})" if earlier.reason else ""
                 raise HiveError(f"{approval_id} was {_OUTCOMES[earlier.word]} already, by {earlier.actor}{why}")
             path, reason = _file_of(approval_id), well_formed(reason)[:2000]
             with self._journal.change() as change:
                 kept_at = change.shards.place(f"{APPROVALS}/.decided", os.path.basename(path))
-                answer = {"decision": word, "reason": reason}
-                fields = {"id": approval_id, **rows[0], **answer, "outcome": _OUTCOMES[word], "files": [path, kept_at]}
-                data = dump_json({**self._salvage(approval_id), **answer, "decided_by": actor})
-                fields["attribution"] = "inferred" if inferred else None
-                change.add("approval_decided", actor, fields, {kept_at: data})
+                data = dump_json(
+                    {**self._salvage(approval_id), "decision": word, "reason": reason, "decided_by": actor}
+                )
+                change.append(
+                    ApprovalDecided(
+                        kind="approval_decided",
+                        actor=actor,
+                        id=approval_id,
+                        agent=rows[0]["agent"],
+                        subject=rows[0]["subject"],
+                        decision=word,
+                        reason=reason,
+                        outcome=_OUTCOMES[word],
+                        files=[path, kept_at],
+                        attribution="inferred" if inferred else None,
+                    ),
+                    {kept_at: data},
+                )
             remove(self._layout.path(path))
 
     def withdraw(self, agent_id: str, reason: str) -> None:
@@ -112,16 +131,18 @@ class Approvals:
                 if owner == agent_id:
                     self.decide(approval_id, DENY, reason, HARNESS)
 
-    def needs(self) -> list[Need]:
-        needs = []
+    def alerts(self) -> list[Alert]:
+        alerts = []
         for approval in self.pending():
             fix = f"hive approve {approval['id']} (or hive deny {approval['id']})"
             about = {"agent": approval["agent"], "approval": approval["id"]}
             text = f"{approval['agent']} wants to run {one_line(approval['subject'])}"
-            needs.append(Need("approval", text, fix, **about))
+            alerts.append(Alert("approval", text, fix, **about))
             if "error" in approval:
-                needs.append(Need("approval_file", approval["error"], f"mend the file, or {fix}", **about))
-        return needs
+                alerts.append(Alert("approval_file", approval["error"], f"fix the file, or {fix}", **about))
+        return alerts
+
+    needs = alerts  # Its released name.
 
     def _open(self) -> list[sqlite3.Row]:
         rows = self._journal.query("SELECT id, agent, subject FROM approvals WHERE decision IS NULL")

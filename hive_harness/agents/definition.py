@@ -12,9 +12,9 @@ from hive_harness.base.errors import FileError, HiveError, located_in, nearest
 from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import normal_key, one_line, well_formed
 from hive_harness.providers import FaultError, Traits, load_provider
+from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.budgets import Limit, read_budget
 from hive_harness.store.layout import BROADCAST, HARNESS, HUMAN, has_id_shape
-from hive_harness.store.needs import MOST_OF_A_KIND, Need
 from hive_harness.store.settings import PER_AGENT, Settings, check_setting
 
 _WINDOWS_NAMES = {"con", "prn", "aux", "nul", *(f"{port}{number}" for port in ("com", "lpt") for number in range(10))}
@@ -30,7 +30,7 @@ def is_id(text: str) -> bool:
 
 def require_id(text: str) -> None:
     if text in _RESERVED:
-        raise HiveError(f"the id {text!r} is reserved; choose another")
+        raise HiveError(f"the id {text!r} is reserved", fix="choose another")
     if not is_id(text):
         raise HiveError(f"{text!r:.80} is not an id: use 1 to 64 of a-z 0-9 _ -, starting with a letter or digit")
 
@@ -67,10 +67,15 @@ class Agent:
     instructions_line: int = 1
     template: bool = True
     """Whether placeholders in the instructions are filled in."""
-    doubts: tuple[Need, ...] = ()
+    warnings: tuple[Alert, ...] = ()
     """What is odd in the file, but does not stop the agent."""
-    error: Need | None = None
+    error: Alert | None = None
     """Why the file cannot be used. Such an agent gets its mail, and starts no turn."""
+
+    @property
+    def doubts(self) -> tuple[Alert, ...]:
+        """The released name of `warnings`."""
+        return self.warnings
 
 
 def traits_of(agent: Agent) -> Traits:
@@ -160,15 +165,15 @@ def key_meant_by(name: str) -> str | None:
     return None if name in KEYS else next(iter(nearest(name, KEYS, 1, cutoff=0.8)), None)
 
 
-def _read_fields(path: str, document: Document) -> tuple[dict[str, Any], list[Need]]:
+def _read_fields(path: str, document: Document) -> tuple[dict[str, Any], list[Alert]]:
     values: dict[str, Any] = {}
-    doubts = []
+    warnings = []
     for key, value in document.fields.items():
         name, line = normal_key(key), document.line_of(key)
         if value is None:
             continue
         if name in values:
-            raise FileError(path, f"`{name}` is given twice; keep one", line)
+            raise FileError(path, f"`{name}` is given twice", line, fix="keep one")
         try:
             values[name] = _read_value(name, value)
         except ValueError as error:
@@ -176,9 +181,9 @@ def _read_fields(path: str, document: Document) -> tuple[dict[str, Any], list[Ne
         if meant := key_meant_by(name):
             cause, fix = f"`{key}` is not a known key, and does nothing", f"rename it to `{meant}`, or remove it"
             if meant in ("sandbox", "budget"):  # To run on would be less safe than was asked.
-                raise FileError(path, f"{cause}; {fix}", line)
-            doubts.append(Need("agent", str(FileError(path, cause, line)), fix))
-    return {name: value for name, value in values.items() if value not in (None, "")}, doubts
+                raise FileError(path, cause, line, fix=fix)
+            warnings.append(Alert("agent", str(FileError(path, cause, line)), fix))
+    return {name: value for name, value in values.items() if value not in (None, "")}, warnings
 
 
 def parse_document(path: str, text: str) -> Document:
@@ -193,11 +198,11 @@ def parse_agent(agent_id: str, path: str, text: str, home: Path, settings: Setti
     document = parse_document(path, text)
     if document.body == text and _BARE_KEY.match(text):
         raise FileError(path, "the settings must stand between two `---` lines")
-    values, doubts = _read_fields(path, document)
+    values, warnings = _read_fields(path, document)
     overrides = {name: values.pop(name) for name in PER_AGENT if name in values}
     values["cwd"] = Path(os.path.normpath(home / os.path.expanduser(values.get("cwd", "."))))
     values.setdefault("name", agent_id)
     values.setdefault("provider", "command" if "command" in values else settings.default_provider.lower())
     settings = replace(settings, **overrides)
     values |= {"instructions": document.body, "instructions_line": document.body_line}
-    return Agent(agent_id, settings=settings, doubts=tuple(doubts[:MOST_OF_A_KIND]), **values)
+    return Agent(agent_id, settings=settings, warnings=tuple(warnings[:MOST_OF_A_KIND]), **values)

@@ -12,6 +12,7 @@ from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import bundled, read_text, write_atomic, write_if_missing
 from hive_harness.base.text import normal_key, well_formed
 from hive_harness.providers import load_provider
+from hive_harness.store.events import AgentChanged, AgentMarked
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, Layout, inbox_of, outbox_of
 from hive_harness.store.settings import Settings
@@ -19,7 +20,7 @@ from hive_harness.store.settings import Settings
 _SWITCHES = {"paused": ("resumed", "paused"), "archived": ("unarchived", "archived")}
 
 
-def furnish(layout: Layout, agent: Agent) -> bool:
+def complete_folder(layout: Layout, agent: Agent) -> bool:
     """Make what a folder that was made by hand, or cloned, lacks. Tells whether that included `memory.md`."""
     for folder in (f"{inbox_of(agent.id)}/.done", outbox_of(agent.id)):
         if not os.path.lexists(layout.path(folder)):
@@ -47,11 +48,15 @@ def ensure_agent(journal: Journal, settings: Settings, agent_id: str, changes: M
             load_provider(agent.provider)
         if changed:
             write_atomic(os.path.realpath(path), text)
-        files = [identity_of(agent_id), *([memory_of(agent_id)] if furnish(layout, agent) else [])]
+        files = [identity_of(agent_id), *([memory_of(agent_id)] if complete_folder(layout, agent) else [])]
         if is_new:
-            journal.record("agent_added", HUMAN, agent=agent_id, files=files)
+            journal.append(AgentMarked(kind="agent_added", actor=HUMAN, agent=agent_id, files=files))
         elif changed:
-            journal.record("agent_changed", HUMAN, agent=agent_id, change=_summary(agent, changed), files=files)
+            journal.append(
+                AgentChanged(
+                    kind="agent_changed", actor=HUMAN, agent=agent_id, change=_summary(agent, changed), files=files
+                )
+            )
     return agent
 
 
@@ -66,7 +71,9 @@ def _plain(key: str, value: Any) -> Any:
     if key == "cwd" and isinstance(value, str | Path):
         path = os.path.abspath(os.path.expanduser(value))
         if well_formed(path) != path:
-            raise HiveError(f"{path!a} is not UTF-8, so identity.md cannot name it; rename it, or give a link to it")
+            raise HiveError(
+                f"{path!a} is not UTF-8, so identity.md cannot name it", fix="rename it, or give a link to it"
+            )
         return path
     if isinstance(value, Mapping):
         return {name: _plain("", entry) for name, entry in value.items()}
@@ -80,9 +87,9 @@ def _assign(fields: dict[Any, Any], dotted: str, value: Any) -> bool:
     first, *rest = dotted.split(".")
     name = normal_key(first)
     if not all([name, *rest]):
-        raise HiveError(f"{dotted!r} is not a key; write one such as `model` or `env.TOKEN`")
+        raise HiveError(f"{dotted!r} is not a key", fix="write one such as `model` or `env.TOKEN`")
     if value is not None and (meant := key_meant_by(name)):
-        raise HiveError(f"`{first}` is not a key of an agent; did you mean `{meant}`?")
+        raise HiveError(f"`{first}` is not a key of an agent", fix=f"did you mean `{meant}`?")
     *parents, last = [next((key for key in fields if normal_key(key) == name), first.strip()), *rest]
     for parent in parents:
         if fields.get(parent) is None or (name == "sandbox" and isinstance(fields[parent], bool)):

@@ -6,17 +6,18 @@ from typing import Any
 
 from hive_harness.agents.activity import Activity, State
 from hive_harness.agents.definition import Agent
-from hive_harness.agents.editing import furnish
+from hive_harness.agents.editing import complete_folder
 from hive_harness.agents.roster import Roster, memory_of
 from hive_harness.base import jsonc
+from hive_harness.base.disk_space import is_disk_full
 from hive_harness.base.errors import FileError
 from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, dump_json, list_names, remove, write_atomic
 from hive_harness.base.jsonc import Json
-from hive_harness.base.room import is_full
+from hive_harness.store.alerts import Alert
+from hive_harness.store.events import AgentMarked
 from hive_harness.store.journal import Journal, now_ms
 from hive_harness.store.layout import BROKEN_MARK, HARNESS, REGISTRY
-from hive_harness.store.needs import Need
-from hive_harness.store.presence import Presence
+from hive_harness.store.pid_file import PidFile
 
 
 def _load(path: str) -> dict[str, Any]:
@@ -49,9 +50,9 @@ class Registry:
         }
 
     def _status(self, agent: Agent, state: State) -> str:
-        if (state.turn or state.serving) and Presence.of_runner(self._layout, agent.id).live():
+        if (state.turn or state.serving) and PidFile.of_runner(self._layout, agent.id).live():
             return "waiting" if state.turn and state.turn.awaited else "working"
-        if agent.paused or Presence.of_takeover(self._layout, agent.id).live():
+        if agent.paused or PidFile.of_takeover(self._layout, agent.id).live():
             return "paused"
         if agent.error or (state.fault and not agent.archived):
             return "failed"
@@ -76,16 +77,18 @@ class Registry:
             write_atomic(self._path, dump_json(content))
         except OSError:
             # A full disk is reported as that. A call that has done its work must not fail for a mirror.
-            if not is_full(self._layout.root):
+            if not is_disk_full(self._layout.root):
                 raise
 
     def _log_comings_and_goings(self, agents: list[Agent], known: dict[str, Json]) -> None:
         with self._journal.change() as change:
             for agent in agents:
-                if not agent.error and furnish(self._layout, agent):
-                    change.add("agent_found", HARNESS, {"agent": agent.id, "files": [memory_of(agent.id)]})
+                if not agent.error and complete_folder(self._layout, agent):
+                    change.append(
+                        AgentMarked(kind="agent_found", actor=HARNESS, agent=agent.id, files=[memory_of(agent.id)])
+                    )
             for agent_id in known.keys() - {agent.id for agent in agents}:
-                change.add("agent_gone", HARNESS, {"agent": agent_id})
+                change.append(AgentMarked(kind="agent_gone", actor=HARNESS, agent=agent_id))
 
     def _read(self) -> dict[str, Any] | None:
         try:
@@ -97,14 +100,16 @@ class Registry:
             os.rename(self._path, f"{self._path}{BROKEN_MARK}{stamp}-{os.urandom(2).hex()}")
             return None
 
-    def needs(self) -> list[Need]:
+    def alerts(self) -> list[Alert]:
         """One for each broken registry that was set aside, until the user removes it."""
-        needs = []
+        alerts = []
         for name in list_names(self._layout.root):
             if name.startswith(REGISTRY + BROKEN_MARK):
                 try:
                     _load(self._layout.path(name))
                 except FileError as error:
                     text = f"{REGISTRY} was broken, and has been rebuilt. Its text is kept in {error}"
-                    needs.append(Need("registry", text, "delete that file; an agent is edited in its identity.md"))
-        return needs
+                    alerts.append(Alert("registry", text, "delete that file; an agent is edited in its identity.md"))
+        return alerts
+
+    needs = alerts  # Its released name.

@@ -7,8 +7,8 @@ from pathlib import Path
 from hive_harness.agents.definition import Agent, is_id, parse_agent
 from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.base.files import list_names, read_cache, read_text
+from hive_harness.store.alerts import Alert
 from hive_harness.store.layout import AGENTS, BROADCAST, HUMAN, REGISTRY, Layout, folder_of, inbox_of
-from hive_harness.store.needs import Need
 from hive_harness.store.settings import Settings, SettingsFile
 
 
@@ -62,13 +62,13 @@ class Roster:
         matches = [agent for agent in everyone if agent.name.casefold() == wanted]
         matches = [agent for agent in matches if not agent.archived] or matches
         if len(matches) > 1:
-            raise HiveError(f"{name!r} is the name of {' and '.join(agent.id for agent in matches)}; use an id")
+            raise HiveError(f"{name!r} is the name of {' and '.join(agent.id for agent in matches)}", fix="use an id")
         if matches:
             return matches[0]
         ids = {word: agent.id for agent in everyone if not agent.archived for word in (agent.name.lower(), agent.id)}
         close = list(dict.fromkeys(ids[word] for word in nearest(wanted, ids, 6)))[:3]
         hint = f"nearest: {', '.join(close)}" if close else "add one with `hive agent add`"
-        raise HiveError(f"there is no agent {name!r:.80}; {hint}")
+        raise HiveError(f"there is no agent {name!r:.80}", fix=hint)
 
     def mailbox(self, name: str) -> str:
         """The id of an agent, or `human`."""
@@ -84,12 +84,14 @@ class Roster:
                 found.append(HUMAN)
             elif (agent := self.named(name)).archived:
                 raise HiveError(
-                    f"{agent.id} is archived and gets no mail; `hive agent unarchive {agent.id}` restores it"
+                    f"{agent.id} is archived and gets no mail", fix=f"`hive agent unarchive {agent.id}` restores it"
                 )
             else:
                 found.append(agent.id)
         if not found:
-            raise HiveError("a broadcast would reach nobody, as there is no other agent; write to `human` instead")
+            raise HiveError(
+                "a broadcast would reach nobody, as there is no other agent", fix="write to `human` instead"
+            )
         return list(dict.fromkeys(found))
 
     def _split(self, entry: str) -> list[str]:
@@ -98,17 +100,19 @@ class Roster:
             return [entry]
         return [part for part in entry.split(",") if part.strip()] or [entry]
 
-    def needs(self) -> list[Need]:
+    def alerts(self) -> list[Alert]:
         """Folders that look like an agent's, but are not read as one."""
-        needs = []
+        alerts = []
         for name in list_names(self._layout.path(AGENTS)):
             path = self._layout.path(f"{AGENTS}/{name}")
             found = [file for file in list_names(path) if file.lower().strip() in ("identity.md", "identity.md.txt")]
             if found and not is_id(name):
-                needs.append(Need("agent", f"{path} is ignored: its name is not an id", "use 1 to 64 of a-z 0-9 _ -"))
+                alerts.append(Alert("agent", f"{path} is ignored: its name is not an id", "use 1 to 64 of a-z 0-9 _ -"))
             elif found and not os.path.exists(f"{path}/identity.md"):
-                needs.append(Need("agent", f"{path}/{found[0]} is ignored", "rename it to identity.md"))
-        return needs
+                alerts.append(Alert("agent", f"{path}/{found[0]} is ignored", "rename it to identity.md"))
+        return alerts
+
+    needs = alerts  # Its released name.
 
     def _load(self, agent_id: str, settings: Settings) -> Agent | None:
         path = self._layout.path(identity_of(agent_id))
@@ -123,12 +127,12 @@ class Roster:
         except (FileNotFoundError, NotADirectoryError):
             # Some editors save by removing the file first. An agent is gone only when nothing of it is left.
             if os.path.exists(self._layout.path(memory_of(agent_id))) or self._has_mail(agent_id):
-                missing = Need("agent", f"{path} is missing", "restore it, or remove the agent's folder")
+                missing = Alert("agent", f"{path} is missing", "restore it, or remove the agent's folder")
                 return self._broken(agent_id, settings, missing)
             return None
         if isinstance(found, Agent):
             return found
-        return self._broken(agent_id, settings, Need("agent", found, f"hive agent edit {agent_id}", agent=agent_id))
+        return self._broken(agent_id, settings, Alert("agent", found, f"hive agent edit {agent_id}", agent=agent_id))
 
     def _parse(self, agent_id: str, path: str, text: str, settings: Settings) -> Agent | str:
         """The agent, or what is wrong: a broken file is asked for as often as a good one."""
@@ -140,7 +144,7 @@ class Roster:
     def _has_mail(self, agent_id: str) -> bool:
         return any(not name.startswith(".") for name in list_names(self._layout.path(inbox_of(agent_id))))
 
-    def _broken(self, agent_id: str, settings: Settings, error: Need) -> Agent:
+    def _broken(self, agent_id: str, settings: Settings, error: Alert) -> Agent:
         """The agent as the registry last knew it, so that it keeps its name and its place."""
         try:
             known = dict(read_cache(self._layout.path(REGISTRY))["agents"][agent_id])

@@ -8,8 +8,8 @@ from hive_harness.agents.definition import Agent
 from hive_harness.base.jsonc import Json
 from hive_harness.providers import FaultError
 from hive_harness.store.budgets import Limit, price_for
+from hive_harness.store.events import Event, TurnStarted, UsageReported
 from hive_harness.store.journal import Journal, now_ms
-from hive_harness.store.log import Event
 
 _SUMS = "total(usd) AS usd, total(tokens) AS tokens, total(turns) AS turns, total(unpriced) AS unpriced"
 _COLUMNS = "usd, tokens, turns, unpriced"
@@ -38,16 +38,22 @@ class SpendingView:
     """
 
     def apply(self, index: sqlite3.Connection, event: Event) -> None:
-        if event["kind"] not in ("usage", "turn_started"):
-            return
-        tokens = event.get("input_tokens", 0) + event.get("output_tokens", 0)
-        amounts = event.get("usd", 0), tokens, event["kind"] == "turn_started", event.get("unpriced", 0)
-        if "usd" in event:
-            index.execute("DELETE FROM unpriced WHERE agent = ?", (event["agent"],))
-        elif tokens:
-            values = event["agent"], event.get("engine"), event.get("model")
-            index.execute("REPLACE INTO unpriced VALUES (?, ?, ?)", values)
-        key = event["agent"], _day_of(event["ts"]), event.get("model", "")
+        if event["kind"] == "turn_started":
+            self._add(index, event, "", (0, 0, 1, 0))
+        elif event["kind"] == "usage":
+            tokens = event.get("input_tokens", 0) + event.get("output_tokens", 0)
+            if "usd" in event:
+                index.execute("DELETE FROM unpriced WHERE agent = ?", (event["agent"],))
+            elif tokens:
+                values = event["agent"], event.get("engine"), event.get("model")
+                index.execute("REPLACE INTO unpriced VALUES (?, ?, ?)", values)
+            amounts = event.get("usd") or 0, tokens, 0, event.get("unpriced") or 0
+            self._add(index, event, event.get("model") or "", amounts)
+
+    def _add(
+        self, index: sqlite3.Connection, event: TurnStarted | UsageReported, model: str, amounts: tuple[float, ...]
+    ) -> None:
+        key = event["agent"], _day_of(event["ts"]), model
         index.execute(f"INSERT INTO spent VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET {_ADD}", key + amounts)
         if conversation := event.get("conversation"):
             sql = f"INSERT INTO spent_on VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET {_ADD}"

@@ -14,9 +14,10 @@ from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, HiveError, located_in
 from hive_harness.base.files import MEGABYTE, list_names, read_text, remove, write_atomic
 from hive_harness.base.text import one_line, well_formed
+from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
+from hive_harness.store.events import StateChanged
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import AGENTS, Layout, folder_of
-from hive_harness.store.needs import MOST_OF_A_KIND, Need
 from hive_harness.templating import ArtifactFolders, TemplateError, inject_session_state, is_state_key
 
 STATE = "state.json"
@@ -57,14 +58,14 @@ class StateFiles:
         _refuse_built_in(key)
         found = _read(self._checked_place(key, agent_id).path)
         if key not in found:
-            raise HiveError(f"`{one_line(key)}` is not set; set it with `{_set_command(key, agent_id)}`")
+            raise HiveError(f"`{one_line(key)}` is not set", fix=f"set it with `{_set_command(key, agent_id)}`")
         return found[key]
 
     def set(self, key: str, value: object, agent_id: str | None, actor: str) -> bool:
         """Tells whether anything changed."""
         _refuse_built_in(key)
         place, text = self._checked_place(key, agent_id), _as_json(key, value)
-        with self._journal.locked():
+        with self._journal.action():
             found = _read(place.path)
             # As text, because Python takes 1, 1.0 and true for equal.
             if key in found and json.dumps(found[key]) == text:
@@ -75,7 +76,7 @@ class StateFiles:
     def unset(self, key: str, agent_id: str | None, actor: str) -> bool:
         """Tells whether the key was set."""
         place = self._checked_place(key, agent_id)
-        with self._journal.locked():
+        with self._journal.action():
             found = _read(place.path)
             if key not in found:
                 return False
@@ -89,7 +90,7 @@ class StateFiles:
             with self._journal.locked():
                 remove(path)
 
-    def needs(self) -> list[Need]:
+    def alerts(self) -> list[Alert]:
         agent_ids = filter(is_id, list_names(self.layout.path(AGENTS)))
         own = (place(self.layout, agent_id) for agent_id in agent_ids for place in (_own, _temp))
         found = []
@@ -97,12 +98,14 @@ class StateFiles:
             try:
                 found += _misspelt(place.path)[:MOST_OF_A_KIND]
             except FileError as error:
-                found.append(Need("state", str(error), f"mend {place.path} in an editor, or remove it"))
+                found.append(Alert("state", str(error), f"fix {place.path} in an editor, or remove it"))
         return found
+
+    needs = alerts  # Its released name.
 
     def _require_agent(self, agent_id: str | None) -> None:
         if agent_id is not None and not (is_id(agent_id) and os.path.isdir(self.layout.path(folder_of(agent_id)))):
-            raise HiveError(f"there is no agent {agent_id!r:.80}; `hive agent list` shows the ids")
+            raise HiveError(f"there is no agent {agent_id!r:.80}", fix="`hive agent list` shows the ids")
 
     def _checked_place(self, key: str, agent_id: str | None) -> _Place:
         if not is_state_key(key):
@@ -114,17 +117,21 @@ class StateFiles:
         if place := _place_of(self.layout, key, agent_id):
             return place
         shared = one_line(key.removeprefix(_TEMP_PREFIX))
-        raise HiveError(f"`{one_line(key)}` belongs to one agent; add --agent ID, or use the shared key app:{shared}")
+        raise HiveError(
+            f"`{one_line(key)}` belongs to one agent", fix=f"add --agent ID, or use the shared key app:{shared}"
+        )
 
     def _save(self, place: _Place, values: dict[str, Any], key: str, actor: str) -> None:
         if jsonc.is_too_deep(values):
             raise HiveError(f"{place.path} is unchanged: {jsonc.TOO_DEEP}")
         if jsonc.indentation(values) > MEGABYTE or len(data := _dump(values)) > MEGABYTE:
-            raise HiveError(f"{place.path} is unchanged: it would be over 1 MB; keep long text in an artifact")
+            raise HiveError(f"{place.path} is unchanged: it would be over 1 MB", fix="keep long text in an artifact")
         write_atomic(os.path.realpath(place.path), data)
         # The log is in git too, so a `temp:` key has no event.
         if place.tracked_as:
-            self._journal.record("state_changed", actor, agent=place.owner, key=key, files=[place.tracked_as])
+            self._journal.append(
+                StateChanged(kind="state_changed", actor=actor, agent=place.owner, key=key, files=[place.tracked_as])
+            )
 
 
 def value_of(text: str) -> Any:
@@ -176,14 +183,16 @@ def _read(path: str) -> dict[str, Any]:
     return found
 
 
-def _misspelt(path: str) -> list[Need]:
+def _misspelt(path: str) -> list[Alert]:
     """Keys that only spaces, or the letter case of their prefix, keep from being read. Raises FileError."""
-    needs = []
+    alerts = []
     for key in _read(path):
         prefix, colon, name = key.rpartition(":")
         if not is_state_key(key) and is_state_key(meant := prefix.strip().lower() + colon + name.strip()):
-            needs.append(Need("state", f"{path}: the key {key!r:.80} is not read", f"write it as `{one_line(meant)}`"))
-    return needs
+            alerts.append(
+                Alert("state", f"{path}: the key {key!r:.80} is not read", f"write it as `{one_line(meant)}`")
+            )
+    return alerts
 
 
 def _dump(values: dict[str, Any]) -> bytes:

@@ -13,9 +13,9 @@ from hive_harness.audit.record_check import MOVING, RecordCheck
 from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, ParseError
 from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular, read_text
+from hive_harness.base.jsonc import Json as Event
 from hive_harness.mail.message import ID_SHAPE
 from hive_harness.store.layout import AGENTS, HARNESS, HELD, HUMAN, REGISTRY, SETTINGS, Layout, has_id_shape
-from hive_harness.store.log import Event
 
 _LOGGED = ("id", "from", "to", "act", "subject")
 _MIRRORED = ("name", "role", "provider", "archived")

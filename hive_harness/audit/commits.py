@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
-from hive_harness.store.git import CURSOR_TRAILER, Git, GitError, split_paths
+from hive_harness.history.git import CURSOR_TRAILER, Git, GitError, split_paths
 from hive_harness.store.layout import AT_HIVE, HARNESS
 
 SHORT = 8
@@ -53,9 +53,11 @@ def blob_id(data: bytes) -> str:
 
 def require_tip(git: Git) -> str:
     if not git.exists():
-        raise HiveError(f"{git.root} has no history, as its .git is gone; put it back, or start anew with `hive init`")
+        raise HiveError(
+            f"{git.root} has no history, as its .git is gone", fix="put it back, or start anew with `hive init`"
+        )
     if not (tip := git.tip()):
-        raise HiveError(f"{git.root} has no commit on main; `hive doctor` says why")
+        raise HiveError(f"{git.root} has no commit on main", fix="`hive doctor` says why")
     return tip
 
 
@@ -115,6 +117,6 @@ def read_blobs(git: Git, ids: Iterable[str]) -> dict[str, bytes]:
     for key in wanted:
         body = output.index(b"\n", start) + 1
         if not (size := output[start:body].split()[-1]).isdigit():
-            raise GitError(f"git has lost the object {key}; `git fsck` in the hive says more")
+            raise GitError(f"git has lost the object {key}", fix="`git fsck` in the hive says more")
         found[key], start = output[body : body + int(size)], body + int(size) + 1
     return found

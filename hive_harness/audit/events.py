@@ -5,12 +5,14 @@ about an id searches the bytes, which is some hundred times as quick as parsing 
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import orjson
 
+from hive_harness.base.jsonc import Json as Event
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, LOG
-from hive_harness.store.log import Event, parse_event
+from hive_harness.store.log import parse_event
 
 DAMAGED = "damaged"
 """The kind that stands in for a line that is no event."""
@@ -38,7 +40,8 @@ _NEEDED = {
 
 def sound_event(line: bytes) -> Event | None:
     """The event on a line, if it has the fields of its kind, each of its type."""
-    if not (event := parse_event(line)) or not 0 <= event["ts"] < _LAST_MS:
+    event: Any = parse_event(line)
+    if not event or not 0 <= event["ts"] < _LAST_MS:
         return None
     for key, value in event.items():
         if (wanted := _TYPES.get(key)) and not isinstance(value, wanted):

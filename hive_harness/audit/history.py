@@ -11,17 +11,17 @@ from hive_harness.audit.commits import Commit
 from hive_harness.audit.events import DAMAGED, Events
 from hive_harness.base.errors import HiveError, nearest
 from hive_harness.base.jsonc import Json
+from hive_harness.base.jsonc import Json as Event
 from hive_harness.base.text import one_line
-from hive_harness.store import story
-from hive_harness.store.git import Git
+from hive_harness.history.git import Git
+from hive_harness.store.events import KINDS, concerns, describe
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, LOG_SEGMENTS, Layout, folder_of
-from hive_harness.store.log import Event
 
 EDIT, COMMIT = "edit", "commit"
 """The kinds of a file that was changed on disk, and of a commit that the user made."""
 
-_KINDS = [*story.KINDS, EDIT, COMMIT, DAMAGED]
+_KINDS = [*KINDS, EDIT, COMMIT, DAMAGED]
 _DIFFS_A_CALL = 200
 _GROWING = ("inbox", "turns", "imported", LOG_SEGMENTS)
 
@@ -52,7 +52,7 @@ def read_kinds(words: Sequence[str]) -> frozenset[str]:
     for word in (part.strip().lower().replace("-", "_") for entry in words for part in entry.split(",")):
         if not (found := [kind for kind in _KINDS if word in (kind, kind.partition("_")[0])]):
             close = nearest(word, sorted({*_KINDS, *(kind.partition("_")[0] for kind in _KINDS)}))
-            raise HiveError(f"there is no kind {word!r:.80}; nearest: {', '.join(close)}")
+            raise HiveError(f"there is no kind {word!r:.80}", fix=f"nearest: {', '.join(close)}")
         kinds.update(found)
     return frozenset(kinds)
 
@@ -61,17 +61,19 @@ def read_pattern(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text, re.IGNORECASE)
     except (re.error, OverflowError, RecursionError) as error:
-        raise HiveError(f"{text!r:.80} is no regular expression ({error}); put \\ before a special character") from None
+        raise HiveError(
+            f"{text!r:.80} is no regular expression ({error})", fix="put \\ before a special character"
+        ) from None
 
 
 def summary_of(event: Event) -> str:
     if event["kind"] == DAMAGED:
         return f"{event['text']} is no event; `hive verify` says more"
-    return str(event.get("summary") or story.describe(event))
+    return str(event.get("summary") or describe(event))
 
 
 def _concerns(entry: Json, agent_id: str) -> bool:
-    if story.concerns(entry, agent_id) or entry.get("assigned") == agent_id:
+    if concerns(entry, agent_id) or entry.get("assigned") == agent_id:
         return True
     folder = f"{folder_of(agent_id)}/"
     return any(path.startswith(folder) for path in entry.get("files", ()))

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from hive_harness.audit.events import sound_event
 from hive_harness.audit.findings import Findings, Step
+from hive_harness.base.jsonc import Json as Event
 from hive_harness.store.layout import LOG
-from hive_harness.store.log import Event
 
 Contents = Mapping[str, bytes]
 """Files of the log, by name. One that was removed is empty."""

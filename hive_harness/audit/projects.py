@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
+from hive_harness.base.jsonc import Json as Event
 from hive_harness.base.text import one_line
 from hive_harness.store.layout import AT_HIVE
-from hive_harness.store.log import Event
 
 if TYPE_CHECKING:
     import git
@@ -68,7 +68,7 @@ class Projects:
 
     def _at(self, folders: Iterable[str]) -> list[Project]:
         if not shutil.which("git"):
-            raise HiveError("git is not installed, or not on PATH; install git 2.32 or newer")
+            raise HiveError("git is not installed, or not on PATH", fix="install git 2.32 or newer")
         import git
 
         for folder in (folders := list(dict.fromkeys(folders))):
@@ -84,7 +84,9 @@ class Projects:
         projects = self._at(str(agent.cwd) for agent in self._roster.all())
         found = {commit.id: (project, commit) for project in projects if (commit := project.commit(name))}
         if len(found) > 1:
-            raise HiveError(f"{name!r:.80} is a commit in {len(found)} of the agents' repositories; give its whole id")
+            raise HiveError(
+                f"{name!r:.80} is a commit in {len(found)} of the agents' repositories", fix="give its whole id"
+            )
         return next(iter(found.values()), None)
 
     def made_in(self, ended: Event, cwd: str | None) -> list[ProjectCommit]:

@@ -7,8 +7,8 @@ from hive_harness.agents.roster import identity_of
 from hive_harness.audit.commits import Changes
 from hive_harness.audit.findings import Findings, Step
 from hive_harness.audit.places import INBOX, SENT, TURNS, Item, place_of
+from hive_harness.base.jsonc import Json as Event
 from hive_harness.store.layout import HARNESS, HUMAN, owner_of
-from hive_harness.store.log import Event
 
 # Deleting a large folder takes a while, in which a supervisor may commit more than once.
 _REMOVAL_MS = 10_000

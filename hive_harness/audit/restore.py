@@ -9,15 +9,15 @@ from typing import NamedTuple
 from hive_harness.agents.definition import require_id
 from hive_harness.audit import commits
 from hive_harness.audit.commits import SHORT, Commit
-from hive_harness.audit.times import FORMS, read_time, shown_time
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import TEMPORARY_SUFFIX, remove, write_atomic
+from hive_harness.base.jsonc import Json as Event
+from hive_harness.base.times import FORMS, read_time, shown_time
+from hive_harness.history.git import Blob, Git, split_paths
+from hive_harness.history.tracking import LeftOutError, WorkingTree, is_inside
 from hive_harness.permissions.loader import POLICY_FILE
-from hive_harness.store.git import Blob, Git, split_paths
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, SETTINGS, folder_of
-from hive_harness.store.log import Event
-from hive_harness.store.tracking import LeftOutError, WorkingTree, is_inside
 
 _SETTINGS = (SETTINGS, POLICY_FILE, "identity")
 _RECORD = ("inbox", "outbox", "turns")
@@ -64,15 +64,17 @@ class Restorer:
         for place in scope.places() if scope.only else ():
             if not scope.holds(place):
                 allowed = "an agent's own files, but not its mail or turns" if scope.agent else ", ".join(_SETTINGS)
-                raise HiveError(f"{place!r:.80} cannot be restored; this restores {allowed}")
+                raise HiveError(f"{place!r:.80} cannot be restored", fix=f"this restores {allowed}")
         tip = commits.require_tip(self._git)
         commit = self._commit_at(tip, when)
         now, then = self._files(tip, scope), self._files(commit.id, scope)
         if not then:
-            raise HiveError(f"commit {commit.id[:SHORT]} does not have {scope}; `hive history` shows when they came")
+            raise HiveError(
+                f"commit {commit.id[:SHORT]} does not have {scope}", fix="`hive history` shows when they came"
+            )
         for place in scope.places() if scope.only else ():
             if not any(f"{path}/".startswith(f"{place}/") for path in (*now, *then)):
-                raise HiveError(f"{place!r:.80} is neither in commit {commit.id[:SHORT]} nor on main; mend --only")
+                raise HiveError(f"{place!r:.80} is neither in commit {commit.id[:SHORT]} nor on main", fix="fix --only")
         self._require_on_disk(now)
         paths = sorted(path for path in {*now, *then} if now.get(path) != then.get(path))
         options = "-p", "--no-renames", "--no-ext-diff", "--no-textconv"
@@ -83,10 +85,12 @@ class Restorer:
     def _commit_at(self, tip: str, when: str) -> Commit:
         if (moment := read_time(when)) is None:
             if not (key := commits.resolve(self._git, when.strip())):
-                raise HiveError(f"{when!r:.80} is no commit of the hive and no time; give a commit, {FORMS}")
+                raise HiveError(f"{when!r:.80} is no commit of the hive and no time", fix=f"give a commit, {FORMS}")
             return commits.read_commits(self._git, key, 1)[0]
         if not (found := next((one for one in commits.newest_first(self._git, tip) if one.ts <= moment), None)):
-            raise HiveError(f"the hive has no commit from before {shown_time(moment)}; `hive history` shows its times")
+            raise HiveError(
+                f"the hive has no commit from before {shown_time(moment)}", fix="`hive history` shows its times"
+            )
         return found
 
     def _files(self, commit: str, scope: Scope) -> dict[str, Blob]:
@@ -115,8 +119,8 @@ class Restorer:
     def _require_on_disk(self, expected: Mapping[str, Blob | None]) -> None:
         if differing := self._differing(expected):
             raise HiveError(
-                f"nothing was restored: {differing[0]} has changes that history lacks; try again once they are "
-                "committed, or move the file away (`hive doctor` says what is not committed, and why)"
+                f"nothing was restored: {differing[0]} has changes that history lacks",
+                fix="try again once they are committed, or move the file away (`hive doctor` says why it is not)",
             )
 
     def apply(self, plan: Plan) -> Event:
@@ -133,7 +137,7 @@ class Restorer:
                     _write(self._layout.path(path), blob.mode, contents[blob.id])
             change = f"Restore {plan.scope} to {plan.commit.id[:SHORT]} of {shown_time(plan.commit.ts)}"
             facts = {"agent": plan.scope.agent, "restored_to": plan.commit.id, "files": list(plan.then)}
-            return self._journal.record("restored", HUMAN, change=change, **facts)
+            return dict(self._journal.record("restored", HUMAN, change=change, **facts))
 
     def _require_room(self, path: str, plan: Plan) -> None:
         """Nothing is written through a link, or over a folder that keeps files."""
@@ -147,7 +151,7 @@ class Restorer:
             if os.path.islink(above) or os.path.isfile(above):
                 obstacles.append(path)
         if kept := [name for name in obstacles if name not in plan.then]:
-            raise HiveError(f"nothing was restored: {kept[0]} is in the way; move it")
+            raise HiveError(f"nothing was restored: {kept[0]} is in the way", fix="move it")
 
 
 def _write(path: str, mode: str, data: bytes) -> None:

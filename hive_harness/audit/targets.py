@@ -6,9 +6,9 @@ from hive_harness.audit import commits
 from hive_harness.audit.events import Events, needle
 from hive_harness.audit.projects import Project, ProjectCommit, Projects
 from hive_harness.base.errors import HiveError
+from hive_harness.base.jsonc import Json as Event
 from hive_harness.base.text import one_line
-from hive_harness.store.git import Git
-from hive_harness.store.log import Event
+from hive_harness.history.git import Git
 
 _MOST_TURNS_TRIED = 50
 _MOST_COMMITS_TRIED = 5000
@@ -47,8 +47,8 @@ class Targets:
         if self._git.exists() and (commit := commits.resolve(self._git, name.strip())):
             return self._of_hive_commit(commit)
         raise HiveError(
-            f"there is no message, task, turn or approval {name!r:.80}, and no agent's repository has such a commit; "
-            "`hive history` shows what there is"
+            f"there is no message, task, turn or approval {name!r:.80}, and no agent's repository has such a commit",
+            fix="`hive history` shows what there is",
         )
 
     def _by_id(self, key: str) -> Event | None:
@@ -59,7 +59,7 @@ class Targets:
     def _of_hive_commit(self, key: str) -> Target:
         commit = commits.read_commits(self._git, key, 1)[0]
         if len(commit.events) > 1:
-            raise HiveError(f"that commit holds {len(commit.events)} acts; trace one of the ids in its trailers")
+            raise HiveError(f"that commit holds {len(commit.events)} acts", fix="trace one of the ids in its trailers")
         event = self._events.numbered(commit.events[0]) if commit.events else None
         if event:
             named = [event.get("id"), event.get("task"), event.get("turn"), *event.get("ids", ())]

@@ -10,13 +10,13 @@ from hive_harness.audit.projects import ProjectCommit, Projects
 from hive_harness.audit.records import Call, read_record
 from hive_harness.audit.targets import Target, Targets, turn_at
 from hive_harness.base.jsonc import Json
+from hive_harness.base.jsonc import Json as Event
 from hive_harness.base.text import dollars, one_line
+from hive_harness.history.git import Git
 from hive_harness.mail.ledger import Ledger
-from hive_harness.store.git import Git
+from hive_harness.store.events import describe
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, HUMAN, Layout
-from hive_harness.store.log import Event
-from hive_harness.store.story import describe
 
 Node = Json
 

@@ -18,10 +18,10 @@ from hive_harness.audit.places import Item, list_record, place_of
 from hive_harness.audit.record_check import MOVING, RecordCheck
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import UnreadableError, list_names, read_regular
-from hive_harness.store.git import BRANCH_REF, Git, GitError
+from hive_harness.history.git import BRANCH_REF, Git, GitError
+from hive_harness.history.tracking import is_bookkeeping
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import BROKEN_MARK, REGISTRY
-from hive_harness.store.tracking import is_bookkeeping
 
 Progress = Callable[[str, int, int], None]
 """Is told what is being checked, how many of those are done, and how many there are."""
@@ -78,7 +78,9 @@ class _Verification:
     def run(self, after: str | None, anchor: str | None) -> dict[str, Any]:
         if after is not None:
             if not (accepted := self._step_of(after)):
-                raise HiveError(f"{after!r:.80} is no commit on main; give --after one that `hive verify` has named")
+                raise HiveError(
+                    f"{after!r:.80} is no commit on main", fix="give --after one that `hive verify` has named"
+                )
             self._findings.accepted = accepted.number
         if anchor is not None and not self._step_of(anchor):
             self._findings.fault("anchor", self._now, "git", f"history no longer holds {anchor:.40}: it was rewritten")

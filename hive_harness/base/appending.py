@@ -25,7 +25,7 @@ def append_lines(path: str, lines: list[str], limit: int) -> None:
         size = os.fstat(descriptor).st_size
         data = _in_kind(path, descriptor, size, lines)
         if size + len(data) > limit:
-            raise HiveError(f"{path} would pass the limit of {limit // MEGABYTE} MB; move old notes out of it")
+            raise HiveError(f"{path} would pass the limit of {limit // MEGABYTE} MB", fix="move old notes out of it")
         _write_whole(descriptor, data)
     finally:
         os.close(descriptor)
@@ -52,11 +52,13 @@ def _in_kind(path: str, descriptor: int, size: int, lines: list[str]) -> bytes:
             encoding = CODE_PAGE
     line_feed = "\n".encode(encoding)
     if size % len(line_feed):
-        raise HiveError(f"{path} is not valid {encoding.upper()}; save it as UTF-8")
+        raise HiveError(f"{path} is not valid {encoding.upper()}", fix="save it as UTF-8")
     ending = "\r\n" if "\r\n".encode(encoding) in start else "\n"
     is_ended = not size or os.pread(descriptor, len(line_feed), size - len(line_feed)) == line_feed
     try:
         return (("" if is_ended else ending) + ending.join(lines) + ending).encode(encoding)
     except UnicodeEncodeError as error:
         character = error.object[error.start]
-        raise HiveError(f"{path} is in a Windows code page, which has no {character!r}; save it as UTF-8") from None
+        raise HiveError(
+            f"{path} is in a Windows code page, which has no {character!r}", fix="save it as UTF-8"
+        ) from None

@@ -1,4 +1,4 @@
-"""The errors that a user is meant to see: each is one line that says what, where and how to mend it."""
+"""The errors that a user is meant to see: each is one line that says what, where and how to fix it."""
 
 import contextlib
 import os
@@ -6,32 +6,42 @@ from collections.abc import Iterable, Iterator
 
 
 class HiveError(Exception):
-    """Bad input or misuse. The message is complete as it stands."""
+    """Bad input or misuse. `text` says what is wrong and `fix` what to do; `str()` gives both on one line."""
+
+    def __init__(self, *args: object, fix: str = "") -> None:
+        super().__init__(*args)
+        self.text, self.fix = super().__str__(), fix
+        if fix:
+            self.args = (f"{self.text}; {fix}",)
 
 
 class ParseError(HiveError):
     """Text that cannot be read. The caller knows which file it came from."""
 
-    def __init__(self, cause: str, line: int = 1) -> None:
-        super().__init__(f"line {line}: {cause}")
-        self.cause, self.line = cause, line
+    def __init__(self, cause: str, line: int = 1, *, fix: str = "") -> None:
+        super().__init__(f"line {line}: {cause}", fix=fix)
+        self.problem, self.line = cause, line
+        self.cause = f"{cause}; {fix}" if fix else cause
+        """The problem and its fix, without the place."""
 
 
 class FileError(HiveError):
     """A file that cannot be used as it stands, as `path:line: cause`, so that an editor can jump there."""
 
-    def __init__(self, path: str | os.PathLike[str], cause: str, line: int = 1) -> None:
-        super().__init__(f"{os.fspath(path)}:{line}: {cause} (line {line})")
-        self.path, self.cause, self.line = os.fspath(path), cause, line
+    def __init__(self, path: str | os.PathLike[str], cause: str, line: int = 1, *, fix: str = "") -> None:
+        super().__init__(f"{os.fspath(path)}:{line}: {cause} (line {line})", fix=fix)
+        self.path, self.problem, self.line = os.fspath(path), cause, line
+        self.cause = f"{cause}; {fix}" if fix else cause
+        """The problem and its fix, without the place."""
 
 
 @contextlib.contextmanager
-def located_in(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Turns a ParseError into a FileError."""
+def located_in(path: str | os.PathLike[str], line: int | None = None) -> Iterator[None]:
+    """Turns a ParseError into a FileError, at the error's own line unless one is given."""
     try:
         yield
     except ParseError as error:
-        raise FileError(path, error.cause, error.line) from None
+        raise FileError(path, error.problem, line or error.line, fix=error.fix) from None
 
 
 def nearest(word: str, known: Iterable[str], limit: int = 3, cutoff: float = 0.0) -> list[str]:

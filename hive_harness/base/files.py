@@ -231,7 +231,7 @@ def decode(data: bytes) -> str:
         text = data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise ParseError(f"the text is not valid {encoding.upper()}; save it as UTF-8", line) from None
+        raise ParseError(f"the text is not valid {encoding.upper()}", line, fix="save it as UTF-8") from None
     return text.replace("\r\n" if "\n" in text else "\r", "\n")
 
 

@@ -78,11 +78,11 @@ def load_yaml(text: str, first_line: int = 1) -> Any:
     try:
         return _yaml().load(text)
     except ParseError as error:
-        raise ParseError(error.cause, first_line + error.line) from None
+        raise ParseError(error.problem, first_line + error.line, fix=error.fix) from None
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         opened = getattr(error, "context_mark", None)
-        # An unclosed quote or bracket is noticed lines later; the place to mend is where it opens.
+        # An unclosed quote or bracket is noticed lines later; the place to fix is where it opens.
         if opened and re.search("quoted|flow|simple key", getattr(error, "context", None) or ""):
             mark = opened
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]

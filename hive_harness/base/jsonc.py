@@ -101,7 +101,7 @@ def _decode(text: str) -> Any:
     except _RepeatedKeyError as error:
         key = json.dumps(error.args[0], ensure_ascii=False)
         line = text.count("\n", 0, max(text.rfind(key), 0)) + 1
-        raise ParseError(f"the key {key[:80]} has two values; keep one", line) from None
+        raise ParseError(f"the key {key[:80]} has two values", line, fix="keep one") from None
     except RecursionError:
         raise ParseError(TOO_DEEP) from None
     except ValueError:

@@ -1,10 +1,11 @@
-"""Name a process so that a reused pid is never mistaken for it."""
+"""Name a process so that a reused pid is never mistaken for it, wait for it, end it, and wake it."""
 
 import contextlib
 import os
+import select
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hive_harness.base import linux
@@ -92,3 +93,25 @@ def end_processes(find: Callable[[], Iterable[ProcessId]], grace: float) -> None
 
     if known:
         wait_until(kill_the_rest, 10)
+
+
+class Wakeup:
+    """Sleep until a signal, `set` or a time-out; none is lost. One for a process, made in its main thread."""
+
+    def __init__(self) -> None:
+        self._reader, self._writer = os.pipe()
+        os.set_blocking(self._writer, False)
+        signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)
+
+    def on(self, signals: Collection[int], action: Callable[[], None] = lambda: None) -> None:
+        for number in signals:
+            signal.signal(number, lambda *_: action())
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
+
+    def set(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._writer, b".")
+
+    def wait(self, timeout: float | None) -> None:
+        if select.select([self._reader], [], [], None if timeout is None else max(timeout, 0))[0]:
+            os.read(self._reader, 65536)

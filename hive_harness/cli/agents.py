@@ -23,7 +23,7 @@ def _assignment(text: str) -> tuple[str, Any]:
     try:
         return key, load_yaml(value)
     except ParseError as error:
-        raise HiveError(f"--set {key}: {error.cause}; put the value in quotes") from None
+        raise HiveError(f"--set {key}: {error.cause}", fix="put the value in quotes") from None
 
 
 @agent.command()
@@ -59,8 +59,8 @@ def add(context: Context, /, agent_id: str, assignments: tuple[str, ...], **opti
     say(f"{'Added' if is_new else 'Updated'} {added.id} ({added.provider}): {hive.layout.path(identity_of(added.id))}")
     if not added.cwd.is_dir():
         warn(f"{added.cwd} is not a folder; {added.id} cannot work until it is")
-    for doubt in added.doubts:
-        warn(str(doubt))
+    for warning in added.warnings:
+        warn(str(warning))
 
 
 @agent.command("list")
@@ -128,7 +128,7 @@ def edit(context: Context, name: str) -> None:
     with hive.call():
         click.edit(filename=hive.layout.path(identity_of(agent_id)))
     if error := hive.roster.named(agent_id).error:
-        raise HiveError(f"{error.text}; the text is saved, and {agent_id} waits until you mend it")
+        raise HiveError(error.text, fix=f"the text is saved, and {agent_id} waits until you fix it")
 
 
 @agent.command()

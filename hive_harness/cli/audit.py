@@ -21,7 +21,7 @@ _COMMIT_PATIENCE = 5.0
 
 
 def _time(ctx: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    from hive_harness.audit.times import require_time
+    from hive_harness.base.times import require_time
 
     try:
         return None if text is None else require_time(text)
@@ -91,8 +91,8 @@ def trace(context: Context, name: str, as_mermaid: bool, as_json: bool) -> None:
 
     COMMIT is one of an agent's repository, or of the hive. A turn's or an approval's id works too.
     """
-    from hive_harness.audit.drawing import mermaid
     from hive_harness.cli.audit_output import print_tree
+    from hive_harness.cli.drawing import mermaid
 
     if as_mermaid and as_json:
         raise click.UsageError("give --mermaid or --json, not both")
@@ -125,7 +125,9 @@ def verify(context: Context, after: str | None, anchor: str | None, as_json: boo
     if faults := result["faults"]:
         where = f"the first is in commit {result['commit']}" if result["commit"] else "none is in a commit yet"
         look = f"show {result['commit'][:8]}" if result["commit"] else "status"
-        raise HiveError(f"{counted(len(faults), 'fault')} in the record; {where}; run `git {look}` in {hive.root}")
+        raise HiveError(
+            f"{counted(len(faults), 'fault')} in the record; {where}", fix=f"run `git {look}` in {hive.root}"
+        )
 
 
 @click.command()
@@ -195,7 +197,7 @@ def _plan(hive: "Hive", name: str | None, only: Sequence[str], when: str) -> "Pl
 
 def _confirm(can_ask: bool) -> None:
     if not can_ask:
-        raise HiveError("nothing was restored, as there is no terminal to ask on; add --yes, or --dry-run")
+        raise HiveError("nothing was restored, as there is no terminal to ask on", fix="add --yes, or --dry-run")
     if not click.confirm("Restore?"):
         raise HiveError("nothing was restored")
 
@@ -209,7 +211,9 @@ def _apply(hive: "Hive", plan: "Plan") -> str | None:
     with hive.call(), hive.journal.locked():
         agent = hive.roster.find(plan.scope.agent or "")
         if agent and hive.activity.of(agent.id).turn and hive.registry.entry(agent)["status"] in ("working", "waiting"):
-            raise HiveError(f"nothing was restored: {agent.id} is in a turn; wait, or `hive pause {agent.id}` first")
+            raise HiveError(
+                f"nothing was restored: {agent.id} is in a turn", fix=f"wait, or `hive pause {agent.id}` first"
+            )
         event = Restorer(hive.journal).apply(plan)
 
     def commit() -> str | None:

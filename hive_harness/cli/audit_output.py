@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hive_harness.audit.commits import SHORT
-from hive_harness.audit.drawing import branches, label_of
-from hive_harness.audit.times import shown_time
 from hive_harness.base.jsonc import Json
 from hive_harness.base.text import counted, one_line
-from hive_harness.cli.output import cost_of, print_needs, say
+from hive_harness.base.times import shown_time
+from hive_harness.cli.drawing import branches, label_of
+from hive_harness.cli.output import cost_of, print_alerts, say
 
 if TYPE_CHECKING:
     from hive_harness.audit.restore import Plan
@@ -39,9 +39,9 @@ def print_timeline(entries: Sequence[Json]) -> None:
 def print_report(report: Json) -> None:
     span = f"From {shown_time(report['since'])[:-3]} to {shown_time(report['until'])[:-3]}: "
     say((span, "bold"), f"{counted(report['turns'], 'turn')}, {report['tokens']:,} tokens, {cost_of(report)}")
-    if needs := report["open"]["needs_you"]:
+    if alerts := report["open"]["needs_you"]:
         say(("\nNeeds you", "bold"))
-        print_needs(needs)
+        print_alerts(alerts)
     for agent_id, account in report["agents"].items():
         say("\n", (one_line(agent_id), "bold"), "  ", (_figures(account), "dim"))
         for part, style in _PARTS.items():

@@ -39,7 +39,9 @@ class Context:
     def require_operator(self) -> None:
         if self.agent_id:
             command = click.get_current_context().command_path
-            raise HiveError(f"`{command}` is for the operator, and this is agent {self.agent_id}; ask `human` by mail")
+            raise HiveError(
+                f"`{command}` is for the operator, and this is agent {self.agent_id}", fix="ask `human` by mail"
+            )
 
     def operator(self) -> "Hive":
         self.require_operator()
@@ -54,7 +56,9 @@ class Context:
 
         hive = self._open()
         if self.agent_id and not hive.roster.find(self.agent_id):
-            raise HiveError(f"$AGENT_ID is {self.agent_id!r:.80}, which is no agent of {hive.home}; mend or unset it")
+            raise HiveError(
+                f"$AGENT_ID is {self.agent_id!r:.80}, which is no agent of {hive.home}", fix="fix or unset it"
+            )
         return Desk(hive, Caller(self.agent_id or "human", warn))
 
     def _open(self) -> "Hive":
@@ -73,11 +77,11 @@ def text_argument(value: str) -> str:
 
     data = sys.stdin.buffer.read(_LONGEST_INPUT + 1)
     if len(data) > _LONGEST_INPUT:
-        raise HiveError("the text on stdin is over the limit of 1 MB; put it in a file, and send its path")
+        raise HiveError("the text on stdin is over the limit of 1 MB", fix="put it in a file, and send its path")
     try:
         return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
-        raise ParseError("stdin is not UTF-8; convert it", data.count(b"\n", 0, error.start) + 1) from None
+        raise ParseError("stdin is not UTF-8", data.count(b"\n", 0, error.start) + 1, fix="convert it") from None
 
 
 def complete_agent(ctx: click.Context, _: click.Parameter, incomplete: str) -> list[str]:

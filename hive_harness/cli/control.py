@@ -7,7 +7,7 @@ import click
 
 from hive_harness.base.text import counted
 from hive_harness.cli.context import Context, agent_argument, json_option
-from hive_harness.cli.output import ago, print_event, print_json, print_needs, print_table, say
+from hive_harness.cli.output import ago, print_alerts, print_event, print_json, print_table, say
 
 
 @click.command()
@@ -26,9 +26,9 @@ def up(context: Context, detach: bool) -> None:
         say(f"The supervisor is up (pid {start_detached(hive).pid}) on {hive.home}.")
         return
     from hive_harness.runtime.supervisor import Supervisor
-    from hive_harness.store.story import describe
+    from hive_harness.store.events import describe
 
-    def show(event: dict[str, Any]) -> None:
+    def show(event: Any) -> None:
         with contextlib.suppress(OSError):  # A closed terminal must not hold up mail, or the stop.
             if event["kind"] == "supervisor_started":
                 say(f"Supervising {hive.home}. Ctrl-C stops it and every agent.")
@@ -63,7 +63,7 @@ def status(context: Context, as_json: bool) -> None:
     say((facts["home"], "bold"), ": the supervisor is ", state)
     if facts["needs_you"]:
         say(("\nNeeds you", "bold"))
-        print_needs(facts["needs_you"])
+        print_alerts(facts["needs_you"])
     say()
     rows = [[a["id"], a["status"], a["provider"], a["unread"], ago(a["lastSeen"]), a["doing"]] for a in facts["agents"]]
     if rows:
@@ -124,6 +124,6 @@ def takeover(context: Context, name: str) -> None:
 
     When you leave that, the hive carries on from there. Meanwhile the CLI's own prompts apply, not the policy.
     """
-    from hive_harness.runtime.takeover import take_over
+    from hive_harness.runtime.control import take_over
 
     say(f"{take_over(context.operator(), name).id} carries on.")

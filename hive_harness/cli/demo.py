@@ -15,13 +15,13 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.files import bundled, write_atomic
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.cli.output import print_event, say
+from hive_harness.history.git import Git
 from hive_harness.hive import Hive
 from hive_harness.mail.message import Act, Message
 from hive_harness.runtime.control import shut_down, start_detached
 from hive_harness.runtime.waiting import Wait
-from hive_harness.store.git import Git
+from hive_harness.store.events import describe
 from hive_harness.store.layout import HUMAN, SETTINGS, find_home, sent_of
-from hive_harness.store.story import describe
 
 _LEAD = "lead"
 _JOB = "Examine the project"
@@ -45,7 +45,7 @@ def run_demo(home: str | None, cwd: str | None) -> None:
         with _supervised(hive) as check_for_stop:
             answer = _watch_job(hive, check_for_stop)
         if answer.act == Act.REFUSE:
-            raise HiveError(f"{one_line(answer.body, 500)}; see {_hive_command('--home', hive.home)} logs {_LEAD}")
+            raise HiveError(one_line(answer.body, 500), fix=f"see {_hive_command('--home', hive.home)} logs {_LEAD}")
         hive.ack(HUMAN, answer.id)
         _heading("The lead's answer")
         say("\n".join(f"  {line}".rstrip() for line in answer.body.split("\n")))
@@ -59,9 +59,11 @@ def _project(cwd: str | None) -> Path | None:
         return None
     project = Path(os.path.abspath(os.path.expanduser(cwd)))
     if not os.path.isdir(project) or not os.access(project, os.R_OK | os.X_OK):
-        raise HiveError(f"{project} is not a folder that can be read; give --cwd the project to examine")
+        raise HiveError(f"{project} is not a folder that can be read", fix="give --cwd the project to examine")
     if well_formed(str(project)) != str(project):
-        raise HiveError(f"the path {project} is not UTF-8, so no agent's file can name it; give --cwd a link to it")
+        raise HiveError(
+            f"the path {project} is not UTF-8, so no agent's file can name it", fix="give --cwd a link to it"
+        )
     return project
 
 
@@ -69,16 +71,16 @@ def _new_home(given: str | None, project: Path | None) -> Path:
     if not (given or os.environ.get("HIVE_HOME")):
         return Path(tempfile.mkdtemp(prefix="hive-demo-"))
     home = find_home(given)
-    mend = "give --home a new folder" if given else "give --home a new folder, or unset HIVE_HOME"
+    fix = "give --home a new folder" if given else "give --home a new folder, or unset HIVE_HOME"
     if os.path.lexists(home / "hive" / SETTINGS):
-        raise HiveError(f"{home} already holds a hive, and the demo needs a new home; {mend}")
+        raise HiveError(f"{home} already holds a hive, and the demo needs a new home", fix=fix)
     if os.path.lexists(home) and not os.path.isdir(home):
-        raise HiveError(f"{home} is not a folder; {mend}")
+        raise HiveError(f"{home} is not a folder", fix=fix)
     if project and os.path.realpath(home) == os.path.realpath(project):
-        raise HiveError(f"{home} is the folder to examine, which the demo leaves as it is; {mend}")
+        raise HiveError(f"{home} is the folder to examine, which the demo leaves as it is", fix=fix)
     for name in sorted({path.parts[0] for path in _example_files(project)}.union(_MADE_BY_A_RUN)):
         if os.path.lexists(home / name):
-            raise HiveError(f"the demo would write over {home / name}; {mend}")
+            raise HiveError(f"the demo would write over {home / name}", fix=fix)
     return home
 
 
@@ -135,7 +137,7 @@ def _watch_job(hive: Hive, check_for_stop: Callable[[], None]) -> Message:
             seq = event["seq"]
             if event["kind"] == "agent_failed":  # Its mail would wait for ever.
                 status = _hive_command("--home", hive.home, "status")
-                raise HiveError(f"{event['agent']} cannot work: {event['text']}; see {status}")
+                raise HiveError(f"{event['agent']} cannot work: {event['text']}", fix=f"see {status}")
             if event["kind"] in _SHOWN_EVENTS or event.get("outcome") == "failed":
                 print_event(event, describe(event))
 
@@ -171,7 +173,7 @@ def _show_files(hive: Hive) -> None:
 
 def _show_next_steps(hive: Hive, answer: Message, *, is_sample: bool) -> None:
     here = _hive_command("--home", hive.home)
-    again = f"Mend {hive.home / _SAMPLE / 'bill.py'}" if is_sample else "Change the project"
+    again = f"Fix {hive.home / _SAMPLE / 'bill.py'}" if is_sample else "Change the project"
     unset = "env -u HIVE_HOME " if os.environ.get("HIVE_HOME") else ""
     steps = {
         "Read the whole conversation, the team's notes, and one agent's story:": [

@@ -38,7 +38,7 @@ def run(context: Context, /, goal: str | None, abandon: bool, **options: Any) ->
     """
     from hive_harness.cli.progress import follow
     from hive_harness.hive import Hive
-    from hive_harness.runtime import goal as runs
+    from hive_harness.runtime import team_run as runs
     from hive_harness.store.layout import SETTINGS, Layout, find_home
 
     context.require_operator()
@@ -62,7 +62,7 @@ def run(context: Context, /, goal: str | None, abandon: bool, **options: Any) ->
 
 def _to_carry_on(hive: "Hive", goal: str | None, cwd: Path | None, *, abandon: bool) -> "Run | None":
     """The unfinished run, if that is what is asked for. Raises if it stands in the way of another."""
-    from hive_harness.runtime import goal as runs
+    from hive_harness.runtime import team_run as runs
     from hive_harness.work.runs import last_run
 
     if not (last := last_run(hive.journal)) or last.is_over:
@@ -77,7 +77,7 @@ def _to_carry_on(hive: "Hive", goal: str | None, cwd: Path | None, *, abandon: b
         say(f"Carrying on: {subject}")
         return last
     elif not runs.answer_of(hive, last):
-        raise HiveError(f"a run is unfinished ({subject}); `hive run` carries it on, and --abandon gives it up")
+        raise HiveError(f"a run is unfinished ({subject})", fix="`hive run` carries it on, and --abandon gives it up")
     return None
 
 
@@ -88,7 +88,7 @@ def _is_same(hive: "Hive", last: "Run", goal: str, cwd: Path) -> bool:
 
 def _start(hive: "Hive", goal: str, cwd: Path, options: dict[str, Any]) -> "Run":
     from hive_harness.cli.library import agent_maker
-    from hive_harness.runtime.goal import start
+    from hive_harness.runtime.team_run import start
 
     providers = {member or "*": name for member, _, name in (entry.rpartition("=") for entry in options["providers"])}
     with hive.call():

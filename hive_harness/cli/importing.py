@@ -24,8 +24,8 @@ def import_(context: Context, path: str, as_json: bool) -> None:
     """
     from filelock import FileLock
 
-    from hive_harness.audit.importing import Source, bring_over
     from hive_harness.hive import Hive
+    from hive_harness.importer import Source, bring_over
     from hive_harness.store.layout import SETTINGS, find_home
 
     context.require_operator()

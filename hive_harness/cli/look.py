@@ -41,7 +41,7 @@ def log(context: Context, name: str | None, limit: int, as_json: bool) -> None:
 @click.pass_obj
 def logs(context: Context, name: str, follow: bool, limit: int, as_json: bool) -> None:
     """Show an agent's transcript: its mail, output and tool calls."""
-    from hive_harness.runtime.records import transcript_of
+    from hive_harness.audit.records import transcript_of
 
     if follow and as_json:
         raise click.UsageError("--json prints one value, so it cannot --follow")

@@ -109,8 +109,8 @@ def mine(context: Context, as_json: bool) -> None:
         if context.agent_id and error.errno == errno.EROFS:
             raise HiveError("a sandboxed agent cannot mine, and need not: a search finds every saved note") from None
         raise
-    for need in mined.skipped:
-        warn(str(need))
+    for alert in mined.skipped:
+        warn(str(alert))
     if as_json:
         print_json(mined.to_dict())
     elif mined.notes is None:

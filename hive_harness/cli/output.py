@@ -64,10 +64,10 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
     print("\n".join(line.rstrip() for line in capture.get().splitlines()), flush=True)
 
 
-def print_needs(needs: Sequence[Mapping[str, str]]) -> None:
-    for need in needs:
-        say(("  ! ", "red"), one_line(need["text"], 1000))
-        say(("    → " + one_line(need["fix"], 1000), "dim"))
+def print_alerts(alerts: Sequence[Mapping[str, Any]]) -> None:
+    for alert in alerts:
+        say(("  ! ", "red"), one_line(alert["text"], 1000))
+        say(("    → " + one_line(alert["fix"], 1000), "dim"))
 
 
 def print_message(message: Mapping[str, Any]) -> None:

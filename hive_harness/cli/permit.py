@@ -82,7 +82,7 @@ def check(context: Context, name: str, tool: str, input_json: str, as_json: bool
     hive permissions check ada write '{"path": "src/main.py"}'
     """
     from hive_harness.providers import ToolCall
-    from hive_harness.runtime.gate import policy_of
+    from hive_harness.runtime.gate.judge import policy_of
 
     try:
         fields = json.loads(text_argument(input_json))
@@ -91,13 +91,13 @@ def check(context: Context, name: str, tool: str, input_json: str, as_json: bool
     if not isinstance(fields, dict):
         cause = f" ({fields})" if isinstance(fields, ValueError) else ""
         raise HiveError(
-            f'INPUT_JSON is no JSON object{cause}; write one such as {{"command": "ls"}} or {{"path": "x"}}'
+            f"INPUT_JSON is no JSON object{cause}", fix='write one such as {"command": "ls"} or {"path": "x"}'
         )
     hive = context.operator()
     policy = policy_of(hive, hive.roster.named(name))
     result = policy.check(ToolCall(tool.strip().lower(), fields))
-    for need in policy.needs():
-        warn(str(need))
+    for alert in policy.alerts():
+        warn(str(alert))
     if as_json:
         print_json(result.to_dict())
     else:

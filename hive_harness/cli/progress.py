@@ -11,18 +11,18 @@ from typing import NamedTuple
 from hive_harness.base.errors import HiveError
 from hive_harness.base.jsonc import Json
 from hive_harness.base.text import counted
-from hive_harness.cli.output import cost_of, print_event, print_message, print_needs, say, warn
+from hive_harness.cli.output import cost_of, print_alerts, print_event, print_message, say, warn
 from hive_harness.cli.permit import print_approval
 from hive_harness.cli.tasks import format_board
 from hive_harness.hive import Hive
 from hive_harness.mail.message import Message
-from hive_harness.runtime import control, goal
-from hive_harness.runtime.overview import needs_you
+from hive_harness.runtime import control, team_run
+from hive_harness.runtime.status import alerts_of
 from hive_harness.runtime.waiting import changes
+from hive_harness.store.alerts import Alert
+from hive_harness.store.events import describe
 from hive_harness.store.layout import HUMAN
-from hive_harness.store.needs import Need
-from hive_harness.store.presence import Presence
-from hive_harness.store.story import describe
+from hive_harness.store.pid_file import PidFile
 from hive_harness.work.repository import MAIN
 from hive_harness.work.runs import Run
 
@@ -36,20 +36,20 @@ _DECISIONS = {"y": "allow", "yes": "allow", "a": "always", "always": "always", "
 def follow(hive: Hive, run: Run) -> None:
     """Raises HiveError unless the run succeeds."""
     try:
-        answer = goal.answer_of(hive, run) or _Progress(hive, run).until_answered()
+        answer = team_run.answer_of(hive, run) or _Progress(hive, run).until_answered()
     except KeyboardInterrupt:
-        say(f"\nThe team {'stops' if goal.owns_supervisor(hive) else 'works on'}; `hive run` carries on.")
+        say(f"\nThe team {'stops' if team_run.owns_supervisor(hive) else 'works on'}; `hive run` carries on.")
         raise
     finally:
-        if goal.owns_supervisor(hive):
+        if team_run.owns_supervisor(hive):
             control.shut_down(hive)
-    report = goal.finish(hive, run, answer)
+    report = team_run.finish(hive, run, answer)
     _print_report(run, report)
     if report.shortfall:
-        raise HiveError(f"{report.shortfall}; `hive trace {run.job}` shows what happened")
+        raise HiveError(report.shortfall, fix=f"`hive trace {run.job}` shows what happened")
 
 
-def _print_report(run: Run, report: goal.Report) -> None:
+def _print_report(run: Run, report: team_run.Report) -> None:
     say((f"\n{run.lead} answers" if report.answer.act == "done" else "\nRefused", "bold"))
     say(report.answer.body.strip(), "\n")
     if report.tasks:
@@ -74,16 +74,16 @@ class _Progress:
         self._hive, self._run, self._seq = hive, run, min(hive.journal.seq, max(run.seq - 2, hive.journal.seq - 20))
         self._can_ask = sys.stdin.isatty() and sys.stdout.isatty()
         self._asking: _Prompt | None = None
-        self._told: set[Need] = set()
+        self._told: set[Alert] = set()
         self._looked_at = self._moved_at = time.monotonic()
 
     def until_answered(self) -> Message:
         hive = self._hive
-        goal.ensure_supervisor(hive)
+        team_run.ensure_supervisor(hive)
         for member in self._run.members:
-            control.forgive(hive, member)
+            control.retry_now(hive, member)
         for _ in changes(hive):
-            answer = goal.answer_of(hive, self._run)
+            answer = team_run.answer_of(hive, self._run)
             if answer or not self._asking:  # Nothing scrolls a question away.
                 self._show_events()
             if answer:
@@ -102,18 +102,18 @@ class _Progress:
 
     def _look(self) -> None:
         hive, self._looked_at = self._hive, time.monotonic()
-        if Presence.of_supervisor(hive.layout).dead():
-            goal.ensure_supervisor(hive)
+        if PidFile.of_supervisor(hive.layout).dead():
+            team_run.ensure_supervisor(hive)
         elif not hive.supervisor():
-            raise HiveError("the hive was stopped; `hive run` carries on")
+            raise HiveError("the hive was stopped", fix="`hive run` carries on")
         asked_here = ("approval", "question") if self._can_ask else ()
-        new = [need for need in needs_you(hive) if need not in self._told and need.kind not in asked_here]
+        new = [alert for alert in alerts_of(hive) if alert not in self._told and alert.kind not in asked_here]
         self._told.update(new)
-        print_needs([need.to_dict() for need in new])
-        if not goal.is_stalled(hive, self._run):
+        print_alerts([alert.to_dict() for alert in new])
+        if not team_run.is_stalled(hive, self._run):
             self._moved_at = time.monotonic()
         elif time.monotonic() - self._moved_at > _STALLED_AFTER:
-            raise HiveError("the run cannot go on; mend what `hive status` lists, then `hive run` carries on")
+            raise HiveError("the run cannot go on", fix="fix what `hive status` lists, then `hive run` carries on")
 
     def _converse(self) -> None:
         prompts = self._prompts()

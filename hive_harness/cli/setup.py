@@ -74,5 +74,5 @@ def mcp(context: Context, name: str | None) -> None:
             raise click.UsageError("give --agent ID: the agent as which the client acts")
         context.agent_id = context.operator().join(name).id
     elif name and name.strip().lower() != context.agent_id:
-        raise HiveError(f"this is agent {context.agent_id}, which cannot act as {name}; leave out --agent")
+        raise HiveError(f"this is agent {context.agent_id}, which cannot act as {name}", fix="leave out --agent")
     serve(context.desk())

@@ -20,7 +20,7 @@ def top(context: Context) -> None:
     # Textual draws on stderr.
     is_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
     if not is_terminal or os.environ.get("TERM") == "dumb":
-        raise HiveError("`hive top` needs a terminal; `hive status` prints how things stand")
+        raise HiveError("`hive top` needs a terminal", fix="`hive status` prints how things stand")
     from hive_harness.tui.app import Top
 
     app = Top(hive)

@@ -65,7 +65,9 @@ class AgentMaker:
         chosen = {"*": providers} if isinstance(providers, str) else dict(providers or {})
         known = {"*", *lineup.members, *(member["template"] for member in lineup.members.values())}
         for unknown in sorted(chosen.keys() - known):
-            raise HiveError(f"team {team.name} has no member {unknown!r:.80}; it has {', '.join(lineup.members)}")
+            raise HiveError(
+                f"team {team.name} has no member {unknown!r:.80}", fix=f"it has {', '.join(lineup.members)}"
+            )
         plans = []
         for agent_id, member in lineup.members.items():
             provider = chosen.get(agent_id) or chosen.get(member["template"]) or chosen.get("*")
@@ -74,7 +76,7 @@ class AgentMaker:
             plans.append(self._plan(agent_id, template, team, keys, force=False))
         archived = [agent.id for agent in Roster(self._layout, self._settings).all() if agent.archived]
         if lineup.lead in archived:
-            raise HiveError(f"the team's lead is archived; run `hive agent unarchive {lineup.lead}`")
+            raise HiveError("the team's lead is archived", fix=f"run `hive agent unarchive {lineup.lead}`")
         made = self._carry_out([plan for plan in plans if plan.agent_id not in archived])
         return Team(lineup.lead, [each.agent.id for each in made])
 
@@ -155,7 +157,7 @@ class AgentMaker:
         with self._journal.locked():
             for plan in plans:
                 if Present.read(self._layout, plan.agent_id, plan.present.record) != plan.present:
-                    raise HiveError(f"{plan.agent_id} was changed meanwhile; run the command again")
+                    raise HiveError(f"{plan.agent_id} was changed meanwhile", fix="run the command again")
             copied = {element for plan in plans for element in self._to_install(plan)}
             return [self._write(plan, copied) for plan in plans]
 

@@ -80,14 +80,14 @@ def check_type(name: str | None) -> str | None:
     if name is None:
         return None
     if (kind := re.sub(r"ies\Z", "y", name.lower()).removesuffix("s")) not in TYPES:
-        raise HiveError(f"there is no type {name!r:.80}; choose one of {', '.join(TYPES)}")
+        raise HiveError(f"there is no type {name!r:.80}", fix=f"choose one of {', '.join(TYPES)}")
     return kind
 
 
 def file_name(name: str) -> str:
     """What an element is installed as. Raises HiveError for a name that could be taken for a path."""
     if not name or len(name.encode(errors="replace")) > 128 or _UNSAFE_NAME.search(name):
-        raise HiveError(f"{name!r:.80} is not a safe name; its `name` must be short, and not look like a path")
+        raise HiveError(f"{name!r:.80} is not a safe name", fix="its `name` must be short, and not look like a path")
     plain = _NOT_FOR_A_FILE.sub("-", name.lower())
     return f"_{plain}" if _WINDOWS_NAME.match(plain) else plain
 
@@ -120,9 +120,9 @@ def _files(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[tuple[s
         path = os.path.join(folder, name)
         real = os.path.realpath(path)
         if not is_within(real, above[0]):
-            raise HiveError(f"{path} is a link out of its folder; replace it with a file")
+            raise HiveError(f"{path} is a link out of its folder", fix="replace it with a file")
         if real in above or len(above) > 32:
-            raise HiveError(f"{path} leads in a circle, or lies too deep; remove it")
+            raise HiveError(f"{path} leads in a circle, or lies too deep", fix="remove it")
         if os.path.isdir(real):
             yield from _files(real, f"{prefix}{name}/", above)
         else:

@@ -19,10 +19,10 @@ from filelock import FileLock, Timeout
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import dump_json, list_names, read_cache, write_atomic
 from hive_harness.base.text import one_line
+from hive_harness.history.git import GIT_PLACES
 from hive_harness.library.elements import Element
 from hive_harness.library.scanning import scan_folder
 from hive_harness.library.sources import Places
-from hive_harness.store.git import GIT_PLACES
 
 _REMOTE = re.compile(r"(?!file://)[^/]+:")
 _SECRET = re.compile(r"(?<=://)[^/@]*:[^/@]*@|(?<=https://)[^/@]{20,}@")
@@ -88,7 +88,7 @@ class Repository:
         files = self._files(version)
 
         def warn(text: str) -> None:
-            """The file is mended in the repository, so its place in the cache is of no use."""
+            """The file is fixed in the repository, so its place in the cache is of no use."""
             places.warn(text.replace(f"{files}/", f"{self.name}: "))
 
         return scan_folder(files, warn, place=self.name, cache=version)
@@ -164,7 +164,7 @@ class Repository:
             self._git(deadline, *clone, "--", self._url, files)
         commit = self._git(deadline, "-C", files, "rev-list", "--max-count=1", "--ignore-missing", "HEAD").strip()
         if not commit:
-            raise HiveError("its default branch has no commit; name another as URL#BRANCH")
+            raise HiveError("its default branch has no commit", fix="name another as URL#BRANCH")
         shutil.rmtree(f"{files}/.git")
         if not self._files(self._folder / commit).is_dir():
             shutil.rmtree(self._folder / commit, ignore_errors=True)

@@ -120,8 +120,8 @@ class UnifiedIndex:
         if root and (root / SETTINGS).is_file() and (layout := Layout(root.parent)).root == root:
             layout.make_run()
             settings = SettingsFile(layout)
-            for need in settings.needs():
-                self.warn(str(need))
+            for alert in settings.alerts():
+                self.warn(str(alert))
             return settings.current(), layout.run / LIBRARY
         return Settings(), Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hive-harness", LIBRARY)
 
@@ -210,7 +210,9 @@ class UnifiedIndex:
             seen += (offered := self.ask(source, refresh=refresh))
             found = [e for e in offered if e.name.lower() == name.strip().lower() and accept(e)]
             if len(kinds := sorted({element.type for element in found})) > 1 and not types:
-                raise HiveError(f"{source} has more than one {name!r:.80}; choose with --type {' or '.join(kinds)}")
+                raise HiveError(
+                    f"{source} has more than one {name!r:.80}", fix=f"choose with --type {' or '.join(kinds)}"
+                )
             for kind in types or kinds:
                 if copies := [element for element in found if element.type == kind]:
                     return self._merge(copies).element
@@ -260,7 +262,7 @@ def _not_found(name: str, types: Sequence[str | None], seen: list[Element]) -> N
     hint = f"nearest: {', '.join(close)}" if close else "`hive library search --all` lists what there is"
     if other := next((e for e in seen if e.name.lower() == name.lower() and types and e.type not in types), None):
         hint = f"that is the name of the {other}; {hint}"
-    return NotFoundError(f"there is no {types[0] if types else 'element'} {name!r:.80} in the library; {hint}")
+    return NotFoundError(f"there is no {(types[0] if types else 'element')} {name!r:.80} in the library", fix=hint)
 
 
 def _readable(element: Element) -> object:

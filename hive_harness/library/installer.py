@@ -23,9 +23,9 @@ from hive_harness.library.consent import Confirm, require_consent
 from hive_harness.library.elements import LIBRARY, Content, Element, File, Origin, digest, read_content
 from hive_harness.library.index import NotFoundError, UnifiedIndex, same_element
 from hive_harness.library.ledger import LEDGER, Entries, Installed, Ledger
+from hive_harness.library.lenient_yaml import names_in
 from hive_harness.library.recipes import definition_of, lineup_of
 from hive_harness.library.scanning import scan_folder
-from hive_harness.library.untidy import names_in
 from hive_harness.permissions.layers import GLOBAL, Layer
 from hive_harness.permissions.loader import POLICY_FILE
 
@@ -84,7 +84,7 @@ class ElementInstaller:
 
     def __init__(self, index: UnifiedIndex, journal: "Journal | None" = None, confirm: Confirm | None = None) -> None:
         if not index.places.root:
-            raise HiveError("there is nowhere to install to; give the index a `root`")
+            raise HiveError("there is nowhere to install to", fix="give the index a `root`")
         self.index, self.root, self.confirm = index, index.places.root, confirm
         self.ledger = Ledger(self.root, journal)
 
@@ -163,7 +163,7 @@ class ElementInstaller:
         """What would be written. Raises HiveError if the element cannot be installed."""
         folder = (self.root / target_of(element)).parent
         if not is_within(os.path.realpath(folder), os.path.realpath(self.root)):
-            raise HiveError(f"{folder} is a link out of {self.root}; nothing is installed through it")
+            raise HiveError(f"{folder} is a link out of {self.root}", fix="nothing is installed through it")
         return _content_to_write(element)
 
     def put(self, element: Element, *, force: bool = False, over: str | None = None) -> Path:
@@ -202,11 +202,13 @@ class ElementInstaller:
             # A policy that nobody has edited can be had again, so another may take its place.
             if found in (digest(read_content(str(bundled("templates", "hive", target)))), record and record.hash):
                 if record and record.hash == found and record.origin == element.origin:
-                    raise HiveError(f"policy {element.name} is already installed; pass --force to write it again")
+                    raise HiveError(f"policy {element.name} is already installed", fix="pass --force to write it again")
                 return
-            raise HiveError(f"{self.root / target} has been edited; pass --force to replace it")
+            raise HiveError(f"{self.root / target} has been edited", fix="pass --force to replace it")
         if path := self._copy_of(element):
-            raise HiveError(f"{element.type} {element.name} is already installed as {path}; pass --force to replace it")
+            raise HiveError(
+                f"{element.type} {element.name} is already installed as {path}", fix="pass --force to replace it"
+            )
 
     def _hash_of(self, target: str) -> str | None:
         try:
@@ -255,7 +257,7 @@ class ElementInstaller:
         known |= {origin.name.lower() for record in entries.agents.values() for origin in record.origins}
         for name in sorted(wanted - known):
             hint = f"nearest: {', '.join(nearest(name, known))}" if known else "nothing is"
-            raise NotFoundError(f"{name!r:.80} is not installed; {hint}")
+            raise NotFoundError(f"{name!r:.80} is not installed", fix=hint)
         return {
             key: record
             for key, record in entries.elements.items()

@@ -12,6 +12,7 @@ from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, ParseError
 from hive_harness.base.files import MEGABYTE, dump_json, read_text, write_atomic
 from hive_harness.library.elements import LIBRARY, TYPES, Origin
+from hive_harness.store.events import FilesChanged
 from hive_harness.store.layout import HUMAN
 
 if TYPE_CHECKING:
@@ -69,9 +70,9 @@ class Ledger:
         except (FileNotFoundError, NotADirectoryError):
             return Entries()
         except ParseError as error:
-            raise FileError(self._path, f"{error.cause}; mend it, or restore it from git", error.line) from None
+            raise FileError(self._path, error.cause, error.line, fix="fix it, or restore it from git") from None
         except (AttributeError, TypeError):
-            raise FileError(self._path, "an entry is not as the library wrote it; restore it from git") from None
+            raise FileError(self._path, "an entry is not as the library wrote it", fix="restore it from git") from None
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[Entries]:
@@ -84,7 +85,9 @@ class Ledger:
 
     def log(self, change: str, files: Iterable[str]) -> None:
         if self._journal:
-            self._journal.record("library_changed", HUMAN, change=change, files=sorted(set(files)))
+            self._journal.append(
+                FilesChanged(kind="library_changed", actor=HUMAN, change=change, files=sorted(set(files)))
+            )
 
 
 def _stored(entries: dict[str, Any]) -> dict[str, Any]:

@@ -13,9 +13,9 @@ from hive_harness.base.text import normal_key
 from hive_harness.library.consent import risks_of
 from hive_harness.library.elements import Element, File, Warn, content_of, digest
 from hive_harness.library.ledger import Derived
+from hive_harness.library.lenient_yaml import normal_keys, plain
 from hive_harness.library.recipes import Recipe
 from hive_harness.library.rules import PolicyBelow, dropped_limits
-from hive_harness.library.untidy import normal_keys, plain
 from hive_harness.store.layout import Layout
 from hive_harness.store.settings import Settings
 

@@ -9,9 +9,9 @@ from hive_harness.agents.definition import KEYS, require_id
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.text import one_line
 from hive_harness.library.elements import TEMPLATE, Element, Warn
+from hive_harness.library.lenient_yaml import Definition, names_in, normal_keys, read_definition
 from hive_harness.library.rules import PolicyBelow, as_layer
 from hive_harness.library.tools import combined, permission_from_tools
-from hive_harness.library.untidy import Definition, names_in, normal_keys, read_definition
 from hive_harness.providers import FaultError, load_provider, provider_names
 
 # What Claude Code would run or allow by these is not taken over.
@@ -59,7 +59,7 @@ def _members(written: Any) -> dict[str, dict[str, Any]]:
     for name, entry in pairs:
         require_id(agent_id := str(name or "").strip().lower())
         if agent_id in members:
-            raise HiveError(f"`members` has {agent_id} twice; give each an `id` of its own")
+            raise HiveError(f"`members` has {agent_id} twice", fix="give each an `id` of its own")
         keys = normal_keys(entry) if isinstance(entry, dict) else {"template": entry}
         members[agent_id] = keys | {"template": str(keys.get("template") or agent_id)}
     return members

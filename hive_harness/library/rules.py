@@ -43,7 +43,7 @@ class PolicyBelow:
     def require_valid(self) -> None:
         for layer in self._layers:
             if layer.error:
-                raise HiveError(f"{layer.error}; mend that first, as a template's permissions are laid over it")
+                raise HiveError(layer.error, fix="fix that first, as a template's permissions are laid over it")
 
     def only(self, surface: str, patterns: Sequence[str]) -> dict[str, str]:
         """Rules that deny all but `patterns`, and give those no more than the policy does."""

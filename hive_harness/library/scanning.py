@@ -15,7 +15,7 @@ from hive_harness.base.errors import FileError, cause_of
 from hive_harness.base.files import TEMPORARY_SUFFIX, is_within, read_cache, read_text, settled_stamp, write_atomic
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.library.elements import AGENT, IDENTITY, POLICY, SKILL, TEAM, TEMPLATE, Element, Warn
-from hive_harness.library.untidy import names_in, read_definition
+from hive_harness.library.lenient_yaml import names_in, read_definition
 
 _SKIPPED = {".git", "node_modules", ".venv", "__pycache__", "ISSUE_TEMPLATE"}
 _BY_FOLDER = {"agents": AGENT, "subagents": AGENT, "teams": TEAM, "templates": TEMPLATE, "commands": ""}

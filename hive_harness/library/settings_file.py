@@ -18,7 +18,7 @@ def save_setting(path: Path, name: str, value: Any) -> None:
     try:
         document = tomlkit.parse(read_text(path) if path.exists() else f"format = {FORMAT}\n")
     except TOMLKitError as error:
-        raise FileError(path, "not valid TOML; mend it first", getattr(error, "line", 1)) from None
+        raise FileError(path, "not valid TOML", getattr(error, "line", 1), fix="fix it first") from None
     key = next((key for key in document if normal_key(key) == name), name)
     if isinstance(value, Mapping) and isinstance(table := document.get(key), dict):
         for stale in set(table) - set(value):

@@ -50,11 +50,11 @@ def load_source(name: str) -> Callable[[Places], Source]:
     from importlib.metadata import entry_points
 
     if not (points := entry_points(group=ENTRY_POINT_GROUP, name=name)):
-        raise HiveError(f"Unknown source: {name}; choose from {', '.join(source_names())}")
+        raise HiveError(f"Unknown source: {name}", fix=f"choose from {', '.join(source_names())}")
     try:
         source: Callable[[Places], Source] = points[name].load()
     except (ImportError, AttributeError) as error:
-        raise HiveError(f"it does not load: {error}; install its package again") from error
+        raise HiveError(f"it does not load: {error}", fix="install its package again") from error
     return source
 
 

@@ -9,6 +9,7 @@ from hive_harness.library.git_source import Repository, normal_address, shown
 from hive_harness.library.priority import SourcePriorityConfig
 from hive_harness.library.settings_file import save_setting
 from hive_harness.library.sources import Places
+from hive_harness.store.events import FilesChanged
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, SETTINGS
 from hive_harness.store.settings import SettingsFile
@@ -24,7 +25,9 @@ def add_source(journal: Journal, places: Places, address: str) -> tuple[str, lis
     ):
         raise HiveError(f"{shown(address)!r:.200} is not a git URL or a path")
     if shown(address) != address:
-        raise HiveError("the URL holds a password, which would be committed; use a git credential helper or an SSH key")
+        raise HiveError(
+            "the URL holds a password, which would be committed", fix="use a git credential helper or an SSH key"
+        )
     address = normal_address(address, Path.cwd())
     with journal.locked():
         if address not in (listed := _listed(journal)):
@@ -38,7 +41,7 @@ def remove_source(journal: Journal, places: Places, address: str) -> str:
         named = next((key for key, written in listed.items() if address in (written, shown(key))), None)
         if (address := named or normal_address(address, Path.cwd())) not in listed:
             hint = f"nearest: {', '.join(map(shown, nearest(address, listed)))}" if listed else "there are none"
-            raise HiveError(f"{shown(address)} is not one of the git sources; {hint}")
+            raise HiveError(f"{shown(address)} is not one of the git sources", fix=hint)
         del listed[address]
         _save(journal, list(listed.values()), f"Remove the source {shown(address)}")
     Repository(address, places).forget()
@@ -56,7 +59,7 @@ def _listed(journal: Journal) -> dict[str, str]:
     try:
         settings = SettingsFile(journal.layout).saved()
     except FileError as error:
-        raise HiveError(f"{error}; mend it first") from None
+        raise HiveError(error, fix="fix it first") from None
     return {normal_address(written, journal.layout.home): written for written in settings.git_sources}
 
 
@@ -66,4 +69,4 @@ def _save(journal: Journal, addresses: list[str], change: str) -> None:
 
 
 def _log(journal: Journal, change: str) -> None:
-    journal.record("library_changed", HUMAN, change=change, files=[SETTINGS])
+    journal.append(FilesChanged(kind="library_changed", actor=HUMAN, change=change, files=[SETTINGS]))

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from hive_harness.library.elements import Warn
+from hive_harness.library.lenient_yaml import names_in
 from hive_harness.library.rules import PolicyBelow
-from hive_harness.library.untidy import names_in
 from hive_harness.permissions.steps import BASH, FILE_TOOLS, MCP
 
 _SURFACES = {

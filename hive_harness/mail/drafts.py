@@ -94,7 +94,7 @@ def _sort_keys(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any
         if not name:
             extra[key] = value
         elif known.setdefault(name, value) != value:
-            raise HiveError(f"`{name}` is given twice, with different values; keep one")
+            raise HiveError(f"`{name}` is given twice, with different values", fix="keep one")
     return known, extra
 
 
@@ -116,7 +116,7 @@ def _find_body(known: Mapping[str, Any], extra: dict[str, Any]) -> Any:
         return extra.pop(candidates[0])
     if not extra and ("subject" in known or "act" in known):
         return ""
-    raise HiveError("the message has no `body`; put its text there")
+    raise HiveError("the message has no `body`", fix="put its text there")
 
 
 def _as_text(value: object) -> str:
@@ -131,10 +131,10 @@ def _addresses(to: object, in_reply_to: str | None) -> list[str]:
     if not all(isinstance(name, str | int) for name in names):
         raise HiveError("`to` must be an id or a name, a list of them, `broadcast` or `human`")
     if not names and not in_reply_to:
-        raise HiveError("the message has no `to`; give an id or a name, a list of them, `broadcast` or `human`")
+        raise HiveError("the message has no `to`", fix="give an id or a name, a list of them, `broadcast` or `human`")
     addresses = [well_formed(str(name)) for name in names]
     if ",".join(addresses).count(",") >= _MOST_ADDRESSES:
-        raise HiveError(f"`to` is over the limit of {_MOST_ADDRESSES:,} names; use `broadcast`")
+        raise HiveError(f"`to` is over the limit of {_MOST_ADDRESSES:,} names", fix="use `broadcast`")
     return addresses
 
 
@@ -142,7 +142,7 @@ def _act(value: object) -> Act | None:
     word = _as_text(value).strip().lower()
     if word and word not in _ACTS:
         close = "".join(f"did you mean `{act}`? " for act in nearest(word, _ACTS, 1, cutoff=0.7))
-        raise HiveError(f"there is no act {word!r:.40}; {close}use one of {', '.join(_ACTS)}")
+        raise HiveError(f"there is no act {word!r:.40}", fix=f"{close}use one of {', '.join(_ACTS)}")
     return _ACTS.get(word)
 
 
@@ -153,7 +153,7 @@ def _storable(extra: dict[str, Any]) -> dict[str, Any]:
     stored = [[[extra]]]
     try:
         if extra and (jsonc.indentation(stored) > SIZE_LIMIT or len(dump_json(stored)) > SIZE_LIMIT):
-            raise HiveError("the message's own keys take over 1 MB when indented; put that data in a file")
+            raise HiveError("the message's own keys take over 1 MB when indented", fix="put that data in a file")
     except TypeError as error:
-        raise HiveError(f"a key of the sender's own cannot be passed on ({error}); put it in `body`") from None
+        raise HiveError(f"a key of the sender's own cannot be passed on ({error})", fix="put it in `body`") from None
     return extra

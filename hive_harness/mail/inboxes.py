@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from typing import Literal
 
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import list_names, move, move_below
 from hive_harness.mail.ledger import Entry, Ledger
 from hive_harness.mail.message import Message, read_message
+from hive_harness.store.events import MailHandled, MailMoved
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, inbox_of
 
@@ -71,7 +73,7 @@ class Inboxes:
         """The whole conversation that a message is part of, oldest first."""
         entry = self._ledger.entry(message_id)
         if not (entries := self._ledger.conversation(entry.conversation if entry else message_id)):
-            raise HiveError(f"there is no message {message_id!r:.80}; `hive inbox` and `hive log` show ids")
+            raise HiveError(f"there is no message {message_id!r:.80}", fix="`hive inbox` and `hive log` show ids")
         return [self.archived(entry) for entry in entries]
 
     def mark_handled(self, owner: str, ids: Sequence[str], actor: str, below: str = "") -> list[str]:
@@ -89,8 +91,10 @@ class Inboxes:
                     moved.append(message_id)
                     files += dict.fromkeys([f"{inbox}/{message_id}.json", source, target])
             if moved:
-                fields = {"agent": owner, "ids": moved, "subject": self.subject(moved[0]), "files": files}
-                change.add("handled", actor, fields)
+                subject = self.subject(moved[0])
+                change.append(
+                    MailHandled(kind="handled", actor=actor, agent=owner, ids=moved, subject=subject, files=files)
+                )
         return moved
 
     def file_done(self, owner: str) -> None:
@@ -107,13 +111,30 @@ class Inboxes:
         self._shift("reopened", actor, owner, message_id, (ASIDE, ""), job=self._ledger.aside(owner, message_id)[1])
 
     def _shift(
-        self, kind: str, actor: str, owner: str, message_id: str, folders: tuple[str, str], **facts: object
+        self,
+        kind: Literal["set_aside", "reopened"],
+        actor: str,
+        owner: str,
+        message_id: str,
+        folders: tuple[str, str],
+        job: str | None,
+        reason: str | None = None,
     ) -> None:
         files = [os.path.join(inbox_of(owner), folder, f"{message_id}.json") for folder in folders]
         with self._journal.locked():
             if move(*map(self._layout.path, files)):
-                subject = self.subject(message_id)
-                self._journal.record(kind, actor, agent=owner, id=message_id, subject=subject, files=files, **facts)
+                self._journal.append(
+                    MailMoved(
+                        kind=kind,
+                        actor=actor,
+                        agent=owner,
+                        id=message_id,
+                        subject=self.subject(message_id),
+                        files=files,
+                        reason=reason,
+                        job=job,
+                    )
+                )
 
     def subject(self, message_id: str) -> str:
         entry = self._ledger.entry(message_id)

@@ -4,9 +4,9 @@ import sqlite3
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hive_harness.store.events import Event, MailDelivered, MailHeld
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, HUMAN, owner_of
-from hive_harness.store.log import Event
 
 
 class Entry(NamedTuple):
@@ -86,7 +86,7 @@ class LedgerView:
                 job = event.get("job"), event["agent"]
                 index.execute("UPDATE jobs SET answer = NULL WHERE id = ? AND owner = ?", job)
 
-    def _add_message(self, index: sqlite3.Connection, event: Event) -> None:
+    def _add_message(self, index: sqlite3.Connection, event: MailDelivered | MailHeld) -> None:
         key, sender, act, conversation = event["id"], event["from"], event["act"], event["conversation"]
         parent, cause = event.get("in_reply_to"), event.get("caused_by")
         row = key, sender, act, event["subject"], conversation, parent, cause, event["hops"], event["file"]
@@ -100,13 +100,15 @@ class LedgerView:
         elif parent and "turn" not in event and sender not in (HUMAN, HARNESS):
             # An agent that handles its own mail has no turns to count; each of its replies stands for one.
             self._count_turn(index, conversation)
-        for owner in event.get("owed_by", ()):
+        for owner in event.get("owed_by") or ():
             index.execute("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, NULL, 0)", (key, owner, sender, act, cause))
         if "closes" in event:
             index.execute("UPDATE jobs SET answer = ? WHERE id = ? AND owner = ?", (key, parent, event["closes"]))
+        if event["kind"] == "held":
+            return
         for owner in event.get("delivered", ()):
             index.execute("REPLACE INTO heard VALUES (?, ?, ?)", (owner, event["hops"], event["ts"]))
-        if event.get("needs_human") and event["kind"] == "message":
+        if event.get("needs_human"):
             index.execute("REPLACE INTO flagged VALUES (?)", (key,))
 
     def _count_turn(self, index: sqlite3.Connection, conversation: str) -> None:

@@ -123,7 +123,7 @@ def read_message(path: str, message_id: str) -> Message:
     """Read routed mail, which a person may have edited since. Raises FileError, or FileNotFoundError."""
     values = jsonc.read_file(path, _STORED_LIMIT)
     if not isinstance(values, dict) or not isinstance(values.get("from"), str) or "body" not in values:
-        raise FileError(path, "not a routed message, which has `from` and `body`; new mail goes in an outbox")
+        raise FileError(path, "not a routed message, which has `from` and `body`", fix="new mail goes in an outbox")
     text = {key: "" if values.get(key) is None else str(values[key]) for key in _TEXT_KEYS}
     return Message(
         id=message_id,

@@ -11,8 +11,8 @@ from hive_harness.base.errors import ParseError
 from hive_harness.base.files import UnreadableError, list_names, move, read_regular
 from hive_harness.mail.drafts import parse_file
 from hive_harness.mail.message import ID_LENGTH, SIZE_LIMIT, is_message_id
+from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.layout import HUMAN, Layout, outbox_of
-from hive_harness.store.needs import MOST_OF_A_KIND, Need
 
 SETTLE_TIME = 4.0
 """Seconds for which a file that does not parse must lie unchanged before it counts as broken, not half-written."""
@@ -114,18 +114,22 @@ class Outboxes:
         """Hold the journal's lock."""
         self._settling = {path: known for path, known in self._settling.items() if os.path.lexists(path)}
 
-    def needs(self) -> list[Need]:
+    def alerts(self) -> list[Alert]:
         """What lies in an outbox and will never be sent."""
-        needs = []
+        alerts = []
         for owner in self.owners():
             outbox = self._layout.path(outbox_of(owner))
             if _is_linked(outbox):
-                needs.append(Need("outbox", f"{outbox} is not read: it leads through a link", "make it a real folder"))
+                alerts.append(
+                    Alert("outbox", f"{outbox} is not read: it leads through a link", "make it a real folder")
+                )
                 continue
             strays = (name for name in list_names(outbox) if _is_stray(name) and not is_fresh(f"{outbox}/{name}"))
             for name in itertools.islice(strays, MOST_OF_A_KIND):
-                needs.append(Need("outbox", f"{outbox}/{name} is not sent", "end its name in .json, or remove it"))
-        return needs
+                alerts.append(Alert("outbox", f"{outbox}/{name} is not sent", "end its name in .json, or remove it"))
+        return alerts
+
+    needs = alerts  # Its released name.
 
 
 def _found(owner: str, outbox: str, path: str, name: str, message_id: str = "") -> OutboxFile:

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 from hive_harness.agents.activity import Activity, OpenTurn
 from hive_harness.agents.roster import Roster
+from hive_harness.base.disk_space import require_space
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import dump_json
-from hive_harness.base.room import require_room
 from hive_harness.base.text import one_line
 from hive_harness.mail.drafts import Draft, fits
 from hive_harness.mail.ledger import Entry, Job, Ledger
 from hive_harness.mail.message import Act, Message, is_ahead, next_id, timestamp
 from hive_harness.mail.outboxes import Outboxes
+from hive_harness.store.events import Envelope, MailDelivered, MailFacts, MailHeld
 from hive_harness.store.journal import Change, Journal, now_ms
 from hive_harness.store.layout import BROADCAST, HARNESS, HELD, HUMAN, inbox_of, sent_of
 from hive_harness.store.settings import Settings, SettingsFile
@@ -55,11 +55,11 @@ class Post:
     def send(self, sender: str, draft: Draft, *, waiting: bool = False) -> Message:
         """Send for a caller who is there to hear of a mistake. With no act, it is an answer or else a request."""
         if not fits(draft.body + draft.subject):
-            raise HiveError("the message is over the limit of 1 MB; put the text in a file, and send its path")
-        require_room(self._journal.layout.root)
+            raise HiveError("the message is over the limit of 1 MB", fix="put the text in a file, and send its path")
+        require_space(self._journal.layout.root)
         with self.batch() as batch:
             if draft.in_reply_to and not self._ledger.entry(draft.in_reply_to):
-                raise HiveError(f"there is no message {draft.in_reply_to!r} to reply to; `hive inbox` shows ids")
+                raise HiveError(f"there is no message {draft.in_reply_to!r} to reply to", fix="`hive inbox` shows ids")
             if not draft.act:
                 draft = replace(draft, act=batch.act_of_call(sender, draft, waiting))
             return batch.send(sender, draft)
@@ -104,7 +104,7 @@ class Batch:
         if sender != HUMAN:
             hops = self._hops_back(parent) if closes and parent else _hops_on(parent, turn) or self._hops_heard(sender)
         message = self._stamp(sender, draft, to, parent, turn, message_id, act=act, hops=hops)
-        facts = {"closes": sender if closes else None, "turn": turn and turn.id}
+        facts: MailFacts = {"closes": sender if closes else None, "turn": turn.id if turn else None}
         return self._pass_or_hold(message, recipients, facts)
 
     def refuse_file(self, owner: str, message_id: str, draft: Draft, kept_at: str, *, was_ask: bool) -> Message:
@@ -128,7 +128,7 @@ class Batch:
         self.deliver(message, self._present([job.asker]), {"closes": job.owner})
 
     def ask_for(
-        self, asker: str, draft: Draft, cause_id: str | None, facts: dict[str, Any], actor: str | None = None
+        self, asker: str, draft: Draft, cause_id: str | None, facts: MailFacts, actor: str | None = None
     ) -> None:
         """Send to one mailbox in the asker's name, as part of the job `cause_id`, whatever the asker is doing now."""
         message = self._stamp(asker, draft, draft.to[0], None, None)
@@ -152,13 +152,20 @@ class Batch:
             message = self._stamp(job.owner, draft, HUMAN, self._ledger.entry(job.id), self._turns.get(job.owner))
             self.deliver(message, [HUMAN], {"closes": job.owner})
 
-    def deliver(self, message: Message, recipients: list[str], facts: dict[str, Any], actor: str | None = None) -> None:
+    def deliver(self, message: Message, recipients: list[str], facts: MailFacts, actor: str | None = None) -> None:
         delivered = list(dict.fromkeys([*recipients, HUMAN])) if message.needs_human else recipients
         name, data = f"{message.id}.json", dump_json(message.to_dict())
         archive = self.change.shards.place(sent_of(message.sender), name)
         writes = {f"{inbox_of(owner)}/{name}": data for owner in delivered} | {archive: data}
-        fields = _event_fields(message, recipients, delivered=delivered, file=archive, **facts)
-        self.change.add("message", actor or message.sender, fields, writes)
+        event: MailDelivered = {
+            "kind": "message",
+            "actor": actor or message.sender,
+            **_envelope(message, recipients),
+            "delivered": delivered,
+            "file": archive,
+            **facts,
+        }
+        self.change.append(event, writes)
 
     def _present(self, owners: list[str]) -> list[str]:
         """Those who can still get mail; if none can, the human, so that nothing vanishes."""
@@ -168,7 +175,7 @@ class Batch:
         to = draft.to
         if not to:
             if not (parent := self._ledger.entry(draft.in_reply_to)):
-                raise HiveError("the message has no `to`, and `in_reply_to` names no known message; give `to`")
+                raise HiveError("the message has no `to`, and `in_reply_to` names no known message", fix="give `to`")
             to = [parent.sender]
         if (key := (sender, *to)) not in self._resolved:
             self._resolved[key] = self._roster.recipients(to, sender)
@@ -228,13 +235,20 @@ class Batch:
         return min(cause.hops, job.hops) if cause else max(job.hops - 1, 0)
 
     def _pass_or_hold(
-        self, message: Message, recipients: list[str], facts: dict[str, Any], actor: str | None = None
+        self, message: Message, recipients: list[str], facts: MailFacts, actor: str | None = None
     ) -> Message:
         reason = None if message.sender == HUMAN or recipients == [HUMAN] else self._limit_passed(message)
         if reason:
             path = f"{HELD}/{message.id}.json"
-            fields = _event_fields(message, recipients, reason=reason, file=path, **facts)
-            self.change.add("held", message.sender, fields, {path: dump_json(message.to_dict())})
+            event: MailHeld = {
+                "kind": "held",
+                "actor": message.sender,
+                **_envelope(message, recipients),
+                "reason": reason,
+                "file": path,
+                **facts,
+            }
+            self.change.append(event, {path: dump_json(message.to_dict())})
         else:
             self.deliver(message, recipients, facts, actor)
         return message
@@ -252,7 +266,7 @@ def _hops_on(parent: Entry | None, turn: OpenTurn | None) -> int:
     return max((source.hops + 1 for source in (parent, turn) if source), default=0)
 
 
-def _event_fields(message: Message, recipients: list[str], **facts: Any) -> dict[str, Any]:
+def _envelope(message: Message, recipients: list[str]) -> Envelope:
     return {
         "id": message.id,
         "from": message.sender,
@@ -265,5 +279,4 @@ def _event_fields(message: Message, recipients: list[str], **facts: Any) -> dict
         "hops": message.hops,
         "needs_human": message.needs_human or None,
         "owed_by": recipients if message.requires_reply else None,
-        **facts,
     }

@@ -86,8 +86,8 @@ class Router:
             except HiveError as error:
                 cause = str(error)
         file.kept_at = batch.change.shards.place(f"{outbox_of(file.owner)}/.failed", os.path.basename(file.path))
-        mend = f"The file is kept as {file.kept_at} in the hive. Mend it, and send it again."
-        body, subject = f"{file.name} was not sent: {cause}\n{mend}", f"Not sent: {file.name}"
+        fix = f"The file is kept as {file.kept_at} in the hive. Fix it, and send it again."
+        body, subject = f"{file.name} was not sent: {cause}\n{fix}", f"Not sent: {file.name}"
         refusal = Draft([], body, subject, Act.REFUSE, draft.in_reply_to if draft else None)
         batch.refuse_file(file.owner, file.id, refusal, file.kept_at, was_ask=bool(draft and draft.act in ASKING))
 

@@ -10,9 +10,10 @@ from hive_harness.mail.inboxes import ASIDE, Inboxes
 from hive_harness.mail.ledger import Entry, Ledger
 from hive_harness.mail.message import read_message
 from hive_harness.mail.post import Post
+from hive_harness.store.alerts import Alert
+from hive_harness.store.events import MailDropped
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, outbox_of
-from hive_harness.store.needs import Need
 
 
 class StuckMail:
@@ -22,7 +23,7 @@ class StuckMail:
 
     def release(self, message_id: str) -> None:
         """Send held mail on with both loop counts reset, or give set-aside mail another try."""
-        with self._journal.locked():
+        with self._journal.action():
             if (entry := self._ledger.entry(message_id)) and entry.held:
                 self._send_on(entry)
             elif owners := self._owners_of_aside(message_id):
@@ -30,12 +31,12 @@ class StuckMail:
                     self._inboxes.bring_back(owner, message_id, HUMAN)
             else:
                 raise HiveError(
-                    f"no message {message_id!r:.80} is held or set aside; `hive status` lists those that are"
+                    f"no message {message_id!r:.80} is held or set aside", fix="`hive status` lists those that are"
                 )
 
     def dismiss(self, message_id: str) -> bool:
         """Give up on held or set-aside mail; its file is kept. Tells whether there was any."""
-        with self._journal.locked():
+        with self._journal.action():
             if (entry := self._ledger.entry(message_id)) and entry.held:
                 self._drop(entry)
                 return True
@@ -46,7 +47,7 @@ class StuckMail:
 
     def withdraw(self, owner: str, message_id: str) -> bool:
         """Take mail away from an agent, and refuse what it owes for it. Tells whether there was any."""
-        with self._journal.locked():
+        with self._journal.action():
             if job := self._ledger.open_job(message_id, owner):
                 with self._post.batch() as batch:
                     batch.refuse_job(job, f"{owner} did not do this: the operator withdrew it")
@@ -61,7 +62,9 @@ class StuckMail:
         try:
             message = replace(read_message(path, entry.id), hops=0, sender=entry.sender)
         except FileNotFoundError:
-            raise HiveError(f"{path} is missing; restore it from git, or drop it with `hive ack {entry.id}`") from None
+            raise HiveError(
+                f"{path} is missing", fix=f"restore it from git, or drop it with `hive ack {entry.id}`"
+            ) from None
         to = message.to if isinstance(message.to, list) else [message.to]
         recipients = self._roster.recipients([str(name) for name in to], entry.sender)
         with self._post.batch() as batch:
@@ -73,13 +76,13 @@ class StuckMail:
         unanswered += self._ledger.answered_by(entry.id, entry.in_reply_to)
         with self._post.batch() as batch:
             kept_at = batch.change.shards.place(f"{outbox_of(entry.sender)}/.failed", f"{entry.id}.json")
-            batch.change.add("dropped", HUMAN, {"id": entry.id, "file": kept_at, "files": [kept_at]})
+            batch.change.append(MailDropped(kind="dropped", actor=HUMAN, id=entry.id, file=kept_at, files=[kept_at]))
             for job in unanswered:
                 batch.refuse_job(job, f"The operator stopped this exchange, as it went {entry.held}. Do not ask again.")
         move(self._layout.path(entry.file), self._layout.path(kept_at))
 
-    def needs(self) -> list[Need]:
-        needs = [
+    def alerts(self) -> list[Alert]:
+        alerts = [
             _choice("held", f"mail from {entry.sender} is held, {entry.held}: {one_line(entry.subject)}", entry.id)
             for entry in self._ledger.held()
         ]
@@ -87,13 +90,15 @@ class StuckMail:
             for message_id in self._inboxes.set_aside(owner):
                 subject, reason = self._inboxes.subject(message_id), self._ledger.aside(owner, message_id)[0]
                 text = f"mail to {owner} was set aside: {one_line(subject)} ({reason})"
-                needs.append(_choice("set_aside", text, message_id))
-        return needs + self._for_the_human()
+                alerts.append(_choice("set_aside", text, message_id))
+        return alerts + self._for_the_human()
 
-    def _for_the_human(self) -> list[Need]:
+    needs = alerts  # Its released name.
+
+    def _for_the_human(self) -> list[Alert]:
         questions = {job.id: job for job in self._ledger.owed_by(HUMAN) if self._roster.is_active(job.asker)}
-        needs = [
-            Need(
+        alerts = [
+            Alert(
                 "question",
                 f"{job.asker} asks you: {one_line(self._inboxes.subject(job.id))}",
                 f'hive send {job.asker} "YOUR ANSWER" --reply-to {job.id}',
@@ -106,9 +111,9 @@ class StuckMail:
             if entry.id not in questions and self._inboxes.is_unread(HUMAN, entry.id):
                 text = f"{entry.sender} wants you to see: {one_line(entry.subject)}"
                 fix = f"hive thread {entry.id}, then hive ack {entry.id}"
-                needs.append(Need("attention", text, fix, message=entry.id))
-        return needs
+                alerts.append(Alert("attention", text, fix, message=entry.id))
+        return alerts
 
 
-def _choice(kind: str, text: str, message_id: str) -> Need:
-    return Need(kind, text, f"hive release {message_id} (or, to drop it, hive ack {message_id})", message=message_id)
+def _choice(kind: str, text: str, message_id: str) -> Alert:
+    return Alert(kind, text, f"hive release {message_id} (or, to drop it, hive ack {message_id})", message=message_id)

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Unpack
 
 from hive_harness.agents.activity import Activity, OpenTurn, State
 from hive_harness.agents.definition import Agent
@@ -16,6 +16,7 @@ from hive_harness.mail.ledger import Job, Ledger
 from hive_harness.mail.message import Act, Message
 from hive_harness.mail.outboxes import is_fresh
 from hive_harness.mail.post import Post
+from hive_harness.store.events import Backoff, CommitRange, TurnStarted
 from hive_harness.store.journal import Journal, now_ms
 from hive_harness.store.layout import HARNESS, HUMAN, folder_of
 from hive_harness.store.settings import Settings
@@ -63,7 +64,7 @@ def back_off(first: float, setbacks: int) -> float:
     return float(min(first * 2 ** min(setbacks - 1, 30), max(first, _LONGEST_BACK_OFF)))
 
 
-def setback_facts(setbacks: int, seconds: float) -> dict[str, int]:
+def setback_facts(setbacks: int, seconds: float) -> Backoff:
     """What an event says when it makes an agent wait."""
     return {"retry_at": now_ms() + int(seconds * 1000), "setbacks": setbacks}
 
@@ -117,18 +118,21 @@ class Turns:
         starters = [message for message in messages if self._job_of(agent_id, message.id) == job]
         with self._post.batch() as batch:
             turn_id = batch.new_id()
-            fields = {
-                "agent": agent_id,
-                "turn": turn_id,
-                "subject": cause.subject[:200],
-                "job": job,
-                "messages": [message.id for message in messages],
-                "conversation": cause.conversation,
-                "hops": max(message.hops for message in starters),
-                "record": batch.change.shards.place(f"{folder_of(agent_id)}/turns", f"{turn_id}.md"),
-                "signature": signature,
-            }
-            batch.change.add("turn_started", agent_id, fields)
+            batch.change.append(
+                TurnStarted(
+                    kind="turn_started",
+                    actor=agent_id,
+                    agent=agent_id,
+                    turn=turn_id,
+                    subject=cause.subject[:200],
+                    job=job,
+                    messages=[message.id for message in messages],
+                    conversation=cause.conversation,
+                    hops=max(message.hops for message in starters),
+                    record=batch.change.shards.place(f"{folder_of(agent_id)}/turns", f"{turn_id}.md"),
+                    signature=signature,
+                )
+            )
 
     def work(self, agent_id: str, turn: OpenTurn) -> Work:
         """Raises FileError if a message was broken since the turn began."""
@@ -156,7 +160,7 @@ class Turns:
         ending: Ending,
         text: str,
         retry_after: float | None = None,
-        **facts: Any,
+        **facts: Unpack[CommitRange],
     ) -> None:
         """Close the open turn. `text` is its final text if it is done, and otherwise what went wrong."""
         with self._journal.locked():
@@ -166,12 +170,24 @@ class Turns:
             attempts = state.attempts.get(turn.messages[0], 0) + 1 if len(turn.messages) == 1 else 0
             # The mail is settled before the turn is closed, so that a crash in between repeats no finished work.
             spent_attempts = attempts if attempts >= settings.max_attempts else 0
-            if not self._settle_mail(agent_id, turn, ending, text, spent_attempts):
-                facts |= _delay(state, settings, ending, attempts, retry_after)
-            facts |= {"turn": turn.id, "subject": turn.subject, "conversation": turn.conversation}
-            facts["files"] = [turn.record]
+            is_settled = self._settle_mail(agent_id, turn, ending, text, spent_attempts)
+            delay = Backoff() if is_settled else _delay(state, settings, ending, attempts, retry_after)
             trouble = None if ending is Ending.DONE else one_line(clip(text, 400), 500)
-            self._journal.record("turn_ended", agent_id, agent=agent_id, outcome=str(ending), text=trouble, **facts)
+            self._journal.append(
+                {
+                    "kind": "turn_ended",
+                    "actor": agent_id,
+                    "agent": agent_id,
+                    "outcome": str(ending),
+                    "text": trouble,
+                    **facts,
+                    **delay,
+                    "turn": turn.id,
+                    "subject": turn.subject,
+                    "conversation": turn.conversation,
+                    "files": turn.files,
+                }
+            )
 
     def _settle_mail(self, agent_id: str, turn: OpenTurn, ending: Ending, text: str, spent_attempts: int) -> bool:
         """False if the mail stays for another turn. `spent_attempts` is 0 while some are left."""
@@ -254,9 +270,7 @@ class Turns:
                 self._inboxes.mark_handled(agent_id, [job.id for job in jobs], HARNESS)
 
 
-def _delay(
-    state: State, settings: Settings, ending: Ending, attempts: int, retry_after: float | None
-) -> dict[str, int]:
+def _delay(state: State, settings: Settings, ending: Ending, attempts: int, retry_after: float | None) -> Backoff:
     if ending is Ending.FAILED:
         seconds = back_off(settings.retry_delay, max(attempts, 1))
     elif ending is Ending.RATE_LIMITED:

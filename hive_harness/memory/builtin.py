@@ -14,7 +14,7 @@ from hive_harness.memory.model import Model, ModelError, ModelFiles
 from hive_harness.memory.ranking import Found, rank
 from hive_harness.memory.records import Hit, Mined, OnProgress, Progress, Tell
 from hive_harness.memory.sources import Sources
-from hive_harness.store.needs import Need
+from hive_harness.store.alerts import Alert
 from hive_harness.store.settings import Settings
 
 # What a search embeds before it answers, if no miner is at it: some seconds' worth, and only once.
@@ -24,8 +24,8 @@ _WAKE_UP_MATCHES = 8
 _SHORTEST_ENTRY = 25
 
 
-def _keywords_only(cause: str, fix: str) -> Need:
-    return Need("memory", f"memory search uses keywords only: {cause}", fix)
+def _keywords_only(cause: str, fix: str) -> Alert:
+    return Alert("memory", f"memory search uses keywords only: {cause}", fix)
 
 
 class Builtin:
@@ -80,7 +80,7 @@ class Builtin:
         with self._index.open() as db:
             if backlog.has_spares(db):
                 db.execute("DELETE FROM spare_vectors")
-        return Mined(changed, notes, embedded, self._sources.needs())
+        return Mined(changed, notes, embedded, self._sources.alerts())
 
     @staticmethod
     def _absence(model: Model) -> str:
@@ -178,14 +178,14 @@ class Builtin:
         chosen = sorted(order, reverse=True)[:limit]
         return [self._hit(Found(*db.execute(sql, [agent_id, position]).fetchone())) for _, position in chosen]
 
-    def needs(self) -> list[Need]:
+    def alerts(self) -> list[Alert]:
         """Only a setting that can never work. To be offline is no fault."""
         model = self._model
         return [_keywords_only(*model.why_missing())] if model.name and not (model.is_on_hub or model.files()) else []
 
-    def findings(self) -> list[Need]:
+    def findings(self) -> list[Alert]:
         if not (files := self._model.files()):
-            return [] if self.needs() else [_keywords_only(*self._model.why_missing())]
+            return [] if self.alerts() else [_keywords_only(*self._model.why_missing())]
         try:
             Embedder(files)
         except ModelError as error:

@@ -86,7 +86,7 @@ class Index:
                 db.execute("COMMIT")
         except Timeout:
             raise HiveError(
-                f"another process has held {lock.lock_file} for {_LOCK_TIMEOUT} s; resume or end it"
+                f"another process has held {lock.lock_file} for {_LOCK_TIMEOUT} s", fix="resume or end it"
             ) from None
 
     def _connect(self) -> sqlite3.Connection:
@@ -109,7 +109,9 @@ class Index:
             yield
         except sqlite3.DatabaseError as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_DAMAGE:
-                raise HiveError(f"{self.path}: {error}; check that its folder is writable and has room") from error
+                raise HiveError(
+                    f"{self.path}: {error}", fix="check that its folder is writable and has room"
+                ) from error
             remove(self.path)
             remove(f"{self.path}-journal")
-            raise DamagedError(f"{self.path}: {error}; it will be rebuilt, so try again") from error
+            raise DamagedError(f"{self.path}: {error}", fix="it will be rebuilt, so try again") from error

@@ -16,7 +16,7 @@ from hive_harness.base.text import one_line, printable
 from hive_harness.memory.notes import Note, Parser, Place
 from hive_harness.memory.records import Hit, Mined, OnProgress, Progress, Tell
 from hive_harness.memory.sources import Sources, decode_line
-from hive_harness.store.needs import Need
+from hive_harness.store.alerts import Alert
 from hive_harness.store.settings import Settings
 
 _TIMEOUTS = {"mine": 4 * 3600, "search": 60, "wake-up": 20}
@@ -54,7 +54,7 @@ class MemPalace:
 
     def _run(self, command: str, *arguments: str) -> str:
         quiet = {"ANONYMIZED_TELEMETRY": "False", "ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
-        if missing := self.needs():
+        if missing := self.alerts():
             raise HiveError(str(missing[0]))
         try:
             done = subprocess.run(
@@ -103,7 +103,7 @@ class MemPalace:
         if failures:
             raise failures[0]
         progress(Progress("Mining with MemPalace", len(changed), len(changed)))
-        return Mined(len(changed), None, 0, self._sources.needs())
+        return Mined(len(changed), None, 0, self._sources.alerts())
 
     def _mine_one(self, agent_id: str, text: str) -> None:
         # MemPalace mines all of a folder, which would take in the mail; and it knows a file by its path.
@@ -113,7 +113,7 @@ class MemPalace:
         write_atomic(self._record, dump_json({**self._mined(), agent_id: _hash(text)}), sync=False)
 
     def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[Hit]:
-        if not self._mined() and not self.needs():
+        if not self._mined() and not self.alerts():
             tell("MemPalace has mined nothing yet; run `hive memory mine`")
             return []
         # The space keeps a query from being read as an option.
@@ -140,11 +140,11 @@ class MemPalace:
         text = printable(self._run("wake-up", "--wing", agent_id)).strip()
         return text if len(text) <= size else text[: size - 1] + "…"
 
-    def needs(self) -> list[Need]:
-        missing = Need("memory", f"the memory back end is MemPalace, and {self._program!r} is not found", _INSTALL)
+    def alerts(self) -> list[Alert]:
+        missing = Alert("memory", f"the memory back end is MemPalace, and {self._program!r} is not found", _INSTALL)
         return [] if shutil.which(self._program) else [missing]
 
-    def findings(self) -> list[Need]:
+    def findings(self) -> list[Alert]:
         return []
 
     def environment(self) -> dict[str, str]:

@@ -23,8 +23,8 @@ from hive_harness.base.watch import EVERYTHING, Watcher, watch
 from hive_harness.memory.records import Backend, ignore
 from hive_harness.memory.service import MINING_PROBLEM, backend_for, to_stderr
 from hive_harness.memory.sources import Sources
+from hive_harness.store.alerts import Alert, Problems
 from hive_harness.store.layout import AGENTS, SETTINGS, Layout, owner_of
-from hive_harness.store.needs import Need, Problems
 from hive_harness.store.settings import SettingsFile
 
 _NICENESS = 10
@@ -97,8 +97,8 @@ class Miner:
     def _report(self, error: HiveError | OSError) -> None:
         cause = cause_of(error)
         try:
-            if not any(need.text in cause for need in self._backend().needs()):
-                self._problems.report(MINING_PROBLEM, Need("memory", f"mining fails: {cause}", "hive memory mine"))
+            if not any(alert.text in cause for alert in self._backend().alerts()):
+                self._problems.report(MINING_PROBLEM, Alert("memory", f"mining fails: {cause}", "hive memory mine"))
         except OSError:
             to_stderr(f"mining fails: {cause}")
 

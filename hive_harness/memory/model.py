@@ -80,7 +80,7 @@ class Model:
             return None
 
     def why_missing(self) -> tuple[str, str]:
-        """The cause, and the mend."""
+        """The cause, and the fix."""
         if not self.name:
             return '`embedding_model` is ""', "name a model in hive.toml, if you want search by meaning"
         if not self.is_on_hub:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from hive_harness.store.needs import Need
+from hive_harness.store.alerts import Alert
 
 
 class Hit(NamedTuple):
@@ -36,11 +36,11 @@ class Mined(NamedTuple):
     notes: int | None
     """How many the index holds now; None if the back end does not say."""
     embedded: int
-    skipped: list[Need]
+    skipped: list[Alert]
     """The files that could not be read."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self._asdict(), "skipped": [need.to_dict() for need in self.skipped]}
+        return {**self._asdict(), "skipped": [alert.to_dict() for alert in self.skipped]}
 
 
 OnProgress = Callable[[Progress], None]
@@ -63,9 +63,9 @@ class Backend(Protocol):
 
     def wake_up(self, agent_id: str, mail_text: str, size: int) -> str: ...
 
-    def needs(self) -> list[Need]: ...
+    def alerts(self) -> list[Alert]: ...
 
-    def findings(self) -> list[Need]: ...
+    def findings(self) -> list[Alert]: ...
 
     def environment(self) -> dict[str, str]: ...
 

@@ -5,15 +5,16 @@ import sys
 import time
 from collections.abc import Callable
 
-from hive_harness.agents.editing import furnish
+from hive_harness.agents.editing import complete_folder
 from hive_harness.agents.roster import Roster, memory_of
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.text import one_line, printable, well_formed
 from hive_harness.memory.records import Backend, Hit, Mined, OnProgress, Tell, ignore
 from hive_harness.memory.sources import Sources
+from hive_harness.store.alerts import Alert, Problems
+from hive_harness.store.events import NoteAdded
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, Layout
-from hive_harness.store.needs import Need, Problems
 from hive_harness.store.settings import Settings, SettingsFile
 
 Call = Callable[[], contextlib.AbstractContextManager[None]]
@@ -58,19 +59,23 @@ class Memory:
         text = printable(well_formed(text)).strip()
         first, *rest = text.removeprefix("- ").split("\n")
         if not text:
-            raise HiveError("the note is empty; give the text to remember")
+            raise HiveError("the note is empty", fix="give the text to remember")
         if len(text) > _LONGEST_NOTE:
-            raise HiveError(f"the note has {len(text):,} characters, over the limit of {_LONGEST_NOTE:,}; shorten it")
+            raise HiveError(
+                f"the note has {len(text):,} characters, over the limit of {_LONGEST_NOTE:,}", fix="shorten it"
+            )
         # After the date, a fence would not open a block, and its closing line would.
         if first.startswith(("```", "~~~")):
             first, rest = "", [first, *rest]
         lines = [f"- {time.strftime('%Y-%m-%d')}: {first}", *(f"  {line}".rstrip() for line in rest)]
         with self._call(), self._journal.locked():
             agent = self._roster.named(agent_id)
-            furnish(self._journal.layout, agent)
+            complete_folder(self._journal.layout, agent)
             self._sources.append(agent.id, lines)
             subject, files = one_line(text, 80), [memory_of(agent.id)]
-            self._journal.record("memory_added", actor, agent=agent.id, subject=subject, files=files)
+            self._journal.append(
+                NoteAdded(kind="memory_added", actor=actor, agent=agent.id, subject=subject, files=files)
+            )
         return self._sources.path(agent.id)
 
     def mine(self, progress: OnProgress | None = None, tell: Tell = to_stderr) -> Mined:
@@ -85,8 +90,8 @@ class Memory:
             raise HiveError(f"the limit must be a whole number, 0 or more, not {limit!r:.40}")
         agent_id = None if agent is None else self._id_of(agent)
         query = well_formed(query).replace("\0", " ").strip()
-        for need in self._sources.needs():
-            tell(str(need))
+        for alert in self._sources.alerts():
+            tell(str(alert))
         return self._backend().search(query, agent_id, min(limit, _MOST_HITS), tell) if query and limit else []
 
     def _id_of(self, name: str) -> str:
@@ -104,11 +109,13 @@ class Memory:
             cause = cause_of(error)
             return f"Your notes are in {self._sources.path(agent_id)}. There is no digest of them: {cause}"[:size]
 
-    def needs(self) -> list[Need]:
+    def alerts(self) -> list[Alert]:
         """Files that are not indexed, and settings that cannot work. Opens neither the index nor the model."""
-        return [*self._sources.needs(), *self._backend().needs()]
+        return [*self._sources.alerts(), *self._backend().alerts()]
 
-    def findings(self) -> list[Need]:
+    needs = alerts  # Its released name.
+
+    def findings(self) -> list[Alert]:
         """For `hive doctor`, beside `needs`: why search is less than it could be. Tries the model."""
         return self._backend().findings()
 

@@ -8,8 +8,8 @@ from hive_harness.agents.roster import Roster, memory_of
 from hive_harness.base.appending import CODE_PAGE, append_lines, wide_encoding
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular, settled_stamp
+from hive_harness.store.alerts import Alert
 from hive_harness.store.layout import Layout
-from hive_harness.store.needs import Need
 
 LIMIT = 16 * MEGABYTE
 """The same as the limit on what is committed."""
@@ -54,12 +54,12 @@ class Sources:
         """The `settled_stamp` of each agent that has the file."""
         return {agent_id: settled_stamp(status) for agent_id, status in self._statuses().items()}
 
-    def needs(self) -> list[Need]:
+    def alerts(self) -> list[Alert]:
         found = []
         for agent_id, status in self._statuses().items():
             path = self.path(agent_id)
             if fault := _fault(status) or (None if os.access(path, os.R_OK) else ("is unreadable", "allow reading it")):
-                found.append(Need("memory", f"{path} is not indexed: it {fault[0]}", fault[1]))
+                found.append(Alert("memory", f"{path} is not indexed: it {fault[0]}", fault[1]))
         return found
 
     def read(self, agent_id: str) -> bytes:
@@ -75,5 +75,5 @@ class Sources:
         """Add lines in the file's own encoding and line ending. The caller holds the journal's lock."""
         path = self.path(agent_id)
         if fault := _fault(os.lstat(path)):
-            raise HiveError(f"{path} {fault[0]}; {fault[1]}")
+            raise HiveError(f"{path} {fault[0]}", fix=fault[1])
         append_lines(path, lines, LIMIT)

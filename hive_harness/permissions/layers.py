@@ -79,7 +79,7 @@ def rules_of(entry: Rule | Mapping[str, Rule]) -> list[Rule]:
 
 def _read_json(text: str) -> tuple[object, LineFinder]:
     if not text.strip():
-        raise ParseError(f'the file is empty; write {{"{_KEY}": {{}}}} or delete it')
+        raise ParseError("the file is empty", fix=f'write {{"{_KEY}": {{}}}} or delete it')
     document = jsonc.loads(text)
     if not isinstance(document, dict):
         raise ParseError(f'a policy is an object, {{"{_KEY}": {{...}}}}')
@@ -149,7 +149,7 @@ class _RuleReader:
 
     def _name(self, keys: tuple[Any, ...]) -> str:
         if not isinstance(keys[-1], str):
-            raise ParseError(f"the key {keys[-1]!r:.40} must be text; put it in quotes", self.line_of(keys))
+            raise ParseError(f"the key {keys[-1]!r:.40} must be text", self.line_of(keys), fix="put it in quotes")
         if "\0" in keys[-1]:
             raise ParseError("a key holds a zero byte", self.line_of(keys))
         return well_formed(str(keys[-1]))

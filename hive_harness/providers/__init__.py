@@ -66,7 +66,7 @@ def load_provider(name: str) -> type[Provider]:
         provider: type[Provider] = _entry_points()[name].load()
     except Exception as error:
         text = f"the provider {name!r} does not load: {type(error).__name__}: {error}"
-        raise FaultError(text, "mend its package, or install it again") from error
+        raise FaultError(text, "fix its package, or install it again") from error
     if missing := [member for member in _MEMBERS if not hasattr(provider, member)]:
         raise FaultError(f"the provider {name!r} has no `{missing[0]}`", f"add it to {_entry_points()[name].value}")
     return provider

@@ -110,7 +110,7 @@ class AcpBase(CliProvider):
             self._link.set_option(self._open_id, options[0]["id"], model)
         except RefusedError as error:
             text = f"{self.program.title} does not take the model {model!r}: {error}"
-            raise FaultError(text, "mend or remove `model` in identity.md") from None
+            raise FaultError(text, "fix or remove `model` in identity.md") from None
 
     def _converse(self, text: str) -> Result | Trouble:
         assert self._link

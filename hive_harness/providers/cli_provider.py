@@ -47,12 +47,12 @@ class Program:
         try:
             name, *flags = shlex.split(launch.command or "") or [self.name]
         except ValueError as error:
-            raise FaultError(f"`command` does not parse: {error}", "mend its quotes in identity.md") from None
+            raise FaultError(f"`command` does not parse: {error}", "fix its quotes in identity.md") from None
         if not name:
             raise FaultError("there is no `command` to run", "set one in identity.md")
         path = os.path.join(launch.cwd, os.path.expanduser(name)) if os.sep in name else name
         if not (found := shutil.which(path, path=launch.env.get("PATH", os.defpath))):
-            fix = self.install if name == self.name else "install it, or mend `command`"
+            fix = self.install if name == self.name else "install it, or fix `command`"
             raise FaultError(f"the program {name!r} is not on the agent's PATH", fix)
         return [found, *flags]
 
@@ -64,7 +64,7 @@ class Program:
 
     def cannot_start(self, why: object) -> FaultError:
         update = f"if it is older than {self.oldest}, {self.install}; otherwise " if self.package else ""
-        return FaultError(f"{self.title} cannot start: {one_line(str(why), 400)}", f"{update}mend `command`")
+        return FaultError(f"{self.title} cannot start: {one_line(str(why), 400)}", f"{update}fix `command`")
 
 
 def _numbers(version: str) -> tuple[int, ...]:
@@ -109,7 +109,7 @@ class CliProvider(abc.ABC):
         except ExitedError as error:
             return Result(Outcome.FAILED, f"{self.program.title} {error}")
         except FaultError:
-            self.close()  # Only a new process is sure to see the login that mends this.
+            self.close()  # Only a new process is sure to see the login that fixes this.
             raise
 
     def interrupt(self) -> None:
@@ -173,7 +173,7 @@ class CliProvider(abc.ABC):
         fixes = {
             NO_LOGIN: self.program.log_in,
             NO_CREDIT: "add credit to the account",
-            NO_MODEL: "mend `model` in identity.md",
+            NO_MODEL: "fix `model` in identity.md",
         }
         if trouble.status not in fixes:
             return None

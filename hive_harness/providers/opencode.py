@@ -185,7 +185,7 @@ def _config(launch: Launch) -> Json:
     try:
         config: Json = {**json.loads(launch.env.get(_CONFIG) or "{}")}
     except (ValueError, TypeError):
-        raise FaultError(f"{_CONFIG} is not a JSON object", "mend or unset it") from None
+        raise FaultError(f"{_CONFIG} is not a JSON object", "fix or unset it") from None
     config["instructions"] = [*config.get("instructions", []), str(prompt_file(launch))]
     if launch.mcp:
         server = {"type": "local", "command": mcp_command(launch.mcp, launch.scratch), "timeout": PATIENCE * 1000}

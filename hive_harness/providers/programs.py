@@ -113,7 +113,7 @@ class _ShellProvider:
         said = stderr if stderr.size else stdout
         last_words = said.read(said.size - _STDERR_KEPT, _STDERR_KEPT).strip()
         if status in _CANNOT_START:
-            raise FaultError(f"its command cannot start: {last_words or status}", "install it, or mend `command`")
+            raise FaultError(f"its command cannot start: {last_words or status}", "install it, or fix `command`")
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         return Result(Outcome.FAILED, f"the command {how}" + (f": {last_words}" if last_words else ""))
 

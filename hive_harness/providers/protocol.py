@@ -16,8 +16,7 @@ class FaultError(HiveError):
     """The agent cannot work whatever its mail says: no login, a missing program, a missing cwd."""
 
     def __init__(self, text: str, fix: str) -> None:
-        super().__init__(f"{text}; {fix}")
-        self.text, self.fix = text, fix
+        super().__init__(text, fix=fix)
 
 
 class Style(enum.Enum):

@@ -31,4 +31,6 @@ class RemoteDesk:
             cause = "it closed the connection"
         except OSError as error:
             cause = cause_of(error)
-        raise HiveError(f"this agent's runner does not answer ({cause}); write mail into $AGENT_DIR/outbox instead")
+        raise HiveError(
+            f"this agent's runner does not answer ({cause})", fix="write mail into $AGENT_DIR/outbox instead"
+        )

@@ -1,4 +1,4 @@
-"""What only the operator may do: start and stop the supervisor, and stop, start or interrupt an agent."""
+"""Start and stop the supervisor, and stop, start, interrupt or take over an agent."""
 
 import os
 import signal
@@ -7,23 +7,26 @@ import threading
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent
+from hive_harness.agents.editing import ensure_agent
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import remove
 from hive_harness.base.processes import ProcessId, wait_until
 from hive_harness.base.text import one_line, well_formed
-from hive_harness.hive import Hive
-from hive_harness.runtime.gate import GRANTS
-from hive_harness.runtime.launch import python_command
-from hive_harness.runtime.runners import POKE, Runners
+from hive_harness.parts import Parts
+from hive_harness.providers import HasTerminal, load_provider
+from hive_harness.runtime.gate.judge import GRANTS
+from hive_harness.runtime.launch import install_hive_command, prepare, python_command
+from hive_harness.runtime.runner_pool import POKE, RunnerPool, save_work, worktree_of
+from hive_harness.store.events import AgentMarked, SessionOpened, Trusted, TurnInterrupted
 from hive_harness.store.layout import HUMAN
-from hive_harness.store.presence import Presence
+from hive_harness.store.pid_file import PidFile
 
 LEAVE_AGENTS = signal.SIGUSR1
 """Stops a supervisor, but not its runners."""
 _PATIENCE = 90
 
 
-def start_detached(hive: Hive) -> ProcessId:
+def start_detached(hive: Parts) -> ProcessId:
     """Gives the supervisor once it is ready, whether it is ours or was there first."""
     if supervisor := hive.supervisor():
         return supervisor
@@ -38,13 +41,13 @@ def start_detached(hive: Hive) -> ProcessId:
     if not (supervisor := hive.supervisor()):
         child.kill()
         last_words = os.fsdecode(log.read_bytes()[start:]).strip().rpartition("\n")[2]
-        raise HiveError(f"the supervisor did not start: {one_line(last_words, 500) or 'it hung'}; see {log}")
+        raise HiveError(f"the supervisor did not start: {one_line(last_words, 500) or 'it hung'}", fix=f"see {log}")
     if supervisor.pid != child.pid:  # Left alone, the loser of a race might take over once the winner stops.
         child.kill()
     return supervisor
 
 
-def shut_down(hive: Hive, *, keep_agents: bool = False) -> bool:
+def shut_down(hive: Parts, *, keep_agents: bool = False) -> bool:
     """Returns once all is gone. Tells whether a supervisor was up."""
     if supervisor := hive.supervisor():
         supervisor.signal(LEAVE_AGENTS if keep_agents else signal.SIGTERM)
@@ -52,64 +55,67 @@ def shut_down(hive: Hive, *, keep_agents: bool = False) -> bool:
         if not wait_until(lambda: not supervisor.alive, _PATIENCE):
             supervisor.signal(signal.SIGKILL)
             wait_until(lambda: not supervisor.alive, 10)
-    if (presence := Presence.of_supervisor(hive.layout)).dead():
-        presence.withdraw()
-    # Runners outlive a supervisor that was killed. They come before the chores, which fail on a full disk.
+    if (pid_file := PidFile.of_supervisor(hive.layout)).dead():
+        pid_file.withdraw()
+    # RunnerPool outlive a supervisor that was killed. They come before the chores, which fail on a full disk.
     if not keep_agents:
         stop_agents(hive)
     with hive.call():
         return bool(supervisor)
 
 
-def stop_agents(hive: Hive) -> None:
+def stop_agents(hive: Parts) -> None:
     """End the run: every runner stops, and what was granted for this run is forgotten."""
-    runners = Runners(hive)
+    runners = RunnerPool(hive)
     runners.stop(known := runners.known())
     for agent_id in known:
         remove(hive.layout.agent_run(agent_id) / GRANTS)
 
 
-def switch(hive: Hive, name: str, key: str, on: bool) -> Agent:
+def switch(hive: Parts, name: str, key: str, on: bool) -> Agent:
     """Set or clear `paused` or `archived`. When this returns, an agent that was switched off has no process."""
-    agent = hive.ensure_agent(hive.roster.named(name).id, **{key: on or None})
+    agent = ensure_agent(hive.journal, hive.settings.current(), hive.roster.named(name).id, {key: on or None})
     with hive.call():
+        hive.reconcile()
         if on:
-            Runners(hive).stop([agent.id])
+            RunnerPool(hive).stop([agent.id])
         else:
-            forgive(hive, agent.id)
+            retry_now(hive, agent.id)
     return agent
 
 
-def restart(hive: Hive, name: str, *, fresh: bool = False) -> Agent:
+def restart(hive: Parts, name: str, *, fresh: bool = False) -> Agent:
     """End the agent's processes, and let it try again at once. `fresh` also drops its conversation."""
     with hive.call():
         agent = hive.roster.named(name)
         remove(hive.layout.agent_run(agent.id) / GRANTS)
         # Before the stop, as the next runner may start the moment that this one is gone.
         if fresh:
-            hive.journal.record("session_dropped", HUMAN, agent=agent.id)
-        Runners(hive).stop([agent.id])
-        forgive(hive, agent.id)
+            hive.journal.append(AgentMarked(kind="session_dropped", actor=HUMAN, agent=agent.id))
+        RunnerPool(hive).stop([agent.id])
+        retry_now(hive, agent.id)
     return agent
 
 
-def forgive(hive: Hive, agent_id: str) -> None:
+def retry_now(hive: Parts, agent_id: str) -> None:
     """Let an agent that has failed, or is backing off, try again now."""
     with hive.journal.locked():
         state = hive.activity.of(agent_id)
         if state.fault or state.not_before:
-            hive.journal.record("agent_retried", HUMAN, agent=agent_id)
+            hive.journal.append(AgentMarked(kind="agent_retried", actor=HUMAN, agent=agent_id))
 
 
-def interrupt(hive: Hive, name: str) -> Agent:
+def interrupt(hive: Parts, name: str) -> Agent:
     """End the turn in progress: its mail is set aside, and its job refused."""
-    runners = Runners(hive)
+    runners = RunnerPool(hive)
     with hive.call():
         agent = hive.roster.named(name)
         with hive.journal.locked():
             if not (turn := hive.activity.of(agent.id).turn):
-                raise HiveError(f"{agent.id} is not in a turn; `hive pause {agent.id}` keeps it from starting one")
-            hive.journal.record("turn_interrupted", HUMAN, agent=agent.id, turn=turn.id)
+                raise HiveError(
+                    f"{agent.id} is not in a turn", fix=f"`hive pause {agent.id}` keeps it from starting one"
+                )
+            hive.journal.append(TurnInterrupted(kind="turn_interrupted", actor=HUMAN, agent=agent.id, turn=turn.id))
         runners.signal(agent.id, POKE)
 
         def has_ended() -> bool:
@@ -122,13 +128,66 @@ def interrupt(hive: Hive, name: str) -> Agent:
     return agent
 
 
-def trust_project(hive: Hive, folder: str) -> list[Path]:
+def trust_project(hive: Parts, folder: str) -> list[Path]:
     """Trust a project's policy files as they are now. Gives their paths."""
-    from hive_harness.runtime.trust import TRUST, trust
+    from hive_harness.runtime.gate.trust import TRUST, trust
 
     with hive.call(), hive.journal.locked():
         if paths := trust(hive.layout, folder):
-            hive.journal.record(
-                "trusted", HUMAN, folder=well_formed(os.path.realpath(os.path.expanduser(folder))), files=[TRUST]
+            hive.journal.append(
+                Trusted(
+                    kind="trusted",
+                    actor=HUMAN,
+                    folder=well_formed(os.path.realpath(os.path.expanduser(folder))),
+                    files=[TRUST],
+                )
             )
     return paths
+
+
+def take_over(hive: Parts, name: str) -> Agent:
+    """Returns when the operator leaves the CLI. A turn in progress is stopped first, and its mail stays."""
+    agent = hive.roster.named(name)
+    pid_file = PidFile.of_takeover(hive.layout, agent.id)
+    with hive.call(), hive.journal.locked():
+        launch, provider, state = prepare(hive, agent), load_provider(agent.provider), hive.activity.of(agent.id)
+        if not issubclass(provider, HasTerminal):
+            raise HiveError(
+                f"a `{agent.provider}` agent has no terminal UI", fix=f"`hive logs -f {agent.id}` shows its work"
+            )
+        if not state.session or state.session_provider != agent.provider:
+            raise HiveError(f"{agent.id} has no conversation yet", fix="send it mail first")
+        if other := pid_file.live():
+            raise HiveError(f"{agent.id} is taken over already (pid {other.pid})", fix="leave that first")
+        pid_file.announce(ProcessId.own())
+        hive.journal.append(SessionOpened(kind="takeover_started", actor=HUMAN, agent=agent.id, session=state.session))
+    try:
+        RunnerPool(hive).stop([agent.id])
+        install_hive_command(hive.layout)
+        if agent.worktree:
+            worktree_of(hive, agent).prepare(launch.env, lambda: False, catch_up=False)
+        argv, env = provider.terminal(launch, hive.activity.of(agent.id).session)
+        status = _run_in_terminal(argv, launch.cwd, env, pid_file)
+    finally:
+        with hive.call():
+            save_work(hive, agent, None, alone=False)
+            pid_file.withdraw()
+            hive.journal.append(AgentMarked(kind="takeover_ended", actor=HUMAN, agent=agent.id))
+    if status:
+        raise HiveError(f"{argv[0]} exited with status {status}", fix=f"{agent.id} carries on")
+    return agent
+
+
+def _run_in_terminal(argv: list[str], cwd: Path, env: dict[str, str], pid_file: PidFile) -> int:
+    with subprocess.Popen(argv, cwd=cwd, env=env) as terminal:
+        # Should we be killed, the agent must still not share its conversation with the CLI.
+        pid_file.announce(ProcessId.of(terminal.pid) or ProcessId.own())
+        # Ctrl-C reaches the CLI by itself. The others are passed on, so that we live to hand the conversation back.
+        before = {signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN)}
+        for number in (signal.SIGHUP, signal.SIGTERM):
+            before[number] = signal.signal(number, lambda received, _: terminal.send_signal(received))
+        try:
+            return terminal.wait()
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

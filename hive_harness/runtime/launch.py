@@ -14,7 +14,7 @@ from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import write_atomic
 from hive_harness.base.processes import ProcessId
-from hive_harness.hive import Hive
+from hive_harness.parts import Parts
 from hive_harness.prompt import system_prompt
 from hive_harness.providers import FaultError, Launch, McpServer, load_provider
 from hive_harness.runtime.sandbox import Sandbox
@@ -73,14 +73,13 @@ def own_variables(agent: Agent) -> dict[str, str]:
 
 @contextlib.contextmanager
 def as_fault() -> Iterator[None]:
-    """An error's last clause is its mend."""
+    """Any error within means that the agent cannot work."""
     try:
         yield
     except FaultError:
         raise
     except HiveError as error:
-        text, _, fix = str(error).rpartition("; ")
-        raise FaultError(text or fix, fix if text else "mend that") from None
+        raise FaultError(error.text, error.fix or "fix that") from None
 
 
 def missing_cwd(agent: Agent) -> FaultError | None:
@@ -89,7 +88,7 @@ def missing_cwd(agent: Agent) -> FaultError | None:
     return FaultError(f"its cwd, {agent.cwd}, is not a folder", f"make that folder, or hive agent edit {agent.id}")
 
 
-def prepare(hive: Hive, agent: Agent, socket: str | None = None) -> Launch:
+def prepare(hive: Parts, agent: Agent, socket: str | None = None) -> Launch:
     """Raises FaultError for whatever can be known to be wrong without starting anything."""
     if agent.error:
         raise FaultError(agent.error.text, agent.error.fix)
@@ -99,7 +98,7 @@ def prepare(hive: Hive, agent: Agent, socket: str | None = None) -> Launch:
     try:
         prompt = system_prompt(hive, agent)
     except FileError as error:
-        raise FaultError(str(error), "mend that file; the agent then goes on by itself") from None
+        raise FaultError(str(error), "fix that file; the agent then goes on by itself") from None
     if agent.sandbox:
         Sandbox(hive.layout, agent, provider.traits).check()
     if agent.worktree:
@@ -114,14 +113,14 @@ def prepare(hive: Hive, agent: Agent, socket: str | None = None) -> Launch:
     return launch
 
 
-def require_ready(hive: Hive, agent: Agent) -> None:
+def require_ready(hive: Parts, agent: Agent) -> None:
     """Raise FaultError unless the agent can be launched, and its budgets allow another turn."""
     prepare(hive, agent)
     if overrun := hive.spending.overrun(agent, before_turn=True):
         raise overrun
 
 
-def environment(hive: Hive, agent: Agent, socket: str | None = None) -> dict[str, str]:
+def environment(hive: Parts, agent: Agent, socket: str | None = None) -> dict[str, str]:
     """`socket` is that of the agent's runner, if it is started by one."""
     env = environment_for(agent.id) | hive.memory.environment() | own_variables(agent)
     commands = str(hive_command(hive.layout).parent)

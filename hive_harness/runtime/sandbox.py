@@ -58,7 +58,7 @@ class Sandbox:
         tried = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False)
         if tried.returncode:
             cause = one_line(tried.stderr.decode(errors="replace"), 300)
-            raise FaultError(f"its sandbox cannot start: {cause}", "allow user namespaces, or mend `sandbox`")
+            raise FaultError(f"its sandbox cannot start: {cause}", "allow user namespaces, or fix `sandbox`")
 
     def confine(self, argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> list[str]:
         """The command that runs `argv` inside, with `folder` as the place to work in."""

@@ -15,7 +15,7 @@ from hive_harness.base.processes import wait_until
 from hive_harness.hive import Hive
 from hive_harness.runtime.desk import Caller, Desk
 from hive_harness.runtime.launch import hive_command
-from hive_harness.runtime.runners import socket_link
+from hive_harness.runtime.runner_pool import socket_link
 
 _LONGEST_CALL = 16 * MEGABYTE
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.watch import watch
-from hive_harness.hive import Hive
 from hive_harness.mail.ledger import Entry, Job
 from hive_harness.mail.message import Act, Message
-from hive_harness.runtime.runners import POKE, Runners
+from hive_harness.parts import Parts
+from hive_harness.runtime.runner_pool import POKE, RunnerPool
+from hive_harness.store.events import TurnResumed, TurnWaiting
 from hive_harness.store.layout import HUMAN
 
 _TICK = 0.25
@@ -19,7 +20,7 @@ _DEADLOCK_AFTER = 2
 _SUPERVISOR_GRACE = 10
 
 
-def changes(hive: Hive, folder: str = "") -> Generator[None, None, None]:
+def changes(hive: Parts, folder: str = "") -> Generator[None, None, None]:
     """Yields at once, then when the log or that folder changes, and now and then. It has no end."""
     with contextlib.closing(watch(hive.root, lambda path: path == folder)) as watcher:
         while True:
@@ -28,25 +29,27 @@ def changes(hive: Hive, folder: str = "") -> Generator[None, None, None]:
 
 
 @contextlib.contextmanager
-def stepping_aside(
-    hive: Hive, agent_id: str, key: str, awaited: str, cancelled: Callable[[], bool]
+def slot_released(
+    hive: Parts, agent_id: str, key: str, awaited: str, cancelled: Callable[[], bool]
 ) -> Iterator[list[str]]:
     """Let another turn have the agent's slot, and get one back afterwards. Add the mail that it reads to the list."""
     received: list[str] = []
     with hive.journal.locked():
         if (turn := hive.activity.of(agent_id).turn) and key not in turn.awaited:
-            hive.journal.record("turn_waiting", agent_id, agent=agent_id, id=key, awaited=awaited)
-    Runners(hive).signal(agent_id, POKE)
+            hive.journal.append(
+                TurnWaiting(kind="turn_waiting", actor=agent_id, agent=agent_id, id=key, awaited=awaited)
+            )
+    RunnerPool(hive).signal(agent_id, POKE)
     try:
         yield received
     finally:
         with contextlib.closing(changes(hive)) as news:
             while turn and not _resume(hive, agent_id, turn.id, key, received, force=cancelled()):
                 next(news)
-        Runners(hive).signal(agent_id, POKE)
+        RunnerPool(hive).signal(agent_id, POKE)
 
 
-def _resume(hive: Hive, agent_id: str, turn_id: str, key: str, received: list[str], *, force: bool) -> bool:
+def _resume(hive: Parts, agent_id: str, turn_id: str, key: str, received: list[str], *, force: bool) -> bool:
     with hive.journal.locked():
         turn = hive.activity.of(agent_id).turn
         if not turn or turn.id != turn_id:
@@ -54,11 +57,13 @@ def _resume(hive: Hive, agent_id: str, turn_id: str, key: str, received: list[st
         needs_slot = turn.awaited == [key]
         if needs_slot and not force and hive.activity.running() >= hive.settings.current().max_running:
             return False
-        hive.journal.record("turn_resumed", agent_id, agent=agent_id, id=key, received=received or None)
+        hive.journal.append(
+            TurnResumed(kind="turn_resumed", actor=agent_id, agent=agent_id, id=key, received=received or None)
+        )
         return True
 
 
-def refuse_circle(hive: Hive, sender: str, recipients: list[str], act: str) -> None:
+def refuse_circle(hive: Parts, sender: str, recipients: list[str], act: str) -> None:
     """Raise if the sender would wait for someone who waits for it. A question is fine: it ends that one's wait."""
     if sender == HUMAN:
         return
@@ -72,7 +77,9 @@ def refuse_circle(hive: Hive, sender: str, recipients: list[str], act: str) -> N
     while paths:
         path = paths.pop(0)
         if path[-1] == sender:
-            raise HiveError(f"not sent: it would close a circle of waits ({' → '.join(path)}); send it without --wait")
+            raise HiveError(
+                f"not sent: it would close a circle of waits ({' → '.join(path)})", fix="send it without --wait"
+            )
         if path[-1] not in seen:
             seen.add(path[-1])
             paths += [[*path, name] for name in sorted(waits.get(path[-1], ()))]
@@ -88,7 +95,7 @@ class Outcome(NamedTuple):
 class Wait:
     """One asker's wait for the answers to one job."""
 
-    def __init__(self, hive: Hive, asker: str, job_id: str) -> None:
+    def __init__(self, hive: Parts, asker: str, job_id: str) -> None:
         self._hive, self._ledger, self._asker, self._job_id = hive, hive.ledger, asker, job_id
         self._stuck_since: float | None = None
 
@@ -105,11 +112,11 @@ class Wait:
                     return outcome
                 names = ", ".join(job.owner for job in self.pending())
             if timeout is not None and time.monotonic() - started >= timeout:
-                raise HiveError(f"timed out: no answer from {names} within {timeout:g} s; {later}")
+                raise HiveError(f"timed out: no answer from {names} within {timeout:g} s", fix=later)
             if self._hive.supervisor():
                 supervised = time.monotonic()
             elif time.monotonic() - supervised > _SUPERVISOR_GRACE:
-                raise HiveError(f"the supervisor has stopped; after `hive up`, {later}")
+                raise HiveError("the supervisor has stopped", fix=f"after `hive up`, {later}")
             each_tick()
         raise AssertionError("changes() has no end")
 
@@ -159,7 +166,7 @@ class Wait:
         return self._ledger.entry(found) if time.monotonic() - self._stuck_since > _DEADLOCK_AFTER else None
 
 
-def interrupted_ask(hive: Hive, asker: str, question_id: str | None) -> str | None:
+def interrupted_ask(hive: Parts, asker: str, question_id: str | None) -> str | None:
     """The job that the asker was waiting for when this question came, so that it can wait on after answering."""
     question = hive.ledger.entry(question_id)
     if not question:

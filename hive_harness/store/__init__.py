@@ -1,1 +1,1 @@
-"""What a hive keeps: its layout, its settings, the event log and the git history."""
+"""What a hive keeps: its layout, its settings, and the log of its events."""

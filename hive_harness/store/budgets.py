@@ -42,7 +42,7 @@ def _amounts(name: str, table: object, keys: list[str]) -> dict[str, float]:
     amounts = {}
     for written, value in table.items():
         key = normal_key(written)
-        # An error, not a doubt: a mistyped limit must not mean none.
+        # An error, not a warning: a mistyped limit must not mean none.
         if key not in keys:
             raise ValueError(f"`{name}` has no key `{written}`; did you mean `{nearest(key, keys, 1)[0]}`?")
         if isinstance(value, bool) or not isinstance(value, int | float | None) or not 0 <= (value or 0) < 1e15:

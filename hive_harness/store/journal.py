@@ -18,20 +18,25 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, cast
 
 from filelock import FileLock, Timeout
 
+from hive_harness.base.disk_space import require_space
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import list_names, move, remove, sync_files, write_new
-from hive_harness.base.room import require_room
 from hive_harness.base.text import well_formed
+from hive_harness.store.events import AnyEvent, Event
 from hive_harness.store.layout import STAGED, Layout, Shards
-from hive_harness.store.log import Event, EventLog
+from hive_harness.store.log import EventLog
 
 _LOCK_TIMEOUT = 120
 _POSITION = "CREATE TABLE position (seq INTEGER, ts INTEGER, stamp TEXT); INSERT INTO position VALUES (0, 0, '');"
+
+
+RestoreLog = Callable[[Layout, EventLog], None]
+Surround = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class View(Protocol):
@@ -61,11 +66,11 @@ class Change:
         self.events: list[Event] = []
         self.files: list[_NewFile] = []
 
-    def add(self, kind: str, actor: str, fields: dict[str, Any], writes: dict[str, bytes] | None = None) -> Event:
-        """Add an event, and the files that appear if and only if it is logged. Fields that are None are left out."""
+    def append(self, event: Event, writes: dict[str, bytes] | None = None) -> Event:
+        """Add an event, and the files that appear if and only if it is logged. Gives the event as it is stored."""
         self._seq += 1
-        event = {"seq": self._seq, "ts": now_ms(), "kind": kind, "actor": actor}
-        event |= {key: value for key, value in fields.items() if value is not None}
+        stamp = {"seq": self._seq, "ts": now_ms(), "kind": event["kind"], "actor": event["actor"]}
+        event = cast(Event, stamp | {key: value for key, value in event.items() if value is not None})
         for target, data in (writes or {}).items():
             staged = self._layout.path(f"{STAGED}/{self._seq}%{target.replace('/', '%')}")
             self.files.append(_NewFile(staged, self._layout.path(target), data))
@@ -74,9 +79,21 @@ class Change:
         self.events.append(event)
         return event
 
+    def add(self, kind: str, actor: str, fields: dict[str, Any], writes: dict[str, bytes] | None = None) -> Event:
+        """The released, untyped form of `append`."""
+        return self.append(cast(Event, {**fields, "kind": kind, "actor": actor}), writes)
+
 
 class Journal:
-    def __init__(self, layout: Layout, views: Sequence[View] = ()) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        views: Sequence[View] = (),
+        restore_log: RestoreLog | None = None,
+        call: Surround = contextlib.nullcontext,
+    ) -> None:
+        """`restore_log` brings back the events that the log has lost. `call` surrounds each `action`."""
+        self._restore_log, self._call = restore_log, call
         self.layout, self.log = layout, EventLog(layout)
         self._views = views
         self._schema = _POSITION + "".join(view.schema for view in views)
@@ -87,6 +104,7 @@ class Journal:
         self._threads = threading.RLock()
         self._processes = FileLock(layout.run / "hive.lock", _LOCK_TIMEOUT, thread_local=False, poll_interval=0.001)
         self._depth = 0
+        self._holder: int | None = None
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -97,6 +115,7 @@ class Journal:
                 if self._depth > 1:
                     yield
                     return
+                self._holder = threading.get_ident()
                 with self._acquire():
                     self._catch_up()
                     self._finish_staged()
@@ -104,11 +123,18 @@ class Journal:
             except sqlite3.DatabaseError as error:
                 if self._depth > 1 or error.sqlite_errorcode in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
                     raise
-                require_room(self.layout.run)
+                require_space(self.layout.run)
                 self._discard_index()
                 raise OSError(f"{self._index_path}: {error}; it will be rebuilt, so try again") from error
             finally:
                 self._depth -= 1
+                self._holder = self._holder if self._depth else None
+
+    @contextlib.contextmanager
+    def action(self) -> Iterator[None]:
+        """As `locked`, for a change that somebody asked for. Unless it is part of a larger one, it is committed too."""
+        with contextlib.nullcontext() if self._holder == threading.get_ident() else self._call(), self.locked():
+            yield
 
     def _acquire(self) -> contextlib.AbstractContextManager[object]:
         self.layout.make_run()
@@ -116,7 +142,7 @@ class Journal:
             return self._processes.acquire()
         except Timeout:
             raise HiveError(
-                f"another process has held {self._processes.lock_file} for {_LOCK_TIMEOUT} s; resume or end it"
+                f"another process has held {self._processes.lock_file} for {_LOCK_TIMEOUT} s", fix="resume or end it"
             ) from None
 
     @contextlib.contextmanager
@@ -147,7 +173,13 @@ class Journal:
             move(file.staged, file.target)
         self._set_position(change.events[-1])
 
+    def append(self, event: Event) -> Event:
+        """Log one event that writes no file."""
+        with self.change() as change:
+            return change.append(event)
+
     def record(self, kind: str, actor: str, **fields: Any) -> Event:
+        """The released, untyped form of `append`."""
         with self.change() as change:
             return change.add(kind, actor, fields)
 
@@ -213,7 +245,7 @@ class Journal:
             return None
         return position
 
-    def _set_position(self, event: Event) -> None:
+    def _set_position(self, event: AnyEvent) -> None:
         values = event["seq"], event["ts"], self.log.stamp()
         self._connection().execute("UPDATE position SET seq = ?, ts = ?, stamp = ?", values)
 
@@ -221,10 +253,9 @@ class Journal:
         position = self._position()
         if position and position["stamp"] == self.log.stamp():
             return
-        from hive_harness.store.log_rescue import restore_log
-
         # In this order, so that a log that is set aside is kept whole.
-        restore_log(self.layout, self.log)
+        if self._restore_log:
+            self._restore_log(self.layout, self.log)
         self.log.cut_torn_line()
         tail = self.log.after(position["seq"] - 1) if position and position["seq"] else []
         if position and tail and (tail[0]["seq"], tail[0]["ts"]) == (position["seq"], position["ts"]):
@@ -234,13 +265,14 @@ class Journal:
             self._connection().executescript(self._schema)
             self._replay(self.log.oldest_first(), {"seq": 0, "ts": 0})
 
-    def _replay(self, events: Iterator[Event], last: Event) -> None:
+    def _replay(self, events: Iterator[Event], last: AnyEvent) -> None:
         index = self._connection()
         with index:
             index.execute("BEGIN")
-            for last in events:
+            for event in events:
+                last = event
                 for view in self._views:
                     # A line that was edited by hand must not shut the whole hive; `hive doctor` checks the log.
                     with contextlib.suppress(KeyError, TypeError, sqlite3.IntegrityError, sqlite3.ProgrammingError):
-                        view.apply(index, last)
+                        view.apply(index, event)
             self._set_position(last)

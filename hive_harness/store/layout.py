@@ -38,7 +38,7 @@ def find_home(given: StrPath | None = None) -> Path:
     try:
         here = Path.cwd()
     except FileNotFoundError:
-        raise HiveError("the current folder no longer exists; change to another, or pass --home") from None
+        raise HiveError("the current folder no longer exists", fix="change to another, or pass --home") from None
     for folder in (here, *here.parents):
         if os.path.isfile(folder / "hive" / SETTINGS):
             return folder

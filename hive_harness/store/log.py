@@ -3,14 +3,12 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import orjson
 
 from hive_harness.base.files import list_names, move, read_own, size_of, stamp_of, sync_files, write_all
+from hive_harness.store.events import Event
 from hive_harness.store.layout import LOG, LOG_SEGMENTS, Layout
-
-Event = dict[str, Any]
 
 ROLL_AT = 256 * 1024
 _SEGMENT = re.compile(r"[0-9]{6,}\.jsonl")
@@ -18,7 +16,7 @@ _SEGMENT = re.compile(r"[0-9]{6,}\.jsonl")
 
 def parse_event(line: bytes) -> Event | None:
     try:
-        event = orjson.loads(line)
+        event: Event = orjson.loads(line)
         valid = isinstance(event["seq"], int) and isinstance(event["ts"], int) and event["kind"] and event["actor"]
     except (orjson.JSONDecodeError, KeyError, TypeError):
         return None

@@ -13,9 +13,9 @@ from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.base.files import read_text, write_atomic
 from hive_harness.base.text import normal_key
 from hive_harness.base.toml import line_of, line_of_section, load_toml
+from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.budgets import Limit, Price, read_budget, read_prices
 from hive_harness.store.layout import SETTINGS, Layout
-from hive_harness.store.needs import MOST_OF_A_KIND, Need
 
 FORMAT = 1
 
@@ -168,8 +168,8 @@ def _entries(document: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
     yield from ((normal_key(table), key, value) for table in tables for key, value in document[table].items())
 
 
-def _doubt(table: str, key: str) -> tuple[str, str] | None:
-    """What to say of an unknown key, and the mend. At the top level, one that is like no setting is the user's own."""
+def _warning(table: str, key: str) -> tuple[str, str] | None:
+    """What to say of an unknown key, and the fix. At the top level, one that is like no setting is the user's own."""
     if table and normal_key(key) in FIELDS:
         return f"`{key}` does nothing under [{table}]", "move it above the first table"
     if not table and normal_key(key) in _TABLES:
@@ -180,8 +180,8 @@ def _doubt(table: str, key: str) -> tuple[str, str] | None:
     return None
 
 
-def _parse(path: str, text: str) -> tuple[Settings, list[Need]]:
-    values, doubts = {}, list[Need]()
+def _parse(path: str, text: str) -> tuple[Settings, list[Alert]]:
+    values, warnings = {}, list[Alert]()
     document = load_toml(path, text)
     for table, key, value in _entries(document):
         if name := _spellings(table).get(normal_key(key)):
@@ -194,25 +194,25 @@ def _parse(path: str, text: str) -> tuple[Settings, list[Need]]:
                 values[section.name] = section.metadata["read"](value)
             except ValueError as error:
                 raise FileError(path, str(error), line_of_section(key, text)) from None
-        elif len(doubts) < MOST_OF_A_KIND and (doubt := _doubt(table, key)):
-            doubts.append(Need("settings", str(FileError(path, doubt[0], line_of(key, text, table))), doubt[1]))
+        elif len(warnings) < MOST_OF_A_KIND and (warning := _warning(table, key)):
+            warnings.append(Alert("settings", str(FileError(path, warning[0], line_of(key, text, table))), warning[1]))
     if {normal_key(key): value for key, value in document.items()}.get("format") != FORMAT:
         raise FileError(path, f"the file must say `format = {FORMAT}`", line_of("format", text))
-    return Settings(**values), doubts
+    return Settings(**values), warnings
 
 
 @functools.lru_cache(4)
-def _outcome(path: str, text: str) -> tuple[Settings, list[Need]] | FileError:
+def _outcome(path: str, text: str) -> tuple[Settings, list[Alert]] | FileError:
     try:
         return _parse(path, text)
     except FileError as error:
         return error
 
 
-def _parse_once(path: str, text: str) -> tuple[Settings, list[Need]]:
+def _parse_once(path: str, text: str) -> tuple[Settings, list[Alert]]:
     """A broken file is asked for as often as a good one."""
     if isinstance(found := _outcome(path, text), FileError):
-        raise FileError(path, found.cause, found.line)
+        raise FileError(path, found.problem, found.line, fix=found.fix)
     return found
 
 
@@ -222,7 +222,7 @@ class SettingsFile:
     def __init__(self, layout: Layout) -> None:
         self._layout, self._path = layout, layout.path(SETTINGS)
         self._last_good = layout.run / "hive.toml.good"
-        self._cached: tuple[str, Settings, list[Need]] | None = None
+        self._cached: tuple[str, Settings, list[Alert]] | None = None
 
     def require_known_format(self) -> None:
         """Raise unless this release may open the hive. Writes nothing, and sees through a syntax error."""
@@ -230,8 +230,8 @@ class SettingsFile:
             self._refuse_newer(read_text(self._path))
         except (FileNotFoundError, NotADirectoryError):
             if (self._layout.root / ".git").is_dir():
-                raise HiveError(f"{self._path} is missing; restore it from git, or run `hive init`") from None
-            raise HiveError(f"there is no hive in {self._layout.home}; run `hive init`, or pass --home") from None
+                raise HiveError(f"{self._path} is missing", fix="restore it from git, or run `hive init`") from None
+            raise HiveError(f"there is no hive in {self._layout.home}", fix="run `hive init`, or pass --home") from None
         except FileError:
             return
 
@@ -240,20 +240,23 @@ class SettingsFile:
         found = re.search(r"^[ \t]*[\"']?format[\"']?[ \t]*=[ \t]*[\"']?([0-9]{1,9})", top_level, re.M | re.I)
         if found and int(found[1]) > FORMAT:
             raise HiveError(
-                f"{self._path} has format {found[1]}, and this release reads format {FORMAT}; upgrade hive-harness"
+                f"{self._path} has format {found[1]}, and this release reads format {FORMAT}",
+                fix="upgrade hive-harness",
             )
 
     def current(self) -> Settings:
         return self._read()[0]
 
-    def needs(self) -> list[Need]:
+    def alerts(self) -> list[Alert]:
         return self._read()[1]
+
+    needs = alerts  # Its released name.
 
     def saved(self) -> Settings:
         """For a change to the file, which must not start from its last good text. Raises FileError."""
         return self._load()[0]
 
-    def _read(self) -> tuple[Settings, list[Need]]:
+    def _read(self) -> tuple[Settings, list[Alert]]:
         try:
             return self._load()
         except FileNotFoundError:
@@ -261,22 +264,23 @@ class SettingsFile:
         except FileError as error:
             return self._fall_back(str(error))
 
-    def _load(self) -> tuple[Settings, list[Need]]:
+    def _load(self) -> tuple[Settings, list[Alert]]:
         text = read_text(self._path)
         if (cached := self._cached) and cached[0] == text:
             return cached[1:]
         self._refuse_newer(text)
-        settings, doubts = _parse_once(self._path, text)
-        self._cached = text, settings, doubts
+        settings, warnings = _parse_once(self._path, text)
+        self._cached = text, settings, warnings
         # Only a safety net: a full disk must not make good settings unreadable.
         with contextlib.suppress(OSError):
             if not self._last_good.exists() or self._last_good.read_bytes() != text.encode():
+                self._layout.make_run()
                 write_atomic(self._last_good, text, sync=False)
-        return settings, doubts
+        return settings, warnings
 
-    def _fall_back(self, trouble: str) -> tuple[Settings, list[Need]]:
+    def _fall_back(self, trouble: str) -> tuple[Settings, list[Alert]]:
         try:
             settings, source = _parse_once(self._path, read_text(self._last_good))[0], "its last good settings"
         except (FileNotFoundError, FileError):
             settings, source = Settings(), "the defaults"
-        return settings, [Need("settings", trouble, f"mend the file; until then {source} apply")]
+        return settings, [Alert("settings", trouble, f"fix the file; until then {source} apply")]

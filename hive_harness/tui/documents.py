@@ -11,9 +11,9 @@ from hive_harness.base.text import clip, counted, one_line
 from hive_harness.hive import Hive
 from hive_harness.mail.ledger import Entry
 from hive_harness.mail.message import Message
+from hive_harness.store.alerts import Alert
+from hive_harness.store.events import describe
 from hive_harness.store.layout import HUMAN
-from hive_harness.store.needs import Need
-from hive_harness.store.story import describe
 from hive_harness.tui import targets
 from hive_harness.tui.background import attempt
 from hive_harness.tui.calls import call_lines
@@ -124,18 +124,18 @@ def _note(hive: Hive, target: Target) -> Document:
 
 
 def _need(hive: Hive, target: Target) -> Document:
-    need = target.need or Need("", "", "")
-    if need.kind == "approval":
+    alert = target.alert or Alert("", "", "")
+    if alert.kind == "approval":
         if not (approval := next((a for a in hive.approvals.pending() if a["id"] == target.approval), None)):
             return Document(target.approval, [Line("This call no longer waits.", FAINT)])
         title = f"{approval['agent']} asks to use {approval.get('tool') or 'a tool'} · {target.approval}"
         return Document(title, call_lines(approval))
     more = attempt(lambda: _evidence(hive, target))
     evidence = paragraph(str(more), RED) if isinstance(more, HiveError) else more
-    if need.kind in ("question", "attention") and evidence:
-        return Document(need.kind, evidence)
-    parts = filter(None, [paragraph(need.text, "bold"), evidence, fact("mend", need.fix)])
-    return Document(need.kind.replace("_", " "), [line for part in parts for line in (Line(), *part)][1:])
+    if alert.kind in ("question", "attention") and evidence:
+        return Document(alert.kind, evidence)
+    parts = filter(None, [paragraph(alert.text, "bold"), evidence, fact("fix", alert.fix)])
+    return Document(alert.kind.replace("_", " "), [line for part in parts for line in (Line(), *part)][1:])
 
 
 def _evidence(hive: Hive, target: Target) -> list[Line]:

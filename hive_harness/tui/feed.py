@@ -9,7 +9,7 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.files import TEMPORARY_SUFFIX
 from hive_harness.base.watch import EVERYTHING, Watcher, watch
 from hive_harness.hive import Hive
-from hive_harness.store.needs import Need
+from hive_harness.store.alerts import Alert
 from hive_harness.tui.background import attempt
 from hive_harness.tui.snapshot import Snapshot, take, with_latest
 
@@ -58,8 +58,8 @@ class Feed:
     def _run(self) -> None:
         while isinstance(failure := attempt(self._watch), HiveError):
             snapshot = take(self._hive, self._snapshot.edition + 1)
-            need = Need("watching", f"this screen may lag, as files cannot be watched: {failure}", "hive doctor")
-            self._publish(snapshot._replace(needs=(*snapshot.needs, need)))
+            alert = Alert("watching", f"this screen may lag, as files cannot be watched: {failure}", "hive doctor")
+            self._publish(snapshot._replace(alerts=(*snapshot.alerts, alert)))
             if self._stopped.wait(_CHECK_PROCESSES_EVERY):
                 return
 

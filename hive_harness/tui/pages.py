@@ -64,14 +64,14 @@ class HivePage(Page):
     """`rows` and `reader` are those of the list that has the cursor."""
 
     def __init__(self, hive: Hive) -> None:
-        self._needs = Rows("needs", "Needs you", empty="Nothing needs you.")
+        self._alerts = Rows("needs", "Needs you", empty="Nothing needs you.")
         self._agents = Rows("agents", "Agents", tables.AGENT_HEADINGS, "None yet. Add one with `hive agent add ID`.")
-        super().__init__(hive, "Hive", self._needs)
+        super().__init__(hive, "Hive", self._alerts)
         self._need, self._transcript = self.reader, Reader(hive, "transcript")
         self._events = Reader(hive, "events")
 
     def compose(self) -> ComposeResult:
-        yield Vertical(self._needs, self._agents, self._events, id="lists")
+        yield Vertical(self._alerts, self._agents, self._events, id="lists")
         yield Vertical(self._need, self._transcript, id="readers")
 
     def update(self, snapshot: Snapshot) -> None:
@@ -81,9 +81,9 @@ class HivePage(Page):
         super().update(snapshot)
 
     def reload(self, snapshot: Snapshot) -> None:
-        self._needs.show(tables.need_rows(snapshot, self._hive.layout))
-        self.set_class(bool(snapshot.needs), "-needy")
-        self._need.load(self._needs.target)
+        self._alerts.show(tables.need_rows(snapshot, self._hive.layout))
+        self.set_class(bool(snapshot.alerts), "-needy")
+        self._need.load(self._alerts.target)
         self._load_events()
         self.choose(self.rows)
 
@@ -95,19 +95,19 @@ class HivePage(Page):
             self._events.load(Target(targets.EVENTS, targets.EVENTS))
 
     def choose(self, rows: Rows) -> None:
-        is_on_needs = rows is self._needs and bool(rows.rows)
-        self.rows, self.reader = (self._needs, self._need) if is_on_needs else (self._agents, self._transcript)
+        is_on_needs = rows is self._alerts and bool(rows.rows)
+        self.rows, self.reader = (self._alerts, self._need) if is_on_needs else (self._agents, self._transcript)
         self.set_class(is_on_needs, "-on-needs")
-        self._needs.set_class(is_on_needs, "-active")
+        self._alerts.set_class(is_on_needs, "-active")
         self._agents.set_class(not is_on_needs, "-active")
-        if is_on_needs and (need := self._needs.target):  # The transcript tells what led up to it.
-            self._agents.go_to(need.agent)
+        if is_on_needs and (alert := self._alerts.target):  # The transcript tells what led up to it.
+            self._agents.go_to(alert.agent)
             self._transcript.load(self._agents.target)
         super().choose(self.rows)
 
     def move(self, steps: int) -> None:
         """The arrows go through both lists as through one."""
-        other = self._agents if steps > 0 else self._needs
+        other = self._agents if steps > 0 else self._alerts
         if not self.rows.move(steps) and abs(steps) == 1 and other is not self.rows and other.rows:
             other.move(-steps * FAR)
             self.choose(other)
@@ -115,7 +115,7 @@ class HivePage(Page):
             self.choose(self.rows)
 
     def offered(self) -> list[Key]:
-        other, name = (self._agents, "agents") if self.rows is self._needs else (self._needs, "needs")
+        other, name = (self._agents, "agents") if self.rows is self._alerts else (self._alerts, "needs")
         return [*super().offered(), Key("tab shift+tab", lambda: self.choose(other), name if other.rows else "")]
 
 

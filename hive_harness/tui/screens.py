@@ -39,7 +39,7 @@ class Main(Keyed):
 
     def _tab(self, page: Page, snapshot: Snapshot) -> Item:
         number = self._pages.index(page)
-        count = (len(snapshot.needs), len(snapshot.unread), 0, 0)[number]
+        count = (len(snapshot.alerts), len(snapshot.unread), 0, 0)[number]
         spans = [(f" {number + 1} ", FAINT), (f"{page.title} ", INK), (f"({count:,}) " * bool(count), f"bold {AMBER}")]
         if page is self.page:
             spans = [(text, f"bold {PAPER} on {AMBER}") for text, _ in spans]

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from hive_harness.agents.definition import Agent
+from hive_harness.audit.records import transcript_of
 from hive_harness.base.errors import HiveError
 from hive_harness.base.jsonc import Json
 from hive_harness.base.processes import ProcessId
 from hive_harness.hive import Hive
-from hive_harness.runtime.overview import agent_status, needs_you
-from hive_harness.runtime.records import transcript_of
+from hive_harness.runtime.status import agent_status, alerts_of
+from hive_harness.store.alerts import Alert
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import HUMAN, Layout
-from hive_harness.store.needs import Need
 from hive_harness.tui.background import attempt
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class AgentState(NamedTuple):
 
 class Snapshot(NamedTuple):
     supervisor: ProcessId | None = None
-    needs: tuple[Need, ...] = ()
+    alerts: tuple[Alert, ...] = ()
     agents: tuple[AgentState, ...] = ()
     unread: tuple[str, ...] = ()
     spent: Json | None = None
@@ -66,18 +66,17 @@ class Said(NamedTuple):
 
 def take(hive: Hive, edition: int) -> Snapshot:
     """A part that cannot be read becomes an entry of *needs you*, and the rest still shows."""
-    findings: dict[str, Need] = {}
+    findings: dict[str, Alert] = {}
 
     def part(what: str, read: Callable[[], T]) -> T | None:
         if not isinstance(result := attempt(read), HiveError):
             return result
-        findings.setdefault(str(result), Need("unreadable", f"{what} cannot be read: {result}", "hive doctor"))
+        findings.setdefault(str(result), Alert("unreadable", f"{what} cannot be read: {result}", "hive doctor"))
         return None
 
-    if (needs := part("what needs you", lambda: needs_you(hive))) is None:
+    if (alerts := part("what needs you", lambda: alerts_of(hive))) is None:
         # Agents are waiting for these, whatever else is broken.
-        needs = [*(part("approvals", hive.approvals.needs) or []), *(part("stuck mail", hive.stuck.needs) or [])]
-    needs = [Need(*map(str, need)) for need in needs]  # Some are read back from files.
+        alerts = [*(part("approvals", hive.approvals.alerts) or []), *(part("stuck mail", hive.stuck.alerts) or [])]
     report = part("the spending", hive.spending.report) or {}
 
     def state_of(agent: Agent) -> AgentState | None:
@@ -88,7 +87,7 @@ def take(hive: Hive, edition: int) -> Snapshot:
     supervisor = part("the supervisor's record", hive.supervisor)
     spent = {key: report[key] for key in ("usd", "tokens", "unpriced_tokens")} if report else None
     return Snapshot(
-        supervisor, (*findings.values(), *needs), tuple(filter(None, agents)), tuple(unread), spent, edition
+        supervisor, (*findings.values(), *alerts), tuple(filter(None, agents)), tuple(unread), spent, edition
     )
 
 

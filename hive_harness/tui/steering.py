@@ -11,10 +11,10 @@ from hive_harness.agents.roster import memory_of
 from hive_harness.base.errors import HiveError
 from hive_harness.hive import Hive
 from hive_harness.runtime import control
+from hive_harness.runtime.control import take_over
 from hive_harness.runtime.desk import Caller, Desk
-from hive_harness.runtime.takeover import take_over
+from hive_harness.store.alerts import Alert
 from hive_harness.store.layout import BROADCAST, HUMAN
-from hive_harness.store.needs import Need
 from hive_harness.tui import targets, terminal
 from hive_harness.tui.background import attempt, from_any_thread
 from hive_harness.tui.dialogs import Compose, Confirm, Letter, Reason
@@ -38,7 +38,7 @@ class Steering:
         self._drafts: dict[tuple[str, str], Letter] = {}
 
     def is_waiting(self, target: Target) -> bool:
-        return bool(target.approval and target.need in self._snapshot().needs)
+        return bool(target.approval and target.alert in self._snapshot().alerts)
 
     def keys_for(self, target: Target | None, settled: Then = _stay) -> list[Key]:
         """`settled` is called when the user has dealt with an entry of *needs you*."""
@@ -49,19 +49,19 @@ class Steering:
         return Key("s", partial(self._compose, Letter(to)), meaning)
 
     def _for_target(self, target: Target, settled: Then) -> Iterator[Key]:
-        need, agent = target.need, self._snapshot().agent(target.agent)
-        if need and need in self._snapshot().needs:
-            yield from self._for_need(target, need, settled)
+        alert, agent = target.alert, self._snapshot().agent(target.agent)
+        if alert and alert in self._snapshot().alerts:
+            yield from self._for_need(target, alert, settled)
         elif target.kind == targets.THREAD:
             yield from self._for_thread(target)
-        yield self._send_key(agent.id if agent else "", "" if need else "send")
-        is_about_agent = not (need.message or need.approval) if need else target.kind == targets.AGENT
+        yield self._send_key(agent.id if agent else "", "" if alert else "send")
+        is_about_agent = not (alert.message or alert.approval) if alert else target.kind == targets.AGENT
         if agent and is_about_agent:
             yield from self._for_agent(agent)
         if target.file:
             yield Key("e", partial(self._edit, target.file, target.line), "edit")
 
-    def _for_need(self, target: Target, need: Need, settled: Then) -> Iterator[Key]:
+    def _for_need(self, target: Target, alert: Alert, settled: Then) -> Iterator[Key]:
         def settle(doing: str, done: str, work: Callable[[], object]) -> None:
             settled()
             self._do(doing, done, work)
@@ -69,23 +69,23 @@ class Steering:
         def deny(reason: str) -> None:
             settle("Denying", f"Denied {target.approval}.", partial(self._decide, target.approval, DENY, reason))
 
-        ack = partial(self._desk.ack, target.message, target.agent if need.kind == "overdue" else None)
+        ack = partial(self._desk.ack, target.message, target.agent if alert.kind == "overdue" else None)
         if target.approval:
-            yield Key("d n", lambda: self._app.push_screen(Reason(need.text, deny)), "deny")
-        elif need.kind == "question":
+            yield Key("d n", lambda: self._app.push_screen(Reason(alert.text, deny)), "deny")
+        elif alert.kind == "question":
             answer = Letter(target.agent, in_reply_to=target.message)
             yield Key("a", partial(self._compose, answer, target, settled), "answer")
-        elif need.kind == "attention":
+        elif alert.kind == "attention":
             yield Key("x", partial(settle, "Marking", "Marked as read.", ack), "mark read")
         elif target.message:
-            if need.kind != "overdue":
+            if alert.kind != "overdue":
                 release = partial(self._hive.release, target.message)
                 yield Key("r", partial(settle, "Releasing", "Released.", release), "release")
-            question = f"{need.text}. Drop it? Its file is kept, and whoever still waits for it is refused."
+            question = f"{alert.text}. Drop it? Its file is kept, and whoever still waits for it is refused."
             yield Key(
                 "x", partial(self._confirm, "drop", question, partial(settle, "Dropping", "Dropped.", ack)), "drop"
             )
-        elif need.kind == "supervisor" and not self._snapshot().supervisor:
+        elif alert.kind == "supervisor" and not self._snapshot().supervisor:
             yield Key("u", self.start_supervisor, "start the supervisor")
 
     def _for_thread(self, target: Target) -> Iterator[Key]:

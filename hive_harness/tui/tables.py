@@ -42,10 +42,10 @@ def money(spent: Json | None) -> str:
 
 def need_rows(snapshot: Snapshot, layout: Layout) -> list[Row]:
     rows = []
-    for need in snapshot.needs:
-        kind = need.kind.replace("_", " "), AMBER if need.kind in _ASKS else RED
-        text = one_line(need.text.replace(f"{layout.root}/", ""), 400)
-        rows.append(Row(targets.of_need(need, layout), (kind, (text, ""))))
+    for alert in snapshot.alerts:
+        kind = alert.kind.replace("_", " "), AMBER if alert.kind in _ASKS else RED
+        text = one_line(alert.text.replace(f"{layout.root}/", ""), 400)
+        rows.append(Row(targets.of_need(alert, layout), (kind, (text, ""))))
     return rows
 
 

@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from hive_harness.agents.roster import identity_of
+from hive_harness.store.alerts import Alert
 from hive_harness.store.layout import APPROVALS, TASKS, Layout
-from hive_harness.store.needs import Need
 
 AGENT, THREAD, TASK, NOTE, NEED, EVENTS = "agent", "thread", "task", "note", "need", "events"
 
@@ -21,28 +21,28 @@ class Target(NamedTuple):
     task: str = ""
     file: str = ""
     line: int = 0
-    need: Need | None = None
+    alert: Alert | None = None
     unread: tuple[str, ...] = ()
     text: str = ""
 
 
-# An error about a file starts with its place. A task's file, which may be named in any case, is in the mend.
+# An error about a file starts with its place. A task's file, which may be named in any case, is in the fix.
 _PLACE = re.compile(r"(/.+?):([0-9]+): ")
 _FILE_TO_EDIT = re.compile(r"edit (/.+)")
 
 
-def of_need(need: Need, layout: Layout) -> Target:
-    agent, message, approval, task = need.agent, need.message, need.approval, need.task
+def of_need(alert: Alert, layout: Layout) -> Target:
+    agent, message, approval, task = alert.agent, alert.message, alert.approval, alert.task
     file, line = "", 0
-    if place := _PLACE.match(need.text):
+    if place := _PLACE.match(alert.text):
         file, line = place[1], int(place[2])
-    elif named := _FILE_TO_EDIT.match(need.fix):
+    elif named := _FILE_TO_EDIT.match(alert.fix):
         file = named[1]
     elif approval or task:
         file = layout.path(f"{APPROVALS}/{approval}.json" if approval else f"{TASKS}/{task}.md")
     elif agent and not message:
         file = layout.path(identity_of(agent))
-    return Target(NEED, "\n".join(need), agent, message, approval, task, file, line, need)
+    return Target(NEED, "\n".join(map(str, alert)), agent, message, approval, task, file, line, alert)
 
 
 def of_agent(agent_id: str, layout: Layout) -> Target:

@@ -35,6 +35,6 @@ def edit(path: str, line: int) -> None:
     # By the shell, as git does: the variable may hold options.
     status = subprocess.run(f"{editor} {shlex.join([*place, path])}", shell=True).returncode
     if status == 127:
-        raise HiveError(f"the editor `{editor}` was not found; set $EDITOR")
+        raise HiveError(f"the editor `{editor}` was not found", fix="set $EDITOR")
     if status:
         raise HiveError(f"the editor `{editor}` exited with status {status}")

@@ -3,8 +3,8 @@
 import sqlite3
 from typing import NamedTuple
 
+from hive_harness.store.events import Event
 from hive_harness.store.journal import Journal
-from hive_harness.store.log import Event
 
 
 class Assignment(NamedTuple):
@@ -29,19 +29,18 @@ class AssignmentsView:
     """
 
     def apply(self, index: sqlite3.Connection, event: Event) -> None:
-        if event["kind"] == "reopened":
-            index.execute("UPDATE assignments SET state = 'revived' WHERE request = ?", (event.get("job"),))
-        if "task" not in event:
-            return
-        if event["kind"] in ("message", "held"):
-            index.execute("UPDATE assignments SET request = ? WHERE task = ?", (event["id"], event["task"]))
-        elif "assigned" in event:
-            values = event["task"], event["assigned"], event["actor"], event.get("job"), event.get("claimed", False)
-            index.execute("REPLACE INTO assignments VALUES (?, ?, ?, ?, ?, NULL, 'live')", values)
-        elif "settled" in event:
-            state = "settled" if event["settled"] else "live"
-            index.execute("UPDATE assignments SET state = ? WHERE task = ?", (state, event["task"]))
-        if "number" in event:
+        match event["kind"]:
+            case "reopened":
+                index.execute("UPDATE assignments SET state = 'revived' WHERE request = ?", (event.get("job"),))
+            case "message" | "held" if "task" in event:
+                index.execute("UPDATE assignments SET request = ? WHERE task = ?", (event["id"], event["task"]))
+            case "task_added" | "task_changed" if "assigned" in event:
+                values = event["task"], event["assigned"], event["actor"], event.get("job"), event.get("claimed", False)
+                index.execute("REPLACE INTO assignments VALUES (?, ?, ?, ?, ?, NULL, 'live')", values)
+            case "task_changed" if "settled" in event:
+                state = "settled" if event["settled"] else "live"
+                index.execute("UPDATE assignments SET state = ? WHERE task = ?", (state, event["task"]))
+        if event["kind"] == "task_added" and "number" in event:
             index.execute("REPLACE INTO task_numbers VALUES (?)", (event["number"],))
 
 

@@ -6,6 +6,7 @@ from hive_harness.base.appending import append_lines
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import MEGABYTE, read_text
 from hive_harness.base.text import one_line, printable, well_formed
+from hive_harness.store.events import NoteAdded
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import BOARD
 
@@ -30,7 +31,7 @@ class Board:
     def add(self, text: str, author: str) -> None:
         """Appends, so that neither another addition nor what the page holds can be lost."""
         if not (note := signed_note(author, text)):
-            raise HiveError("there is nothing to add; give the text")
-        with self._journal.locked():
+            raise HiveError("there is nothing to add", fix="give the text")
+        with self._journal.action():
             append_lines(self._path, note.split("\n"), MEGABYTE)
-            self._journal.record("board_added", author, subject=one_line(text, 80), files=[BOARD])
+            self._journal.append(NoteAdded(kind="board_added", actor=author, subject=one_line(text, 80), files=[BOARD]))

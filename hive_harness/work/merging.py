@@ -24,7 +24,7 @@ _SCRATCH = ".merging-"
 
 
 class Rejection(NamedTuple):
-    """Why a branch was not merged, where its agent can mend that."""
+    """Why a branch was not merged, where its agent can fix that."""
 
     summary: str
     request: str
@@ -34,10 +34,10 @@ def _tips(agent: Agent) -> tuple[Repository, str, str]:
     project, branch = Repository.around(agent.cwd), branch_of(agent.id)
     main, tip = project.tip_of(MAIN), project.tip_of(branch)
     if tip and not main:
-        raise HiveError(f"there is no {MAIN} in {agent.cwd}; make it with `git branch {MAIN}`")
+        raise HiveError(f"there is no {MAIN} in {agent.cwd}", fix=f"make it with `git branch {MAIN}`")
     if not (main and tip):
         fix = "it gets one with its first turn" if agent.worktree else "set `worktree: true` in its identity.md"
-        raise HiveError(f"{agent.id} has no branch {branch} in {agent.cwd}; {fix}")
+        raise HiveError(f"{agent.id} has no branch {branch} in {agent.cwd}", fix=fix)
     return project, main, tip
 
 
@@ -142,7 +142,7 @@ def _check(agent: Agent, scratch: Path, checking: Checking) -> Rejection | None:
         ):
             request = (
                 f"Your branch was not merged: with {MAIN}, it fails the check.\n\n{fenced(trouble)}\n\n"
-                f"In your worktree, run `git merge {MAIN}`, mend the cause, run that command, and answer."
+                f"In your worktree, run `git merge {MAIN}`, fix the cause, run that command, and answer."
             )
             return Rejection(f"the check failed on {branch_of(agent.id)}: {trouble.splitlines()[0]}", request)
     return None

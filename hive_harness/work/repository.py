@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import one_line
-from hive_harness.store.git import GIT_PLACES, GitError
+from hive_harness.history.git import GIT_PLACES, GitError
 from hive_harness.store.layout import AT_HIVE, HARNESS
 
 MAIN = "hive/main"
@@ -60,19 +60,19 @@ class Repository:
         """The repository that holds a folder. Raises HiveError if there is none, or it has no commit."""
         repository = cls(cwd)
         if not cwd.is_dir():
-            raise HiveError(f"{cwd} is not a folder; give the folder of a git repository")
+            raise HiveError(f"{cwd} is not a folder", fix="give the folder of a git repository")
         try:
             repository.git("rev-parse", "--show-toplevel")
         except GitError as error:
             if "not a git repository" not in str(error):
                 raise
-            raise HiveError(f"{cwd} is not a git repository; run `git init` there, and commit") from None
+            raise HiveError(f"{cwd} is not a git repository", fix="run `git init` there, and commit") from None
         for marker in (folder / ".git" for folder in (cwd, *cwd.parents)):
             # Git makes none there. It would put another folder's config in force, which a sandbox may have written.
             if os.path.lexists(marker / "commondir"):
-                raise HiveError(f"{marker / 'commondir'} leads git elsewhere; look at who made it, and remove it")
+                raise HiveError(f"{marker / 'commondir'} leads git elsewhere", fix="look at who made it, and remove it")
         if not repository.commit_of("HEAD"):
-            raise HiveError(f"the repository in {cwd} has no commit; make a first one")
+            raise HiveError(f"the repository in {cwd} has no commit", fix="make a first one")
         return repository
 
     def git(self, *arguments: str | Path, stdin: str = "") -> str:
@@ -132,7 +132,9 @@ class Repository:
     def require_main_free(self) -> None:
         """It must never move under the feet of a working tree."""
         if busy := next((checkout for checkout in self.checkouts() if checkout.branch == MAIN), None):
-            raise HiveError(f"{MAIN} is checked out in {busy.path}, so it cannot move; switch to another branch there")
+            raise HiveError(
+                f"{MAIN} is checked out in {busy.path}, so it cannot move", fix="switch to another branch there"
+            )
 
     def move_main(self, new: str, old: str) -> None:
         self.require_main_free()
@@ -142,7 +144,7 @@ class Repository:
 def make_workdir(worktree: Path, folder: Path) -> None:
     """A link on the way to it would let whoever wrote the branch choose where programs run, and a sandbox may write."""
     if not Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(worktree)):
-        raise HiveError(f"{folder} leads out of its worktree by a link; make it a real folder on the branch")
+        raise HiveError(f"{folder} leads out of its worktree by a link", fix="make it a real folder on the branch")
     folder.mkdir(parents=True, exist_ok=True)
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import orjson
 
+from hive_harness.store.events import Event, RunStarted
 from hive_harness.store.journal import Journal
-from hive_harness.store.log import Event
 
 
 class Run(NamedTuple):
@@ -35,7 +35,7 @@ class RunsView:
 
 def last_run(journal: Journal) -> Run | None:
     for data, is_over in journal.query("SELECT event, is_over FROM runs ORDER BY seq DESC LIMIT 1"):
-        facts = orjson.loads(data)
+        facts: RunStarted = orjson.loads(data)
         team = facts["lead"], facts["members"], Path(facts["cwd"]), facts["base"], facts.get("check")
         return Run(facts["job"], facts["seq"], *team, bool(is_over))
     return None

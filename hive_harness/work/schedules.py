@@ -9,9 +9,9 @@ from hive_harness.mail.inboxes import Inboxes
 from hive_harness.mail.ledger import Ledger
 from hive_harness.mail.message import Act
 from hive_harness.mail.post import Post
+from hive_harness.store.events import Event, ScheduleSet
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, HUMAN
-from hive_harness.store.log import Event
 
 _DEFAULT_REQUEST = "It is time for your scheduled work. Do what your instructions say."
 # A last run further ahead than this means that the clock was set back.
@@ -25,7 +25,7 @@ class SchedulesView:
         if event["kind"] == "schedule_set":
             sql = "INSERT INTO schedules VALUES (?1, ?2, ?3, NULL) ON CONFLICT DO UPDATE SET rule = ?2, since = ?3"
             index.execute(sql, (event["agent"], event["when"], event["ts"]))
-        elif "scheduled" in event:
+        elif (event["kind"] == "message" or event["kind"] == "held") and "scheduled" in event:
             values = event["ts"], event["id"], event["to"]
             index.execute("UPDATE schedules SET since = ?, request = ? WHERE agent = ?", values)
 
@@ -42,7 +42,9 @@ class Schedules:
             now = time.time()
             rows = self._journal.query("SELECT rule, since, request FROM schedules WHERE agent = ?", agent.id)
             if not rows or rows[0]["rule"] != schedule.when or rows[0]["since"] / 1000 > now + _CLOCK_SLACK:
-                self._journal.record("schedule_set", HARNESS, agent=agent.id, when=schedule.when)
+                self._journal.append(
+                    ScheduleSet(kind="schedule_set", actor=HARNESS, agent=agent.id, when=schedule.when)
+                )
                 return schedule.next_after(now) - now
             last = rows[0]["request"]
             if last and (

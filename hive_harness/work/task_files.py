@@ -33,7 +33,7 @@ class Task(NamedTuple):
     after: tuple[str, ...] = ()
     error: str | None = None
     """Why the file cannot be used. Then nothing else is known of the task."""
-    doubt: str | None = None
+    warning: str | None = None
 
 
 def read_status(value: object) -> str:
@@ -76,9 +76,9 @@ def _parse(task_id: str, file: str, path: str) -> Task:
             if (name := _name_of(key)) not in _READERS:
                 if slip := hint(name, _READERS, cutoff=0.8):
                     cause = f"`{key}` is not a known key{slip}"
-                    values["doubt"] = well_formed(str(FileError(path, cause, document.line_of(key))))
+                    values["warning"] = well_formed(str(FileError(path, cause, document.line_of(key))))
             elif value is not None and name in values:
-                raise FileError(path, f"`{name}` is given twice; keep one", document.line_of(key))
+                raise FileError(path, f"`{name}` is given twice", document.line_of(key), fix="keep one")
             elif value is not None:
                 try:
                     values[name] = _READERS[name](value)

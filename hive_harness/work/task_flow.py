@@ -4,7 +4,7 @@ It works from the files as they stand, so a command and a hand edit have the sam
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 from hive_harness.agents.activity import Activity
 from hive_harness.agents.definition import traits_of
@@ -18,9 +18,10 @@ from hive_harness.mail.message import Act
 from hive_harness.mail.outboxes import is_fresh
 from hive_harness.mail.post import Post
 from hive_harness.providers import Style
+from hive_harness.store.alerts import Alert
+from hive_harness.store.events import AssignmentFacts, TaskChanged
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, HUMAN, TASKS, branch_of
-from hive_harness.store.needs import Need
 from hive_harness.work.assignments import Assignment, assignments
 from hive_harness.work.board import signed_note
 from hive_harness.work.task_files import BLOCKED, DOING, DONE, OPEN, PRIORITIES, Task, TaskFiles, find_circle
@@ -38,13 +39,29 @@ class TaskFlow:
         self.files = TaskFiles(journal.layout)
 
     def write(
-        self, task: Task, actor: str, change: str, changes: Mapping[str, Any], note: str = "", **facts: Any
+        self,
+        task: Task,
+        actor: str,
+        change: str,
+        changes: Mapping[str, Any],
+        note: str = "",
+        **facts: Unpack[AssignmentFacts],
     ) -> None:
         """Log a change to a task, and make it. `change` says what happened."""
         writes = {task.file: self.files.edited(task, changes, note)} if changes or note else {}
-        fields = {"task": task.id, "change": change, "subject": task.title, "files": list(writes), **facts}
         with self._journal.change() as events:
-            events.add("task_changed", actor, fields, writes)
+            events.append(
+                {
+                    "kind": "task_changed",
+                    "actor": actor,
+                    "task": task.id,
+                    "change": change,
+                    "subject": task.title,
+                    "files": list(writes),
+                    **facts,
+                },
+                writes,
+            )
 
     def advance(self) -> dict[str, Task]:
         """Do all that is due. Gives the tasks as they then are."""
@@ -81,8 +98,10 @@ class TaskFlow:
             if task and task.status == DONE and turn and turn.job == job.id:
                 return  # Its final text will be the answer.
             self._withdraw(job, task)
-        self._journal.record(
-            "task_changed", HARNESS, task=assignment.task, change="is no longer asked for", settled=True
+        self._journal.append(
+            TaskChanged(
+                kind="task_changed", actor=HARNESS, task=assignment.task, change="is no longer asked for", settled=True
+            )
         )
 
     def _file_outcome(self, task: Task, job: Job) -> None:
@@ -175,31 +194,35 @@ class TaskFlow:
     def assigners(self) -> set[str]:
         return {assignment.assigner for assignment in assignments(self._journal).values()}
 
-    def needs(self) -> list[Need]:
+    def alerts(self) -> list[Alert]:
         with self._journal.locked():
             tasks = self.files.all()
-            needs = [need._replace(task=task.id) for task in tasks.values() for need in self._needs_of(task, tasks)]
+            alerts = [alert._replace(task=task.id) for task in tasks.values() for alert in self._alerts_of(task, tasks)]
             for left in filter(self._is_left, assignments(self._journal).values()):
                 text = f"{left.owner} claimed task {left.task}, and has gone idle without finishing it"
                 fix = f"hive task assign {left.task} {left.owner}, or hive task done {left.task}"
-                needs.append(Need("task", text, fix, task=left.task))
+                alerts.append(Alert("task", text, fix, task=left.task))
         if circle := find_circle(tasks):
             fix = f"hive task edit {circle[0]} --after ''"
-            needs.append(Need("task", f"tasks wait for each other: {' → '.join(circle)}", fix, task=circle[0]))
-        return needs
+            alerts.append(Alert("task", f"tasks wait for each other: {' → '.join(circle)}", fix, task=circle[0]))
+        return alerts
 
-    def _needs_of(self, task: Task, tasks: Mapping[str, Task]) -> Iterator[Need]:
+    needs = alerts  # Its released name.
+
+    def _alerts_of(self, task: Task, tasks: Mapping[str, Task]) -> Iterator[Alert]:
         edit, reassign = f"edit {self._journal.layout.path(task.file)}", f"hive task assign {task.id} ID"
-        if trouble := task.error or task.doubt:
-            yield Need("task", trouble, edit)
+        if trouble := task.error or task.warning:
+            yield Alert("task", trouble, edit)
         if task.error or task.status == DONE:
             return
         if missing := [key for key in task.after if key not in tasks]:
-            yield Need("task", f"task {task.id} waits for {missing[0]}, which does not exist", edit)
+            yield Alert("task", f"task {task.id} waits for {missing[0]}, which does not exist", edit)
         if trouble := self._trouble_of_owner(task):
-            yield Need("task", f"task {task.id} belongs to {task.owner}, who {trouble}: {task.title}", reassign)
+            yield Alert("task", f"task {task.id} belongs to {task.owner}, who {trouble}: {task.title}", reassign)
         elif task.status == BLOCKED:
-            yield Need("task", f"task {task.id} is blocked: {task.title}", f"hive task show {task.id}, then {reassign}")
+            yield Alert(
+                "task", f"task {task.id} is blocked: {task.title}", f"hive task show {task.id}, then {reassign}"
+            )
 
     def _trouble_of_owner(self, task: Task) -> str | None:
         if task.owner in (None, HUMAN):

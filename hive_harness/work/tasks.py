@@ -8,6 +8,7 @@ from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError, hint
 from hive_harness.base.jsonc import Json
 from hive_harness.base.text import one_line, well_formed
+from hive_harness.store.events import AssignmentFacts
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, TASKS
 from hive_harness.work.assignments import assignments, highest_number
@@ -38,7 +39,8 @@ class Tasks:
 
     def all(self) -> list[Json]:
         """As on a board: by status, then by priority, then by age."""
-        tasks = self._flow.advance()
+        with self._journal.locked():
+            tasks = self._flow.files.all()
 
         def place(task: Task) -> tuple[int, int, int, str]:
             return _ORDER.index(task.status), PRIORITIES.index(task.priority), len(task.id), task.id
@@ -47,7 +49,7 @@ class Tasks:
 
     def show(self, task_id: str) -> Json:
         with self._journal.locked():
-            tasks = self._flow.advance()
+            tasks = self._flow.files.all()
             task = _find(tasks, task_id)
             return self._entry(task, tasks) | {"notes": self._flow.files.document(task).body}
 
@@ -61,11 +63,11 @@ class Tasks:
         body: str = "",
     ) -> Json:
         if not title.strip():
-            raise HiveError("the title is empty; say what is to be done")
+            raise HiveError("the title is empty", fix="say what is to be done")
         _require_short(title + body)
         # A title that does not fit is cut, and stands whole in the notes.
         notes = body if one_line(title) == title.strip() else f"{title}\n\n{body}"
-        with self._journal.locked():
+        with self._journal.action():
             tasks = self._flow.files.all()
             numbers = (int(found[1]) for key in tasks if (found := _NUMBERED.fullmatch(key)))
             number = max([highest_number(self._journal), *numbers]) + 1
@@ -73,34 +75,48 @@ class Tasks:
             keys = {"title": one_line(title), "status": OPEN, "owner": owner, "priority": _priority(priority)}
             text = new_text(keys | {"after": [_find(tasks, key).id for key in after]}, well_formed(notes))
             path = f"{TASKS}/{task_id}.md"
-            facts = {"task": task_id, "number": number, "subject": keys["title"], "files": [path]}
+            handover = self._handover(owner, actor) if owner else AssignmentFacts()
             with self._journal.change() as change:
-                change.add("task_added", actor, facts | (self._handover(owner, actor) if owner else {}), {path: text})
+                change.append(
+                    {
+                        "kind": "task_added",
+                        "actor": actor,
+                        "task": task_id,
+                        "number": number,
+                        "subject": one_line(title),
+                        "files": [path],
+                        **handover,
+                    },
+                    {path: text},
+                )
             return self._now(task_id)
 
     def claim(self, task_id: str, owner: str, actor: str) -> Json:
         """Take a task that has no owner. An owner who is not the caller, or who must wait, is woken for it."""
-        with self._journal.locked():
+        with self._journal.action():
             tasks, owner = self._flow.advance(), self._mailbox(owner)
             task = _find(tasks, task_id)
             if task.status == DONE:
-                raise HiveError(f"{task.id} is done; `hive task list` shows those that are open")
+                raise HiveError(f"{task.id} is done", fix="`hive task list` shows those that are open")
             if task.owner and not (self._flow.mailbox_of(task) == owner == actor):
-                raise HiveError(f"{task.id} is already claimed by {task.owner}; `hive task list` shows the open ones")
+                raise HiveError(
+                    f"{task.id} is already claimed by {task.owner}", fix="`hive task list` shows the open ones"
+                )
             if not task.owner or task.status == BLOCKED:
                 at_once = owner == actor and not self._flow.waits_for(task, tasks, assignments(self._journal))
-                facts: Json = self._handover(owner, actor) | ({"claimed": True} if at_once else {})
+                facts = self._handover(owner, actor)
+                facts["claimed"] = at_once or facts["claimed"]
                 changes = {"owner": owner, "status": DOING if at_once else OPEN}
                 self._flow.write(task, actor, f"is claimed by {owner}", changes, **facts)
             return self._now(task.id)
 
     def assign(self, task_id: str, owner: str, actor: str) -> Json:
         """Give a task to an owner, whoever had it. A blocked or finished one is opened again."""
-        with self._journal.locked():
+        with self._journal.action():
             task, owner = _find(self._flow.advance(), task_id), self._mailbox(owner)
             live = assignments(self._journal).get(task.id)
             if live and task.status == DONE:
-                raise HiveError(f"{live.owner} is just finishing {task.id}; try again when it has answered")
+                raise HiveError(f"{live.owner} is just finishing {task.id}", fix="try again when it has answered")
             if live and live.owner == owner and not live.claimed:
                 return self._now(task.id)
             if live:  # What was asked of the last owner is withdrawn first.
@@ -121,7 +137,7 @@ class Tasks:
 
     def note(self, task_id: str, actor: str, text: str) -> Json:
         if not text.strip():
-            raise HiveError("the note is empty; give its text")
+            raise HiveError("the note is empty", fix="give its text")
         return self._change(task_id, actor, "has a new note", {}, text)
 
     def edit(
@@ -132,7 +148,7 @@ class Tasks:
         priority: str | None = None,
         after: Sequence[str] | None = None,
     ) -> Json:
-        with self._journal.locked():
+        with self._journal.action():
             tasks = self._flow.files.all()
             task = _find(tasks, task_id)
             changes: Json = {"title": title and one_line(title), "priority": priority and _priority(priority)}
@@ -141,21 +157,21 @@ class Tasks:
                 changes["after"] = [_find(tasks, key).id for key in after]
                 circle = find_circle({**tasks, task.id: task._replace(after=tuple(changes["after"]))})
                 if task.id in circle:
-                    raise HiveError(f"these tasks would wait for each other: {' → '.join(circle)}; drop one link")
+                    raise HiveError(f"these tasks would wait for each other: {' → '.join(circle)}", fix="drop one link")
             if not changes:
-                raise HiveError("nothing to change; give --title, --priority or --after")
+                raise HiveError("nothing to change", fix="give --title, --priority or --after")
             return self._change(task.id, actor, f"gets a new {' and '.join(changes)}", changes)
 
     def _change(self, task_id: str, actor: str, what: str, changes: Json, note: str = "") -> Json:
         _require_short(note)
-        with self._journal.locked():
+        with self._journal.action():
             task = _find(self._flow.advance(), task_id)
             self._flow.write(task, actor, what, changes, signed_note(actor, note))
             return self._now(task.id)
 
-    def _handover(self, owner: str, actor: str) -> Json:
+    def _handover(self, owner: str, actor: str) -> AssignmentFacts:
         turn = self._activity.of(actor).turn
-        return {"assigned": owner, "job": turn and turn.job, "claimed": owner == actor == HUMAN or None}
+        return {"assigned": owner, "job": turn.job if turn else None, "claimed": owner == actor == HUMAN or None}
 
     def _mailbox(self, name: str) -> str:
         owner = self._roster.mailbox(name)
@@ -168,23 +184,23 @@ class Tasks:
     def _entry(self, task: Task, tasks: Mapping[str, Task]) -> Json:
         waits_for = self._flow.waits_for(task, tasks, {}) if task.status != DONE else []
         entry = task._asdict() | {"after": list(task.after), "waits_for": waits_for}
-        del entry["doubt"]
+        del entry["warning"]
         return entry | {"file": self._journal.layout.path(task.file)}
 
 
 def _find(tasks: Mapping[str, Task], name: str) -> Task:
     key = name.strip().lower()
     if not (task := tasks.get(key) or tasks.get(f"t{key}")):
-        mend = hint(key, tasks, cutoff=0.7) or "; `hive task list` shows the ids"
-        raise HiveError(f"there is no task {name!r:.80}{mend}")
+        fix = hint(key, tasks, cutoff=0.7) or "; `hive task list` shows the ids"
+        raise HiveError(f"there is no task {name!r:.80}{fix}")
     if task.error:
-        raise HiveError(f"{task.error}; mend that file first")
+        raise HiveError(task.error, fix="fix that file first")
     return task
 
 
 def _require_short(text: str) -> None:
     if len(text) > _LONGEST_TEXT:
-        raise HiveError(f"a task or a note may have {_LONGEST_TEXT:,} characters; put the rest in a file")
+        raise HiveError(f"a task or a note may have {_LONGEST_TEXT:,} characters", fix="put the rest in a file")
 
 
 def _priority(word: str) -> str:

@@ -12,7 +12,8 @@ from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import UnreadableError, read_regular, remove, write_if_missing
 from hive_harness.base.text import one_line, well_formed
-from hive_harness.store.git import GitError
+from hive_harness.history.git import GitError
+from hive_harness.store.events import AgentChanged
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, branch_of
 from hive_harness.work.repository import MAIN, Confine, Repository, make_workdir, run_step
@@ -64,7 +65,7 @@ class Worktree:
         mark, command = self._git_folder() / _SET_UP_MARK, self._agent.settings.worktree_setup
         if command and not os.path.lexists(mark):
             if trouble := run_step(command, workdir, env, self._agent.settings.check_timeout, cancelled, self._confine):
-                raise HiveError(f"its worktree_setup failed: {one_line(trouble, 500)}; mend that command")
+                raise HiveError(f"its worktree_setup failed: {one_line(trouble, 500)}", fix="fix that command")
             write_if_missing(mark, "")
 
     def _belongs_to(self, project: Repository) -> bool:
@@ -94,7 +95,9 @@ class Worktree:
             if checkout.path == self.path.resolve() and checkout.head and not checkout.branch:
                 self._rescue(project, checkout.head)  # Its folder was deleted by hand, with a commit on no branch.
             elif checkout.branch == self.branch and checkout.path != self.path.resolve() and checkout.path.exists():
-                raise HiveError(f"{self.branch} is checked out in {checkout.path}; switch to another branch there")
+                raise HiveError(
+                    f"{self.branch} is checked out in {checkout.path}", fix="switch to another branch there"
+                )
         project.ensure_branch(self.branch, f"refs/heads/{MAIN}")
         self.path.parent.mkdir(exist_ok=True)
         project.git("worktree", "add", "--quiet", "--force", "--force", self.path, self.branch)
@@ -190,7 +193,9 @@ class Worktree:
         return self._own.names("ls-files", "--others", "--exclude-standard", *(f"-x{name}" for name in _NEVER_ADDED))
 
     def _tell(self, change: str) -> None:
-        self._journal.record("worktree_changed", HARNESS, agent=self._agent.id, change=well_formed(change))
+        self._journal.append(
+            AgentChanged(kind="worktree_changed", actor=HARNESS, agent=self._agent.id, change=well_formed(change))
+        )
 
 
 def _has_markers(path: Path) -> bool:

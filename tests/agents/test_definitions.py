@@ -76,7 +76,7 @@ def test_a_broken_definition_drops_no_agent_and_is_never_overwritten(team, hive)
     with pytest.raises(HiveError, match=r"identity\.md:3"):
         hive.ensure_agent("dana-x1", role="x")
     assert (path.read_text(), registry(team)["dana-x1"]["status"]) == (text, "failed")
-    assert "identity.md:3" in team.needs("agent")[0].text
+    assert "identity.md:3" in team.alerts("agent")[0].text
 
 
 def test_a_broken_registry_is_kept_reported_and_rebuilt(team, hive):
@@ -85,7 +85,7 @@ def test_a_broken_registry_is_kept_reported_and_rebuilt(team, hive):
     hive.agents()
     [kept] = team.root.glob("registry.json.broken-*")
     assert (kept.read_text(), list(registry(team))) == ('{"agents":\n {"ada": oops', ["ada"])
-    assert "line 2" in team.needs("registry")[0].text
+    assert "line 2" in team.alerts("registry")[0].text
 
 
 def test_broken_settings_leave_the_last_good_ones_in_force(team, hive):
@@ -96,7 +96,7 @@ def test_broken_settings_leave_the_last_good_ones_in_force(team, hive):
     assert "hive.toml:2" in team.json("status")["needs_you"][0]["text"]
     assert (hive.settings.current().max_hops, path.read_text()) == (7, "format = 1\nmax_hops = = 3\n")
     path.write_text("format = 1\nmax_hop = 3\n")
-    assert "`max_hops`" in team.needs("settings")[0].fix
+    assert "`max_hops`" in team.alerts("settings")[0].fix
 
 
 @pytest.mark.parametrize("value", ["0123", "1.10", "0x1F", "1e3", "true", "2026-01-02", "1_000"])
@@ -109,6 +109,6 @@ def test_an_env_value_reaches_the_agent_as_it_is_written(team, hive, value):
 def test_slips_in_a_folder_made_by_hand_need_you(team):
     write(team, "ada", "name: Ada\ncommand: date\n---\n")
     write(team, "bob", "---\n---\n").rename(team.root / "agents/bob/Identity.md")
-    assert ["between two `---`" in need.text or "Identity.md is ignored" in need.text for need in team.needs()] == [
+    assert ["between two `---`" in need.text or "Identity.md is ignored" in need.text for need in team.alerts()] == [
         True
     ] * 2

@@ -93,11 +93,11 @@ def test_a_broken_file_is_reported_and_kept(repo: Repository, state: StateFiles,
     ):
         with pytest.raises(FileError, match=f"state.json:{line}:"):
             use()
-    assert [need.text.split(" ")[0] for need in state.needs()] == [f"{path}:{line}:"]
+    assert [need.text.split(" ")[0] for need in state.alerts()] == [f"{path}:{line}:"]
     assert (path.read_text(), events(repo)) == (text, [])
     assert render(state, "{agent_id}{mood?}") == "ada"
     path.write_text("{}")
-    assert state.needs() == []
+    assert state.alerts() == []
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import shutil
 
 from filelock import FileLock
 
-from hive_harness.audit import upkeep
-from hive_harness.runtime import doctor
+from hive_harness import doctor
+from hive_harness.doctor import system
 
 
 def findings(team, *options, status=None, env=None):
@@ -43,7 +43,7 @@ def test_every_fault_shows_though_there_are_others(team):
     assert (team.root / "permissions.json").read_text() == "{ broken"
 
 
-def test_fix_applies_the_safe_mends_and_only_when_asked(team):
+def test_fix_applies_the_safe_fixes_and_only_when_asked(team):
     (team.home / "run").chmod(0o755)
     (team.root / ".gitattributes").unlink()
     old, fresh = team.root / ".board.md.1.hive-tmp", team.root / ".board.md.2.hive-tmp"
@@ -66,7 +66,7 @@ def test_a_stale_git_lock_goes_while_commits_wait(team):
 
 
 def test_a_held_lock_is_reported_rather_than_waited_for(team, monkeypatch):
-    monkeypatch.setattr(upkeep, "_LOCK_PATIENCE", 0.05)
+    monkeypatch.setattr(system, "_LOCK_PATIENCE", 0.05)
     for name in ("hive.lock", "commit.lock"):
         with FileLock(team.home / "run" / name):
             found = doctor.examine(team.hive)
@@ -84,5 +84,5 @@ def test_git_that_is_missing_or_has_lost_objects(team, tmp_path):
 
 def test_low_watch_limits(tmp_path):
     (tmp_path / "max_user_watches").write_text("100\n")
-    low, unknown = upkeep.watch_limits({"watches": 80, "instances": 4}, str(tmp_path))
+    low, unknown = system.watch_limits({"watches": 80, "instances": 4}, str(tmp_path))
     assert (low.level, low.fix, unknown.level) == ("note", "sudo sysctl fs.inotify.max_user_watches=400", "ok")

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from hive_harness.audit.times import read_time
+from hive_harness.base.times import read_time
 from hive_harness.store import log
 from tests.audit.conftest import commit_all
 

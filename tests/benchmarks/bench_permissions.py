@@ -11,7 +11,7 @@ from pathlib import Path
 from hive_harness.base.files import write_atomic
 from hive_harness.permissions import PermissionManager
 from hive_harness.providers.protocol import ToolCall
-from hive_harness.runtime.policy import Policy
+from hive_harness.runtime.gate.policy import Policy
 from hive_harness.store.layout import Layout
 from tests.benchmarks.figures import Figure, median_ms
 

@@ -14,7 +14,7 @@ import psutil
 
 from hive_harness.base.processes import ProcessId, identify, wait_until
 from hive_harness.runtime.launch import python_command
-from hive_harness.store.presence import Presence
+from hive_harness.store.pid_file import PidFile
 from tests.chaos import checks
 from tests.chaos.traffic import RUNNING, Traffic
 from tests.team import Team, eventually
@@ -69,7 +69,7 @@ class Storm:
         if kind == "supervisor":
             return [ProcessId.of(self._supervisor.pid)]
         if kind == "runner":
-            return list(filter(None, (Presence.of_runner(self._team.hive.layout, name).live() for name in RUNNING)))
+            return list(filter(None, (PidFile.of_runner(self._team.hive.layout, name).live() for name in RUNNING)))
         miners = []
         for child in psutil.Process(self._supervisor.pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
@@ -100,7 +100,7 @@ def run(folder, kills, seed, tell=lambda line: None):
             assert wait_until(lambda: _is_finished(team), _TIME_TO_FINISH), team.run("status").stdout
             # While it is up, so that no command's own recovery can hide a supervisor that is stuck.
             team.committed()
-            eventually(lambda: not team.needs())
+            eventually(lambda: not team.alerts())
             team.run("down")
         checks.check_hive(team, traffic.receipts())
         assert not (left := list(Path(sockets).glob("hive-*"))), f"runners' sockets are left: {left}"

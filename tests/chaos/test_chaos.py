@@ -3,8 +3,8 @@ from pathlib import Path
 
 from hive_harness.base.files import new_socket_path
 from hive_harness.base.processes import ProcessId
-from hive_harness.runtime.runners import Runners, remove_socket, socket_link
-from hive_harness.store.presence import Presence
+from hive_harness.runtime.runner_pool import RunnerPool, remove_socket, socket_link
+from hive_harness.store.pid_file import PidFile
 from tests.chaos.storm import run
 
 
@@ -14,9 +14,9 @@ def test_a_short_storm_loses_and_doubles_nothing(tmp_path):
 
 def test_no_runner_takes_the_place_of_one_that_is_not_yet_cleared_up(team, hive):
     team.add("ada", "true")
-    presence, dead = Presence.of_runner(hive.layout, "ada"), ProcessId(os.getpid(), "another start")
+    presence, dead = PidFile.of_runner(hive.layout, "ada"), ProcessId(os.getpid(), "another start")
     presence.announce(dead)
-    Runners(hive).start("ada")
+    RunnerPool(hive).start("ada")
     assert presence.dead() == dead
 
 

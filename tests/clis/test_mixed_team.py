@@ -71,7 +71,7 @@ def test_a_budget_stops_a_real_turn(team, hive, mock_model, provider):
     team.add("ada", provider=provider, budget={"tokens": 300})
     team.up()
     job = hive.send("ada", mock_model.play(*({"shell": f"touch {n}", "delay": 0.3} for n in range(8)), {"text": "all"}))
-    assert "budget.tokens" in team.eventually(lambda: team.needs("fault"))[0].text
+    assert "budget.tokens" in team.eventually(lambda: team.alerts("fault"))[0].text
     # The third call crosses the limit. A CLI may report it only once it has begun the fourth.
     assert (len(mock_model.requests) <= 4, len(list(team.cwd.iterdir())) <= 3, hive.inbox("ada")) == (True, True, [job])
     team.add("ada", budget=None)
@@ -91,7 +91,7 @@ PROJECT = {
 }
 
 
-def test_hive_run_mends_a_conflict_and_a_failed_check_and_leaves_hive_main_green(team, hive, mock_model, tmp_path):
+def test_hive_run_fixes_a_conflict_and_a_failed_check_and_leaves_hive_main_green(team, hive, mock_model, tmp_path):
     for name, text in PROJECT.items():
         (team.cwd / name).write_text(text)
     for arguments in (["init", "-qb", "trunk"], ["add", "."], ["commit", "-qm", "Start"]):
@@ -103,12 +103,12 @@ def test_hive_run_mends_a_conflict_and_a_failed_check_and_leaves_hive_main_green
 
     def steps_for(name, mail):
         if name == "lead" and "From `human`" in mail:
-            tasks = [{"title": "Mend add", "owner": "coder-1"}, {"title": "Write double", "owner": "coder-2"}]
+            tasks = [{"title": "Fix add", "owner": "coder-1"}, {"title": "Write double", "owner": "coder-2"}]
             return [*({"mcp": "hive:task_add", "input": task} for task in tasks), {"text": "assigned"}]
         if name == "lead":
             return [{"shell": f"hive merge {re.search('From `(.*?)`', mail)[1]}"}, {"text": "Both are merged."}]
         if name == "coder-1":
-            together = once(lambda: team.events("usage", agent="coder-2"), {"text": "add is mended"})
+            together = once(lambda: team.events("usage", agent="coder-2"), {"text": "add is fixed"})
             return [{"shell": "sed -i 's/a - b/a + b/' calc.py && echo add > CHANGES"}, together]
         if "conflicts with" in mail:
             return [
@@ -117,7 +117,7 @@ def test_hive_run_mends_a_conflict_and_a_failed_check_and_leaves_hive_main_green
                 {"text": "resolved"},
             ]
         if "fails the check" in mail:
-            return [{"shell": "sed -i 's/== 5/== 4/' test_double.py"}, {"text": "mended"}]
+            return [{"shell": "sed -i 's/== 5/== 4/' test_double.py"}, {"text": "fixed"}]
         test = {
             "write": str(team.home / "worktrees/coder-2/test_double.py"),
             "content": "def test_it():\n    assert 2 * 2 == 5\n",

@@ -89,7 +89,7 @@ def test_it_cannot_write_as_another_or_act_as_the_operator(team, hive, tmp_path)
 def test_a_link_in_its_inbox_does_not_lead_mail_into_another_outbox(team, hive):
     team.up()
     hive.send("ada", 'cd "$AGENT_DIR/inbox" && rmdir .done && ln -s "$HIVE_ROOT/human/outbox" .done')
-    assert "must be a real folder" in eventually(team.needs)[0].text
+    assert "must be a real folder" in eventually(team.alerts)[0].text
     assert os.listdir(team.root / "human/outbox") == [".sent"]
     (team.root / "agents/ada/inbox/.done").unlink()
 
@@ -146,7 +146,7 @@ def test_without_its_sandbox_the_agent_does_not_start(team, hive, tmp_path, scri
         (programs / "bwrap").chmod(0o755)
     team.up(env={"PATH": str(programs)})
     job = hive.send("ada", "echo > ran")
-    assert said in eventually(lambda: team.needs("fault"))[0].text
+    assert said in eventually(lambda: team.alerts("fault"))[0].text
     assert (hive.inbox("ada"), (team.cwd / "ran").exists()) == ([job], False)
 
 

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from hive_harness.runtime.runners import Runners
+from hive_harness.runtime.runner_pool import RunnerPool
 from tests.team import Team, eventually
 
 pytestmark = pytest.mark.clis
@@ -54,7 +54,7 @@ def test_the_conversation_is_resumed_with_the_edited_prompt(team, hive, mock_mod
     team.ask("ada", "first words")
     eventually(lambda: team.events("turn_ended"))
     if how == "crash":
-        Runners(hive).signal("ada", signal.SIGKILL)
+        RunnerPool(hive).signal("ada", signal.SIGKILL)
     elif how == "down":
         team.run("down")
         team.up()
@@ -112,13 +112,13 @@ def test_down_withdraws_a_waiting_approval_and_keeps_the_mail(team, hive, mock_m
     job = hive.send("ada", mock_model.play({"shell": "deploy"}))
     eventually(hive.approvals.pending)
     team.run("down")
-    assert (hive.inbox("ada"), team.needs(), team.processes()) == ([job], [], [])
+    assert (hive.inbox("ada"), team.alerts(), team.processes()) == ([job], [], [])
 
 
 def test_no_login_keeps_the_mail_and_needs_you(team, hive):
     team.up(env={"ANTHROPIC_API_KEY": ""})
     job = hive.send("ada", "hello")
-    assert "claude auth login" in eventually(lambda: team.needs("fault"))[0].fix
+    assert "claude auth login" in eventually(lambda: team.alerts("fault"))[0].fix
     assert hive.inbox("ada") == [job]
     team.run("down")
     team.up()

@@ -46,7 +46,7 @@ def check_status_tells(team):
 
 def check_it_goes_on(team, receipts):
     def is_finished():
-        return not (team.hive.ledger.debtors() or team.needs() or list(team.root.glob("human/outbox/**/mail*.json")))
+        return not (team.hive.ledger.debtors() or team.alerts() or list(team.root.glob("human/outbox/**/mail*.json")))
 
     eventually(is_finished)
     team.committed()

@@ -24,12 +24,12 @@ def handles_limited(pid, spare):
 
 
 def status_tells(team):
-    return any("Too many open files" in need.text for need in team.needs())
+    return any("Too many open files" in need.text for need in team.alerts())
 
 
 def check_it_goes_on(team, message):
     assert team.answer_to(message).act == "done"
-    eventually(lambda: not team.needs())
+    eventually(lambda: not team.alerts())
     team.run("down")
     checks.check_hive(team, [("ada", message.body)])
 
@@ -57,7 +57,7 @@ def test_a_runner_counts_no_attempt_and_goes_on(team, spare):
     with handles_limited(team.process_in("started").pid, spare):
         (team.cwd / "go").touch()
         second = team.hive.send("ada", "2")
-        eventually(lambda: team.needs() or team.events("message", in_reply_to=second.id))
+        eventually(lambda: team.alerts() or team.events("message", in_reply_to=second.id))
     assert team.answer_to(first).body == "1"
     check_it_goes_on(team, second)
 

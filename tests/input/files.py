@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hive_harness.base.errors import HiveError
 from hive_harness.permissions.layers import digest_of
 from hive_harness.providers import ToolCall
-from hive_harness.runtime.gate import policy_of
+from hive_harness.runtime.gate.judge import policy_of
 
 PROJECT_POLICY = '{"permission": {"bash": {"deploy *": "allow"}}}'
 
@@ -131,7 +131,7 @@ SAMPLES = {
         "board.md", "# Board\n- Ask Zoë\n", ["#", "Board", "-", "Ask", "Zoë"], lambda t: t.hive.board.read().split()
     ),
     "memory.md": Sample(
-        "agents/ada/memory.md", "# Memory\n\nZoë mended pagination.\n", [(3, "Zoë mended pagination.")], _notes
+        "agents/ada/memory.md", "# Memory\n\nZoë fixed pagination.\n", [(3, "Zoë fixed pagination.")], _notes
     ),
 }
 
@@ -152,5 +152,5 @@ def save(team, sample, text, encode=str.encode):
         meaning, said = sample.read(team), []
     except HiveError as error:
         meaning, said = None, [str(error)]
-    said += [f"{need.text} {need.fix}" for need in team.needs() if need.kind != "approval"]
+    said += [f"{need.text} {need.fix}" for need in team.alerts() if need.kind != "approval"]
     return meaning, "\n".join([*said, *(message.body for message in team.hive.inboxes.messages("human"))])

@@ -130,7 +130,7 @@ def test_settings(team, key, value):
     path.write_text(f"format = 1\n{key} = " + value.replace('":', '" ='), encoding="utf-8")
     try:
         with contextlib.suppress(HiveError):
-            dump_json(list(map(list, team.hive.settings.needs())))
+            dump_json(list(map(list, team.hive.settings.alerts())))
     finally:
         path.write_bytes(before)
 

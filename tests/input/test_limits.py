@@ -96,7 +96,7 @@ def test_what_would_be_huge_when_indented_is_never_indented(team):
     team.add("ada")
     save(team, "agents/ada/state.json", f'{{"x": {wide}}}')
     tracemalloc.start()
-    assert team.hive.state.needs() == []
+    assert team.hive.state.alerts() == []
     with pytest.raises(HiveError, match="1 MB"):
         team.hive.state.set("y", 1, "ada", "human")
     with pytest.raises(HiveError, match="1 MB"):

@@ -5,7 +5,7 @@ import pytest
 from hive_harness import HiveError
 from hive_harness.library import UnconfirmedError
 from hive_harness.prompt import system_prompt
-from hive_harness.runtime.policy import Policy
+from hive_harness.runtime.gate.policy import Policy
 from tests.library.shelf import agent, write
 
 
@@ -20,7 +20,7 @@ def test_everything_installs_and_every_agent_is_sound(maker, team, warnings):
         elif element.type in ("agent", "template"):
             maker().add(f"solo-{element.name}", element.name, {"cwd": team.cwd})
     for made in team.hive.agents():
-        assert (made.error, made.doubts, Policy(team.hive.layout, made.id, made.cwd).dead_rules()) == (None, (), [])
+        assert (made.error, made.warnings, Policy(team.hive.layout, made.id, made.cwd).dead_rules()) == (None, (), [])
         assert "Say what is so." in (text := system_prompt(team.hive, made))
         assert "type: identity" not in text
     assert (warnings, maker().outdated()) == ([], [])

@@ -93,5 +93,5 @@ def test_looking_needs_no_hive_and_changing_is_for_the_operator(team, tmp_path):
 def test_sources_are_not_changed_while_the_settings_are_broken(team, shelf):
     path = team.root / "hive.toml"
     path.write_text(broken := path.read_text().replace("git_sources = []", 'git_sources = "one"'))
-    assert "mend it first" in team.run("library", "sources", "add", shelf.url, status=1).stderr
+    assert "fix it first" in team.run("library", "sources", "add", shelf.url, status=1).stderr
     assert path.read_text() == broken

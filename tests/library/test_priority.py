@@ -55,4 +55,4 @@ def test_an_invalid_table_warns_and_leaves_the_other_settings_in_force(team):
     path.write_text(path.read_text() + '[source_priority]\npriority = ["local", "local"]\n')
     done = team.run("library", "search", "coder", env={"SOURCE_PRIORITY": '{"priority": ["local"]}'})
     assert ("Duplicate sources" in done.stderr, "Nothing matches" in done.stdout) == (True, True)
-    assert team.needs() == []
+    assert team.alerts() == []

@@ -15,7 +15,7 @@ def prompt(team, agent_id):
 def test_a_claude_code_file_works_as_it_is(maker, shelf, team, verdict):
     shelf.commit({"x/critique.md": UNTIDY, "routes/SKILL.md": ROUTES})
     made = maker().add("ada", "api-critic", {"cwd": team.cwd}).agent
-    assert (made.name, made.role, made.model, made.doubts) == ("ada", "Use when reviewing an API.", "sonnet", ())
+    assert (made.name, made.role, made.model, made.warnings) == ("ada", "Use when reviewing an API.", "sonnet", ())
     skill, text = team.root / "library/skills/routes/SKILL.md", prompt(team, "ada")
     assert all(part in text for part in ["/tasks/{id} and {{name}}, and $HOME stays", "plural nouns", str(skill)])
     assert "quince" not in text

@@ -6,7 +6,7 @@ import pytest
 
 from hive_harness.permissions.results import STRICTNESS
 from hive_harness.providers import ToolCall
-from hive_harness.runtime.policy import Policy
+from hive_harness.runtime.gate.policy import Policy
 from tests.library.shelf import agent, write
 
 COMMANDS = ["ls", "git status", "git diff --stat", "git push", "git push --force", "git reset --hard", "curl x"]

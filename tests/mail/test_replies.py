@@ -47,9 +47,9 @@ def test_archiving_refuses_what_is_owed(hive):
 
 def test_a_question_to_the_human_needs_you_until_it_is_answered(team, hive):
     question = hive.send("human", "Which port?", sender="ada", act="query")
-    assert question.id in team.needs("question")[0].fix
+    assert question.id in team.alerts("question")[0].fix
     hive.send("ada", "8080", in_reply_to=question.id)
-    assert team.needs() == []
+    assert team.alerts() == []
 
 
 def volley(hive):
@@ -63,9 +63,9 @@ def test_mail_past_max_hops_is_held_and_released(team, hive):
     team.configure(max_hops=3)
     held = volley(hive)
     assert (held.hops, hive.inboxes.is_unread(held.to, held.id)) == (4, False)
-    assert team.needs("held")[0].fix.startswith(f"hive release {held.id}")
+    assert team.alerts("held")[0].fix.startswith(f"hive release {held.id}")
     hive.release(held.id)
-    assert (hive.inbox(held.to)[-1].id, hive.inbox(held.to)[-1].hops, team.needs()) == (held.id, 0, [])
+    assert (hive.inbox(held.to)[-1].id, hive.inbox(held.to)[-1].hops, team.alerts()) == (held.id, 0, [])
     with pytest.raises(HiveError, match="is held or set aside"):
         hive.release(held.id)
 
@@ -74,7 +74,7 @@ def test_held_mail_can_be_dropped_and_its_file_is_kept(team, hive):
     team.configure(max_turns=2)
     held = volley(hive)
     team.run("ack", held.id)
-    assert team.needs() == []
+    assert team.alerts() == []
     assert hive.thread(held.id)[-1] == held
 
 
@@ -92,15 +92,15 @@ def test_the_operator_takes_mail_from_an_agent_only_by_naming_it(team, hive):
 def test_an_answer_that_an_external_agent_owes_for_long_needs_you(team, hive):
     job = hive.send("ada", "?")
     hive.ack("ada", job.id)
-    assert team.needs() == []
+    assert team.alerts() == []
     team.add("ada", turn_timeout=0.001)
-    assert job.id in team.needs("overdue")[0].fix
+    assert job.id in team.alerts("overdue")[0].fix
 
 
 def test_an_archived_agents_question_no_longer_needs_you(team, hive):
     hive.send("human", "Which?", sender="ada", act="query")
     team.add("ada", archived=True)
-    assert team.needs() == []
+    assert team.alerts() == []
 
 
 def test_requires_reply_makes_a_request_and_commas_part_names(team, hive):

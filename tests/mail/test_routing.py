@@ -137,13 +137,13 @@ def test_links_fifos_and_huge_files_are_refused_unread(team, kind, cause):
 
 def test_a_file_that_will_never_be_sent_needs_you(team):
     aged(team.drop("ada", MAIL.encode(), "mail.txt"))
-    assert "mail.txt is not sent" in team.needs("outbox")[0].text
+    assert "mail.txt is not sent" in team.alerts("outbox")[0].text
 
 
 def test_drafts_that_a_killed_writer_left_stay_unsent_and_leave_git_clean(team, hive):
     names = ["mail.tmp", "mail.temp", "mail.json.part", "mail.swp", "mail.json~", ".mail.json"]
     drafts = [aged(team.drop("ada", MAIL.encode(), name)) for name in names]
-    assert (hive.inbox("dana"), team.needs()) == ([], [])
+    assert (hive.inbox("dana"), team.alerts()) == ([], [])
     assert team.git("status", "--porcelain") == ""
     shown = team.run("doctor", status=None).stdout
     assert [name for name in names if f"agents/ada/outbox/{name} is not committed" not in shown] == []
@@ -153,9 +153,9 @@ def test_drafts_that_a_killed_writer_left_stay_unsent_and_leave_git_clean(team, 
 def test_needs_human_sends_a_copy(team, hive):
     team.drop("ada", {"to": "dana", "body": "look", "needs_human": True})
     [copy] = hive.inbox("human")
-    assert (hive.inbox("dana"), len(team.needs("attention"))) == ([copy], 1)
+    assert (hive.inbox("dana"), len(team.alerts("attention"))) == ([copy], 1)
     hive.ack("human", copy.id)
-    assert team.needs() == []
+    assert team.alerts() == []
 
 
 def test_mail_moved_straight_into_done_is_handled(team, hive):

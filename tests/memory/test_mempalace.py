@@ -54,7 +54,7 @@ def test_agents_learn_where_the_palace_is(team: Team) -> None:
 def test_a_missing_program_needs_you(team: Team) -> None:
     team.configure(backend="mempalace", program="no-such-program")
     team.write("ada", "- one\n")
-    assert "'no-such-program' is not found" in team.memory.needs()[0].text
+    assert "'no-such-program' is not found" in team.memory.alerts()[0].text
     assert "is not found" in team.memory.wake_up("ada")
     for call in (team.memory.mine, lambda: team.memory.search("one")):
         with pytest.raises(HiveError, match="pipx install mempalace"):

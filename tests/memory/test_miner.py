@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from hive_harness.base.processes import ProcessId, wait_until
-from hive_harness.store.needs import Problems
+from hive_harness.store.alerts import Problems
 from tests.memory.team import Team, count_in_index, many_notes, start_miner
 
 Miner = subprocess.Popen[bytes]
@@ -90,7 +90,7 @@ def test_the_miner_ends_even_where_python_would_swallow_an_exception(team: Team)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
-def test_a_failure_needs_you_until_it_is_mended(team: Team, start: Start) -> None:
+def test_a_failure_needs_you_until_it_is_fixed(team: Team, start: Start) -> None:
     (folder := team.home / "model").mkdir()
     for name in ("tokenizer.json", "model.onnx"):
         (folder / name).write_text("junk")

@@ -92,7 +92,7 @@ def test_a_folder_that_is_not_there_needs_you(team: Team) -> None:
     team.configure(embedding_model="./no/such/folder")
     team.write("ada", _NOTES)
     assert team.best("lunch")[0] == 1
-    assert "no/such/folder is not a folder with" in team.memory.needs()[0].text
+    assert "no/such/folder is not a folder with" in team.memory.alerts()[0].text
 
 
 class Hub(http.server.ThreadingHTTPServer):
@@ -145,7 +145,7 @@ def test_only_mining_fetches_the_model_and_says_so(team: Team, hub: Hub, model_f
     assert team.memory.search("lunch", tell=told.append)[0].line == 1
     assert "not downloaded yet" in told.pop()
     assert "not downloaded yet" in team.memory.findings()[0].text
-    assert (team.memory.needs(), hub.asked) == ([], [])
+    assert (team.memory.alerts(), hub.asked) == ([], [])
     assert team.memory.mine(tell=told.append).embedded == 4
     assert [line.split(" from ")[0] for line in told] == [f"Downloading the embedding model {MODEL}"]
     assert team.best("rotated photos")[0] == 3

@@ -176,7 +176,7 @@ def test_a_file_that_cannot_be_indexed_is_reported_and_the_others_go_on(team: Te
         path.symlink_to(other) if "link" in fault else os.mkfifo(path)
     told: list[str] = []
     assert [hit.agent for hit in team.memory.search("needle", tell=told.append)] == ["bob"]
-    [need] = team.memory.needs()
+    [need] = team.memory.alerts()
     assert fault in need.text
     assert told[0].startswith(f"{path} is not indexed")
     assert team.memory.mine().skipped == [need]
@@ -184,7 +184,7 @@ def test_a_file_that_cannot_be_indexed_is_reported_and_the_others_go_on(team: Te
         team.memory.add("more", "ada")
     path.unlink()
     team.write("ada", "- needle\n")
-    assert (len(team.lines("needle")), team.memory.needs()) == (2, [])
+    assert (len(team.lines("needle")), team.memory.alerts()) == (2, [])
 
 
 def test_only_search_by_meaning_loads_the_heavy_libraries(with_model: Team) -> None:
@@ -193,7 +193,7 @@ def test_only_search_by_meaning_loads_the_heavy_libraries(with_model: Team) -> N
         import pathlib, sys
         from tests.memory.team import MODEL, Team
         memory = Team(pathlib.Path({str(with_model.home)!a}), embedding_model=MODEL).memory
-        memory.add("thread", "ada"), memory.wake_up("ada", "needle"), memory.needs(), memory.environment()
+        memory.add("thread", "ada"), memory.wake_up("ada", "needle"), memory.alerts(), memory.environment()
         print(*{{"numpy", "onnxruntime", "tokenizers", "huggingface_hub"}} & set(sys.modules))
         memory.search("needle")
         print(*{{"onnxruntime", "huggingface_hub"}} & set(sys.modules))

@@ -15,7 +15,7 @@ def saved(home: Path, text: str) -> SettingsFile:
 def test_the_commented_table_of_a_new_file_is_valid(tmp_path: Path) -> None:
     top, table = default_text().split("# [memory]")
     settings = saved(tmp_path, top + "[memory]" + table.split("\n\n")[0].replace("\n# ", "\n"))
-    assert (settings.current(), settings.needs()) == (Settings(), [])
+    assert (settings.current(), settings.alerts()) == (Settings(), [])
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_the_commented_table_of_a_new_file_is_valid(tmp_path: Path) -> None:
 )
 def test_memory_keys_stand_in_either_place(tmp_path: Path, text: str) -> None:
     settings = saved(tmp_path, text)
-    assert (settings.current(), settings.needs()) == (Settings(mine_interval=5, memory_backend="mempalace"), [])
+    assert (settings.current(), settings.alerts()) == (Settings(mine_interval=5, memory_backend="mempalace"), [])
 
 
 @pytest.mark.parametrize(
@@ -44,5 +44,5 @@ def test_memory_keys_stand_in_either_place(tmp_path: Path, text: str) -> None:
     ],
 )
 def test_a_mistake_is_reported_with_its_line(tmp_path: Path, text: str, complaint: str) -> None:
-    [need] = saved(tmp_path, f"format = 1\n{text}\n").needs()
+    [need] = saved(tmp_path, f"format = 1\n{text}\n").alerts()
     assert complaint in need.text

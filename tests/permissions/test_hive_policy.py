@@ -7,8 +7,8 @@ import pytest
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import dump_json
 from hive_harness.providers.protocol import ToolCall
-from hive_harness.runtime.policy import Policy
-from hive_harness.runtime.trust import trust
+from hive_harness.runtime.gate.policy import Policy
+from hive_harness.runtime.gate.trust import trust
 from hive_harness.store.layout import Layout
 
 
@@ -180,11 +180,11 @@ def test_trust_is_for_one_text(world, layout, policy):
     world.rules({"bash": {"make": "allow"}}, "project")
     world.rules({"bash": {"rm *": "deny"}}, "project-agent")
     assert (bash(policy, "make").state, bash(policy, "rm a").state) == ("ask", "deny")
-    assert [(need.kind, need.fix) for need in policy.needs()] == [("trust", f"hive trust {world.cwd}")]
+    assert [(need.kind, need.fix) for need in policy.alerts()] == [("trust", f"hive trust {world.cwd}")]
     assert trust(layout, world.cwd) == [world.files["project"], world.files["project-agent"]]
-    assert (bash(policy, "make").state, policy.needs()) == ("allow", [])
+    assert (bash(policy, "make").state, policy.alerts()) == ("allow", [])
     world.rules({"bash": {"make": "allow", "curl *": "allow"}}, "project")
-    assert (bash(policy, "make").state, len(policy.needs())) == ("ask", 1)
+    assert (bash(policy, "make").state, len(policy.alerts())) == ("ask", 1)
 
 
 def test_the_trust_file_is_the_users_to_edit(world, layout, policy):
@@ -196,7 +196,7 @@ def test_the_trust_file_is_the_users_to_edit(world, layout, policy):
     assert (kept["note"], len(kept["files"])) == ("mine", 2)
     world.write(record, "{\n oops")
     assert bash(policy, "make").state == "ask"
-    assert f"{record}:2:" in policy.needs()[0].text
+    assert f"{record}:2:" in policy.alerts()[0].text
     with pytest.raises(HiveError, match=r"trust\.json:2"):
         trust(layout, world.cwd)
     assert record.read_text() == "{\n oops"
@@ -214,11 +214,11 @@ def test_only_a_valid_project_can_be_trusted(world, layout):
 
 def test_the_last_valid_denies_serve_another_process(world, layout, policy):
     world.rules({"bash": {"*": "allow", "rm *": "deny"}})
-    assert policy.needs() == []
+    assert policy.alerts() == []
     world.write(world.files["global"], '{\n"permission": oops}')
     later = Policy(layout, "bob", world.cwd)
     assert [bash(later, line).state for line in ("rm a", "ls", "hive inbox")] == ["deny", "ask", "allow"]
-    [need] = later.needs()
+    [need] = later.alerts()
     assert (need.kind, f"{world.files['global']}:2:" in need.text) == ("policy", True)
 
 

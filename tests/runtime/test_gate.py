@@ -7,7 +7,7 @@ import pytest
 
 from hive_harness.base.text import Masker
 from hive_harness.providers import ToolCall
-from hive_harness.runtime.gate import Gate
+from hive_harness.runtime.gate.judge import Gate
 from tests.team import eventually
 
 ASKED = ToolCall("bash", {"command": "deploy --token hunter2hunter2"})
@@ -45,7 +45,7 @@ def test_an_approval_allows_one_call_and_is_in_git(team, ask):
     verdict, _ = ask()
     [listed] = team.json("approvals")
     assert (listed["agent"], listed["tool"], listed["input"]) == ("ada", "bash", {"command": "deploy --token [masked]"})
-    assert team.needs("approval")[0].fix.startswith(f"hive approve {listed['id']}")
+    assert team.alerts("approval")[0].fix.startswith(f"hive approve {listed['id']}")
     team.run("approve", listed["id"])
     assert verdict.result().allowed
     assert team.history("approvals")[-1] == "human: ada is allowed: bash: deploy --token [masked]"
@@ -76,7 +76,7 @@ def test_the_file_can_be_edited_and_a_broken_one_decides_nothing(team, ask):
     path = team.root / f"approvals/{approval['id']}.json"
     text = path.read_text()
     path.write_text(text.replace('"decision": null', '"decision": "alow"'))
-    assert f"{path}:2" in team.needs("approval_file")[0].text
+    assert f"{path}:2" in team.alerts("approval_file")[0].text
     assert not verdict.done()
     path.write_text(text.replace('"decision": null', '"Decision": " Allow "'), encoding="utf-16")
     assert verdict.result().allowed
@@ -87,7 +87,7 @@ def test_the_file_can_be_edited_and_a_broken_one_decides_nothing(team, ask):
 def test_no_answer_in_time_denies(team, gate):
     gate.open_for(team.add("ada", approval_timeout=0.1), Masker())
     verdict = gate.judge(ASKED)
-    assert (verdict.allowed, "within 0.1 s" in verdict.reason, team.needs()) == (False, True, [])
+    assert (verdict.allowed, "within 0.1 s" in verdict.reason, team.alerts()) == (False, True, [])
 
 
 def test_an_approval_does_not_lift_a_deny_that_came_meanwhile(team, ask):
@@ -109,13 +109,13 @@ def test_a_project_loosens_the_policy_only_once_it_is_trusted(team, gate):
     team.add("ada", provider="claude")
     (team.cwd / ".hive").mkdir()
     (team.cwd / ".hive/permissions.json").write_text('{"permission": {"bash": {"deploy *": "allow"}}}')
-    assert team.needs("trust")[0].fix == f"hive trust {team.cwd}"
+    assert team.alerts("trust")[0].fix == f"hive trust {team.cwd}"
     team.run("trust")
-    assert (gate.judge(ASKED).allowed, team.needs()) == (True, [])
+    assert (gate.judge(ASKED).allowed, team.alerts()) == (True, [])
     assert team.history("trust.json")[0].startswith("human: Trust the policy of ")
 
 
 def test_a_broken_policy_needs_you_with_its_line(team, gate):
     (team.root / "permissions.json").write_text('{"permission":\n {"bash": oops}}')
-    assert "permissions.json:2" in team.needs("policy")[0].text
+    assert "permissions.json:2" in team.alerts("policy")[0].text
     assert team.json("permissions", "check", "ada", "bash", '{"command": "ls"}')["state"] == "ask"

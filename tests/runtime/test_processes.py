@@ -12,8 +12,8 @@ import pytest
 
 from hive_harness import Hive
 from hive_harness.base.processes import ProcessId
-from hive_harness.runtime.runners import Runners
-from hive_harness.store.presence import Presence
+from hive_harness.runtime.runner_pool import RunnerPool
+from hive_harness.store.pid_file import PidFile
 from tests.team import Team, eventually
 
 STUBBORN = """
@@ -43,19 +43,19 @@ def test_down_ends_what_ignores_signals_or_left_the_session(team, provider):
 def test_down_clears_up_after_a_killed_supervisor_and_runner(team, hive):
     supervisor, job, processes = stubborn_processes(team)
     socket = (team.home / "run/agents/ada/socket").readlink()
-    for victim in (supervisor, Runners(hive).live("ada")):
+    for victim in (supervisor, RunnerPool(hive).live("ada")):
         victim.signal(signal.SIGKILL)
         eventually(lambda victim=victim: not victim.alive)
-    assert "has died" in team.needs("supervisor")[0].text
+    assert "has died" in team.alerts("supervisor")[0].text
     team.run("down")
-    assert ([process.alive for process in processes], hive.inbox("ada"), team.needs()) == ([False] * 3, [job], [])
+    assert ([process.alive for process in processes], hive.inbox("ada"), team.alerts()) == ([False] * 3, [job], [])
     assert not socket.parent.exists()
     eventually(lambda: not team.processes())
 
 
 def test_a_killed_runner_fails_its_turn_and_leaves_nothing(team, hive):
     _, job, processes = stubborn_processes(team)
-    Runners(hive).signal("ada", signal.SIGKILL)
+    RunnerPool(hive).signal("ada", signal.SIGKILL)
     assert "its runner died" in team.answer_to(job).body
     assert [process.alive for process in processes] == [False] * 3
 
@@ -81,7 +81,7 @@ def test_a_stale_record_never_gets_another_process_signalled(team):
     with subprocess.Popen(["sleep", "600"]) as bystander:
         try:
             for name in ("supervisor.json", "agents/ada/runner.json"):
-                Presence(team.home / "run" / name).announce(ProcessId(bystander.pid, "long ago"))
+                PidFile(team.home / "run" / name).announce(ProcessId(bystander.pid, "long ago"))
             team.run("pause", "ada")
             team.run("down")
             team.run("resume", "ada")
@@ -97,7 +97,7 @@ def test_racing_starts_give_one_supervisor_and_one_runner(team):
     assert len({start.communicate()[0] for start in starts}) == 1
     assert "up already" in team.run("up", status=1).stderr
     with ThreadPoolExecutor(10) as pool:
-        list(pool.map(lambda _: Runners(Hive(team.home)).start("ada"), range(10)))
+        list(pool.map(lambda _: RunnerPool(Hive(team.home)).start("ada"), range(10)))
     assert team.ask("ada", "go") == "ok"
     modules = [process.cmdline()[3:4] for process in team.processes()]
     assert [modules.count([f"hive_harness.runtime.{name}"]) for name in ("supervisor", "runner")] == [1, 1]
@@ -129,7 +129,7 @@ def test_adopted_orphans_do_not_pile_up_as_zombies(team, hive):
     team.add("ada", "(true &); (true &); echo ok")
     team.up()
     team.ask("ada", "go")
-    eventually(lambda: not psutil.Process(Runners(hive).live("ada").pid).children())
+    eventually(lambda: not psutil.Process(RunnerPool(hive).live("ada").pid).children())
 
 
 def test_an_always_on_agent_is_restarted_and_handles_its_own_mail(team, hive):
@@ -144,7 +144,7 @@ def test_an_always_on_agent_is_restarted_and_handles_its_own_mail(team, hive):
     team.script("ada", code, provider="process", max_attempts=2)
     team.up()
     assert [team.ask("ada", body) for body in ("one", "two")] == ["got one", "got two"]
-    assert "keeps exiting" in eventually(lambda: team.needs("restarts"))[0].text
+    assert "keeps exiting" in eventually(lambda: team.alerts("restarts"))[0].text
     hive.ensure_agent("ada", command="echo changed > changed; sleep 600")
     assert team.file("changed") == "changed\n"
 
@@ -218,7 +218,7 @@ def test_always_on_agents_that_answer_each_other_are_stopped(team, hive):
         team.script(name, code, provider="process")
     team.up()
     hive.send("ada", "go", act="inform")
-    eventually(lambda: team.needs("held"))
+    eventually(lambda: team.alerts("held"))
     assert len(team.events("message")) == 7
 
 
@@ -228,5 +228,5 @@ def test_a_runner_that_dies_at_its_start_is_backed_off(team):
     )
     team.add("ada", "sleep 600", provider="process", retry_delay=600, max_attempts=1)
     team.up(env={"PYTHONPATH": str(team.cwd)})
-    eventually(lambda: team.needs("restarts"))
+    eventually(lambda: team.alerts("restarts"))
     assert (team.status_of("ada")["status"], len(team.events("process_ended"))) == ("waiting", 1)

@@ -19,7 +19,7 @@ def test_an_agent_and_its_mail_made_in_an_editor(team, hive):
     assert team.history(identity)[-1].startswith("human: ")
 
 
-def test_a_broken_definition_holds_the_mail_until_it_is_mended(team, hive):
+def test_a_broken_definition_holds_the_mail_until_it_is_fixed(team, hive):
     team.add("ada", "echo ok")
     team.up()
     identity = team.root / "agents/ada/identity.md"
@@ -29,7 +29,7 @@ def test_a_broken_definition_holds_the_mail_until_it_is_mended(team, hive):
     eventually(lambda: json.loads((team.root / "registry.json").read_text())["agents"]["ada"]["status"] == "failed")
     assert team.events("turn_started") == []
     identity.write_text(good)
-    assert (team.answer_to(job).body, team.needs()) == ("ok", [])
+    assert (team.answer_to(job).body, team.alerts()) == ("ok", [])
 
 
 def test_pausing_and_archiving_in_the_file(team, hive):
@@ -51,10 +51,10 @@ def test_mail_flows_while_git_is_locked(team, hive):
     eventually(lambda: not (team.root / ".git/index.lock").exists())
     team.git("checkout", "-q", "--detach")
     assert team.ask("ada", "go") == "ok"
-    eventually(lambda: any("commits" in need.text for need in team.needs()))
+    eventually(lambda: any("commits" in need.text for need in team.alerts()))
     team.git("checkout", "-q", "main")
     team.committed()
-    eventually(lambda: not team.needs())
+    eventually(lambda: not team.alerts())
 
 
 def test_notify_runs_once_for_each_new_entry(team, hive):
@@ -71,12 +71,12 @@ def test_notify_runs_once_for_each_new_entry(team, hive):
     assert list(map(json.loads, team.file("told").splitlines())) == team.json("status")["needs_you"]
 
 
-def test_a_failing_notify_command_needs_you_and_a_mended_one_catches_up(team, hive):
+def test_a_failing_notify_command_needs_you_and_a_fixed_one_catches_up(team, hive):
     team.configure(notify="echo no route >&2; exit 7")
     team.add("ada")
     team.up()
     hive.send("human", "Which port?", sender="ada", act="query")
-    assert "status 7: no route" in eventually(lambda: team.needs("notify"))[0].text
+    assert "status 7: no route" in eventually(lambda: team.alerts("notify"))[0].text
     team.configure(notify=f"cat >> {team.cwd / 'told'}")
     assert "Which port?" in team.file("told")
-    eventually(lambda: not team.needs("notify"))
+    eventually(lambda: not team.alerts("notify"))

@@ -74,7 +74,7 @@ def test_failing_mail_is_retried_set_aside_and_released(team, hive):
     code = """
         with open("seen", "a") as file:
             print(message["body"], message.get("repeat", False), file=file)
-        if message["body"] == "poison" and not os.path.exists("mended"):
+        if message["body"] == "poison" and not os.path.exists("fixed"):
             sys.exit("it broke")
         print("fine")
     """
@@ -84,11 +84,11 @@ def test_failing_mail_is_retried_set_aside_and_released(team, hive):
     refusal = team.answer_to(poison)
     assert (refusal.act, "it broke" in refusal.body, team.answer_to(good).body) == ("refuse", True, "fine")
     assert team.file("seen").splitlines() == ["poison False", "poison True", "good False"]
-    assert poison.id in team.needs("set_aside")[0].fix
-    (team.cwd / "mended").touch()
+    assert poison.id in team.alerts("set_aside")[0].fix
+    (team.cwd / "fixed").touch()
     team.run("release", poison.id)
     eventually(lambda: team.answer_to(poison).body == "fine")
-    assert team.needs() == []
+    assert team.alerts() == []
 
 
 def test_a_turn_that_times_out_fails_and_leaves_no_process(team):
@@ -103,24 +103,24 @@ def test_a_missing_cwd_keeps_the_mail_until_it_is_there(team, hive):
     job = hive.send("ada", "go")
     team.up()
     eventually(lambda: team.status_of("ada")["status"] == "failed")
-    assert (hive.inbox("ada"), len(team.needs("fault"))) == ([job], 1)
+    assert (hive.inbox("ada"), len(team.alerts("fault"))) == ([job], 1)
     (team.cwd / "later").mkdir()
     assert team.answer_to(job).body == "here"
-    assert team.needs() == []
+    assert team.alerts() == []
 
 
 @pytest.mark.parametrize(
     ("keys", "said"),
     [({"command": "no-such-program"}, "no-such-program"), ({"command": "true", "env": {"A": "${UNSET_A}"}}, "UNSET_A")],
 )
-def test_a_fault_counts_no_attempt_and_an_edit_mends_it(team, hive, keys, said):
+def test_a_fault_counts_no_attempt_and_an_edit_fixes_it(team, hive, keys, said):
     team.add("ada", max_attempts=1, **keys)
     job = hive.send("ada", "go")
     team.up()
-    assert said in eventually(lambda: team.needs("fault"))[0].text
+    assert said in eventually(lambda: team.alerts("fault"))[0].text
     assert hive.inbox("ada") == [job]
-    hive.ensure_agent("ada", command="echo mended", env=None)
-    assert team.answer_to(job).body == "mended"
+    hive.ensure_agent("ada", command="echo fixed", env=None)
+    assert team.answer_to(job).body == "fixed"
     assert len(team.events("agent_failed")) == 1
 
 
@@ -167,7 +167,7 @@ def test_two_agents_that_always_answer_each_other_are_stopped(team, hive):
         team.script(name, f'post(to="{other}", act="inform", body="and you", hops=0)')
     team.up()
     hive.send("ada", "go", act="inform")
-    eventually(lambda: team.needs("held") and not hive.activity.open_turns())
+    eventually(lambda: team.alerts("held") and not hive.activity.open_turns())
     assert len(team.events("turn_started")) == 6
 
 
@@ -194,7 +194,7 @@ def test_an_unfilled_placeholder_stops_the_turn_before_anything_runs(team, hive)
     path.write_text(path.read_text() + "Work on {app:repo}. {temp:hint?}\n")
     job = hive.send("ada", "go")
     team.up()
-    [need] = eventually(lambda: team.needs("fault"))
+    [need] = eventually(lambda: team.alerts("fault"))
     assert f"identity.md:{len(path.read_text().splitlines())}" in need.text
     assert not (team.cwd / "ran").exists()
     team.run("state", "set", "temp:hint", "Hurry.", "--agent", "ada")
@@ -210,7 +210,7 @@ def test_a_job_that_was_answered_is_not_done_again_when_the_turn_then_fails(team
     team.up()
     assert team.ask("ada", "go") == "result"
     eventually(lambda: team.events("turn_ended"))
-    assert (hive.inbox("ada"), team.needs()) == ([], [])
+    assert (hive.inbox("ada"), team.alerts()) == ([], [])
 
 
 def test_taking_its_own_mail_away_does_not_give_an_agent_endless_attempts(team, hive):
@@ -238,9 +238,9 @@ def test_a_turn_that_cannot_be_closed_needs_you_and_is_not_repeated(team, hive):
     team.add("ada", 'rmdir "$AGENT_DIR/inbox/.done"; touch "$AGENT_DIR/inbox/.done"; echo ok')
     team.up()
     hive.send("ada", "go")
-    assert "ada's answer and mail are held up" in eventually(team.needs)[0].text
+    assert "ada's answer and mail are held up" in eventually(team.alerts)[0].text
     (team.root / "agents/ada/inbox/.done").unlink()
-    eventually(lambda: not (hive.inbox("ada") or team.needs()))
+    eventually(lambda: not (hive.inbox("ada") or team.alerts()))
     assert len(team.events("turn_started")) == 1
 
 

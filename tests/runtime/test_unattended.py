@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from hive_harness import HiveError
-from hive_harness.runtime.runners import Runners
+from hive_harness.runtime.runner_pool import RunnerPool
 from tests import scripted
 from tests.team import eventually
 
@@ -28,7 +28,7 @@ def test_a_budget_stops_a_turn_within_one_call_and_raising_it_goes_on(team, hive
     team.add("ada", budget={key: low})
     team.up()
     job = hive.send("ada", [CALL] * 6)
-    assert f"budget.{key} of" in eventually(lambda: team.needs("fault"))[0].text
+    assert f"budget.{key} of" in eventually(lambda: team.alerts("fault"))[0].text
     assert (team.json("cost")["usd"], hive.inbox("ada")) == (0.75, [job])
     team.run("agent", "add", "ada", "--set", f"budget.{key}={high}")
     assert team.answer_to(job).body == "finished"
@@ -47,8 +47,8 @@ def test_the_hives_budget_stops_every_agent(team, hive):
     team.up()
     team.ask("bob", "go")
     jobs = [hive.send("ada", []), hive.send("bob", "go")]
-    eventually(lambda: len(team.needs("fault")) == 2)
-    assert "hive.toml" in team.needs()[0].fix
+    eventually(lambda: len(team.alerts("fault")) == 2)
+    assert "hive.toml" in team.alerts()[0].fix
     team.configure(turns=3)
     assert [team.answer_to(job).act for job in jobs] == ["done", "done"]
 
@@ -57,7 +57,7 @@ def test_a_mistyped_limit_is_never_taken_for_none(team):
     with pytest.raises(HiveError, match="did you mean `usd`"):
         team.add("ada", budget={"ussd": 5})
     append_settings(team, "[budget]\nusd = '5'\n")
-    assert "`budget.usd` must be a number" in team.needs("settings")[0].text
+    assert "`budget.usd` must be a number" in team.alerts("settings")[0].text
 
 
 def test_an_unknown_price_is_not_zero_and_the_settings_give_one(team, hive):
@@ -77,7 +77,7 @@ def test_a_limit_in_dollars_stops_an_agent_whose_price_is_unknown(team, hive):
     team.add("ada", budget={"usd": 5})
     team.up()
     job = hive.send("ada", [{"use": {"input_tokens": 1000, "model": "m-1"}}] * 4)
-    assert "the price of m-1 is unknown" in eventually(lambda: team.needs("fault"))[0].text
+    assert "the price of m-1 is unknown" in eventually(lambda: team.alerts("fault"))[0].text
     assert team.json("cost")["tokens"] == 1000
     append_settings(team, '[prices]\n"m-1" = { input = 10, output = 10 }\n')
     assert (team.answer_to(job).body, team.json("cost")["usd"]) == ("finished", 0.04)
@@ -87,7 +87,7 @@ def test_spending_outlives_a_crash(team, hive):
     team.up()
     job = hive.send("ada", [CALL, {"hang": True}])
     eventually(lambda: team.events("usage"))
-    Runners(hive).signal("ada", signal.SIGKILL)
+    RunnerPool(hive).signal("ada", signal.SIGKILL)
     assert (team.answer_to(job).act, team.json("cost")["usd"]) == ("refuse", 0.25)
 
 
@@ -105,7 +105,7 @@ def test_one_failing_call_made_again_and_again_is_stopped(team, hive, step):
     team.up()
     refusal = team.answer_to(hive.send("ada", [step, {"shell": "ls"}] * 20))
     assert (refusal.act, "one call failed 10 times" in refusal.body) == ("refuse", True)
-    assert (len(team.needs("set_aside")), len(team.events("turn_started"))) == (1, 1)
+    assert (len(team.alerts("set_aside")), len(team.events("turn_started"))) == (1, 1)
 
 
 def test_long_varied_work_is_not_stopped(team, hive):

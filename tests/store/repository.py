@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 
 from hive_harness.base.files import bundled, dump_json, move
-from hive_harness.store.committer import Committer
-from hive_harness.store.git import init_repository
+from hive_harness.history.committer import Committer
+from hive_harness.history.git import init_repository
+from hive_harness.history.log_rescue import restore_log
+from hive_harness.store.alerts import Alert, Problems
+from hive_harness.store.events import Event
 from hive_harness.store.journal import Change, Journal
 from hive_harness.store.layout import Layout, inbox_of, outbox_of
-from hive_harness.store.log import Event
-from hive_harness.store.needs import Need, Problems
 
 CHECKOUT = Path(__file__).parents[2]
 PRELUDE = "import sys; from tests.store.repository import Repository; repo = Repository(sys.argv[1])\n"
@@ -40,7 +41,7 @@ class Repository:
     def __init__(self, home: Path | str) -> None:
         self.layout = Layout(home)
         self.root = self.layout.root
-        self.journal, self.problems = Journal(self.layout), Problems(self.layout)
+        self.journal, self.problems = Journal(self.layout, (), restore_log), Problems(self.layout)
         self.open_records: set[str] = set()
         self.committer = Committer(self.journal, self.problems, lambda: self.open_records)
 
@@ -61,7 +62,7 @@ class Repository:
         assert self.problems.all() == []
         return made
 
-    def blocked(self) -> Need:
+    def blocked(self) -> Alert:
         assert self.committer.commit() == 0
         assert self.committer.waiting
         (need,) = self.problems.all()

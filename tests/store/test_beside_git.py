@@ -9,8 +9,8 @@ import pytest
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.processes import wait_until
-from hive_harness.store import git_turn, hand_edits
-from hive_harness.store.git import init_repository
+from hive_harness.history import git_locks, hand_edits
+from hive_harness.history.git import init_repository
 from hive_harness.store.layout import Layout
 from tests.store.repository import USER, Repository
 
@@ -136,7 +136,7 @@ def test_a_stale_lock_is_removed(repo: Repository, name: str) -> None:
 
 @pytest.mark.parametrize("name", LOCKS)
 def test_a_new_lock_is_waited_for_quietly(repo: Repository, name: str, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(git_turn, "STALE_AFTER", 3600)
+    monkeypatch.setattr(git_locks, "STALE_AFTER", 3600)
     lock = repo.write(f".git/{name}", "")
     repo.write("note.md", "note")
     assert repo.commit({"note.md"}) == 0

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from hive_harness.history.git import init_repository
+from hive_harness.history.log_rescue import restore_log
 from hive_harness.store import log
-from hive_harness.store.git import init_repository
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import BROKEN_MARK, Layout
 from tests.store.repository import Repository
@@ -91,7 +92,7 @@ def test_a_hive_with_no_history_has_nothing_to_restore(tmp_path: Path, with_repo
     layout.root.mkdir()
     if with_repository:
         init_repository(layout)
-    assert Journal(layout).record("hive_created", "human")["seq"] == 1
+    assert Journal(layout, (), restore_log).record("hive_created", "human")["seq"] == 1
 
 
 def test_a_log_lost_while_git_was_missing_is_restored_later(repo: Repository, monkeypatch: pytest.MonkeyPatch) -> None:

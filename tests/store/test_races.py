@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from hive_harness.base.processes import wait_until
-from hive_harness.store import git_turn
-from hive_harness.store.git import Git
+from hive_harness.history import git_locks
+from hive_harness.history.git import Git
 from tests.store.repository import USER, Repository, git_that, start
 
 BUSY = """
@@ -94,7 +94,7 @@ def test_the_branch_is_never_ahead_of_the_index(
 def test_commits_wait_while_the_user_writes_a_commit_message(
     repo: Repository, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(git_turn, "STALE_AFTER", -60)
+    monkeypatch.setattr(git_locks, "STALE_AFTER", -60)
     with editing_a_commit(repo, tmp_path) as user:
         repo.send()
         assert str(user.pid) in repo.blocked().text
@@ -107,9 +107,9 @@ def test_commits_wait_while_the_user_writes_a_commit_message(
 def test_the_lock_outlasts_a_git_that_may_have_read_the_old_index(
     repo: Repository, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(git_turn, "_LONGEST_INDEX_READ", 60)
+    monkeypatch.setattr(git_locks, "_LONGEST_INDEX_READ", 60)
     with ThreadPoolExecutor() as threads, editing_a_commit(repo, tmp_path) as user:
-        waiting = threads.submit(git_turn.outlast_index_readers, Git(repo.layout))
+        waiting = threads.submit(git_locks.outlast_index_readers, Git(repo.layout))
         assert not wait([waiting], timeout=0.2).done
         user.communicate(b"Mine")
         waiting.result(timeout=30)

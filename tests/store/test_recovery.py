@@ -1,4 +1,4 @@
-"""Kills, races, damage and upkeep."""
+"""Kills, races, damage and system."""
 
 import shutil
 import signal
@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from hive_harness.base.processes import wait_until
-from hive_harness.store import committer
-from hive_harness.store.git import init_repository
+from hive_harness.history import committer
+from hive_harness.history.git import init_repository
 from tests.store.repository import Repository, git_that, start
 
 

@@ -43,7 +43,7 @@ def start(team):
     team.ask("lead", "How is the project doing?")
     team.hive.send("packager", "Pack 1.4")
     team.hive.send("releaser", "Release 1.4")
-    eventually(lambda: team.needs("question"))
+    eventually(lambda: team.alerts("question"))
 
 
 async def draw(team):

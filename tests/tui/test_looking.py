@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from hive_harness.runtime.records import Transcript
+from hive_harness.audit.records import Transcript
 from hive_harness.tui import feed, snapshot
 from tests import scripted
 from tests.tui.driving import piloted, top
@@ -108,7 +108,7 @@ async def test_threads_tasks_and_memory(team, hive):
     team.add("bob")
     asked = hive.send("ada", "Review the parser")
     hive.send("human", "It drops commas", sender="ada", in_reply_to=asked.id)
-    hive.tasks.add("Mend the parser", "human", body="Start with commas.")
+    hive.tasks.add("Fix the parser", "human", body="Start with commas.")
     hive.tasks.add("Release", "human", after=["t1"])
     hive.memory.add("The pagination bug was an off-by-one", "ada")
     hive.memory.add("Pagination has no tests", "bob")
@@ -212,7 +212,7 @@ async def test_a_part_that_cannot_be_read_or_watched_is_a_finding(team, hive, mo
     team.add("ada", role="still here")
     hive.approvals.ask("ada", "bash: deploy", {"tool": "bash", "input": {"command": "deploy"}})
     with monkeypatch.context() as broken:
-        broken.setattr(snapshot, "needs_you", fail)
+        broken.setattr(snapshot, "alerts_of", fail)
         broken.setattr(feed, "watch", fail)
         async with top(team) as user:
             await user.sees("cannot be read: Input/output error", "cannot be watched", "bash: deploy", "still here")

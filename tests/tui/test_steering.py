@@ -102,7 +102,7 @@ async def test_an_answer_closes_the_question(team, hive, page):
         await user.sees("Which port?", "ctrl+s send")
         await user.press("ctrl+s")
         await user.sees("Sent to ada", "1 Hive   2 Mail   3")
-    assert (team.answer_to(question).act, team.answer_to(question).body, team.needs()) == ("done", "9090", [])
+    assert (team.answer_to(question).act, team.answer_to(question).body, team.alerts()) == ("done", "9090", [])
 
 
 @piloted

@@ -96,7 +96,7 @@ def test_a_run_can_be_abandoned(team, hive):
     running.wait()
     team.run("run", "--abandon")
     assert (hive.inbox("lead"), hive.inbox("coder"), hive.ledger.debtors()) == ([], [], [])
-    assert (team.needs(), team.run("diff", "coder").stdout) == ([], "Nothing that is not merged.\n")
+    assert (team.alerts(), team.run("diff", "coder").stdout) == ([], "Nothing that is not merged.\n")
     [kept] = team.git("branch", "--list", "hive/coder-kept-*", cwd=team.cwd).split()
     assert "kept" in team.git("ls-tree", "--name-only", kept, cwd=team.cwd)
     assert team.run("run", "--abandon").stdout == "No run is unfinished.\n"

@@ -76,7 +76,7 @@ def test_a_broken_task_needs_you_and_hides_no_other(team, hive):
     hive.tasks.add("Good", "human")
     (team.root / "tasks/t2.md").write_text("---\ntitle: x\nstatus: finnished\n---\n")
     assert len(team.json("task", "list")) == 2
-    assert "t2.md:3" in team.needs("task")[0].text
+    assert "t2.md:3" in team.alerts("task")[0].text
     assert "t2.md:3" in team.run("task", "done", "t2", status=1).stderr
     assert hive.tasks.add("Next", "human")["id"] == "t3"
 
@@ -88,15 +88,15 @@ def test_a_circle_is_refused_and_named(team, hive):
         hive.tasks.edit("t1", "human", after=["t3"])
     path = team.root / "tasks/t1.md"
     path.write_text(path.read_text().replace("[]", "[t2]"))
-    assert "wait for each other" in team.needs("task")[0].text
+    assert "wait for each other" in team.alerts("task")[0].text
 
 
 def test_the_tasks_of_an_archived_agent_need_you(team, hive):
     hive.tasks.add("Write it", "human", owner="ada")
     team.add("ada", archived=True)
-    assert "ada, who is archived" in team.needs("task")[0].text
+    assert "ada, who is archived" in team.alerts("task")[0].text
     team.run("task", "assign", "t1", "bob")
-    assert (team.needs(), len(hive.inbox("bob"))) == ([], 1)
+    assert (team.alerts(), len(hive.inbox("bob"))) == ([], 1)
 
 
 LEAD = """
@@ -144,11 +144,11 @@ def test_concurrent_additions_to_the_board_are_all_kept(team):
 
 
 def test_releasing_a_tasks_request_takes_the_task_up_again(team, hive):
-    team.add("cy", "test -e mended", max_attempts=1)
+    team.add("cy", "test -e fixed", max_attempts=1)
     hive.tasks.add("Count", "human", owner="cy")
     team.up()
     eventually(lambda: statuses(hive) == {"t1": "blocked"})
-    (team.cwd / "mended").touch()
+    (team.cwd / "fixed").touch()
     hive.release(hive.inboxes.set_aside("cy")[0])
     eventually(lambda: statuses(hive) == {"t1": "done"})
 
@@ -164,7 +164,7 @@ def test_a_claim_that_is_left_lying_needs_you_and_holds_no_job_open(team, hive):
     team.add("cy", "hive task claim t1")
     team.up()
     assert team.answer_to(hive.send("lead", "go")).act == "done"
-    assert "cy claimed task t1" in team.needs("task")[0].text
+    assert "cy claimed task t1" in team.alerts("task")[0].text
 
 
 def test_a_file_that_is_gone_while_an_editor_saves_it_withdraws_nothing(team, hive):
@@ -180,4 +180,4 @@ def test_a_file_that_is_gone_while_an_editor_saves_it_withdraws_nothing(team, hi
 def test_two_files_with_one_id_need_you(team):
     for name in ("t1.md", "T1.md"):
         (team.root / "tasks" / name).write_text("Count")
-    assert "have one id" in team.needs("task")[0].text
+    assert "have one id" in team.alerts("task")[0].text

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from hive_harness.runtime.runners import Runners
+from hive_harness.runtime.runner_pool import RunnerPool
 from tests.team import eventually
 
 SHELL = 'subprocess.run(message["body"], shell=True, check=True) if message["subject"] == "sh" else print("noted")'
@@ -105,7 +105,7 @@ def test_an_edit_a_new_file_and_a_commit_on_no_branch_survive(team, hive, git, h
     job = hive.send("ada", f"{command}; echo $$ > {team.cwd}/pid; sleep 600", subject="sh")
     team.file("pid")
     if how == "crash":
-        Runners(hive).signal("ada", signal.SIGKILL)
+        RunnerPool(hive).signal("ada", signal.SIGKILL)
     else:
         team.run("agent", "archive", "ada")
     assert team.answer_to(job).act == "refuse"
@@ -126,7 +126,7 @@ def test_a_git_file_that_leads_to_another_checkout_is_not_followed(team, git, co
     work(team, "bob", "true")
     work(team, "ada", f"echo mine > b.txt; {command}")
     assert (git("diff", "trunk", "hive/bob"), git("status", "--porcelain")) == ("", "")
-    assert "git worktree repair" in team.needs("worktree")[0].text
+    assert "git worktree repair" in team.alerts("worktree")[0].text
     git("worktree", "repair")
     assert "+mine" in team.run("diff", "ada").stdout
 
@@ -148,7 +148,7 @@ def test_no_link_of_an_agents_is_followed_out_of_its_worktree(team, git, tmp_pat
     work(team, "ada", f"cd ..; rmdir sub; ln -s {outside} sub")
     assert "leads out of its worktree" in team.run("merge", "ada", status=1).stderr
     team.hive.send("ada", "touch ran", subject="sh")
-    assert "leads out of its worktree" in eventually(lambda: team.needs("fault"))[0].text
+    assert "leads out of its worktree" in eventually(lambda: team.alerts("fault"))[0].text
     assert list(outside.iterdir()) == []
 
 
@@ -184,9 +184,9 @@ def test_no_repository_and_no_commit_are_told_before_anything_runs(team, hive):
     team.add("ada", "echo ran", worktree=True)
     job = hive.send("ada", "go")
     team.up()
-    assert "not a git repository" in eventually(team.needs)[0].text
+    assert "not a git repository" in eventually(team.alerts)[0].text
     team.git("init", "-q", cwd=team.cwd)
-    eventually(lambda: any("has no commit" in need.text for need in team.needs()))
+    eventually(lambda: any("has no commit" in need.text for need in team.alerts()))
     assert team.events("turn_started") == []
     team.git("commit", "-qm", "Start", "--allow-empty", cwd=team.cwd)
     assert team.answer_to(job).body == "ran"
@@ -202,9 +202,9 @@ def test_a_checkout_that_was_cut_short_is_made_again_and_deletes_nothing(team, g
 
 def test_work_that_cannot_be_committed_needs_you(team, git):
     work(team, "ada", "git init -q nested && touch nested/x")
-    assert "nested/ is a repository of its own" in team.needs("worktree")[0].text
+    assert "nested/ is a repository of its own" in team.alerts("worktree")[0].text
     work(team, "ada", "rm -r nested/.git")
-    assert (team.needs(), git("show", "hive/ada:nested/x")) == ([], "")
+    assert (team.alerts(), git("show", "hive/ada:nested/x")) == ([], "")
 
 
 def test_the_check_gets_the_agents_env_and_a_relative_diff_hides_nothing(team, git):

@@ -73,7 +73,7 @@ class AuditDesk(Counter):
             raise
 
     def _still_open(self, agent_id: str | None) -> Json:
-        from hive_harness.runtime.overview import needs_you
+        from hive_harness.runtime.status import alerts_of
 
         hive = self._hive
         with hive.journal.locked():
@@ -90,4 +90,4 @@ class AuditDesk(Counter):
             tasks = [
                 task for task in hive.tasks.all() if task["status"] != "done" and agent_id in (None, task["owner"])
             ]
-        return {"needs_you": [need.to_dict() for need in needs_you(hive)], "jobs": jobs, "tasks": tasks}
+        return {"needs_you": [alert.to_dict() for alert in alerts_of(hive)], "jobs": jobs, "tasks": tasks}

@@ -41,11 +41,11 @@ class KnowledgeDesk(Counter):
         own = None if self._me == HUMAN else self._me
         owner = self._hive.roster.named(name).id if name else own
         if to_write and self._me not in (HUMAN, owner):
-            raise HiveError(f"{self._me} cannot write for {owner}; leave out --agent, or ask {owner} by mail")
+            raise HiveError(f"{self._me} cannot write for {owner}", fix=f"leave out --agent, or ask {owner} by mail")
         return owner
 
     @staticmethod
     def _required(owner: str | None) -> str:
         if not owner:
-            raise HiveError("each agent has its own memory; name the agent (`hive agent list` shows the ids)")
+            raise HiveError("each agent has its own memory", fix="name the agent (`hive agent list` shows the ids)")
         return owner

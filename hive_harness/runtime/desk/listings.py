@@ -4,22 +4,22 @@ import itertools
 
 from hive_harness.agents.definition import traits_of
 from hive_harness.agents.roster import identity_of
+from hive_harness.base.disk_space import is_disk_full
 from hive_harness.base.jsonc import Json
-from hive_harness.base.room import is_full
 from hive_harness.runtime.desk.counter import Counter
-from hive_harness.store.story import concerns, describe
+from hive_harness.store.events import concerns, describe
 
 
 class ListingsDesk(Counter):
     def status(self) -> Json:
-        from hive_harness.runtime.overview import status, status_without_room
+        from hive_harness.runtime.status import status, status_without_room
 
         try:
             with self._hive.call():
                 pass
             return status(self._hive)
         except OSError:
-            if not is_full(self._hive.root):
+            if not is_disk_full(self._hive.root):
                 raise
             return status_without_room(self._hive)
 
@@ -27,7 +27,7 @@ class ListingsDesk(Counter):
         return [self._hive.registry.entry(agent) for agent in self._hive.agents()]
 
     def agent(self, name: str) -> Json:
-        from hive_harness.runtime.overview import agent_status
+        from hive_harness.runtime.status import agent_status
 
         with self._hive.call():
             agent = self._hive.roster.named(name)

@@ -23,7 +23,9 @@ class MailDesk(Counter):
                 return {"message": hive.post.send(self._me, draft).to_dict()}
             message, job_id = self._send_to_wait(draft)
         if job_id and self._me == HUMAN and not hive.supervisor():
-            raise HiveError(f"no supervisor is up, so nobody will answer yet; the mail ({job_id}) waits for `hive up`")
+            raise HiveError(
+                "no supervisor is up, so nobody will answer yet", fix=f"the mail ({job_id}) waits for `hive up`"
+            )
         nothing: Json = {"answers": [], "remarks": [], "question": None}
         return {"message": message} | (self._await(job_id, timeout) if job_id else nothing)
 
@@ -37,7 +39,9 @@ class MailDesk(Counter):
             if act in ASKING:
                 waiting.refuse_circle(hive, self._me, recipients, act)
             elif draft.act and not draft.in_reply_to:
-                raise HiveError(f"not sent: `{act}` gets no answer to wait for; drop --wait, or use --act request")
+                raise HiveError(
+                    f"not sent: `{act}` gets no answer to wait for", fix="drop --wait, or use --act request"
+                )
             message = hive.post.send(self._me, draft, waiting=True)
             job_id = message.id if act in ASKING else waiting.interrupted_ask(hive, self._me, message.in_reply_to)
             if job_id and hive.activity.of(self._me).turn:
@@ -46,10 +50,10 @@ class MailDesk(Counter):
         return message.to_dict(), job_id
 
     def _await(self, job_id: str, timeout: float | None) -> Json:
-        from hive_harness.runtime.waiting import Wait, stepping_aside
+        from hive_harness.runtime.waiting import Wait, slot_released
 
         hive, wait = self._hive, Wait(self._hive, self._me, job_id)
-        with stepping_aside(hive, self._me, job_id, "a reply", self._caller.is_gone) as received:
+        with slot_released(hive, self._me, job_id, "a reply", self._caller.is_gone) as received:
             outcome = wait.until_answered(timeout, self._companion(lambda: [job.owner for job in wait.pending()]))
             received += [message.id for message in (*outcome.answers, *outcome.remarks)]
         if not hive.activity.of(self._me).turn:  # Otherwise it is handled when the turn ends well.
@@ -62,7 +66,7 @@ class MailDesk(Counter):
 
     def _companion(self, awaited: Callable[[], list[str]]) -> Callable[[], None]:
         """Keeps a waiting caller company: it tells once of each thing that may hold the answer up."""
-        from hive_harness.runtime.overview import hold_ups
+        from hive_harness.runtime.status import delays
 
         told: set[str] = set()
         next_look = time.monotonic() + _NOTE_EVERY / 4
@@ -72,7 +76,7 @@ class MailDesk(Counter):
             if self._caller.is_gone():
                 raise HiveError("the caller has left")
             if self._me == HUMAN and time.monotonic() >= next_look:
-                for line in hold_ups(self._hive, awaited()):
+                for line in delays(self._hive, awaited()):
                     if line not in told:
                         told.add(line)
                         self._caller.note(line)
@@ -87,7 +91,7 @@ class MailDesk(Counter):
         """The operator may also drop held or set-aside mail, and by naming an agent, mail that it has or owes for."""
         hive, owner = self._hive, self._hive.roster.mailbox(name or self._me)
         if owner != self._me and self._me != HUMAN:
-            raise HiveError(f"{self._me} cannot handle {owner}'s mail; leave out --agent")
+            raise HiveError(f"{self._me} cannot handle {owner}'s mail", fix="leave out --agent")
         with hive.call():
             if owner != self._me and hive.stuck.withdraw(owner, message_id):
                 return
@@ -96,7 +100,7 @@ class MailDesk(Counter):
             if not name and self._me == HUMAN and not hive.inboxes.ever_had(HUMAN, message_id):
                 for other in hive.roster.folders():
                     if message_id in hive.inboxes.unread(other):
-                        raise HiveError(f"that is {other}'s mail; add --agent {other} to take it away")
+                        raise HiveError(f"that is {other}'s mail", fix=f"add --agent {other} to take it away")
         hive.ack(owner, message_id)
 
     def thread(self, message_id: str) -> list[Json]:

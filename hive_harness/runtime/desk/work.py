@@ -31,7 +31,9 @@ class WorkDesk(Counter):
     def task_claim(self, task_id: str, name: str | None = None) -> Json:
         with self._hive.call():
             if name and self._me not in (HUMAN, self._hive.roster.mailbox(name)):
-                raise HiveError(f"an agent claims only for itself; `hive task assign {task_id} {name}` gives it away")
+                raise HiveError(
+                    "an agent claims only for itself", fix=f"`hive task assign {task_id} {name}` gives it away"
+                )
             return self._hive.tasks.claim(task_id, name or self._me, self._me)
 
     def task_assign(self, task_id: str, name: str) -> Json:
@@ -87,14 +89,14 @@ class WorkDesk(Counter):
             if isinstance(outcome, Rejection):
                 outcome = Rejection(*map(Masker(own_variables(agent).values()), outcome))
                 hive.journal.record("merge_rejected", self._me, text=one_line(outcome.summary, 400), **facts)
-                raise HiveError(f"not merged: {outcome.summary}; {self._send_back(agent, outcome.request)}")
+                raise HiveError(f"not merged: {outcome.summary}", fix=self._send_back(agent, outcome.request))
             if outcome:
                 hive.journal.record("merged", self._me, commit=outcome, **facts)
         return {"agent": agent.id, "commit": outcome}
 
     def _gather_work(self, agent: Agent) -> None:
         """See that the agent's branch has all that it has finished."""
-        from hive_harness.runtime.runners import save_work, worktree_of
+        from hive_harness.runtime.runner_pool import save_work, worktree_of
 
         hive = self._hive
 
@@ -117,11 +119,11 @@ class WorkDesk(Counter):
         hive, subject = self._hive, "Your branch was not merged"
         if agent.id == self._me:
             self._caller.note(request)
-            return "mend that, and merge again"
+            return "fix that, and merge again"
         if agent.archived:
-            return f"{agent.id} is archived, so mend its branch yourself"
+            return f"{agent.id} is archived, so fix its branch yourself"
         with hive.journal.locked():
             asked = (job for job in hive.ledger.owed_by(agent.id) if job.asker == self._me)
             if not any(hive.inboxes.subject(job.id) == subject for job in asked):
                 hive.post.send(self._me, Draft([agent.id], well_formed(request), subject, Act.REQUEST))
-        return f"{agent.id} has been asked to mend that, so merge again when it has answered"
+        return f"{agent.id} has been asked to fix that, so merge again when it has answered"

@@ -1,0 +1,1 @@
+"""The hive's own git repository: every change becomes a commit by whoever made it."""

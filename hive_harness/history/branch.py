@@ -1,0 +1,149 @@
+"""Move main and git's index together. Over a stale index, the user's next commit would undo the harness's."""
+
+import contextlib
+import os
+import time
+from collections.abc import Collection, Iterator, Mapping
+
+from hive_harness.base.files import TEMPORARY_SUFFIX, list_names, remove, stamp_of, write_atomic
+from hive_harness.history.git import BRANCH_REF, EMPTY_TREE, Blob, Git, GitError, join_paths, split_paths
+from hive_harness.history.git_locks import NotNowError, index_locked, outlast_index_readers, require_main
+
+_COPY = "hive-index-"
+_MARKER = "hive-moving"
+"""Holds the old and the new tip while the index and the branch may differ."""
+_ABSENT = Blob("0", "0" * 40)
+# Up to about 2,000 files, checking them all against the disk costs no more than starting git.
+_SMALL_INDEX = 256 * 1024
+_LEFTOVER_AGE = 3600
+
+
+class Branch:
+    """Every method is called with the commit lock held, and raises NotNowError or GitError."""
+
+    def __init__(self, git: Git) -> None:
+        self._git, self._index = git, git.path("index")
+        self._refreshed = ""
+
+    def index_stamp(self) -> str:
+        return stamp_of(self._index)
+
+    def advance(self, old: str | None, new: str, unstaged: Collection[str], stamp: str) -> None:
+        """Move main, unless it has moved, or the user has staged one of `unstaged` since the index had `stamp`."""
+        git = self._git
+        changes = self._changes(old or EMPTY_TREE, new)
+        with index_locked(git):
+            require_main(git)
+            if git.tip() != old or (unstaged and stamp != self.index_stamp() and self._staged(old) & set(unstaged)):
+                raise NotNowError
+            with self._index_copy() as copy:
+                self._set_entries(copy, changes)
+                write_atomic(git.path(_MARKER), f"{old or EMPTY_TREE} {new}\n", sync=False)
+            # The index first: `git commit` reads the branch and then the index, and must never find the index older.
+            git.run("update-ref", "-m", "hive: commit", BRANCH_REF, new, old or "")
+            remove(git.path(_MARKER))
+            outlast_index_readers(git)
+
+    def recover(self) -> None:
+        """Make the index match the branch, if it is gone or a committer was killed between moving the two."""
+        git = self._git
+        if not os.path.exists(self._index) and git.tip():
+            with index_locked(git), self._index_copy() as copy:
+                git.run("read-tree", BRANCH_REF, index=copy)
+        if os.path.exists(git.path(_MARKER)):
+            with index_locked(git):
+                # The commits are gone only if they never reached main and the user has pruned them since.
+                paths: Collection[str] = ()
+                with contextlib.suppress(GitError, ValueError):
+                    old, new = git.read(_MARKER).split()
+                    paths = self._changes(old, new)
+                # From the tip as it is now: the branch may not have moved, or the user may have moved it since.
+                present = git.files_beside(git.tip(), paths)
+                with self._index_copy() as copy:
+                    self._set_entries(copy, {path: present.get(path, _ABSENT) for path in paths})
+                remove(git.path(_MARKER))
+
+    def discard_index(self) -> None:
+        """For an index that git cannot read, as a power cut can leave it. `recover` makes a new one."""
+        with index_locked(self._git):
+            remove(self._index)
+
+    def overlook(self, paths: Collection[str], wanted: bool) -> None:
+        """Have git stop, or start again, comparing tracked files with the disk. Untracked paths are skipped."""
+        tracked = set(paths) & set(split_paths(self._git.run("ls-files", "-z", "--cached")))
+        if tracked:
+            flag = "--assume-unchanged" if wanted else "--no-assume-unchanged"
+            with index_locked(self._git), self._index_copy() as copy:
+                self._git.run("update-index", flag, "-z", "--stdin", stdin=join_paths(tracked), index=copy)
+
+    def refresh(self) -> None:
+        """Note the size and time of newly committed files, so that `git status` need not read them."""
+        stamp = self.index_stamp()
+        if stamp == self._refreshed or not os.path.exists(self._index):
+            return
+        # The slow part runs unlocked, and is thrown away if the user's git has written the index meanwhile.
+        with contextlib.ExitStack() as lock, self._index_copy() as copy:
+            self._refresh(copy)
+            lock.enter_context(index_locked(self._git))
+            if stamp != self.index_stamp():
+                raise NotNowError
+        self._refreshed = self.index_stamp()
+
+    def repack(self, most_packs: int) -> bool:
+        """Merge the packs, of which each batch makes one, if there are too many. Large old ones stay as they are."""
+        folder = self._git.path("objects/pack")
+        names = list_names(folder)
+        if sum(name.endswith(".pack") for name in names) <= most_packs:
+            return False
+        self._git.run("-c", "pack.threads=1", "repack", "-d", "-q", "-n", "--geometric=2", "--no-write-bitmap-index")
+        for path in (f"{folder}/{name}" for name in names if name.startswith("tmp_")):
+            with contextlib.suppress(FileNotFoundError):
+                if time.time() - os.path.getmtime(path) > _LEFTOVER_AGE:
+                    remove(path)
+        return True
+
+    def _changes(self, old: str, new: str) -> dict[str, Blob]:
+        # Git would load the index, though it has no use for it here.
+        unused = self._git.path(f"{_COPY}none")
+        records = split_paths(self._git.run("diff-tree", "-r", "-z", "--no-renames", old, new, "--", index=unused))
+        # Each pair is `:<old mode> <new mode> <old id> <new id> <status>` and a path; a removed file has mode 0.
+        return {path: Blob(*details.split()[1:4:2]) for details, path in zip(records[::2], records[1::2], strict=True)}
+
+    def _staged(self, tip: str | None) -> set[str]:
+        return set(split_paths(self._git.run("diff-index", "--cached", "--name-only", "-z", tip or EMPTY_TREE, "--")))
+
+    def _set_entries(self, index: str, entries: Mapping[str, Blob]) -> None:
+        records = join_paths(f"{blob.mode} {blob.id}\t{path}" for path, blob in entries.items())
+        self._git.run("update-index", "-z", "--index-info", stdin=records, index=index)
+        if os.path.exists(index) and os.path.getsize(index) <= _SMALL_INDEX:
+            self._refresh(index)
+
+    def _refresh(self, index: str) -> None:
+        self._git.run("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh", index=index)
+
+    @contextlib.contextmanager
+    def _index_copy(self) -> Iterator[str]:
+        """A copy for git to change while we hold the lock that it would want. It replaces the index on success."""
+        for name in list_names(self._git.folder):
+            if name.startswith(_COPY) or name.endswith(TEMPORARY_SUFFIX):
+                remove(self._git.path(name))
+        # A name of its own, since the git of a committer that was killed may still be writing the last one.
+        copy = self._git.path(f"{_COPY}{os.getpid()}")
+        try:
+            if os.path.exists(self._index):
+                _clone(self._index, copy)
+            yield copy
+            if os.path.exists(copy):
+                os.replace(copy, self._index)
+        finally:
+            remove(copy)
+
+
+def _clone(source: str, target: str) -> None:
+    # Git never writes an index in place, so a link will do. It goes by the file's time, so a copy must keep that.
+    try:
+        os.link(source, target)
+    except OSError:
+        import shutil
+
+        shutil.copy2(source, target)

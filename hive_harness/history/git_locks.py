@@ -1,0 +1,202 @@
+"""Whether it is the harness's turn to use the repository, or the user's git is at work in it."""
+
+import contextlib
+import itertools
+import os
+import shlex
+import time
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
+
+from hive_harness.base import linux
+from hive_harness.base.files import remove, write_new
+from hive_harness.base.processes import ProcessId, wait_until
+from hive_harness.base.text import printable
+from hive_harness.history.git import BRANCH, BRANCH_REF, Git
+from hive_harness.store.alerts import Alert
+from hive_harness.store.layout import LOG, LOG_SEGMENTS, REGISTRY
+
+if TYPE_CHECKING:
+    import psutil
+
+STALE_AFTER = 5.0
+"""Seconds after which a lock is removed if nobody holds it, and reported if somebody does."""
+
+_PATIENCE = 0.5
+_LONGEST_INDEX_READ = 2.0
+_INDEX_LOCK = "index.lock"
+_LOCKS = [_INDEX_LOCK, "HEAD.lock", f"{BRANCH_REF}.lock"]
+_OUR_MARK = "held by hive-harness\n"
+_OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "REVERT_HEAD": "revert",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "sequencer": "revert",
+    "BISECT_LOG": "bisect",
+}
+# These can live for hours, behind a pager or a library, and take none of the locks.
+_READERS = {"blame", "cat-file", "fsmonitor--daemon", "grep", "log", "rev-list", "show"}
+# These read the index first, and lock it afterwards without looking again.
+_LATE_LOCKERS = {"am", "cherry-pick", "commit", "merge", "rebase", "reset", "revert", "stash"}
+
+
+class NotNowError(Exception):
+    """Commits must wait. Without a need, the wait is too short to tell anyone about."""
+
+    def __init__(self, alert: Alert | None = None) -> None:
+        super().__init__(alert.text if alert else "git is busy")
+        self.alert = alert
+
+
+def waiting_alert(git: Git, cause: str, fix: str) -> Alert:
+    """`{git}` in the fix becomes a command that works from any folder."""
+    command = f"git -C {shlex.quote(git.root)}"
+    return Alert("commits", printable(f"commits are waiting: {cause}"), printable(fix.replace("{git}", command)))
+
+
+def require_main(git: Git) -> None:
+    """Raise NotNowError unless main is checked out, with no operation of the user's half done."""
+    if not git.exists():
+        raise NotNowError(waiting_alert(git, f"{git.root} is not a git repository", "hive init"))
+    for name, operation in _OPERATIONS.items():
+        if os.path.exists(git.path(name)):
+            if name == "sequencer" and git.read("sequencer/todo").startswith("pick"):
+                operation = "cherry-pick"
+            fix = "{git} bisect reset" if operation == "bisect" else f"{{git}} {operation} --continue (or --abort)"
+            raise NotNowError(waiting_alert(git, f"a git {operation} is in progress", fix))
+    head = git.read("HEAD").strip()
+    if head != f"ref: {BRANCH_REF}":
+        branch = head.partition("refs/heads/")[2]
+        cause = f"branch {branch} is checked out, not {BRANCH}" if branch else "HEAD is detached"
+        # The log has moved on meanwhile, and `switch` keeps a changed file only if the index has the target's version.
+        back = f"{{git}} reset -q {BRANCH} -- {LOG} {LOG_SEGMENTS} {REGISTRY} && {{git}} switch {BRANCH}"
+        raise NotNowError(waiting_alert(git, cause, back if git.tip() else f"{{git}} switch -c {BRANCH}"))
+
+
+def require_no_locks(git: Git) -> None:
+    """Remove git's locks if they are stale, and raise NotNowError if one stays. Hold the commit lock."""
+    for name in _LOCKS:
+        _require_free(git, name)
+
+
+def require_no_commit_open(git: Git) -> None:
+    """Raise NotNowError while the user's `git commit` runs: it holds no lock in the editor, and fails if main moves."""
+    for process, age in _running(git, {"commit"}):
+        if age > STALE_AFTER:
+            cause = f"your `git commit` (process {process.pid}) is still open"
+            raise NotNowError(waiting_alert(git, cause, "finish it, or close its editor"))
+        if not _ends(process, _PATIENCE):
+            raise NotNowError
+
+
+def outlast_index_readers(git: Git) -> None:
+    """Call with the index locked, after replacing it.
+
+    A command that has read the old index and not yet asked for the lock would write the old one back, and the user's
+    next commit would undo ours. While we keep the lock, it fails as git does at any lock, and changes nothing.
+    """
+    for process, _ in _running(git, _LATE_LOCKERS):
+        _ends(process, _LONGEST_INDEX_READ)
+
+
+def _ends(process: ProcessId, patience: float) -> bool:
+    return wait_until(lambda: not process.alive, patience)
+
+
+def _running(git: Git, commands: Collection[str]) -> list[tuple[ProcessId, float]]:
+    """These git commands, as far as they are at work in the hive, each with its age in seconds."""
+    found = []
+    for pid in _maybe_git():
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            wanted = _subcommand(process.cmdline()) in commands and _is_git_at_work(process, git, owner=None)
+            if wanted and (identity := ProcessId.of(pid)):
+                found.append((identity, time.time() - process.create_time()))
+    return found
+
+
+def _maybe_git() -> list[int]:
+    # This runs for every batch, and loading psutil and asking it would double the cost of a small one.
+    if not linux.AVAILABLE:
+        import psutil
+
+        return psutil.pids()
+    return linux.pids_named(b"git")
+
+
+@contextlib.contextmanager
+def index_locked(git: Git) -> Iterator[None]:
+    """Keep the user's git from changing the index or committing. Hold the commit lock."""
+    _require_free(git, _INDEX_LOCK)
+    try:
+        write_new(git.path(_INDEX_LOCK), _OUR_MARK.encode())
+    except FileExistsError:
+        raise NotNowError from None
+    try:
+        yield
+    finally:
+        remove(git.path(_INDEX_LOCK))
+
+
+def _require_free(git: Git, name: str) -> None:
+    path = git.path(name)
+    with contextlib.suppress(FileNotFoundError):
+        seen = os.lstat(path)
+        # We hold the commit lock, so a lock with our mark is a dead committer's. Its git may still be running.
+        ours = seen.st_size == len(_OUR_MARK) and git.read(name) == _OUR_MARK
+        young = abs(time.time() - seen.st_mtime) < STALE_AFTER
+        if young and not ours:
+            if wait_until(lambda: not os.path.lexists(path), _PATIENCE):
+                return
+            raise NotNowError
+        if holder := _holder(git, path, seen.st_uid):
+            fix = f"finish or end process {holder}; the lock is then cleared"
+            raise NotNowError(None if young else waiting_alert(git, f"{path} is in use by process {holder}", fix))
+        # Looking took time, in which the lock may have been given up and taken again.
+        now = os.lstat(path)
+        if (now.st_ino, now.st_mtime_ns) != (seen.st_ino, seen.st_mtime_ns):
+            raise NotNowError
+        os.unlink(path)
+
+
+def _holder(git: Git, lock: str, owner: int) -> int | None:
+    """A process that may own a lock. Having it open is not the only sign: git closes it while an editor runs."""
+    import psutil
+
+    processes = list(psutil.process_iter())
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            if _is_git_at_work(process, git, owner):
+                return process.pid
+    real_lock = os.path.realpath(lock)
+    for process in processes:
+        with contextlib.suppress(psutil.Error, OSError):
+            if any(file.path == real_lock for file in process.open_files()):
+                return process.pid
+    return None
+
+
+def _is_git_at_work(process: "psutil.Process", git: Git, owner: int | None) -> bool:
+    """A git that we may not look into counts if it is `owner`'s."""
+    import psutil
+
+    if process.name().partition("-")[0] != "git" or _subcommand(words := process.cmdline()) in _READERS:
+        return False
+    try:
+        cwd, named = process.cwd(), process.environ().get("GIT_DIR", "")
+    except psutil.AccessDenied:
+        return process.uids().effective == owner
+    places = [os.path.realpath(os.path.join(cwd, word.removeprefix("--git-dir="))) for word in (named, *words[1:])]
+    return bool(cwd) and (cwd == os.path.realpath(git.root) or os.path.realpath(git.folder) in (cwd, *places))
+
+
+def _subcommand(words: list[str]) -> str:
+    for before, word in itertools.pairwise(words):
+        if not word.startswith("-") and before not in ("-c", "-C", "--git-dir", "--work-tree"):
+            return word
+    return ""

@@ -1,0 +1,162 @@
+"""Which files belong in history, and the list in `.git/info/exclude` of those that do not."""
+
+import errno
+import json
+import os
+import re
+import stat
+from collections.abc import Callable, Mapping
+
+from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, encoding_of, write_atomic
+from hive_harness.history.git import Blob, Git
+from hive_harness.store.layout import HELD, LOG, LOG_SEGMENTS, REGISTRY, STAGED, Layout, owner_of
+
+_MEMORY_LIMIT = 16 * MEGABYTE
+# A message of 1 MB grows by its envelope and its indentation.
+_MAIL_LIMIT = MEGABYTE + MEGABYTE // 4
+_SNIFFED = 8000
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
+_CONTROL = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+_SEGMENT = re.compile(rf"{LOG_SEGMENTS}/[0-9]{{6,}}\.jsonl")
+_TRANSIENT = re.compile(rf"^{re.escape(STAGED)}(/|$)|/outbox/\.claimed(/|$)|{re.escape(TEMPORARY_SUFFIX)}$")
+# Git refuses whatever Windows or macOS would take for `.git`, and a link that they would take for `.gitmodules`.
+_INVISIBLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
+_GIT_NAME = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])", re.IGNORECASE)
+_MODULES_NAME = re.compile(r"(^|[/\\])(\.gitmodules|gitmod~[1-4]|gi7eba~[1-9])[. ]*($|[/\\:])", re.IGNORECASE)
+
+_EXCLUDE = "info/exclude"
+_BEGIN, _END = "# Files that hive-harness leaves out. It rewrites this block.\n", "# End of hive-harness's block.\n"
+
+
+class LeftOutError(Exception):
+    """Why a file is not for history."""
+
+
+def is_inside(path: object) -> bool:
+    """Whether a path from a watcher or an event names a place in the working tree."""
+    return isinstance(path, str) and "\0" not in path and {"", ".", "..", ".git"}.isdisjoint(path.split("/"))
+
+
+def is_transient(path: str) -> bool:
+    """Whether a path is the harness's work in progress."""
+    return bool(_TRANSIENT.search(path))
+
+
+def is_bookkeeping(path: str) -> bool:
+    """Whether a path goes only into the harness's own commits."""
+    return path in (LOG, REGISTRY) or bool(_SEGMENT.fullmatch(path))
+
+
+def spelled(path: str) -> str:
+    """A path as its bytes read in UTF-8, so that what is written about it does not depend on the locale."""
+    return os.fsencode(path).decode(errors="surrogateescape")
+
+
+def _limit(path: str) -> int | None:
+    if is_bookkeeping(path):
+        return None
+    rest = (owner_of(path) or ("", ""))[1]
+    if rest == "memory.md":
+        return _MEMORY_LIMIT
+    return _MAIL_LIMIT if rest.startswith(("inbox/", "outbox/")) or path.startswith(f"{HELD}/") else MEGABYTE
+
+
+def _is_binary(start: bytes) -> bool:
+    encoding = encoding_of(start)
+    text = start.decode(encoding, "replace")
+    # Valid UTF-8 is text whatever it holds. Old code pages and UTF-16 must also look like text.
+    doubtful = not encoding.startswith("utf-8") or "\ufffd" in text[:-1]
+    return "\0" in text or (doubtful and bool(_CONTROL.search(text)))
+
+
+class WorkingTree:
+    """Reads files as git would store them. It remembers which folders are links, so use one for a batch."""
+
+    def __init__(self, layout: Layout, store: Callable[[bytes], str]) -> None:
+        self._layout, self._store = layout, store
+        self._real_folders = {"": True}
+
+    def read(self, path: str) -> Blob | None:
+        """None if there is no file at `path`. Raises LeftOutError."""
+        if not self._is_real(path.rpartition("/")[0]):
+            return None
+        found = self._look(path, whole=True)
+        return Blob(found[0], self._store(found[1])) if found else None
+
+    def why_left_out(self, path: str) -> str | None:
+        try:
+            self._look(path, whole=False)
+        except LeftOutError as error:
+            return str(error)
+        return None
+
+    def _is_real(self, folder: str) -> bool:
+        if folder not in self._real_folders:
+            above = folder.rpartition("/")[0]
+            self._real_folders[folder] = self._is_real(above) and not os.path.islink(self._layout.path(folder))
+        return self._real_folders[folder]
+
+    def _look(self, path: str, whole: bool) -> tuple[str, bytes] | None:
+        place, name = self._layout.path(path), _INVISIBLE.sub("", path)
+        try:
+            mode = os.lstat(place).st_mode
+            if _GIT_NAME.search(name) or (stat.S_ISLNK(mode) and _MODULES_NAME.search(name)):
+                raise LeftOutError("has a name that git reserves")
+            if stat.S_ISLNK(mode):
+                return "120000", os.fsencode(os.readlink(place))
+            if stat.S_ISREG(mode):
+                return "100755" if mode & stat.S_IXUSR else "100644", _text_of(place, _limit(path), whole)
+        except PermissionError:
+            raise LeftOutError("is unreadable") from None
+        except OSError as error:
+            if error.errno in _NOT_THERE:
+                return None
+            raise
+        if not stat.S_ISDIR(mode):
+            raise LeftOutError("is not a regular file")
+        if os.path.lexists(f"{place}/.git"):
+            raise LeftOutError("is a git repository of its own")
+        return None
+
+
+def _text_of(place: str, limit: int | None, whole: bool) -> bytes:
+    # The flags are for a file that is swapped for a link or a FIFO after we looked at it.
+    descriptor = os.open(place, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    try:
+        size = os.fstat(descriptor).st_size
+        if limit and size > limit:
+            raise LeftOutError(f"is larger than {limit // MEGABYTE} MB")
+        start = os.read(descriptor, min(size, _SNIFFED))
+        if limit and _is_binary(start):
+            raise LeftOutError("is binary")
+        return start + os.read(descriptor, size - len(start)) if whole and size > len(start) else start
+    finally:
+        os.close(descriptor)
+
+
+def read_exclusions(git: Git) -> dict[str, str]:
+    """The files that were left out, each with its reason."""
+    found = {}
+    for line in git.read(_EXCLUDE).partition(_BEGIN)[2].partition(_END)[0].split("\n"):
+        try:
+            path, why = json.loads(line.removeprefix("# "))
+        except (ValueError, TypeError):
+            continue
+        if is_inside(path):
+            found[os.fsdecode(path.encode(errors="surrogateescape"))] = why
+    return found
+
+
+def write_exclusions(git: Git, exclusions: Mapping[str, str]) -> None:
+    """Replace our block, and keep the user's lines."""
+    before, _, rest = git.read(_EXCLUDE).partition(_BEGIN)
+    if before and not before.endswith("\n"):
+        before += "\n"
+    # The comment holds the exact path, since a pattern cannot spell a line break.
+    lines = [f"# {json.dumps([spelled(path), why])}\n/{_pattern(path)}\n" for path, why in sorted(exclusions.items())]
+    block = "".join([_BEGIN, *lines, _END]) if lines else ""
+    write_atomic(git.path(_EXCLUDE), os.fsencode(before + block + rest.partition(_END)[2]))
+
+
+def _pattern(path: str) -> str:
+    return re.sub(r"[\r\n]", "[[:cntrl:]]", re.sub(r"[\\*?\[ ]", r"\\\g<0>", path))

@@ -1,0 +1,166 @@
+"""The parts of one open hive, wired together."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from hive_harness.agents.activity import Activity, ActivityView
+from hive_harness.agents.approvals import Approvals, ApprovalsView
+from hive_harness.agents.registry import Registry
+from hive_harness.agents.roster import Roster
+from hive_harness.agents.spending import Spending, SpendingView
+from hive_harness.agents.state import StateFiles
+from hive_harness.base.files import StrPath
+from hive_harness.base.processes import ProcessId
+from hive_harness.mail.inboxes import Inboxes
+from hive_harness.mail.ledger import Ledger, LedgerView
+from hive_harness.mail.outboxes import Outboxes
+from hive_harness.mail.post import Post
+from hive_harness.mail.router import Router
+from hive_harness.mail.stuck import StuckMail
+from hive_harness.mail.turns import Turns
+from hive_harness.store import scaffold
+from hive_harness.store.alerts import Problems
+from hive_harness.store.journal import Journal, View
+from hive_harness.store.layout import HUMAN, Layout, find_home
+from hive_harness.store.log import EventLog
+from hive_harness.store.pid_file import PidFile
+from hive_harness.store.settings import SettingsFile
+from hive_harness.work.assignments import AssignmentsView
+from hive_harness.work.board import Board
+from hive_harness.work.runs import RunsView
+from hive_harness.work.schedules import Schedules, SchedulesView
+from hive_harness.work.task_flow import TaskFlow
+from hive_harness.work.tasks import Tasks
+
+if TYPE_CHECKING:
+    from hive_harness.history.committer import Committer
+    from hive_harness.memory import Memory
+
+
+_VIEWS: tuple[type[View], ...] = (
+    LedgerView,
+    ActivityView,
+    ApprovalsView,
+    SpendingView,
+    AssignmentsView,
+    SchedulesView,
+    RunsView,
+)
+
+
+def _restore_log(layout: Layout, log: EventLog) -> None:
+    from hive_harness.history.log_rescue import restore_log
+
+    restore_log(layout, log)
+
+
+class Parts:
+    """Any number of threads and processes may use one home at once."""
+
+    def __init__(self, home: StrPath | None = None) -> None:
+        self.layout = Layout(find_home(home))
+        self.settings = SettingsFile(self.layout)
+        self.settings.require_known_format()
+        self.journal = Journal(self.layout, [view() for view in _VIEWS], _restore_log, self.call)
+        self.problems = Problems(self.layout)
+        self.roster = Roster(self.layout, self.settings)
+        self.activity = Activity(self.journal)
+        self.approvals = Approvals(self.journal)
+        self.state = StateFiles(self.journal)
+        self.registry = Registry(self.journal, self.roster, self.activity)
+        self.ledger = Ledger(self.journal)
+        self.outboxes = Outboxes(self.layout, self.roster)
+        self.post = Post(self.journal, self.settings, self.roster, self.activity, self.ledger, self.outboxes)
+        self.router = Router(self.journal, self.outboxes, self.ledger, self.post)
+        self.inboxes = Inboxes(self.journal, self.ledger)
+        self.stuck = StuckMail(self.journal, self.roster, self.ledger, self.post, self.inboxes)
+        self.task_flow = TaskFlow(self.journal, self.roster, self.activity, self.ledger, self.post, self.inboxes)
+        self.tasks = Tasks(self.journal, self.roster, self.activity, self.task_flow)
+        self.turns = Turns(self.journal, self.activity, self.ledger, self.post, self.inboxes, self.task_flow.promised)
+        self.schedules = Schedules(self.journal, self.ledger, self.post, self.inboxes)
+        self.board = Board(self.journal)
+        self.spending = Spending(self.journal)
+        self._committing, self._calling = threading.Lock(), threading.local()
+
+    @classmethod
+    def create(cls, home: StrPath | None = None) -> Self:
+        """Make a hive, or open the one that is there and add what it lacks."""
+        from hive_harness.history.git import init_repository
+
+        scaffold.write_settings(Layout(find_home(home)))
+        parts = cls(home)
+        scaffold.make_folders(parts.layout)
+        init_repository(parts.layout)
+        scaffold.complete(parts.journal)
+        with parts.call():
+            return parts
+
+    @property
+    def home(self) -> Path:
+        return self.layout.home
+
+    @property
+    def root(self) -> Path:
+        """`<home>/hive`, the git repository."""
+        return self.layout.root
+
+    @functools.cached_property
+    def committer(self) -> "Committer":
+        from hive_harness.history.committer import Committer
+
+        return Committer(
+            self.journal,
+            self.problems,
+            lambda: [path for turn in self.activity.open_turns().values() for path in turn.files],
+        )
+
+    @functools.cached_property
+    def memory(self) -> "Memory":
+        from hive_harness.memory import Memory
+
+        return Memory(self.journal, self.settings, self.roster, self.call)
+
+    def supervisor(self) -> ProcessId | None:
+        return PidFile.of_supervisor(self.layout).live()
+
+    @contextlib.contextmanager
+    def call(self) -> Iterator[None]:
+        """Surrounds a change. With no supervisor up, it routes mail before and commits after. May be nested."""
+        if getattr(self._calling, "is_inside", False):
+            yield
+            return
+        if not self.supervisor():
+            self.router.route()
+        self._calling.is_inside = True
+        try:
+            yield
+        finally:
+            self._calling.is_inside = False
+            # Asked again: a supervisor that has stopped since may have made its last commit before our change.
+            if not self.supervisor():
+                self.settle()
+
+    def reconcile(self) -> None:
+        """Draw the consequences of hand edits."""
+        with self.journal.locked():
+            scaffold.make_folders(self.layout)
+            for owner in (HUMAN, *self.roster.folders()):
+                self.inboxes.file_done(owner)
+            self.turns.refuse_for_the_absent(self.roster)
+            self.task_flow.advance()
+            self.registry.sync()
+
+    def settle(self, hints: set[str] | None = None) -> None:
+        """Reconcile, and commit. `hints` are the paths where hand edits may be; None is anywhere."""
+        self.reconcile()
+        with self._committing:
+            self.committer.commit(hints)
+        self.router.empty_trash()
+
+    def close(self) -> None:
+        """Let go of the index. The hive may still be used: it opens it again."""
+        self.journal.close()

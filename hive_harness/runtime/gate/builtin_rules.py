@@ -1,0 +1,135 @@
+"""The hive's own rules, which come before every layer of the policy."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from hive_harness.base.files import is_within
+from hive_harness.base.text import one_line
+from hive_harness.permissions import FilePolicyLoader, PermissionResult, State
+from hive_harness.permissions.steps import BASH, MCP, Access, PathUse, Step
+from hive_harness.runtime.gate.hive_commands import is_own_command, objection_to
+from hive_harness.store.layout import Layout, folder_of
+
+HIVE = "hive"
+
+_POLICY_FILE = re.compile(r"/\.hive/(?:permissions\.json|agents/[^/]*\.md)\Z", re.IGNORECASE)
+_POLICY_FOLDER = re.compile(r"/\.hive(?:/agents)?\Z", re.IGNORECASE)
+# The outbox's own dot-folders are the router's record of what was sent.
+_OWN_FILE = re.compile(r"memory\.md|state\.json|outbox/(?!\.(?:sent|failed|claimed)\Z)[^/]+", re.IGNORECASE)
+# These do nothing but read or write the files that they are given.
+_PLAIN_TOOLS = {"cat", "ls", "head", "tail", "wc", "grep", "echo", "printf", "tee", "touch", "mkdir", "cp", "mv"}
+_REASONS = {
+    "read the hive": "an agent may read the hive",
+    "own files": "an agent may write its own outbox, memory and state",
+    "own mail": "an agent may move its own mail into .done/",
+    "own commands": "an agent may use its own `hive` commands and tools",
+    "policy files": "only the operator changes a policy file",
+    "hive files": "an agent writes only its own outbox, memory.md and state.json in the hive; use the `hive` commands",
+    "other worktrees": "that is another agent's worktree",
+}
+
+
+def _ruling(state: State, rule: str, surface: str, subject: str, why: str = "") -> PermissionResult:
+    subject = one_line(subject)
+    reason = f"`{subject}` is {'allowed' if state == 'allow' else 'denied'}: {why or _REASONS[rule]}"
+    return PermissionResult(state, reason, HIVE, rule, surface, subject)
+
+
+class BuiltinRules:
+    def __init__(self, layout: Layout, agent_id: str, cwd: Path) -> None:
+        self._root = os.path.realpath(layout.root)
+        self._own = os.path.realpath(layout.path(folder_of(agent_id)))
+        self._guarded = [self._root, os.path.realpath(layout.run), os.path.realpath(layout.home / "palace")]
+        self._worktrees = os.path.realpath(layout.home / "worktrees")
+        self._own_worktree = f"{self._worktrees}/{agent_id}"
+        self._policy_files = [path for _, path in FilePolicyLoader(layout.root).files(str(cwd), agent_id)]
+        self.variables: Mapping[str, str] = {
+            "AGENT_ID": agent_id,
+            "AGENT_DIR": layout.path(folder_of(agent_id)),
+            "HIVE_ROOT": str(layout.root),
+            "HIVE_HOME": str(layout.home),
+        }
+
+    def judge_step(self, step: Step) -> PermissionResult | None:
+        if step.surface == MCP and step.texts and step.texts[0].startswith(f"{HIVE}:"):
+            return _ruling("allow", "own commands", MCP, step.texts[0])
+        if step.surface != BASH or not step.words:
+            return None
+        if objection := objection_to(step):
+            return _ruling("deny", "operator commands", BASH, step.texts[0], objection)
+        if is_own_command(step):
+            return _ruling("allow", "own commands", BASH, step.texts[0])
+        if step.words[0] in _PLAIN_TOOLS and step.predictable and "PATH" not in step.changed_variables:
+            return self._judge_plain_tool(step)
+        return None
+
+    def judge_path(self, use: PathUse) -> PermissionResult | None:
+        if use.access is Access.READ:
+            return _ruling("allow", "read the hive", "path", use.real) if is_within(use.real, self._root) else None
+        if use.access is Access.UNKNOWN and not self._is_meant_as_path(use):
+            return None
+        if self._is_policy(use):
+            return _ruling("deny", "policy files", "path", use.real)
+        if self._is_own(use):
+            return _ruling("allow", "own files", "path", use.real)
+        # Removing or replacing a link changes the folder that holds it, wherever it leads.
+        for path in (use.real, use.named):
+            if rule := self._guard_of(path, with_contents=use.access is Access.REMOVE):
+                unsure = use.access is Access.UNKNOWN and "this program may write there; read it with `cat` or `grep`"
+                return _ruling("deny", rule, "path", path, unsure or "")
+        return None
+
+    def _judge_plain_tool(self, step: Step) -> PermissionResult | None:
+        """Allow a command that does nothing but what an agent may do in the hive."""
+        if self._files_own_mail(step):
+            return _ruling("allow", "own mail", BASH, step.texts[0])
+        ruling = None
+        for use in step.paths:
+            if not (ruling := self.judge_path(use)) or ruling.state != "allow":
+                return None
+        # With no file of its own to read, `ls > outbox/x` would read the current folder.
+        names_its_input = step.words[0] in ("echo", "printf", "cat") or any(not use.redirect for use in step.paths)
+        return _ruling("allow", ruling.rule or "", BASH, step.texts[0]) if ruling and names_its_input else None
+
+    def _files_own_mail(self, step: Step) -> bool:
+        if step.words[0] != "mv":
+            return False
+        inbox, done = f"{self._own}/inbox", f"{self._own}/inbox/.done"
+        sources = [use for use in step.paths if use.access is Access.REMOVE]
+        targets = [use for use in step.paths if use.access is not Access.REMOVE and not use.redirect]
+        is_mail = all(os.path.dirname(use.real) == inbox and not use.is_folder for use in sources)
+        return bool(sources and targets) and is_mail and all(use.real.startswith(f"{done}/") for use in targets)
+
+    def _is_meant_as_path(self, use: PathUse) -> bool:
+        """In the home, the `run` of `npm run build` is also the name of a folder."""
+        return use.certain and ("/" in use.typed or not use.is_folder)
+
+    def _is_own(self, use: PathUse) -> bool:
+        if not use.real.startswith(f"{self._own}/"):
+            return False
+        inside = use.real[len(self._own) + 1 :]
+        if use.access is Access.MAKE_FOLDER:
+            return inside in ("outbox", "inbox") or is_within(inside, "inbox/.done")
+        return bool(_OWN_FILE.fullmatch(inside))
+
+    def _is_policy(self, use: PathUse) -> bool:
+        if _POLICY_FILE.search(use.real) or _POLICY_FILE.search(use.named):
+            return True
+        if use.access in (Access.WRITE, Access.REMOVE) and any(map(_POLICY_FOLDER.search, (use.real, use.named))):
+            return True
+        if use.access is Access.REMOVE:
+            return any(is_within(real, use.real) and os.path.exists(real) for real in self._real_policy_files(use))
+        return use.real in self._real_policy_files(use)
+
+    def _real_policy_files(self, use: PathUse) -> list[str]:
+        """Where this agent's layers really are. They may be links, and links change."""
+        return [] if use.access is Access.MAKE_FOLDER else [os.path.realpath(path) for path in self._policy_files]
+
+    def _guard_of(self, path: str, *, with_contents: bool) -> str | None:
+        if any(is_within(path, folder) or (with_contents and is_within(folder, path)) for folder in self._guarded):
+            return "hive files"
+        if is_within(path, self._worktrees) and not is_within(path, self._own_worktree):
+            return "other worktrees"
+        return None

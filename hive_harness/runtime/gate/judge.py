@@ -1,0 +1,116 @@
+"""Every tool call of a gated agent ends here, as allowed or denied. What the policy asks about goes to the operator."""
+
+import threading
+import time
+from typing import TYPE_CHECKING, Any
+
+from hive_harness.agents.approvals import ALWAYS, DENY, Decision
+from hive_harness.agents.definition import Agent
+from hive_harness.agents.roster import workdir_of
+from hive_harness.audit.records import describe_call
+from hive_harness.base.files import dump_json, read_cache, write_atomic
+from hive_harness.base.text import Masker, clip, one_line, well_formed
+from hive_harness.parts import Parts
+from hive_harness.providers import ToolCall, Verdict
+from hive_harness.runtime.waiting import changes, slot_released
+from hive_harness.store.layout import APPROVALS, HARNESS
+
+if TYPE_CHECKING:
+    from hive_harness.permissions import PermissionResult
+    from hive_harness.runtime.gate.policy import Policy
+
+GRANTS = "grants.json"
+_SHOWN_LENGTH = 100_000
+
+
+def policy_of(hive: Parts, agent: Agent) -> "Policy":
+    """The policy, with what the operator has granted in this run."""
+    from hive_harness.runtime.gate.policy import Policy
+
+    policy = Policy(hive.layout, agent.id, agent.cwd, workdir_of(hive.layout, agent))
+    policy.grant(read_cache(hive.layout.agent_run(agent.id) / GRANTS) or [])
+    return policy
+
+
+class Gate:
+    def __init__(self, hive: Parts, agent_id: str) -> None:
+        self._hive, self._id = hive, agent_id
+        self._agent: Agent | None = None
+        self._policy: Policy | None = None
+        self._mask = Masker()
+        self._closed = threading.Event()
+        self._lock = threading.Lock()
+
+    def open_for(self, agent: Agent, mask: Masker) -> None:
+        with self._lock:
+            if not self._agent or (self._agent.cwd, self._agent.worktree) != (agent.cwd, agent.worktree):
+                self._policy = None
+            self._agent, self._mask, self._closed = agent, mask, threading.Event()
+
+    def close(self) -> None:
+        """Deny what waits, and all that comes."""
+        self._closed.set()
+
+    def judge(self, call: ToolCall) -> Verdict:
+        try:
+            return self._judge(call, self._closed)
+        except Exception as error:  # noqa: BLE001 - Whatever goes wrong, the call must not run.
+            return Verdict(False, f"the permission check failed: {type(error).__name__}: {error}")
+
+    def _judge(self, call: ToolCall, closed: threading.Event) -> Verdict:
+        agent = self._agent
+        if not agent or closed.is_set():
+            return Verdict(False, "the turn is ending")
+        result = self._check(agent, call)
+        if result.state != "ask":
+            return Verdict(result.state == "allow", result.reason)
+        decision = self._ask(agent, call, result, closed)
+        if decision.word == DENY:
+            who = "the operator denied this" if decision.actor != HARNESS else "this needed the operator's approval"
+            return Verdict(False, f"{who}: {decision.reason}" if decision.reason else who)
+        # The answer may have taken hours, in which the policy may have come to forbid the call.
+        if (now := self._check(agent, call)).state == "deny":
+            return Verdict(False, now.reason)
+        if decision.word == ALWAYS:
+            self._grant(result)
+        return Verdict(True, "approved by the operator")
+
+    def _check(self, agent: Agent, call: ToolCall) -> "PermissionResult":
+        with self._lock:
+            self._policy = self._policy or policy_of(self._hive, agent)
+            return self._policy.check(call)
+
+    def _grant(self, result: "PermissionResult") -> None:
+        path = self._hive.layout.agent_run(self._id) / GRANTS
+        with self._lock:
+            write_atomic(path, dump_json([*(read_cache(path) or []), *map(list, result.grants)]), sync=False)
+            self._policy = None
+
+    def _ask(self, agent: Agent, call: ToolCall, result: "PermissionResult", closed: threading.Event) -> Decision:
+        approvals, timeout = self._hive.approvals, agent.settings.approval_timeout
+        details: dict[str, Any] = {
+            "tool": call.tool,
+            "input": call.input,
+            "cwd": call.cwd or str(workdir_of(self._hive.layout, agent)),
+            "subagent": call.subagent,
+        }
+        details |= {"why": result.reason, "always_grants": result.grants}
+        approval_id = approvals.ask(self._id, one_line(self._mask(describe_call(call))), self._shown(details))
+        with slot_released(self._hive, self._id, approval_id, "your approval", closed.is_set):
+            deadline = time.monotonic() + timeout
+            for _ in changes(self._hive, APPROVALS):
+                with self._hive.journal.locked():
+                    if decision := approvals.decision(approval_id):
+                        return decision
+                    if closed.is_set() or time.monotonic() >= deadline:
+                        reason = "the turn ended" if closed.is_set() else f"no answer came within {timeout:g} s"
+                        approvals.decide(approval_id, DENY, reason, HARNESS)
+        raise AssertionError("changes() has no end")
+
+    def _shown(self, value: Any) -> Any:
+        """A value as an approval's file may hold it: that is committed."""
+        if isinstance(value, dict):
+            return {well_formed(str(key)): self._shown(entry) for key, entry in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._shown(entry) for entry in value]
+        return clip(self._mask(well_formed(value)), _SHOWN_LENGTH) if isinstance(value, str) else value

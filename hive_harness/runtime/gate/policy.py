@@ -1,0 +1,137 @@
+"""The policy of one agent in a hive: the hive's own rules, then the four layers, then the grants."""
+
+import contextlib
+import itertools
+import os
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from hive_harness.base.errors import FileError, nearest
+from hive_harness.base.files import read_text, remove, write_atomic
+from hive_harness.permissions import (
+    DeadRule,
+    FilePolicyLoader,
+    Grant,
+    Layer,
+    PermissionManager,
+    PermissionResult,
+    PermissionSession,
+)
+from hive_harness.permissions.layers import digest_of
+from hive_harness.permissions.steps import BASH, MCP, PATH_SURFACES, SKILL
+from hive_harness.providers.protocol import ToolCall
+from hive_harness.runtime.gate.builtin_rules import BuiltinRules
+from hive_harness.runtime.gate.trust import is_trusted, trust_error
+from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
+from hive_harness.store.layout import Layout
+
+_WITH_PATTERNS = PATH_SURFACES | {BASH, MCP, SKILL}
+
+
+class LastValidTexts:
+    """Under `run/`, where every process of the hive finds them."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+
+    def keep(self, path: str, text: str | None) -> None:
+        # A full or read-only disk must not stop a check. Without the copy, a broken layer still allows nothing.
+        with contextlib.suppress(OSError):
+            if text is None:
+                remove(self._copy_of(path))
+            elif text != self.recall(path):
+                self._layout.make_run()
+                write_atomic(self._copy_of(path), text, sync=False)
+
+    def recall(self, path: str) -> str | None:
+        try:
+            return read_text(self._copy_of(path), limit=2**23)
+        except (OSError, FileError):
+            return None
+
+    def _copy_of(self, path: str) -> Path:
+        return self._layout.run / "policy" / f"{digest_of(os.path.realpath(path))[:32]}.txt"
+
+
+class _ProjectLoader(FilePolicyLoader):
+    """An agent in a worktree is judged from there, but by the layers of its project, which it cannot edit."""
+
+    def __init__(self, layout: Layout, project: Path) -> None:
+        super().__init__(layout.root, LastValidTexts(layout))
+        self._project = str(project)
+
+    def load(self, cwd: str | None, agent_name: str | None) -> list[Layer]:
+        return super().load(self._project, agent_name)
+
+
+class Policy:
+    """Threads may share one. An edit of any layer, or of the trust in it, applies to the next check."""
+
+    def __init__(self, layout: Layout, agent_id: str, cwd: Path, workdir: Path | None = None) -> None:
+        self._layout, self._agent_id, self._cwd = layout, agent_id, Path(os.path.realpath(cwd))
+        self._manager = PermissionManager(
+            policy_loader=_ProjectLoader(layout, self._cwd),
+            is_trusted=lambda layer: is_trusted(layout, layer),
+            house_rules=BuiltinRules(layout, agent_id, self._cwd),
+        )
+        self._session = PermissionSession(self._manager)
+        self._session.reset_for_new_session(os.path.realpath(workdir or cwd))
+
+    def check(self, call: ToolCall) -> PermissionResult:
+        return self._session.check_permission(call.tool, call.input, self._agent_id, folder=call.cwd)
+
+    def grant(self, grants: Iterable[Sequence[object]]) -> None:
+        """Add a result's `grants`, as they are or back from JSON. Raises HiveError, and adds none, if one is not."""
+        for grant in [Grant.of(value) for value in grants]:
+            self._session.grant(*grant)
+
+    def alerts(self) -> list[Alert]:
+        """No entry names the agent, so those of agents that share a file are equal."""
+        layers = self._manager.layers(self._agent_id)
+        alerts = [_broken(layer.error, "nothing is allowed without approval") for layer in layers if layer.error]
+        alerts += [alert for layer in layers for alert in itertools.islice(_slips(layer), MOST_OF_A_KIND)]
+        if error := trust_error(self._layout):
+            return [*alerts, _broken(error, "no project is trusted")]
+        fix = f"hive trust {shlex.quote(str(self._cwd))}"
+        for height, layer in enumerate(layers):
+            if not layer.error and not self._manager.can_loosen(layer) and _would_loosen(layer, layers[:height]):
+                alerts.append(Alert("trust", f"{layer.path} is not trusted as it stands, so it can only tighten", fix))
+        return alerts
+
+    def dead_rules(self) -> list[DeadRule]:
+        return self._manager.dead_rules(self._agent_id)
+
+
+def _broken(error: FileError, meanwhile: str) -> Alert:
+    return Alert("policy", f"{error}; until it is fixed, {meanwhile}", f"edit {shlex.quote(error.path)}")
+
+
+def _slips(layer: Layer) -> Iterator[Alert]:
+    """Rules that a slip of the hand keeps from matching: their writer counts on a deny that is not there."""
+    meant = {
+        surface: _meant(surface, has_patterns=isinstance(entry, dict)) for surface, entry in layer.surfaces.items()
+    }
+    for rule in layer.rules:
+        for written, right in [(rule.surface, meant[rule.surface]), (rule.pattern, rule.pattern.strip())]:
+            if written != right:
+                error = FileError(layer.path, f"{written!r:.80} is matched just as it is written", rule.line or 1)
+                yield Alert("policy", str(error), f"write it as {right!r:.80}")
+
+
+def _meant(surface: str, *, has_patterns: bool) -> str:
+    name = surface.strip().lower()
+    if name in _WITH_PATTERNS:
+        return name
+    # Any name may be a tool's, but only a few tools have text for patterns to match.
+    close = nearest(name, _WITH_PATTERNS, 1, cutoff=0.75) if has_patterns and "*" not in name else []
+    return close[0] if close else surface.strip()
+
+
+def _would_loosen(layer: Layer, below: Sequence[Layer]) -> bool:
+    """Whether it allows anything, or asks on a surface where a layer below denies."""
+    denying = {rule.surface for lower in below for rule in lower.rules if rule.state == "deny"}
+    return any(
+        rule.state == "allow" or (rule.state == "ask" and not denying.isdisjoint((rule.surface, "*")))
+        for rule in layer.rules
+    )

@@ -1,0 +1,263 @@
+"""One live agent: run the turns that the supervisor opens for it, and leave when there are none.
+
+A runner needs no supervisor to finish its turn, so the supervisor can be restarted or upgraded at any time.
+"""
+
+import contextlib
+import errno
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+
+from hive_harness.agents.activity import OpenTurn
+from hive_harness.agents.definition import Agent, traits_of
+from hive_harness.base.disk_space import is_disk_full, tells_of_shortage
+from hive_harness.base.errors import FileError, cause_of
+from hive_harness.base.processes import ProcessId, Wakeup
+from hive_harness.base.text import one_line
+from hive_harness.hive import Hive
+from hive_harness.mail.outboxes import SETTLE_TIME
+from hive_harness.mail.turns import Ending
+from hive_harness.prompt import turn_of
+from hive_harness.providers import FaultError, Outcome, Style, Turn
+from hive_harness.runtime.launch import as_fault, circumstances, environment
+from hive_harness.runtime.runner.host import AgentHost, End
+from hive_harness.runtime.runner_pool import POKE, STOP_SIGNALS, close_process, close_turn, save_work, worktree_of
+from hive_harness.runtime.switchboard import Switchboard
+from hive_harness.store.events import AgentFailed, AgentMarked, CommitRange
+from hive_harness.store.layout import HARNESS
+from hive_harness.store.pid_file import PidFile
+
+_LONGEST_NAP = 5.0
+_WAIT_FOR_ROOM = 2.0
+_SMALLEST_BLOCK = 512
+_STOPPED = End(Ending.STOPPED, "the agent was stopped")
+
+
+class Runner:
+    def __init__(self, hive: Hive, agent: Agent) -> None:
+        self._hive, self._id = hive, agent.id
+        self._pid_file = PidFile.of_runner(hive.layout, agent.id)
+        self._stopping = False
+        self._wakeup = Wakeup()
+        self._wakeup.on(STOP_SIGNALS, self._stop)
+        self._wakeup.on((POKE, signal.SIGCHLD))
+        self._switchboard = Switchboard(hive, agent.id)
+        self._host = AgentHost(hive, agent, self._switchboard.path, self._wakeup.set)
+
+    def _stop(self) -> None:
+        self._stopping = True
+
+    def run(self) -> None:
+        try:
+            while True:
+                self._work_until_idle()
+                self._host.shut_down()
+                self._switchboard.drain()
+                if self._retire():
+                    break
+        except BaseException:
+            self._host.shut_down()
+            self._switchboard.close()
+            raise
+        if not self._hive.supervisor():
+            self._hive.settle()
+
+    def _work_until_idle(self) -> None:
+        idle_since = time.monotonic()
+        while not self._stopping:
+            agent, turn = self._hive.roster.find(self._id), self._hive.activity.of(self._id).turn
+            if not agent:
+                self._stop()
+            elif turn:
+                self._take_turn(agent, turn)
+                idle_since = time.monotonic()
+            elif traits_of(agent).style is Style.ALWAYS_ON:
+                self._serve(agent)
+                return
+            elif (left := idle_since + agent.settings.idle_timeout - time.monotonic()) > 0:
+                self._nap(left)
+            else:
+                return
+
+    def _retire(self) -> bool:
+        """Turns are opened under the same lock, so one is either seen here or gets a new runner."""
+        with self._hive.journal.locked():
+            if self._hive.activity.of(self._id).turn:
+                if not self._stopping:
+                    return False
+                close_turn(self._hive, self._id, _STOPPED.ending, _STOPPED.text)
+            self._switchboard.close()
+            self._pid_file.withdraw()
+            return True
+
+    def _nap(self, seconds: float) -> None:
+        self._wakeup.wait(min(seconds, _LONGEST_NAP))
+        self._host.tree.reap_orphans()
+        if not self._pid_file.is_own():
+            raise SystemExit("the hive, or its run folder, was removed")
+
+    def _take_turn(self, agent: Agent, turn: OpenTurn) -> None:
+        try:
+            end = self._excused(self._run_turn(agent, turn))
+        except OSError as error:
+            if not tells_of_shortage(cause := cause_of(error)):
+                raise
+            end = End(Ending.STOPPED, cause, _WAIT_FOR_ROOM)
+        is_sound = end.ending in (Ending.DONE, Ending.RATE_LIMITED)
+        if not is_sound or self._host.halted:
+            self._persist(self._host.shut_down)
+        if end.ending is not Ending.DONE:
+            end = end._replace(text=self._host.mask(end.text))
+        save_work(self._hive, agent, turn, alone=not is_sound)
+        facts = self._host.end_turn(end)
+        self._persist(lambda: self._close(turn, end, facts))
+        if end.ending is Ending.STOPPED and end.retry_after:
+            self._stop()  # The handles that ran out may be this process's own; the next try gets a new one.
+        if not self._hive.supervisor():
+            self._hive.settle()
+
+    def _excused(self, end: End) -> End:
+        """Want of room is neither the mail's fault nor the agent's: no attempt is counted, and it is tried again."""
+        if end.fault and tells_of_shortage(end.text):
+            return End(Ending.STOPPED, end.text, _WAIT_FOR_ROOM)
+        # A program's output is kept on the same disk, which cuts it at the end of a block, and often unnoticed.
+        is_cut = end.ending is Ending.DONE and (len(end.text.encode()) + 1) % _SMALLEST_BLOCK <= 1
+        if (is_cut or end.ending in (Ending.FAILED, Ending.FAULT)) and is_disk_full(self._hive.root):
+            return End(Ending.STOPPED, os.strerror(errno.ENOSPC), _WAIT_FOR_ROOM)
+        return end
+
+    def _run_turn(self, agent: Agent, turn: OpenTurn) -> End:
+        try:
+            work = self._hive.turns.work(self._id, turn)
+        except FileError as error:
+            return End(Ending.FAILED, str(error))
+        is_between_jobs = not turn.job or (turn.job in turn.messages and turn.job not in work.repeats)
+        early = self._prepare_worktree(agent, catch_up=is_between_jobs)
+        self._host.begin_turn(agent, turn, work)
+        if not work.messages:
+            return End(Ending.STOPPED, "its mail was taken out of the inbox")
+        return early or self._attend(agent, turn_of(self._hive, agent, work), TurnClock(self._hive, agent).check)
+
+    def _prepare_worktree(self, agent: Agent, *, catch_up: bool) -> End | None:
+        if not agent.worktree:
+            return None
+        try:
+            with as_fault():
+                env = environment(self._hive, agent)
+                worktree_of(self._hive, agent).prepare(env, lambda: self._stopping, catch_up=catch_up)
+        except FaultError as error:
+            return _STOPPED if self._stopping else End(Ending.FAULT, error.text, fault=error)
+        return None
+
+    def _attend(self, agent: Agent, turn: Turn, check: Callable[[], End | float]) -> End:
+        """Let the provider work. `check` gives a reason to stop it, or the seconds after which to ask again."""
+        host = self._host
+        try:
+            running = host.start(agent, turn)
+            running.add_done_callback(lambda _: self._wakeup.set())
+            while not running.done() and not host.halted:
+                if isinstance(verdict := _STOPPED if self._stopping else check(), End):
+                    host.abort(running)
+                    return verdict
+                self._nap(verdict)
+            if host.halted:
+                host.abort(running)
+                # If the call that used up the budget was the turn's last, its answer is paid for.
+                if host.halted.ending is Ending.STUCK or not running.done() or running.result().outcome != Outcome.DONE:
+                    return host.halted
+            result = running.result()
+        except FaultError as error:
+            return End(Ending.FAULT, error.text, fault=error)
+        return End(Ending(result.outcome), result.text, result.retry_after)
+
+    def _close(self, turn: OpenTurn, end: End, facts: CommitRange) -> None:
+        # The outbox comes first: a file there may be the answer, or a request that keeps the job open.
+        deadline = time.monotonic() + SETTLE_TIME + 1
+        while self._hive.router.route([self._id]) and end.ending is Ending.DONE and time.monotonic() < deadline:
+            self._wakeup.wait(0.1)
+        with self._hive.journal.locked():
+            close_turn(self._hive, self._id, end.ending, end.text, end.retry_after, **facts)
+            if end.fault:
+                self._report(end.fault, turn.signature)
+
+    def _persist(self, step: Callable[[], None]) -> None:
+        """Finished work is not thrown away because the disk is full for a while."""
+        while True:
+            with self._hive.problems.reporting(f"runner-{self._id}", f"{self._id}'s answer and mail"):
+                return step()
+            if self._stopping:
+                raise SystemExit("stopped before the turn could be closed")
+            self._nap(1)
+
+    def _report(self, fault: FaultError, signature: str) -> None:
+        text, fix = one_line(self._host.mask(fault.text), 600), f"{fault.fix}; then `hive restart {self._id}`"
+        self._hive.journal.append(
+            AgentFailed(kind="agent_failed", actor=HARNESS, agent=self._id, text=text, fix=fix, signature=signature)
+        )
+
+    def _serve(self, agent: Agent) -> None:
+        """Run an always-on program once. The supervisor starts it again, after the back-off."""
+
+        def check() -> End | float:
+            now = self._hive.roster.find(self._id)
+            if now and not now.error and _program_of(now) != _program_of(agent):
+                return End(Ending.STOPPED, "its definition changed")
+            return _LONGEST_NAP
+
+        self._hive.journal.append(AgentMarked(kind="process_started", actor=self._id, agent=self._id))
+        started = time.monotonic()
+        end = self._prepare_worktree(agent, catch_up=True) or self._attend(agent, Turn("", {}), check)
+        self._host.shut_down()
+        save_work(self._hive, agent, None, alone=True)
+        text = "the command exited with status 0" if end.ending is Ending.DONE else self._host.mask(end.text)
+        with self._hive.journal.locked():
+            is_short = bool(end.fault) and tells_of_shortage(end.text)
+            is_setback = is_short or end.ending in (Ending.DONE, Ending.FAILED)
+            close_process(self._hive, agent, text, time.monotonic() - started if is_setback else None)
+            if end.fault and not is_short:
+                self._report(end.fault, circumstances(agent, [], self._hive.supervisor()))
+
+
+class TurnClock:
+    """Times a turn's work. Time in which it waits for a reply or an approval is not work."""
+
+    def __init__(self, hive: Hive, agent: Agent) -> None:
+        self._hive, self._id, self._allowed = hive, agent.id, agent.settings.turn_timeout
+        self._worked, self._since, self._is_working = 0.0, time.monotonic(), True
+
+    def check(self) -> End | float:
+        try:
+            turn = self._hive.activity.of(self._id).turn
+        except OSError:
+            return 1
+        if not turn or turn.interrupted:
+            return End(Ending.INTERRUPTED, "the operator interrupted the turn")
+        now = time.monotonic()
+        self._worked += (now - self._since) * self._is_working
+        self._since, self._is_working = now, not turn.awaited
+        if not self._allowed or not self._is_working:
+            return _LONGEST_NAP
+        if self._worked >= self._allowed:
+            return End(Ending.FAILED, f"the turn timed out after {self._allowed:g} s (turn_timeout)")
+        return self._allowed - self._worked
+
+
+def _program_of(agent: Agent) -> tuple[object, ...]:
+    return agent.provider, agent.command, agent.cwd, agent.env, agent.model, agent.name, agent.worktree, agent.sandbox
+
+
+def main(home: str, agent_id: str) -> None:
+    try:
+        os.chdir(home)
+        hive = Hive(home)
+        with hive.journal.locked():
+            is_named = PidFile.of_runner(hive.layout, agent_id).live() == ProcessId.own()
+        if is_named and (agent := hive.roster.find(agent_id)):
+            Runner(hive, agent).run()
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            print(cause_of(error), file=sys.stderr)
+        sys.exit(1)

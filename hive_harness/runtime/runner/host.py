@@ -1,0 +1,197 @@
+"""The runner's side of the provider protocol: the provider's life, its processes, its gate and its records."""
+
+import concurrent.futures
+import contextlib
+import subprocess
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from hive_harness.agents.activity import OpenTurn
+from hive_harness.agents.definition import Agent, SandboxOptions, traits_of
+from hive_harness.agents.roster import workdir_of
+from hive_harness.audit.records import Transcript, TurnRecord, describe_call
+from hive_harness.base.errors import cause_of
+from hive_harness.base.text import Masker, clip, one_line, well_formed
+from hive_harness.mail.turns import Ending, Work
+from hive_harness.parts import Parts
+from hive_harness.providers import (
+    FaultError,
+    Launch,
+    Outcome,
+    Provider,
+    Result,
+    ToolCall,
+    Turn,
+    Usage,
+    Verdict,
+    load_provider,
+)
+from hive_harness.providers.protocol import Stream
+from hive_harness.runtime.gate.judge import Gate
+from hive_harness.runtime.launch import confinement, own_variables, prepare
+from hive_harness.runtime.process_tree import GRACE, ProcessTree
+from hive_harness.runtime.runner.turn_limits import Meter, Repeats
+from hive_harness.runtime.sandbox import Sandbox
+from hive_harness.store.events import CommitRange, SessionOpened
+
+# For a provider to wind up by itself, so that its conversation is saved whole.
+_COURTESY = 1.5
+
+
+class End(NamedTuple):
+    """How a turn, or a run of an always-on program, ends. `text` is the final text, or what went wrong."""
+
+    ending: Ending
+    text: str
+    retry_after: float | None = None
+    fault: FaultError | None = None
+
+
+class AgentHost:
+    def __init__(self, hive: Parts, agent: Agent, socket: str, alarm: Callable[[], None]) -> None:
+        """`alarm` is called, from any thread, when `halted` is set."""
+        self._hive, self._agent, self._socket, self._alarm = hive, agent, socket, alarm
+        self.tree = ProcessTree()
+        self.mask = Masker()
+        self.halted: End | None = None
+        """Why the turn must not go on."""
+        self._transcript = Transcript(hive.layout, agent.id)
+        self._gate = Gate(hive, agent.id)
+        self._provider: Provider | None = None
+        self._started_as: tuple[str, Launch, SandboxOptions | None] | None = None
+        self._record: TurnRecord | None = None
+        self._meter, self._repeats = Meter(hive, agent, None), Repeats()
+
+    def begin_turn(self, agent: Agent, turn: OpenTurn, work: Work) -> None:
+        self._become(agent)
+        self.halted, self._meter, self._repeats = None, Meter(self._hive, agent, turn), Repeats()
+        self._record = TurnRecord(self._hive.layout, turn, self.mask)
+        self._record.open(workdir_of(self._hive.layout, agent), work)
+        for message in work.messages:
+            self.show("mail", f"from {message.sender}, {message.act}: {clip(self.mask(message.body), 2000)}")
+
+    def end_turn(self, end: End) -> CommitRange:
+        """Gives the facts for the turn's last event."""
+        record, self._record = self._record, None
+        self.show("turn", end.ending if end.ending is Ending.DONE else f"{end.ending}: {end.text}")
+        return record.close(end.ending, end.text, self._meter.total) if record else {}
+
+    def start(self, agent: Agent, turn: Turn) -> Future[Result]:
+        """Run the provider in a thread; it is started anew if its launch has changed. Raises FaultError."""
+        self._become(agent)
+        launch = prepare(self._hive, agent, self._socket)
+        if not self._provider or self._started_as != (agent.provider, launch, agent.sandbox):
+            # What an earlier turn left running is outside a sandbox that is new or tighter.
+            if self._started_as and self._started_as[2] != agent.sandbox:
+                self.shut_down()
+            self._close_provider()
+            if agent.sandbox:
+                Sandbox(self._hive.layout, agent, traits_of(agent)).prove(launch.env)
+            state = self._hive.activity.of(agent.id)
+            session = state.session if state.session_provider == agent.provider else None
+            self._started_as = agent.provider, launch, agent.sandbox
+            self._provider = load_provider(agent.provider)(launch, self, session)
+        self._gate.open_for(agent, self.mask)
+        running: Future[Result] = Future()
+        threading.Thread(target=_run, args=(self._provider, turn, running), daemon=True).start()
+        return running
+
+    def abort(self, running: Future[Result]) -> None:
+        self._interrupt()
+        if concurrent.futures.wait([running], _COURTESY).not_done:
+            self.tree.end()
+            if concurrent.futures.wait([running], GRACE).not_done:
+                self._provider = None  # It is stuck in `run`, and must not be closed there.
+
+    def shut_down(self) -> None:
+        """Leave no process of the agent."""
+        self._gate.close()
+        try:
+            self._close_provider()
+        finally:
+            self.tree.end()
+
+    def _interrupt(self) -> None:
+        self._gate.close()
+        if provider := self._provider:
+            provider.interrupt()
+
+    def _close_provider(self) -> None:
+        provider, self._provider = self._provider, None
+        if provider:
+            provider.close()
+
+    def _become(self, agent: Agent) -> None:
+        self._agent = agent
+        with contextlib.suppress(FaultError):  # Then nothing starts, and `prepare` says why.
+            self.mask = Masker(own_variables(agent).values())
+
+    def _halt(self, end: End) -> None:
+        if not self.halted:
+            self.halted = end
+            self._interrupt()
+            self._alarm()
+
+    def _current(self) -> Agent:
+        """A limit that was changed applies to the turn in progress."""
+        agent = self._hive.roster.find(self._agent.id)
+        return agent if agent and not agent.error else self._agent
+
+    def check_budget(self) -> None:
+        if overrun := self._hive.spending.overrun(self._current()):
+            self._halt(End(Ending.STOPPED, overrun.text))
+
+    def spawn(
+        self, argv: Sequence[str], launch: Launch, *, stdin: Stream, stdout: Stream, stderr: Stream
+    ) -> subprocess.Popen[bytes]:
+        argv = confinement(self._hive.layout, self._agent)(argv, launch.cwd, launch.env)
+        return self.tree.spawn(argv, launch, stdin=stdin, stdout=stdout, stderr=stderr)
+
+    def judge(self, call: ToolCall) -> Verdict:
+        record, description = self._record, describe_call(call)
+        self.show("tool", clip(self.mask(description), 2000))
+        if not record:
+            return Verdict(False, "no turn is open; wait for mail")
+        self.check_budget()
+        verdict = Verdict(False, self.halted.text) if self.halted else self._gate.judge(call)
+        record.add_call(call, verdict)
+        if not verdict.allowed:
+            self.show("denied", verdict.reason)
+            self.tool_ended(description, failed=True)
+        return verdict
+
+    def tool_ended(self, call: str, failed: bool) -> None:
+        if (count := self._repeats.count(call, failed)) >= self._agent.settings.max_repeats:
+            self._halt(End(Ending.STUCK, f"one call failed {count} times (max_repeats): {one_line(self.mask(call))}"))
+
+    def show(self, kind: str, text: str) -> None:
+        self._transcript.add(kind, self.mask(text))
+
+    def used(self, usage: Usage) -> None:
+        try:
+            self._meter.add(usage)
+            self.check_budget()
+        except OSError as error:  # What cannot be counted must not be spent.
+            self._halt(End(Ending.STOPPED, f"its spending cannot be recorded: {cause_of(error)}"))
+
+    def session_opened(self, session_id: str) -> None:
+        agent_id, provider = self._agent.id, self._started_as[0] if self._started_as else None
+        self._hive.journal.append(
+            SessionOpened(kind="session_opened", actor=agent_id, agent=agent_id, session=session_id, provider=provider)
+        )
+
+
+def _run(provider: Provider, turn: Turn, running: Future[Result]) -> None:
+    try:
+        result = provider.run(turn)
+        running.set_result(Result(result.outcome, well_formed(result.text), result.retry_after))
+    except FaultError as error:
+        running.set_exception(error)
+    except OSError as error:
+        running.set_exception(FaultError(cause_of(error), "fix that"))
+    except Exception as error:  # noqa: BLE001 - A provider may be anyone's code; its bug fails one turn.
+        traceback.print_exc()
+        running.set_result(Result(Outcome.FAILED, f"the provider broke: {type(error).__name__}: {error}"))

@@ -1,0 +1,131 @@
+"""How the hive stands, and all that needs the operator. Worked out from the files each time, so it cannot go stale."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from hive_harness.agents.definition import Agent, traits_of
+from hive_harness.base.disk_space import is_disk_full, tells_of_shortage
+from hive_harness.base.files import list_names
+from hive_harness.base.text import one_line
+from hive_harness.mail.message import seconds_since
+from hive_harness.parts import Parts
+from hive_harness.providers import Style
+from hive_harness.runtime.gate.judge import policy_of
+from hive_harness.runtime.launch import missing_cwd
+from hive_harness.runtime.runner_pool import STEADY_AFTER
+from hive_harness.store.alerts import Alert
+from hive_harness.store.journal import now_ms
+from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY
+from hive_harness.store.pid_file import PidFile
+
+
+def status(hive: Parts) -> dict[str, Any]:
+    with hive.journal.locked():
+        agents = [agent_status(hive, agent) for agent in hive.roster.all() if not agent.archived]
+    return _status_of(hive, agents, alerts_of(hive))
+
+
+def status_without_room(hive: Parts) -> dict[str, Any]:
+    """What can be told with no write, and so with no index."""
+    agents = [
+        {"id": agent.id, "provider": agent.provider, "status": "waiting", "lastSeen": None, "doing": "waits for room"}
+        | {"pid": runner.pid if (runner := PidFile.of_runner(hive.layout, agent.id).live()) else None}
+        | {"unread": len(hive.inboxes.unread(agent.id))}
+        for agent in hive.roster.all()
+        if not agent.archived
+    ]
+    return _status_of(hive, agents, [_full_disk(hive), *hive.problems.all()])
+
+
+def _status_of(hive: Parts, agents: list[dict[str, Any]], alerts: list[Alert]) -> dict[str, Any]:
+    supervisor = hive.supervisor()
+    return {
+        "home": str(hive.home),
+        "supervisor": supervisor and {"pid": supervisor.pid},
+        "agents": agents,
+        "unread": len(hive.inboxes.unread(HUMAN)),
+        "needs_you": [alert.to_dict() for alert in alerts],
+    }
+
+
+def _full_disk(hive: Parts) -> Alert:
+    text = f"the disk that holds {hive.home} is full, so mail, turns and commits wait"
+    return Alert("disk", text, "make room; the hive then goes on by itself")
+
+
+def agent_status(hive: Parts, agent: Agent) -> dict[str, Any]:
+    entry, runner = hive.registry.entry(agent), PidFile.of_runner(hive.layout, agent.id).live()
+    state = hive.activity.of(agent.id)
+    doing = state.turn.subject if state.turn and runner else None
+    if not doing and entry["status"] == "waiting":
+        doing = f"tries again in {max(state.not_before - now_ms(), 0) / 1000:.0f} s: {state.last_error}"
+    return entry | {"pid": runner and runner.pid, "unread": len(hive.inboxes.unread(agent.id)), "doing": doing}
+
+
+def alerts_of(hive: Parts) -> list[Alert]:
+    agents = [agent for agent in hive.roster.all() if not agent.archived]
+    with hive.journal.locked():
+        alerts = [*hive.approvals.alerts(), *hive.stuck.alerts(), *hive.task_flow.alerts()]
+        alerts += [alert for agent in agents for alert in _of_agent(hive, agent)]
+    alerts += [*hive.settings.alerts(), *hive.roster.alerts(), *hive.registry.alerts(), *hive.outboxes.alerts()]
+    alerts += [*hive.state.alerts(), *hive.memory.alerts(), *_of_policies(hive, agents)]
+    if PidFile.of_supervisor(hive.layout).dead():
+        alerts.insert(0, Alert("supervisor", "the supervisor has died, so no agent is woken", "hive up --detach"))
+    if is_disk_full(hive.root):
+        alerts.insert(0, _full_disk(hive))
+    return list(dict.fromkeys([*alerts, *hive.problems.all(), *_rescued_logs(hive)]))
+
+
+def _of_agent(hive: Parts, agent: Agent) -> Iterator[Alert]:
+    state = hive.activity.of(agent.id)
+    is_unsteady = state.setbacks >= agent.settings.max_attempts and now_ms() < state.not_before + STEADY_AFTER * 1000
+    if agent.error:
+        yield agent.error
+    elif fault := missing_cwd(agent) or state.fault:
+        yield Alert("fault", f"{agent.id} cannot work: {fault.text}", fault.fix, agent.id)
+    elif state.setbacks and tells_of_shortage(state.last_error) and hive.inboxes.unread(agent.id):
+        yield Alert("room", f"{agent.id} could not work: {state.last_error}", "make room; it tries again by itself")
+    elif is_unsteady and not agent.paused and traits_of(agent).style is Style.ALWAYS_ON:
+        text = f"{agent.id}'s program keeps exiting, and is restarted"
+        yield Alert("restarts", text, f"hive logs {agent.id}", agent.id)
+    yield from agent.warnings
+    yield from _overdue(hive, agent)
+
+
+def _overdue(hive: Parts, agent: Agent) -> Iterator[Alert]:
+    """The hive cannot make an agent answer that handles its own mail."""
+    allowed, job = agent.settings.turn_timeout, hive.ledger.oldest_debt(agent.id)
+    entry = hive.ledger.entry(job.id) if job and traits_of(agent).style is not Style.TURNS else None
+    if job and entry and 0 < allowed < seconds_since(hive.inboxes.archived(entry).created_at):
+        text = f"{agent.id} has owed {job.asker} an answer for over {allowed:g} s"
+        fix = f"run {agent.id}, or refuse for it: hive ack {job.id} --agent {agent.id}"
+        yield Alert("overdue", f"{text}: {one_line(hive.inboxes.subject(job.id))}", fix, agent.id, job.id)
+
+
+def _of_policies(hive: Parts, agents: list[Agent]) -> Iterator[Alert]:
+    for agent in agents:
+        if not agent.error:
+            alerts = policy_of(hive, agent).alerts()
+            # Trust changes nothing for an agent that the policy does not apply to.
+            yield from (alert for alert in alerts if alert.kind != "trust" or traits_of(agent).gated)
+
+
+def _rescued_logs(hive: Parts) -> Iterator[Alert]:
+    for name in list_names(hive.root):
+        if BROKEN_MARK in name and not name.startswith(REGISTRY):
+            text = f"the log had lost events, and was restored from git; what was found is kept in {hive.root / name}"
+            yield Alert("log", text, "look at that file, then delete it")
+
+
+def delays(hive: Parts, awaited: list[str]) -> list[str]:
+    """What may keep these agents from answering, as lines for someone who waits."""
+    lines = [f"needs you: {alert.text} → {alert.fix}" for alert in alerts_of(hive)]
+    for agent in filter(None, map(hive.roster.find, awaited)):
+        state = hive.activity.of(agent.id)
+        if agent.paused:
+            lines.append(f"{agent.id} is paused → hive resume {agent.id}")
+        elif traits_of(agent).style is Style.UNMANAGED:
+            lines.append(f"the hive does not start {agent.id}: it answers only if you run it")
+        elif state.not_before > now_ms():
+            lines.append(f"{agent.id} will try again: {state.last_error}")
+    return lines

@@ -1,0 +1,234 @@
+"""From one goal to a checked branch: set a team going, and tell how its run stands."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.jsonc import Json
+from hive_harness.base.text import counted, one_line
+from hive_harness.hive import Hive
+from hive_harness.mail.drafts import read_draft
+from hive_harness.mail.message import Message
+from hive_harness.providers import FaultError
+from hive_harness.runtime import control
+from hive_harness.runtime.launch import require_ready
+from hive_harness.runtime.runner_pool import RunnerPool, worktree_of
+from hive_harness.store.events import RunEnded, RunStarted
+from hive_harness.store.layout import HUMAN
+from hive_harness.store.pid_file import PidFile
+from hive_harness.work.merging import has_unmerged
+from hive_harness.work.repository import MAIN, Repository
+from hive_harness.work.runs import Run, last_run
+
+
+class Report(NamedTuple):
+    answer: Message
+    tasks: list[Json]
+    change: str
+    """The size of what `hive/main` adds; "" if it adds nothing."""
+    unmerged: list[str]
+    rejected: bool
+    """One of those was refused at its last merge."""
+    cost: Json
+
+    @property
+    def shortfall(self) -> str | None:
+        if self.answer.act != "done":
+            return "the lead did not reach the goal"
+        if self.unmerged and (self.rejected or not self.change):
+            return f"the work of {', '.join(self.unmerged)} is not merged"
+        left = [task["id"] for task in self.tasks if task["status"] != "done"]
+        return f"{counted(len(left), 'task')} not done: {', '.join(left)}" if left else None
+
+
+def check_project(cwd: Path, home: Path, *, dirty: bool) -> None:
+    """Raise for a project that a team cannot, or should not, start on."""
+    project = Repository.around(cwd)
+    top = project.path("--show-toplevel")
+    ours = [home.resolve() / name for name in ("hive", "run", "palace", "worktrees")]
+    changed = [name for name in project.uncommitted() if not any(map((top / name).is_relative_to, ours))]
+    if changed and not dirty:
+        raise HiveError(
+            f"{cwd} has uncommitted changes ({one_line(', '.join(changed), 100)}), which the team would not see",
+            fix="commit or stash them, or pass --dirty",
+        )
+
+
+def start(
+    hive: Hive, goal: str, cwd: Path, lead: str, members: list[str], check: str | None, tell: Callable[[str], None]
+) -> Run:
+    """Give the goal to a team that has been added. Nothing is sent unless every member can work."""
+    _check_team(hive, members)
+    project = Repository.around(cwd)
+    base = project.git("rev-parse", "HEAD")
+    if _bring_up_main(project, base, tell):
+        _start_over(hive, members)
+    check = _move_team(hive, members, cwd, check)  # Last, so that a start that is refused drops nothing.
+    settings = hive.roster.named(lead).settings
+    if not all(hive.roster.named(member).settings.merge_check for member in members):
+        tell("nothing checks a merge: pass --check COMMAND, or set merge_check in hive.toml")
+    if project.succeeds("cat-file", "-e", "HEAD:.gitmodules") and not settings.worktree_setup:
+        tell('submodules are empty in a worktree: set worktree_setup = "git submodule update --init" in hive.toml')
+    with hive.call(), hive.journal.locked():
+        job = hive.post.send(HUMAN, read_draft({"to": lead, "body": goal, "act": "request"}))
+        hive.journal.append(
+            RunStarted(
+                kind="run_started",
+                actor=HUMAN,
+                job=job.id,
+                subject=job.subject,
+                lead=lead,
+                members=members,
+                cwd=str(cwd),
+                base=base,
+                check=check,
+            )
+        )
+    return current(hive)
+
+
+def _move_team(hive: Hive, members: list[str], cwd: Path, check: str | None) -> str | None:
+    """Gives the check in force. It lasts while the team stays in one folder, as its conversations do."""
+    before = last_run(hive.journal)
+    has_moved = before is not None and before.cwd != cwd
+    for member in members:
+        if check or (before and before.check and has_moved):
+            hive.ensure_agent(member, merge_check=check)
+        if has_moved and hive.activity.of(member).session:
+            control.restart(hive, member, fresh=True)
+    return check or (before.check if before and not has_moved else None)
+
+
+def _start_over(hive: Hive, members: list[str]) -> None:
+    RunnerPool(hive).stop(members)
+    with hive.call():
+        for agent in filter(None, map(hive.roster.find, members)):
+            if agent.worktree:
+                worktree_of(hive, agent).start_over()
+                hive.problems.clear(f"worktree-{agent.id}")
+
+
+def _own_supervisor(hive: Hive) -> PidFile:
+    return PidFile(hive.layout.run / "supervisor-of-run.json")
+
+
+def ensure_supervisor(hive: Hive) -> None:
+    if not hive.supervisor():
+        _own_supervisor(hive).announce(control.start_detached(hive))
+
+
+def owns_supervisor(hive: Hive) -> bool:
+    """Only a supervisor that a run started is stopped with it."""
+    return bool(_own_supervisor(hive).live())
+
+
+def current(hive: Hive) -> Run:
+    if not (run := last_run(hive.journal)):
+        raise HiveError("there is no run to carry on", fix='give a goal: hive run "add CSV export"')
+    return run
+
+
+def _check_team(hive: Hive, members: list[str]) -> None:
+    for agent in map(hive.roster.named, members):
+        try:
+            require_ready(hive, agent)
+        except FaultError as error:
+            raise HiveError(f"{agent.id} cannot work: {error}") from None
+        if agent.paused:
+            raise HiveError(f"{agent.id} is paused", fix=f"run `hive resume {agent.id}`")
+
+
+def _bring_up_main(project: Repository, head: str, tell: Callable[[str], None]) -> bool:
+    """Tells whether it was cut anew. Then what the agents' branches hold is of no use any more."""
+    project.require_main_free()
+    if not (main := project.tip_of(MAIN)):
+        project.ensure_branch(MAIN, head)
+        return True
+    if project.contains(head, main):
+        project.move_main(head, main)
+        return False
+    if project.contains(main, head):
+        tell(f"the team goes on from {MAIN}, which has work that you have not merged yet")
+        return False
+    changed, differing = (
+        project.names("diff", "--name-only", "--no-renames", f"{head}{dots}{main}") for dots in ("...", "..")
+    )
+    if set(changed) & set(differing):
+        raise HiveError(
+            f"{MAIN} and your branch have gone apart",
+            fix=f"take its work with `git merge {MAIN}`, or set it aside with `git branch -m {MAIN} NAME`",
+        )
+    # Its work was squashed or rebased into the user's branch.
+    project.ensure_branch(f"{MAIN}-kept-{main[:8]}", main)
+    project.move_main(head, main)
+    return True
+
+
+def answer_of(hive: Hive, run: Run) -> Message | None:
+    """Only once the lead's turn has ended, so that nothing is still being written."""
+    with hive.journal.locked():
+        turn, debts = hive.activity.of(run.lead).turn, hive.ledger.debts(run.job)
+        entry = hive.ledger.entry(debts[0].answer) if debts and not (turn and turn.job == run.job) else None
+        return hive.inboxes.archived(entry) if entry else None
+
+
+def is_stalled(hive: Hive, run: Run) -> bool:
+    """Nobody works, and something that only the operator can fix stands in the way."""
+    with hive.journal.locked():
+        if hive.activity.open_turns().keys() & set(run.members):
+            return False
+        if any(entry.conversation == run.job for entry in hive.ledger.held()):
+            return True
+        agents = filter(None, map(hive.roster.find, run.members))
+        return any(hive.inboxes.unread(a.id) and (a.error or hive.activity.of(a.id).fault) for a in agents)
+
+
+def _tasks_of(hive: Hive, run: Run) -> list[Json]:
+    added = {event["task"] for event in hive.journal.after(run.seq) if event["kind"] == "task_added"}
+    return [task for task in hive.tasks.all() if task["id"] in added]
+
+
+def finish(hive: Hive, run: Run, answer: Message) -> Report:
+    project = Repository.around(run.cwd)
+    main = project.tip_of(MAIN)
+    change = project.git("diff", "--shortstat", f"{run.base}...{main}").strip() if main else ""
+    unmerged = [agent.id for agent in filter(None, map(hive.roster.find, run.members)) if has_unmerged(agent)]
+    merges = {
+        e["agent"]: e["kind"]
+        for e in hive.journal.after(run.seq)
+        if e["kind"] == "merged" or e["kind"] == "merge_rejected"
+    }
+    rejected = any(merges.get(agent_id) == "merge_rejected" for agent_id in unmerged)
+    with hive.call():
+        report = Report(answer, _tasks_of(hive, run), change, unmerged, rejected, hive.spending.on(run.job))
+        if not run.is_over:
+            hive.inboxes.mark_handled(HUMAN, [answer.id], HUMAN)
+            hive.journal.append(
+                RunEnded(kind="run_ended", actor=HUMAN, job=run.job, outcome=report.shortfall or "done")
+            )
+    return report
+
+
+def abandon(hive: Hive, run: Run) -> None:
+    """Withdraw all that is still asked for a run. Its mail and tasks are kept, and its work on side branches."""
+    with hive.call(), hive.journal.locked():
+        for task in _tasks_of(hive, run):
+            if task["status"] != "done" and not task["error"]:
+                hive.tasks.unassign(task["id"], HUMAN, "The run was abandoned.")
+        for owner, message_id in list(_open_jobs(hive, run)):
+            hive.stuck.withdraw(owner, message_id)
+        for entry in hive.ledger.conversation(run.job):
+            hive.stuck.dismiss(entry.id)
+        ids = [entry.id for entry in hive.ledger.conversation(run.job)]
+        for owner in (HUMAN, *run.members):
+            hive.inboxes.mark_handled(owner, ids, HUMAN)
+        hive.journal.append(RunEnded(kind="run_ended", actor=HUMAN, job=run.job, outcome="abandoned"))
+    if owns_supervisor(hive):
+        control.shut_down(hive)
+    _start_over(hive, run.members)
+
+
+def _open_jobs(hive: Hive, run: Run) -> Iterator[tuple[str, str]]:
+    for entry in hive.ledger.conversation(run.job):
+        yield from ((job.owner, job.id) for job in hive.ledger.debts(entry.id) if not job.answer)
