@@ -109,12 +109,8 @@ class Team:
     def run(self, *arguments, status=0, stdin="", env=None, process=False):
         """In this process, unless `process` is set, or that would disturb a thread or need another environment."""
         arguments, options = list(map(str, arguments)), self._options(env)
-        if (
-            process
-            or self.env
-            or "PYTHONPATH" in (env or {})
-            or threading.current_thread() is not threading.main_thread()
-        ):
+        needs_other_code = options["env"].get("PYTHONPATH") != _OWN_PYTHONPATH
+        if process or self.env or needs_other_code or threading.current_thread() is not threading.main_thread():
             done = subprocess.run([*HIVE, *arguments], input=stdin, timeout=2 * self.patience, **options)
         else:
             done = run_in_process(arguments, stdin, options["env"], self.cwd)
