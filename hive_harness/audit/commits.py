@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
 from hive_harness.history.git import CURSOR_TRAILER, Git, GitError, split_paths
-from hive_harness.store.layout import AT_HIVE, HARNESS
+from hive_harness.store.layout import AT_HIVE, HARNESS, Layout
 
 SHORT = 8
 _FORMAT = "--format=%x00%H%n%P%n%ct%n%an%n%ce%n%B"
@@ -28,6 +28,10 @@ class Commit(NamedTuple):
     is_ours: bool
     """The harness made it, rather than the user's own git."""
     message: str
+
+    @property
+    def short_id(self) -> str:
+        return self.id[:SHORT]
 
     @property
     def subject(self) -> str:
@@ -71,9 +75,9 @@ def resolve(git: Git, name: str) -> str | None:
         return None
 
 
-def read_commits(git: Git, start: str, count: int) -> list[Commit]:
-    """A commit and those before it on its branch, newest first."""
-    output = git.run("rev-list", "--first-parent", f"--max-count={count}", _FORMAT, start, "--")
+def read_commits(git: Git, start: str, count: int, paths: Iterable[str] = ()) -> list[Commit]:
+    """A commit and those before it on its branch, newest first; with `paths`, only those that change one of them."""
+    output = git.run("rev-list", "--first-parent", f"--max-count={count}", _FORMAT, start, "--", *paths)
     commits = []
     for record in output.decode(errors="replace").split("\0")[1:]:
         key, parents, seconds, author, committer, rest = record.split("\n", 5)
@@ -83,6 +87,12 @@ def read_commits(git: Git, start: str, count: int) -> list[Commit]:
         ts = min(int(seconds or 0), 10**10) * 1000
         commits.append(Commit(key, parents.partition(" ")[0] or None, ts, author, is_ours, message))
     return commits
+
+
+def recent(layout: Layout, paths: Iterable[str], limit: int) -> list[Commit]:
+    """The newest commits that change something at or below `paths`, newest first."""
+    git = Git(layout)
+    return read_commits(git, require_tip(git), limit, paths)
 
 
 def newest_first(git: Git, tip: str | None) -> Iterator[Commit]:

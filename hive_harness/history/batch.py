@@ -6,7 +6,7 @@ from typing import IO
 from hive_harness.base.files import size_of
 from hive_harness.history import event_commits, hand_edits
 from hive_harness.history.branch import Branch
-from hive_harness.history.fast_import import Commit, Import
+from hive_harness.history.fast_import import Import, NewCommit
 from hive_harness.history.git import Blob, Git
 from hive_harness.history.git_locks import NotNowError, require_no_commit_open
 from hive_harness.history.log_rescue import restore_log
@@ -152,7 +152,7 @@ class CommitBatch:
             # An exclusion means nothing for a file that is tracked already.
             self._branch.overlook(self._left_out, True)
 
-    def _plan(self) -> tuple[list[Commit], list[str]]:
+    def _plan(self) -> tuple[list[NewCommit], list[str]]:
         """The commits to make, and the paths in them that were edited by hand."""
         tree: dict[str, Blob | None] = dict(self._git.files_beside(self.tip, [*self._disk, *self._left_out]))
         commits = event_commits.commits_for(self._acts, self._disk, tree)

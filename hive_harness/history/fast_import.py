@@ -18,7 +18,7 @@ _REF = b"refs/hive/batch"
 _NEEDS_ESCAPE = re.compile(rb'[\x00-\x1f"\\]')
 
 
-class Commit(NamedTuple):
+class NewCommit(NamedTuple):
     author: str
     subject: str
     files: Files
@@ -53,7 +53,7 @@ class Import:
             self._spool.write(b"blob\n" + _data(data))
         return blob_id
 
-    def run(self, git: Git, parent: str | None, commits: Sequence[Commit]) -> str:
+    def run(self, git: Git, parent: str | None, commits: Sequence[NewCommit]) -> str:
         """Store the commits, one upon the other, and give the id of the last. No branch moves."""
         self._spool.write(b"reset %b\nfrom %b\n" % (_REF, parent.encode()) if parent else b"")
         for commit in commits:
@@ -64,7 +64,7 @@ class Import:
         self._spool.seek(0)
         return git.run("fast-import", "--quiet", "--done", stdin=self._spool).decode().strip()
 
-    def _write(self, commit: Commit) -> None:
+    def _write(self, commit: NewCommit) -> None:
         lines = [
             b"commit %b\nmark :1\n" % _REF,
             b"author %b\n" % _signature(commit.author, commit.time_ms),

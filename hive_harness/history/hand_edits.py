@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hive_harness.base.files import bundled, dump_json, read_cache, remove, write_atomic
 from hive_harness.base.text import counted
-from hive_harness.history.fast_import import Commit, Files
+from hive_harness.history.fast_import import Files, NewCommit
 from hive_harness.history.git import Git, split_paths
 from hive_harness.history.git_locks import NotNowError, waiting_alert
 from hive_harness.history.tracking import is_transient, spelled
@@ -85,7 +85,7 @@ def _recently_staged(layout: Layout, staged: dict[str, str], forget: bool) -> se
     return {path for path, key in keys.items() if abs(now - seen[key]) < STAGED_GRACE}
 
 
-def commits_for(edits: Files, before: Files) -> list[Commit]:
+def commits_for(edits: Files, before: Files) -> list[NewCommit]:
     """One commit for each inferred author. `edits` holds only what differs from `before`."""
     done = {_place_in_inbox(path) for path, blob in edits.items() if blob and f"/{_DONE}" in path}
     by_author = defaultdict(list)
@@ -99,7 +99,7 @@ def commits_for(edits: Files, before: Files) -> list[Commit]:
         rest = [f"and {len(lines) - _MOST_DETAILS:,} more"] if len(lines) > _MOST_DETAILS else []
         details = [*lines[:_MOST_DETAILS], *rest] if len(lines) > 1 else []
         files = {path: edits[path] for path in paths}
-        commits.append(Commit(author, subject, files, [("Hive-Attribution", "inferred")], details))
+        commits.append(NewCommit(author, subject, files, [("Hive-Attribution", "inferred")], details))
     return commits
 
 

@@ -57,10 +57,10 @@ class GitSource:
 
     def elements(self, *, refresh: bool) -> Iterator[Element]:
         for address in dict.fromkeys(self._places.settings.git_sources):
-            yield from Repository(address, self._places).elements(refresh=refresh)
+            yield from CachedRepository(address, self._places).elements(refresh=refresh)
 
 
-class Repository:
+class CachedRepository:
     """An address is a URL or a path, with an optional `#branch`. A folder that is no repository is read in place."""
 
     def __init__(self, address: str, places: Places) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.library.elements import Element
-from hive_harness.library.git_source import Repository, normal_address, shown
+from hive_harness.library.git_source import CachedRepository, normal_address, shown
 from hive_harness.library.priority import SourcePriorityConfig
 from hive_harness.library.settings_file import save_setting
 from hive_harness.library.sources import Places
@@ -32,7 +32,7 @@ def add_source(journal: Journal, places: Places, address: str) -> tuple[str, lis
     with journal.locked():
         if address not in (listed := _listed(journal)):
             _save(journal, [*listed.values(), address], f"Add the source {address}")
-    return address, Repository(address, replace(places, failed=places.warn)).elements(refresh=True)
+    return address, CachedRepository(address, replace(places, failed=places.warn)).elements(refresh=True)
 
 
 def remove_source(journal: Journal, places: Places, address: str) -> str:
@@ -44,7 +44,7 @@ def remove_source(journal: Journal, places: Places, address: str) -> str:
             raise HiveError(f"{shown(address)} is not one of the git sources", fix=hint)
         del listed[address]
         _save(journal, list(listed.values()), f"Remove the source {shown(address)}")
-    Repository(address, places).forget()
+    CachedRepository(address, places).forget()
     return shown(address)
 
 
