@@ -1,11 +1,10 @@
-"""What an agent did: a record of each turn, which is committed, and a live transcript, which is not."""
+"""What an agent did: a record of each turn, which is committed."""
 
 import contextlib
 import itertools
 import os
 import re
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +25,6 @@ from hive_harness.work.repository import Repository
 # A record must stay below the size up to which files are committed.
 _MAIL_ROOM, _CALLS_END_AT, _ANSWER_ROOM = 60_000, 700_000, 30_000
 _INPUT_ROOM = 2000
-_TRANSCRIPT_ROLLS_AT = 5_000_000
 
 
 def describe_call(call: ToolCall) -> str:
@@ -108,26 +106,6 @@ class TurnRecord:
 
 def _listed(facts: dict[str, str]) -> str:
     return "".join(f"- {name}: {one_line(value, 1000)}\n" for name, value in facts.items())
-
-
-def transcript_of(layout: Layout, agent_id: str) -> Path:
-    return layout.agent_run(agent_id) / "transcript.log"
-
-
-class Transcript:
-    """What `hive logs` shows: one line of time, kind and text for each line that an agent gives."""
-
-    def __init__(self, layout: Layout, agent_id: str) -> None:
-        self._path = transcript_of(layout, agent_id)
-        self._lock = threading.Lock()
-
-    def add(self, kind: str, text: str) -> None:
-        prefix = f"{time.strftime('%m-%d %H:%M:%S')} {kind:<7}"
-        lines = "".join(f"{prefix} {line}\n" for line in clip(text, 100_000).rstrip("\n").split("\n"))
-        with self._lock:
-            if size_of(self._path) > _TRANSCRIPT_ROLLS_AT:
-                os.replace(self._path, f"{self._path}.1")
-            _append(self._path, lines)
 
 
 _CALL = re.compile(r"[0-9]+\. (allowed|denied)(?:, by subagent (.*?))?:(?: (.*))?")

@@ -1,10 +1,5 @@
 """Look at what happened, and at what an agent is told."""
 
-import contextlib
-import os
-from collections.abc import Iterator
-from pathlib import Path
-
 import click
 
 from hive_harness.base.errors import HiveError
@@ -41,37 +36,20 @@ def log(context: Context, name: str | None, limit: int, as_json: bool) -> None:
 @click.pass_obj
 def logs(context: Context, name: str, follow: bool, limit: int, as_json: bool) -> None:
     """Show an agent's transcript: its mail, output and tool calls."""
-    from hive_harness.audit.records import transcript_of
+    from hive_harness.agents.transcript import follow_transcript, format_line, read_transcript
 
     if follow and as_json:
         raise click.UsageError("--json prints one value, so it cannot --follow")
     hive = context.operator()
     agent_id = hive.roster.named(name).id
-    path = transcript_of(hive.layout, agent_id)
-    data = path.read_bytes() if path.exists() else b""
-    lines = data.decode(errors="replace").split("\n")[:-1][-limit:]
+    if follow:
+        for line in follow_transcript(hive.layout, agent_id, limit):
+            say(format_line(line))
+    lines = [format_line(line) for line in read_transcript(hive.layout, agent_id, limit=limit)]
     if as_json:
         print_json(lines)
-    elif lines or not follow:
+    else:
         say("\n".join(lines) or f"{agent_id} has not run yet.")
-    if follow:
-        hive.layout.make_run()
-        for text in _growth(path, len(data)):
-            say(text)
-
-
-def _growth(path: Path, offset: int) -> Iterator[str]:
-    from hive_harness.base.watch import watch
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with contextlib.closing(watch(path.parent)) as watcher:
-        while True:
-            with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
-                file.seek(offset if offset <= os.fstat(file.fileno()).st_size else 0)
-                data, offset = file.read(), file.tell()
-                if data:
-                    yield data.decode(errors="replace").removesuffix("\n")
-            watcher.wait(2)
 
 
 @click.command()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
+from hive_harness.agents.transcript import TranscriptLine, read_transcript
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import read_text
 from hive_harness.base.text import clip, counted, one_line
@@ -18,7 +19,6 @@ from hive_harness.tui import targets
 from hive_harness.tui.background import attempt
 from hive_harness.tui.calls import call_lines
 from hive_harness.tui.lines import AMBER, BLUE, FAINT, GREEN, RED, VIOLET, Document, Line, Span, fact, paragraph
-from hive_harness.tui.snapshot import Said, transcript
 from hive_harness.tui.targets import Target
 
 ACT_COLOURS = {"request": BLUE, "query": BLUE, "propose": BLUE, "done": GREEN, "agree": GREEN, "refuse": RED}
@@ -34,24 +34,25 @@ def document_of(hive: Hive, target: Target) -> Document:
 
 
 def _transcript(hive: Hive, target: Target) -> Document:
-    tail = transcript(hive.layout, target.agent, _TRANSCRIPT_BYTES)[-_TRANSCRIPT_LINES:]
+    tail = read_transcript(hive.layout, target.agent, _TRANSCRIPT_BYTES, limit=_TRANSCRIPT_LINES)
     lines = list(_transcript_lines(tail)) or [Line(f"{target.agent} has not run yet. s sends it mail.", FAINT)]
     return Document(f"{target.agent} · transcript", lines, from_end=True)
 
 
-def _transcript_lines(tail: list[Said]) -> Iterator[Line]:
-    before = Said(time.strftime("%m-%d"), "", "", "")
+def _transcript_lines(tail: list[TranscriptLine]) -> Iterator[Line]:
+    before = time.strftime("%m-%d"), "", ""
     for said in tail:
-        if said.day and said.day != before.day:
-            yield Line(f"── {said.day} ──", FAINT)
-        elif before.kind == "turn" != said.kind:
+        day, clock = time.strftime("%m-%d %H:%M:%S", time.localtime(said.ts // 1000)).split() if said.ts else ("", "")
+        if day and day != before[0]:
+            yield Line(f"── {day} ──", FAINT)
+        elif before[2] == "turn" != said.kind:
             yield Line()
         colour = RED if said.kind == "turn" and said.text != "done" else _KIND_COLOURS.get(said.kind, FAINT)
         # Each call keeps its label, or two in one second would read as one.
-        goes_on = said[:3] == before[:3] and said.kind != "tool"
-        margin = ((" " * 17, ""),) if goes_on else ((f"{said.time:<9}", FAINT), (f"{said.kind:<7} ", colour))
+        goes_on = (day, clock, said.kind) == before and said.kind != "tool"
+        margin = ((" " * 17, ""),) if goes_on else ((f"{clock:<9}", FAINT), (f"{said.kind:<7} ", colour))
         yield Line(said.text, colour if said.kind in ("denied", "turn") else "", margin)
-        before = said if said.day else before
+        before = (day, clock, said.kind) if day else before
 
 
 def _thread(hive: Hive, target: Target) -> Document:

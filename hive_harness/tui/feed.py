@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from hive_harness.agents.transcript import TEXT_TRANSCRIPT, TRANSCRIPT
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import TEMPORARY_SUFFIX
 from hive_harness.base.watch import EVERYTHING, Watcher, watch
@@ -22,7 +23,6 @@ _WATCHED = re.compile(
 _TELLING = re.compile(
     r"hive(/(?!\.).*)?|run(/(supervisor\.json|problems/.*|agents/[^/]+/(runner|takeover)\.json))?", re.DOTALL
 )
-_TRANSCRIPT = "/transcript.log"
 
 # No file tells that a process was killed, that a back-off has run out, or that a cwd outside the home is gone.
 _CHECK_PROCESSES_EVERY, _COUNT_DOWN_EVERY, _SWEEP_EVERY = 2.0, 1.0, 30.0
@@ -81,7 +81,7 @@ class Feed:
                 self._publish(take(self._hive, self._snapshot.edition + 1))
                 is_counting = any(agent.is_backing_off for agent in self._snapshot.agents)
                 due = time.monotonic() + (_COUNT_DOWN_EVERY if is_counting else _SWEEP_EVERY)
-            elif any(path.endswith(_TRANSCRIPT) for path in changed):
+            elif any(path.endswith((TRANSCRIPT, TEXT_TRANSCRIPT)) for path in changed):
                 self._publish(self._snapshot)
             # Capped, as the time may have gone on waiting for the lock.
             self._stopped.wait(min(max((time.monotonic() - start) * _REST_FACTOR, _SHORTEST_REST), 2))

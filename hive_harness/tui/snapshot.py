@@ -1,12 +1,10 @@
 """How the hive stands at one moment. Nothing here routes, logs or commits, so none of it uses `Hive.call`."""
 
-import os
-import re
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from hive_harness.agents.definition import Agent
-from hive_harness.audit.records import transcript_of
+from hive_harness.agents.transcript import read_transcript
 from hive_harness.base.errors import HiveError
 from hive_harness.base.jsonc import Json
 from hive_harness.base.processes import ProcessId
@@ -18,8 +16,6 @@ from hive_harness.store.layout import HUMAN, Layout
 from hive_harness.tui.background import attempt
 
 T = TypeVar("T")
-
-_TRANSCRIPT_LINE = re.compile(r"([0-9-]{5}) ([0-9:]{8}) (?=(\S+))(?:\S{7,}|.{7}) ?(.*)")
 
 
 class AgentState(NamedTuple):
@@ -53,15 +49,6 @@ class Snapshot(NamedTuple):
     @property
     def processes(self) -> list[ProcessId]:
         return list(filter(None, [self.supervisor, *(agent.runner for agent in self.agents)]))
-
-
-class Said(NamedTuple):
-    """A line of a transcript."""
-
-    day: str
-    time: str
-    kind: str
-    text: str
 
 
 def take(hive: Hive, edition: int) -> Snapshot:
@@ -125,28 +112,9 @@ def with_latest(snapshot: Snapshot, layout: Layout) -> Snapshot:
     """Takes no lock: an agent that prints fast must not slow the hive through us."""
 
     def latest(agent: AgentState) -> str:
-        tail = attempt(lambda: transcript(layout, agent.id, 4096)) if agent.status == "working" else []
+        tail = attempt(lambda: read_transcript(layout, agent.id, 4096)) if agent.status == "working" else []
         if isinstance(tail, HiveError) or not (last := next((said for said in reversed(tail) if said.text), None)):
             return ""
         return "" if last.kind in ("mail", "turn") else last.text
 
     return snapshot._replace(agents=tuple(agent._replace(latest=latest(agent)) for agent in snapshot.agents))
-
-
-def transcript(layout: Layout, agent_id: str, size: int) -> list[Said]:
-    """The last `size` bytes, reaching back into the file that was rolled over."""
-    path = str(transcript_of(layout, agent_id))
-    data = _tail(path, size)
-    data = _tail(f"{path}.1", size - len(data)) + data
-    lines = data.decode(errors="replace").removesuffix("\n").split("\n") if data else []
-    if len(data) >= size and len(lines) > 1:
-        del lines[0]
-    return [Said(*found.groups()) if (found := _TRANSCRIPT_LINE.match(x)) else Said("", "", "", x) for x in lines]
-
-
-def _tail(path: str, size: int) -> bytes:
-    if size <= 0 or not os.path.isfile(path):
-        return b""
-    with open(path, "rb") as file:
-        file.seek(max(os.fstat(file.fileno()).st_size - size, 0))
-        return file.read(size)

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from hive_harness.audit.records import Transcript
+from hive_harness.agents.transcript import Transcript
 from hive_harness.tui import feed, snapshot
 from tests import scripted
 from tests.tui.driving import piloted, top

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, SandboxOptions, traits_of
 from hive_harness.agents.roster import workdir_of
-from hive_harness.audit.records import Transcript, TurnRecord, describe_call
+from hive_harness.agents.transcript import Transcript
+from hive_harness.audit.records import TurnRecord, describe_call
 from hive_harness.base.errors import cause_of
 from hive_harness.base.text import Masker, clip, one_line, well_formed
 from hive_harness.mail.turns import Ending, Work
