@@ -5,21 +5,27 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hive_harness.library.agents import AgentMaker, Made, Team
-    from hive_harness.library.consent import UnconfirmedError
+    from hive_harness.library.consent import Confirm, UnconfirmedError
     from hive_harness.library.elements import Element
-    from hive_harness.library.index import Hit, NotFoundError, SearchResult, UnifiedIndex
-    from hive_harness.library.installer import ElementInstaller
+    from hive_harness.library.index import Hit, LibraryHit, LibraryHitJson, NotFoundError, SearchResult, UnifiedIndex
+    from hive_harness.library.installer import ElementInstaller, Outdated, OutdatedJson, UpdateOutcome
     from hive_harness.library.priority import SourcePriorityConfig
     from hive_harness.library.scanning import scan_folder
-    from hive_harness.library.sources import Places, Source
+    from hive_harness.library.sources import Places, Source, source_names
+    from hive_harness.library.subscriptions import add_source, remove_source, save_priority
 
 __all__ = [
     "AgentMaker",
+    "Confirm",
     "Element",
     "ElementInstaller",
     "Hit",
+    "LibraryHit",
+    "LibraryHitJson",
     "Made",
     "NotFoundError",
+    "Outdated",
+    "OutdatedJson",
     "Places",
     "SearchResult",
     "Source",
@@ -27,9 +33,14 @@ __all__ = [
     "Team",
     "UnconfirmedError",
     "UnifiedIndex",
+    "UpdateOutcome",
+    "add_source",
+    "remove_source",
+    "save_priority",
     "scan_folder",
+    "source_names",
 ]
-_MODULES = ("elements", "scanning", "sources", "priority", "index", "consent", "installer", "agents")
+_MODULES = ("elements", "scanning", "sources", "priority", "index", "consent", "installer", "agents", "subscriptions")
 
 
 def __getattr__(name: str) -> object:

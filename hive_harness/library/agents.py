@@ -14,9 +14,9 @@ from hive_harness.base.frontmatter import Document
 from hive_harness.library.consent import Confirm, require_consent
 from hive_harness.library.elements import LIBRARY, LOCAL, SKILL, TEAM, Element, Warn
 from hive_harness.library.index import UnifiedIndex
-from hive_harness.library.installer import TEMPLATES, ElementInstaller, Outcome, Outdated, target_of
+from hive_harness.library.installer import TEMPLATES, ElementInstaller, Outdated, UpdateOutcome, target_of
 from hive_harness.library.ledger import LEDGER, Derived
-from hive_harness.library.plans import INSTRUCTIONS, Plan, Present, recipe_hash
+from hive_harness.library.plans import INSTRUCTIONS, AgentPlan, Present, recipe_hash
 from hive_harness.library.priority import log_warning
 from hive_harness.library.recipes import Recipe, lineup_of
 from hive_harness.library.rules import PolicyBelow
@@ -107,11 +107,11 @@ class AgentMaker:
 
     def _plan(
         self, agent_id: str, template: Element, team: Element | None, chosen: Mapping[str, Any], *, force: bool
-    ) -> Plan:
+    ) -> AgentPlan:
         installer, settings = self.installer, self._settings.current()
         present = Present.read(self._layout, agent_id, installer.ledger.read().agents.get(agent_id))
         recipe = Recipe.of(agent_id, installer.with_trust(template), team and installer.with_trust(team))
-        plan = Plan(agent_id, recipe, present, dict(chosen))
+        plan = AgentPlan(agent_id, recipe, present, dict(chosen))
         if provider := chosen.get("provider"):
             load_provider(str(provider).strip().lower())
         below = PolicyBelow(self._layout.root, plan.cwd(self._layout.home))
@@ -125,13 +125,13 @@ class AgentMaker:
             raise HiveError(f"{recipe} cannot be used: {error}") from None
         return plan
 
-    def _find_skills(self, plan: Plan) -> None:
+    def _find_skills(self, plan: AgentPlan) -> None:
         if "skills" in plan.keys:
             found = [self.installer.skill_for(plan.recipe.template, name) for name in plan.keys["skills"]]
             plan.skills = [skill for skill in found if skill]
             plan.keys["skills"] = [skill.name for skill in plan.skills]
 
-    def _check(self, plan: Plan) -> None:
+    def _check(self, plan: AgentPlan) -> None:
         document = Document.parse(f"---\n---\n{plan.recipe.instructions}")
         document.fields.update(plan.keys)
         if len((text := document.render()).encode()) > MEGABYTE:
@@ -145,12 +145,12 @@ class AgentMaker:
         for element in self._to_install(plan):
             self.installer.check(element)
 
-    def _to_install(self, plan: Plan) -> list[Element]:
+    def _to_install(self, plan: AgentPlan) -> list[Element]:
         """A project's template is used where it lies. Its skills are copied, so that they outlast a change of cwd."""
         used = [element for element in (plan.recipe.template, plan.recipe.team) if element and element.source != LOCAL]
         return [element for element in (*used, *plan.skills) if not self.installer.is_installed(element)]
 
-    def _carry_out(self, plans: Sequence[Plan]) -> list[Made]:
+    def _carry_out(self, plans: Sequence[AgentPlan]) -> list[Made]:
         team = plans[0].recipe.team
         risks = [f"for {plan.agent_id} {risk}" if team else risk for plan in plans for risk in plan.risks]
         require_consent(str(team or plans[0].recipe.template), risks, self.installer.confirm)
@@ -161,7 +161,7 @@ class AgentMaker:
             copied = {element for plan in plans for element in self._to_install(plan)}
             return [self._write(plan, copied) for plan in plans]
 
-    def _write(self, plan: Plan, copied: set[Element]) -> Made:
+    def _write(self, plan: AgentPlan, copied: set[Element]) -> Made:
         agent_id, template, team = plan.agent_id, plan.recipe.template, plan.recipe.team
         editing.ensure_agent(self._journal, self._settings.current(), agent_id, plan.changes | plan.chosen)
         path = self._layout.path(identity_of(agent_id))
@@ -208,16 +208,16 @@ class AgentMaker:
         """Installed elements whose origin has changed, then agents whose template has."""
         return self.installer.outdated(self._with_templates(names)) + [entry for entry, _ in self._behind(names)]
 
-    def update(self, names: Sequence[str] = (), *, force: bool = False) -> list[Outcome]:
+    def update(self, names: Sequence[str] = (), *, force: bool = False) -> list[UpdateOutcome]:
         outcomes = self.installer.update(self._with_templates(names), force=force)
         for outdated, team in list(self._behind(names)):
             try:
                 plan = self._plan(outdated.agent or "", outdated.element, team, {}, force=force)
                 kept = ", ".join(self._carry_out([plan])[0].kept)
                 reason = kept and f"its {kept} with local edits, which --force replaces"
-                outcomes.append(Outcome(outdated, "kept" if kept else "updated", reason))
+                outcomes.append(UpdateOutcome(outdated, "kept" if kept else "updated", reason))
             except HiveError as error:
-                outcomes.append(Outcome(outdated, "failed", str(error)))
+                outcomes.append(UpdateOutcome(outdated, "failed", str(error)))
         return outcomes
 
 

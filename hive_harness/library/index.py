@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from hive_harness.base.errors import HiveError, cause_of, nearest
 from hive_harness.base.files import StrPath
@@ -24,7 +24,21 @@ class SourceError(HiveError):
     """A source failed, and the configuration says not to go on without it."""
 
 
-class Hit(NamedTuple):
+class CopyJson(TypedDict):
+    source: str
+    place: str
+    path: str
+    differs: bool
+
+
+class LibraryHitJson(CopyJson):
+    name: str
+    type: str
+    description: str
+    shadows: list[CopyJson]
+
+
+class LibraryHit(NamedTuple):
     element: Element
     shadows: Sequence[Element] = ()
     """The other copies, in the sources that were asked."""
@@ -45,16 +59,28 @@ class Hit(NamedTuple):
         own = self.shadows and _readable(self.element)
         return [copy for copy in self.shadows if _readable(copy) != own]
 
-    def to_dict(self) -> dict[str, Any]:
-        differing = self.differing()
-        shadows = [_whereabouts(copy) | {"differs": copy in differing} for copy in self.shadows]
-        own = {"name": self.element.name, "type": self.element.type, "description": self.element.description}
-        return own | _whereabouts(self.element) | {"shadows": shadows, "differs": bool(differing)}
+    def to_dict(self) -> LibraryHitJson:
+        own, differing = self.element, self.differing()
+        return LibraryHitJson(
+            name=own.name,
+            type=own.type,
+            description=own.description,
+            source=own.source,
+            place=own.place,
+            path=own.path,
+            shadows=[
+                CopyJson(source=e.source, place=e.place, path=e.path, differs=e in differing) for e in self.shadows
+            ],
+            differs=bool(differing),
+        )
+
+
+Hit = LibraryHit
 
 
 @dataclass
 class SearchResult:
-    hits: list[Hit] = field(default_factory=list)
+    hits: list[LibraryHit] = field(default_factory=list)
     total: int = 0
     """Before the limit."""
     timings: dict[str, float] = field(default_factory=dict)
@@ -62,13 +88,13 @@ class SearchResult:
     not_asked: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def __iter__(self) -> Iterator[Hit]:
+    def __iter__(self) -> Iterator[LibraryHit]:
         return iter(self.hits)
 
     def __len__(self) -> int:
         return len(self.hits)
 
-    def __getitem__(self, place: int) -> Hit:
+    def __getitem__(self, place: int) -> LibraryHit:
         return self.hits[place]
 
 
@@ -80,8 +106,8 @@ def as_configured(source: str, error: Exception, config: SourcePriorityConfig) -
     return config.fallback_on_error
 
 
-def first_wins(copies: Sequence[Element]) -> Hit:
-    return Hit(copies[0], copies[1:])
+def first_wins(copies: Sequence[Element]) -> LibraryHit:
+    return LibraryHit(copies[0], copies[1:])
 
 
 class UnifiedIndex:
@@ -102,7 +128,7 @@ class UnifiedIndex:
         sources: Mapping[str, Callable[[Places], Source]] | None = None,
         order: Callable[[Sequence[str], str | None], Sequence[str]] = preferred_first,
         fallback: Callable[[str, Exception, SourcePriorityConfig], bool] = as_configured,
-        merge: Callable[[Sequence[Element]], Hit] = first_wins,
+        merge: Callable[[Sequence[Element]], LibraryHit] = first_wins,
         warn: Warn = log_warning,
     ) -> None:
         self._own_sources, self._order, self._fallback, self._merge = dict(sources or {}), order, fallback, merge
@@ -270,7 +296,3 @@ def _readable(element: Element) -> object:
         return {name: file.data for name, file in content_of(element).items()}
     except HiveError:
         return element.path
-
-
-def _whereabouts(element: Element) -> dict[str, str]:
-    return {"source": element.source, "place": element.place, "path": element.path}

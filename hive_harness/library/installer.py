@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from hive_harness.base.errors import HiveError, nearest
 from hive_harness.base.files import (
@@ -22,7 +22,7 @@ from hive_harness.library import elements
 from hive_harness.library.consent import Confirm, require_consent
 from hive_harness.library.elements import LIBRARY, Content, Element, File, Origin, digest, read_content
 from hive_harness.library.index import NotFoundError, UnifiedIndex, same_element
-from hive_harness.library.ledger import LEDGER, Entries, Installed, Ledger
+from hive_harness.library.ledger import LEDGER, Entries, Installed, InstallLedger
 from hive_harness.library.lenient_yaml import names_in
 from hive_harness.library.recipes import definition_of, lineup_of
 from hive_harness.library.scanning import scan_folder
@@ -36,6 +36,16 @@ TEMPLATES = (elements.AGENT, elements.TEMPLATE)
 """The types that an agent can start from."""
 
 
+class OutdatedJson(TypedDict):
+    name: str
+    type: str
+    source: str
+    place: str
+    file: str
+    edited: bool
+    agent: str | None
+
+
 class Outdated(NamedTuple):
     element: Element
     """As its source has it now."""
@@ -45,12 +55,14 @@ class Outdated(NamedTuple):
     agent: str | None = None
     """Set if the copy is this agent's `identity.md`."""
 
-    def to_dict(self) -> dict[str, Any]:
-        keys = {name: getattr(self.element, name) for name in ("name", "type", "source", "place")}
-        return keys | {"file": self.target, "edited": self.edited, "agent": self.agent}
+    def to_dict(self) -> OutdatedJson:
+        type, name, source, place, _ = self.element.origin
+        return OutdatedJson(
+            name=name, type=type, source=source, place=place, file=self.target, edited=self.edited, agent=self.agent
+        )
 
 
-class Outcome(NamedTuple):
+class UpdateOutcome(NamedTuple):
     outdated: Outdated
     result: str
     """`updated`, `kept` (it has local edits) or `failed`."""
@@ -86,7 +98,7 @@ class ElementInstaller:
         if not index.places.root:
             raise HiveError("there is nowhere to install to", fix="give the index a `root`")
         self.index, self.root, self.confirm = index, index.places.root, confirm
-        self.ledger = Ledger(self.root, journal)
+        self.ledger = InstallLedger(self.root, journal)
 
     def install(
         self, name: str, type: str | None = None, *, source: str | None = None, force: bool = False
@@ -264,18 +276,18 @@ class ElementInstaller:
             if not wanted or record.origin.name.lower() in wanted
         }
 
-    def update(self, names: Sequence[str] = (), *, force: bool = False) -> list[Outcome]:
+    def update(self, names: Sequence[str] = (), *, force: bool = False) -> list[UpdateOutcome]:
         """An edited copy is kept, unless forced. One element's failure does not stop the others."""
         outcomes = []
         for outdated in self.outdated(names):
             if outdated.edited and not force:
-                outcomes.append(Outcome(outdated, "kept", "it has local edits, which --force replaces"))
+                outcomes.append(UpdateOutcome(outdated, "kept", "it has local edits, which --force replaces"))
                 continue
             try:
                 self.put(outdated.element, force=force, over=self.ledger.read().elements[outdated.target].hash)
-                outcomes.append(Outcome(outdated, "updated"))
+                outcomes.append(UpdateOutcome(outdated, "updated"))
             except HiveError as error:
-                outcomes.append(Outcome(outdated, "failed", str(error)))
+                outcomes.append(UpdateOutcome(outdated, "failed", str(error)))
         return outcomes
 
 

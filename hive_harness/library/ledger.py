@@ -53,7 +53,7 @@ class Entries:
     agents: dict[str, Derived] = field(default_factory=dict)
 
 
-class Ledger:
+class InstallLedger:
     """With a journal, each change is an event, and so a commit."""
 
     def __init__(self, root: Path, journal: "Journal | None") -> None:

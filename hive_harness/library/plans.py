@@ -65,7 +65,7 @@ class Present:
 
 
 @dataclass
-class Plan:
+class AgentPlan:
     agent_id: str
     recipe: Recipe
     present: Present

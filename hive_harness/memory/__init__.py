@@ -1,6 +1,8 @@
 """What the agents have noted in their `memory.md` files: adding to it, indexing it and finding it again."""
 
-from hive_harness.memory.records import Hit, Mined, Progress
+from hive_harness.memory.records import HitJson, MemoryHit, Mined, MinedJson, OnProgress, Progress
 from hive_harness.memory.service import Memory
 
-__all__ = ["Hit", "Memory", "Mined", "Progress"]
+Hit = MemoryHit
+
+__all__ = ["Hit", "HitJson", "Memory", "MemoryHit", "Mined", "MinedJson", "OnProgress", "Progress"]

@@ -12,7 +12,7 @@ from hive_harness.memory.embedder import Embedder
 from hive_harness.memory.index import Index, count_notes, rebuilding
 from hive_harness.memory.model import Model, ModelError, ModelFiles
 from hive_harness.memory.ranking import Found, rank
-from hive_harness.memory.records import Hit, Mined, OnProgress, Progress, Tell
+from hive_harness.memory.records import MemoryHit, Mined, OnProgress, Progress, Tell
 from hive_harness.memory.sources import Sources
 from hive_harness.store.alerts import Alert
 from hive_harness.store.settings import Settings
@@ -114,10 +114,10 @@ class Builtin:
                 return not backlog.is_for(db, files.fingerprint()) or bool(backlog.size(db))
         return model.may_download(_DOWNLOAD_PAUSE)
 
-    def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[Hit]:
+    def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[MemoryHit]:
         return rebuilding(lambda: self._search(query, agent_id, limit, tell))
 
-    def _search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[Hit]:
+    def _search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[MemoryHit]:
         files = self._model.files()
         _, notes, waiting = self._refresh(files)
         if not notes:
@@ -152,8 +152,10 @@ class Builtin:
             tell(f"{waiting:,} notes are found by keywords only, until the miner or `hive memory mine` embeds them")
         return embedder
 
-    def _hit(self, note: Found, score: float = 0) -> Hit:
-        return Hit(note.agent, note.line, note.text, score, self._sources.path(note.agent), note.date, note.heading)
+    def _hit(self, note: Found, score: float = 0) -> MemoryHit:
+        return MemoryHit(
+            note.agent, note.line, note.text, score, self._sources.path(note.agent), note.date, note.heading
+        )
 
     def wake_up(self, agent_id: str, mail_text: str, size: int) -> str:
         return rebuilding(lambda: self._wake_up(agent_id, mail_text, size))
@@ -167,7 +169,7 @@ class Builtin:
         # Below half of the best score are the notes that merely stand beside a match.
         return digest.compose(newest, [hit for hit in matching if hit.score >= 0.5], size)
 
-    def _newest(self, db: sqlite3.Connection, agent_id: str, limit: int) -> list[Hit]:
+    def _newest(self, db: sqlite3.Connection, agent_id: str, limit: int) -> list[MemoryHit]:
         """By date, as some keep the newest on top. A note without one is as new as the last dated note above it."""
         rows = db.execute("SELECT position, date FROM notes WHERE agent = ? ORDER BY position", [agent_id])
         date, order = "", []

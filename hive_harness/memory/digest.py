@@ -5,20 +5,20 @@ from collections.abc import Iterable
 from hive_harness.agents.roster import memory_of
 from hive_harness.base.text import one_line
 from hive_harness.memory.dates import without_dates, without_leading_date
-from hive_harness.memory.records import Hit
+from hive_harness.memory.records import MemoryHit
 
 _LONGEST_ENTRY = 500
 _NEWEST = "Your newest notes:"
 _MATCHING = "Notes that may bear on this mail:"
 
 
-def _entry(hit: Hit, width: int) -> str:
+def _entry(hit: MemoryHit, width: int) -> str:
     source = ", ".join(filter(None, [f"{memory_of(hit.agent)}:{hit.line}", hit.date]))
     text = ": ".join(filter(None, [without_dates(hit.heading), without_leading_date(hit.text)]))
     return f"- {one_line(text, width)} ({source})"
 
 
-def _fitting(title: str, hits: Iterable[Hit], room: int) -> dict[Hit, str]:
+def _fitting(title: str, hits: Iterable[MemoryHit], room: int) -> dict[MemoryHit, str]:
     """The first hits that fit under a title, each with its line."""
     entries, width = {}, min(_LONGEST_ENTRY, max(room // 2, 40))
     room -= len(title) + 2
@@ -36,7 +36,7 @@ def _part(title: str, entries: Iterable[str]) -> str:
     return "\n".join([title, *lines]) if lines else ""
 
 
-def compose(newest: list[Hit], matching: list[Hit], size: int) -> str:
+def compose(newest: list[MemoryHit], matching: list[MemoryHit], size: int) -> str:
     """At most `size` characters. Each list, given best first, has half of the room and whatever the other leaves."""
     first_half = _fitting(_NEWEST, newest, size // 2)
     shown = {hit[:3] for hit in first_half}

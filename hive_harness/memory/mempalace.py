@@ -14,7 +14,7 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.files import dump_json, read_cache, write_atomic
 from hive_harness.base.text import one_line, printable
 from hive_harness.memory.notes import Note, Parser, Place
-from hive_harness.memory.records import Hit, Mined, OnProgress, Progress, Tell
+from hive_harness.memory.records import MemoryHit, Mined, OnProgress, Progress, Tell
 from hive_harness.memory.sources import Sources, decode_line
 from hive_harness.store.alerts import Alert
 from hive_harness.store.settings import Settings
@@ -28,16 +28,16 @@ _RESULT = re.compile(
 )
 
 
-class Result(NamedTuple):
+class PalaceResult(NamedTuple):
     wing: str
     source: str
     text: str
 
 
-def results_in(output: str) -> list[Result]:
+def results_in(output: str) -> list[PalaceResult]:
     """What `mempalace search` printed. It has no output for programs."""
     results = [
-        Result(found["wing"], found["source"], re.sub(r"(?m)^ {6}", "", found["text"]).strip())
+        PalaceResult(found["wing"], found["source"], re.sub(r"(?m)^ {6}", "", found["text"]).strip())
         for found in _RESULT.finditer(output)
     ]
     if not results and "No results" not in output:
@@ -112,7 +112,7 @@ class MemPalace:
         self._run("mine", str(folder), "--wing", agent_id, "--agent", agent_id)
         write_atomic(self._record, dump_json({**self._mined(), agent_id: _hash(text)}), sync=False)
 
-    def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[Hit]:
+    def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[MemoryHit]:
         if not self._mined() and not self.alerts():
             tell("MemPalace has mined nothing yet; run `hive memory mine`")
             return []
@@ -123,18 +123,18 @@ class MemPalace:
         hits = (self._hit(result, round(1 / place, 4)) for place, result in enumerate(results_in(output), 1))
         return [hit for hit in hits if hit]
 
-    def _hit(self, result: Result, score: float) -> Hit | None:
+    def _hit(self, result: PalaceResult, score: float) -> MemoryHit | None:
         """None for text that has left its file since it was mined."""
         wing, source, text = result
         if source != "memory.md":
-            return Hit(wing, 1, text, score, source)
+            return MemoryHit(wing, 1, text, score, source)
         whole = self._text(wing) if wing in self._sources.stamps() else ""
         if (start := whole.find(text)) < 0:
             return None
         line, end = whole.count("\n", 0, start) + 1, start + len(text)
         notes = Parser(whole[:end].encode(), Place()).notes
         first = next((note for note in notes if note.line >= line), notes[-1] if notes else Note(0, 0, "", None, ""))
-        return Hit(wing, line, text, score, self._sources.path(wing), first.date, first.heading)
+        return MemoryHit(wing, line, text, score, self._sources.path(wing), first.date, first.heading)
 
     def wake_up(self, agent_id: str, mail_text: str, size: int) -> str:
         text = printable(self._run("wake-up", "--wing", agent_id)).strip()

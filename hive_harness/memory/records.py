@@ -1,12 +1,22 @@
 """What memory gives its callers, and what it asks of a back end."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypedDict, cast
 
-from hive_harness.store.alerts import Alert
+from hive_harness.store.alerts import Alert, AlertJson
 
 
-class Hit(NamedTuple):
+class HitJson(TypedDict):
+    agent: str
+    line: int
+    text: str
+    score: float
+    path: str
+    date: str | None
+    heading: str
+
+
+class MemoryHit(NamedTuple):
     agent: str
     line: int
     """The note's first line, counted from 1."""
@@ -18,14 +28,21 @@ class Hit(NamedTuple):
     """`YYYY-MM-DD`, from the start of the note or from a heading above it."""
     heading: str = ""
 
-    def to_dict(self) -> dict[str, Any]:
-        return self._asdict()
+    def to_dict(self) -> HitJson:
+        return cast(HitJson, self._asdict())
 
 
 class Progress(NamedTuple):
     step: str
     done: int
     total: int
+
+
+class MinedJson(TypedDict):
+    files: int
+    notes: int | None
+    embedded: int
+    skipped: list[AlertJson]
 
 
 class Mined(NamedTuple):
@@ -39,8 +56,9 @@ class Mined(NamedTuple):
     skipped: list[Alert]
     """The files that could not be read."""
 
-    def to_dict(self) -> dict[str, Any]:
-        return {**self._asdict(), "skipped": [alert.to_dict() for alert in self.skipped]}
+    def to_dict(self) -> MinedJson:
+        skipped = [alert.to_dict() for alert in self.skipped]
+        return MinedJson(files=self.files, notes=self.notes, embedded=self.embedded, skipped=skipped)
 
 
 OnProgress = Callable[[Progress], None]
@@ -59,7 +77,7 @@ class Backend(Protocol):
     def is_behind(self) -> bool:
         """Whether the miner has work. Cheap, and loads no model."""
 
-    def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[Hit]: ...
+    def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[MemoryHit]: ...
 
     def wake_up(self, agent_id: str, mail_text: str, size: int) -> str: ...
 

@@ -9,7 +9,7 @@ from hive_harness.agents.editing import complete_folder
 from hive_harness.agents.roster import Roster, memory_of
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.text import one_line, printable, well_formed
-from hive_harness.memory.records import Backend, Hit, Mined, OnProgress, Tell, ignore
+from hive_harness.memory.records import Backend, MemoryHit, Mined, OnProgress, Tell, ignore
 from hive_harness.memory.sources import Sources
 from hive_harness.store.alerts import Alert, Problems
 from hive_harness.store.events import NoteAdded
@@ -84,7 +84,7 @@ class Memory:
         Problems(self._journal.layout).clear(MINING_PROBLEM)
         return mined
 
-    def search(self, query: str, agent: str | None = None, limit: int = 10, tell: Tell = ignore) -> list[Hit]:
+    def search(self, query: str, agent: str | None = None, limit: int = 10, tell: Tell = ignore) -> list[MemoryHit]:
         """The best notes first. `tell` hears of what the search lacks. The model stays loaded until `release`."""
         if isinstance(limit, bool) or not isinstance(limit, int) or limit < 0:
             raise HiveError(f"the limit must be a whole number, 0 or more, not {limit!r:.40}")

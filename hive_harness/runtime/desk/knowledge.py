@@ -29,7 +29,7 @@ class KnowledgeDesk(Counter):
 
     def memory_search(self, query: str, name: str | None, limit: int) -> list[Json]:
         try:
-            return [hit.to_dict() for hit in self._hive.memory.search(query, name, limit, self._caller.note)]
+            return [dict(hit.to_dict()) for hit in self._hive.memory.search(query, name, limit, self._caller.note)]
         finally:
             self._hive.memory.release()  # A runner may live for hours.
 
