@@ -28,7 +28,7 @@ _DEEPEST_FIELD = 4
 def steps_of(tool: str, fields: object, folder: str, variables: Mapping[str, str]) -> list[Step]:
     """Take a call apart. Relative paths start from `folder`, which has no links in it."""
     if not isinstance(fields, Mapping | None):
-        return [Step(tool, doubt="the input is not an object", incomplete=True)]
+        return [Step(tool, ask_reason="the input is not an object", incomplete=True)]
     fields = fields or {}
     if tool == BASH:
         # Imported here, so that only a shell call pays for loading the grammar.
@@ -37,7 +37,7 @@ def steps_of(tool: str, fields: object, folder: str, variables: Mapping[str, str
         # A command under another key must not pass for an empty one.
         if isinstance(command := fields.get("command") if fields else "", str):
             return Analysis(variables).run(command, folder)
-        return [Step(tool, doubt="the input has no text under `command`", incomplete=True)]
+        return [Step(tool, ask_reason="the input has no text under `command`", incomplete=True)]
     step = Step(tool, _names(tool, fields))
     if tool in FILE_TOOLS:
         return _file_steps(step, fields, folder)
@@ -64,7 +64,7 @@ def _names(tool: str, fields: Mapping[str, Any]) -> tuple[str, ...]:
 def _file_steps(step: Step, fields: Mapping[str, Any], folder: str) -> list[Step]:
     path = fields.get("path")
     if not isinstance(path, str | os.PathLike | None):
-        return [Step(step.surface, doubt="the path is not text", incomplete=True)]
+        return [Step(step.surface, ask_reason="the path is not text", incomplete=True)]
     paths = list(dict.fromkeys(filter(None, [os.fsdecode(path or ""), *_path_fields(fields)])))
     if not paths and step.surface in SEARCHING_TOOLS:
         paths = ["."]
@@ -94,10 +94,10 @@ def _path_fields(value: object, key: str = "", depth: int = 0) -> Iterator[str]:
 
 def _add_paths(step: Step, paths: list[str], folder: str, access: Access) -> None:
     if len(paths) > _MOST_PATHS:
-        step.doubt, step.incomplete = "the call names too many paths to check", True
+        step.ask_reason, step.incomplete = "the call names too many paths to check", True
     for path in paths[:_MOST_PATHS]:
         if not is_usable_path(path):
-            step.doubt, step.incomplete = "the path is too long, or holds a character that no path can", True
+            step.ask_reason, step.incomplete = "the path is too long, or holds a character that no path can", True
             # A tool that normalises first may still reach a file by it.
             path = os.path.normpath(path.partition("\0")[0])
         if is_usable_path(path):

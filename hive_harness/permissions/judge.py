@@ -12,7 +12,7 @@ from hive_harness.permissions.layers import Rule
 from hive_harness.permissions.patterns import matches
 from hive_harness.permissions.results import BUILTIN, SESSION, STRICTNESS, Grant, PermissionResult, strictest
 from hive_harness.permissions.rulebook import DEFAULT, Rulebook, expression
-from hive_harness.permissions.steps import EXTERNAL, FILE_TOOLS, MCP, PATH, HouseRules, PathUse, Step
+from hive_harness.permissions.steps import EXTERNAL, FILE_TOOLS, MCP, PATH, PathUse, RuleHooks, Step
 
 _LONGEST_GRANT = 20_000
 _VERBS = {"allow": "is allowed", "ask": "needs approval", "deny": "is denied"}
@@ -22,7 +22,7 @@ _VERBS = {"allow": "is allowed", "ask": "needs approval", "deny": "is denied"}
 class Judge:
     book: Rulebook
     grants: Sequence[Grant]
-    house: HouseRules | None
+    builtin: RuleHooks | None
     bounded: bool
     """There is a project, so that a path can be outside it."""
 
@@ -30,7 +30,7 @@ class Judge:
         return strictest([result for step in steps for result in self._step(step)])
 
     def _step(self, step: Step) -> Iterator[PermissionResult]:
-        settled = self.house and self.house.judge_step(step)
+        settled = self.builtin and self.builtin.judge_step(step)
         if settled:
             yield settled
         else:
@@ -41,9 +41,9 @@ class Judge:
 
     def _own_surface(self, step: Step) -> Iterator[PermissionResult]:
         texts = step.texts
-        if step.doubt:
-            yield self._doubt(step)
-        if step.lost and (rule := self.book.catch_all(EXTERNAL)) and (self.bounded or rule.surface != "*"):
+        if step.ask_reason:
+            yield self._forced_ask(step)
+        if step.unknown_folder and (rule := self.book.catch_all(EXTERNAL)) and (self.bounded or rule.surface != "*"):
             yield self._result(rule, step.surface, texts, "may leave the working folder, so it ")
         if step.aliases and (alias := self.book.match_specific(step.surface, step.aliases)) and alias.state == "deny":
             yield self._result(alias, step.surface, texts)
@@ -60,7 +60,7 @@ class Judge:
             yield self._result(general(step.surface), step.surface, ())
 
     def _path(self, step: Step, use: PathUse) -> Iterator[PermissionResult]:
-        if settled := self.house and self.house.judge_path(use):
+        if settled := self.builtin and self.builtin.judge_path(use):
             yield settled
             return
         real = _spellings(use.real, use)
@@ -86,9 +86,9 @@ class Judge:
             return ()
         return ((EXTERNAL, f"{folder}/*", False),)
 
-    def _doubt(self, step: Step) -> PermissionResult:
+    def _forced_ask(self, step: Step) -> PermissionResult:
         subject = one_line(step.texts[0]) if step.texts else step.surface
-        reason = f"`{subject}` needs approval: {step.doubt}"
+        reason = f"`{subject}` needs approval: {step.ask_reason}"
         result = PermissionResult("ask", reason, BUILTIN, None, step.surface, subject)
         if step.incomplete and not step.texts:
             return result

@@ -12,7 +12,7 @@ from hive_harness.permissions.layers import Layer, digest_of
 from hive_harness.permissions.loader import FilePolicyLoader, PolicyLoader
 from hive_harness.permissions.results import Grant, PermissionResult, State
 from hive_harness.permissions.rulebook import Rulebook
-from hive_harness.permissions.steps import HouseRules, Step, is_usable_path
+from hive_harness.permissions.steps import RuleHooks, Step, is_usable_path
 
 _Stamp = tuple[object, ...]
 
@@ -30,11 +30,11 @@ class PermissionManager:
         policy_loader: PolicyLoader | None = None,
         is_trusted: Callable[[Layer], bool] | None = None,
         *,
-        house_rules: HouseRules | None = None,
+        house_rules: RuleHooks | None = None,
     ) -> None:
         self._loader = FilePolicyLoader(agent_dir) if policy_loader is None else policy_loader
         self._is_trusted = is_trusted
-        self._house = house_rules
+        self._builtin = house_rules
         self._cwd: str | None = None
         self._books: dict[str | None, tuple[_Stamp, Rulebook]] = {}
 
@@ -57,11 +57,11 @@ class PermissionManager:
         start = book.cwd
         if folder and folder != start and is_usable_path(folder):
             start = os.path.realpath(os.path.join(start, folder))
-        steps = steps_of(tool, input, start, self._house.variables if self._house else {})
+        steps = steps_of(tool, input, start, self._builtin.variables if self._builtin else {})
         if folder and not is_usable_path(folder):
-            steps.append(Step(tool, doubt="the shell's folder is not a path", incomplete=True, passive=True))
+            steps.append(Step(tool, ask_reason="the shell's folder is not a path", incomplete=True, passive=True))
         grants = [rule if isinstance(rule, Grant) else Grant.of(rule) for rule in session_rules or ()]
-        return Judge(book, grants, self._house, bounded=self._cwd is not None).verdict(steps)
+        return Judge(book, grants, self._builtin, bounded=self._cwd is not None).verdict(steps)
 
     def get_tool_permission(self, tool: str, agent_name: str | None = None) -> State:
         """The verdict for a call of this tool that no narrower pattern matches."""

@@ -71,7 +71,7 @@ class Rulebook:
     def __init__(self, layers: Sequence[Layer], tighten_only: Sequence[bool], cwd: str) -> None:
         self.cwd = cwd
         self.broken = next((layer for layer in layers if layer.error), None)
-        choices = [(False, True) if doubted else (True,) for doubted in tighten_only]
+        choices = [(False, True) if optional else (True,) for optional in tighten_only]
         self._stacks = [list(itertools.compress(layers, chosen)) for chosen in itertools.product(*choices)]
         self._tables: dict[str, list[_Table]] = {}
 

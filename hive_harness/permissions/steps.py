@@ -55,7 +55,7 @@ class Step:
     texts: tuple[str, ...] = ()
     """The spellings of what the surface's patterns match. The first is shown and granted."""
     paths: list[PathUse] = field(default_factory=list)
-    doubt: str = ""
+    ask_reason: str = ""
     """Why this is at best ask."""
     aliases: tuple[str, ...] = ()
     """Other spellings, on which a deny is tried."""
@@ -63,7 +63,7 @@ class Step:
     """It does nothing of its own, as `timeout` does not: only a rule that names it counts."""
     incomplete: bool = False
     """It stands for something that could not be read, so no pattern vouches for it."""
-    lost: bool = False
+    unknown_folder: bool = False
     """It changes to a folder that is not known before it runs."""
     words: tuple[str, ...] = ()
     """A command's words without their quotes, and in `typed_words` with them."""
@@ -74,8 +74,8 @@ class Step:
     """What the call sets or unsets in this command's environment. It may hold EVERY_VARIABLE."""
 
 
-class HouseRules(Protocol):
-    """Rules of the embedding program, which come before every layer. None leaves the matter to the layers."""
+class RuleHooks(Protocol):
+    """The embedding program's built-in rules, which come before every layer. None lets the layers decide."""
 
     @property
     def variables(self) -> Mapping[str, str]:

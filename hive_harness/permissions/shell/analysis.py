@@ -48,7 +48,7 @@ class Analysis:
         return self._steps
 
     def _give_up(self, text: str, why: str) -> None:
-        self._steps.append(Step(BASH, (text.strip(),), doubt=why, incomplete=True))
+        self._steps.append(Step(BASH, (text.strip(),), ask_reason=why, incomplete=True))
 
     def _text(self, text: str, folders: Folders) -> None:
         found: list[Token] = []
@@ -133,7 +133,7 @@ class Analysis:
         step.passive = plain[0] in _TESTS
         names = [plain[0]]
         if not step.passive and _is_computed(words[0]):
-            step.doubt = "the program's name is known only when it runs"
+            step.ask_reason = "the program's name is known only when it runs"
             values = self._values(words[0], folders)
             names += [*values[:20], " ".join(values)]
             if len(values) == 1 and UNKNOWN not in values[0]:
@@ -145,7 +145,7 @@ class Analysis:
     def _wrapped(self, step: Step, wrapping: Wrapping, redirects: Sequence[Redirect], folders: Folders) -> Outcome:
         step.passive = wrapping.transparent
         if wrapping.opaque:
-            step.doubt = step.doubt or "it runs commands that cannot all be seen beforehand"
+            step.ask_reason = step.ask_reason or "it runs commands that cannot all be seen beforehand"
         inside = folders
         if wrapping.folder:
             inside = self._targets(wrapping.folder, folders) or folders
@@ -179,7 +179,7 @@ class Analysis:
             targets = self._targets(place, folders)
             self._left.append(folders)
         if not targets:
-            step.lost = True
+            step.unknown_folder = True
             return Outcome(folders, folders)
         self._budget.spend(sum(target.count("/") for target in targets))
         step.paths = [use for use in step.paths if use.redirect]

@@ -59,6 +59,6 @@ def objection_to(step: Step) -> str | None:
 
 def is_own_command(step: Step) -> bool:
     """For a step with no objection: whether it is surely the hive's program, doing the agent's own business."""
-    if step.words[:1] != ("hive",) or step.doubt or any(map(_LOOKUP.fullmatch, step.changed_variables)):
+    if step.words[:1] != ("hive",) or step.ask_reason or any(map(_LOOKUP.fullmatch, step.changed_variables)):
         return False
     return _only_shows_help(step.words[1:]) or _is_among(step.words[1:], _OWN)
