@@ -15,7 +15,7 @@ from hive_harness.base.jsonc import Json as Event
 from hive_harness.base.times import FORMS, read_time, shown_time
 from hive_harness.history.git import Blob, Git, split_paths
 from hive_harness.history.tracking import LeftOutError, WorkingTree, is_inside
-from hive_harness.permissions.loader import POLICY_FILE
+from hive_harness.permissions.layers import POLICY_FILE
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, SETTINGS, folder_of
 

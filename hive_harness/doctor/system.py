@@ -22,7 +22,7 @@ from hive_harness.history.committer import TIDY_PACKS, Committer
 from hive_harness.history.git import BRANCH_REF, Git, GitError, commit_lock
 from hive_harness.history.git_locks import STALE_AFTER, NotNowError, require_no_locks
 from hive_harness.history.tracking import spelled
-from hive_harness.permissions.loader import POLICY_FILE
+from hive_harness.permissions.layers import POLICY_FILE
 from hive_harness.store import scaffold
 from hive_harness.store.layout import AGENTS, Layout, inbox_of, outbox_of
 

@@ -26,8 +26,7 @@ from hive_harness.library.ledger import LEDGER, Entries, Installed, InstallLedge
 from hive_harness.library.lenient_yaml import names_in
 from hive_harness.library.recipes import definition_of, lineup_of
 from hive_harness.library.scanning import scan_folder
-from hive_harness.permissions.layers import GLOBAL, Layer
-from hive_harness.permissions.loader import POLICY_FILE
+from hive_harness.permissions.layers import GLOBAL, POLICY_FILE, Layer
 
 if TYPE_CHECKING:
     from hive_harness.store.journal import Journal

@@ -10,9 +10,8 @@ import orjson
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.permissions import FilePolicyLoader, Layer
 from hive_harness.permissions.layers import AGENT, Rule, rules_of
-from hive_harness.permissions.patterns import covers, is_catch_all, matches
 from hive_harness.permissions.results import STRICTNESS, State
-from hive_harness.permissions.rulebook import merge, rules_for, shuts_out
+from hive_harness.permissions.rulebook import covers, is_catch_all, matches, merge, rules_for, shuts_out
 from hive_harness.permissions.steps import BASH
 
 

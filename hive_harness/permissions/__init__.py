@@ -1,11 +1,9 @@
 """Decide whether a tool call is allowed, denied or a question for a person. Needs no hive."""
 
-from hive_harness.permissions.dead_rules import DeadRule
-from hive_harness.permissions.layers import Layer
-from hive_harness.permissions.loader import FilePolicyLoader, PolicyLoader, TextKeeper
-from hive_harness.permissions.manager import PermissionManager
-from hive_harness.permissions.results import Grant, PermissionResult, State
-from hive_harness.permissions.session import PermissionSession, PermissionSource
+from hive_harness.permissions.layers import FilePolicyLoader, Layer, PolicyLoader, TextKeeper
+from hive_harness.permissions.manager import PermissionManager, PermissionSession, PermissionSource
+from hive_harness.permissions.results import Grant, PermissionResult, PermissionResultJson, State
+from hive_harness.permissions.rulebook import DeadRule
 
 __all__ = [
     "DeadRule",
@@ -14,6 +12,7 @@ __all__ = [
     "Layer",
     "PermissionManager",
     "PermissionResult",
+    "PermissionResultJson",
     "PermissionSession",
     "PermissionSource",
     "PolicyLoader",

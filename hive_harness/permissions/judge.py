@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from hive_harness.base.files import is_within
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.permissions.layers import Rule
-from hive_harness.permissions.patterns import matches
 from hive_harness.permissions.results import BUILTIN, SESSION, STRICTNESS, Grant, PermissionResult, strictest
-from hive_harness.permissions.rulebook import DEFAULT, Rulebook, expression
+from hive_harness.permissions.rulebook import DEFAULT, Rulebook, expression, matches
 from hive_harness.permissions.steps import EXTERNAL, FILE_TOOLS, MCP, PATH, PathUse, RuleHooks, Step
 
 _LONGEST_GRANT = 20_000

@@ -1,17 +1,15 @@
-"""The policy for one project at a time."""
+"""The policy for one project at a time, and the grants of one run of an agent."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from hive_harness.base.files import StrPath
 from hive_harness.permissions.calls import steps_of
-from hive_harness.permissions.dead_rules import DeadRule, find_dead_rules
 from hive_harness.permissions.judge import Judge
-from hive_harness.permissions.layers import Layer, digest_of
-from hive_harness.permissions.loader import FilePolicyLoader, PolicyLoader
+from hive_harness.permissions.layers import FilePolicyLoader, Layer, PolicyLoader, digest_of
 from hive_harness.permissions.results import Grant, PermissionResult, State
-from hive_harness.permissions.rulebook import Rulebook
+from hive_harness.permissions.rulebook import DeadRule, Rulebook, find_dead_rules
 from hive_harness.permissions.steps import RuleHooks, Step, is_usable_path
 
 _Stamp = tuple[object, ...]
@@ -21,7 +19,7 @@ class PermissionManager:
     """Judges calls by the layers as they are at that moment. Threads may share one.
 
     `agent_dir` holds `permissions.json` and `agents/`. `is_trusted` is given each of the project's layers; without
-    it, every project is trusted.
+    it, every project is trusted. `house_rules` are the built-in rules, which come before every layer.
     """
 
     def __init__(
@@ -52,7 +50,7 @@ class PermissionManager:
         *,
         folder: str | None = None,
     ) -> PermissionResult:
-        """`session_rules` are grants. `folder` is where the agent's shell stands, if that is not the cwd."""
+        """`session_rules` are grants. `folder` is the current folder of the agent's shell, if not the cwd."""
         book, tool = self._rulebook(agent_name), tool.strip()
         start = book.cwd
         if folder and folder != start and is_usable_path(folder):
@@ -97,3 +95,64 @@ class PermissionManager:
             book = Rulebook(layers, [not loosens for _, _, loosens in stamp], os.path.realpath(cwd))
             cached = self._books[agent_name] = (cwd, stamp), book
         return cached[1]
+
+
+class PermissionSource(Protocol):
+    """All that a session needs of a manager."""
+
+    def configure_for_cwd(self, cwd: StrPath | None) -> None: ...
+
+    def check_permission(
+        self,
+        tool: str,
+        input: Mapping[str, Any] | None,
+        agent_name: str | None = None,
+        session_rules: Iterable[Sequence[object]] | None = None,
+        *,
+        folder: str | None = None,
+    ) -> PermissionResult:
+        """`folder` is passed only for a call that has one."""
+
+    def get_tool_permission(self, tool: str, agent_name: str | None = None) -> State: ...
+
+    def get_config_issues(self, agent_name: str | None = None) -> list[str]: ...
+
+    def get_policy_cache_stamp(self, agent_name: str | None = None) -> str: ...
+
+
+class PermissionSession:
+    def __init__(self, manager: PermissionSource) -> None:
+        self._manager = manager
+        self._cwd: StrPath | None = None
+        self._grants: dict[Grant, None] = {}
+
+    @property
+    def grants(self) -> list[Grant]:
+        return list(self._grants)
+
+    def reset_for_new_session(self, cwd: StrPath | None) -> None:
+        self._cwd, self._grants = cwd, {}
+        self._manager.configure_for_cwd(cwd)
+
+    def reload(self) -> None:
+        self._manager.configure_for_cwd(self._cwd)
+
+    def grant(self, surface: str, pattern: str, exact: bool = False) -> None:
+        """Allow, until the next reset, what matches and would be asked."""
+        self._grants[Grant.of((surface, pattern, exact))] = None
+
+    def check_permission(
+        self, tool: str, input: Mapping[str, Any] | None, agent_name: str | None = None, *, folder: str | None = None
+    ) -> PermissionResult:
+        if folder is None:
+            return self._manager.check_permission(tool, input, agent_name, self.grants)
+        return self._manager.check_permission(tool, input, agent_name, self.grants, folder=folder)
+
+    def get_tool_permission(self, tool: str, agent_name: str | None = None) -> State:
+        return self._manager.get_tool_permission(tool, agent_name)
+
+    def get_config_issues(self, agent_name: str | None = None) -> list[str]:
+        return self._manager.get_config_issues(agent_name)
+
+    def get_policy_cache_stamp(self, agent_name: str | None = None) -> str:
+        return self._manager.get_policy_cache_stamp(agent_name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import printable
@@ -15,12 +15,12 @@ SESSION = "session"
 
 
 class Grant(NamedTuple):
-    """A standing yes to what would be asked."""
+    """An approval that lasts: it allows what would otherwise be asked."""
 
     surface: str
     pattern: str
     exact: bool = False
-    """The pattern is plain text, so that a yes to `rm *.pyc` is not one to `rm -r src x.pyc`."""
+    """The pattern is plain text, so that approving `rm *.pyc` does not approve `rm -r src x.pyc`."""
 
     @classmethod
     def of(cls, value: object) -> "Grant":
@@ -32,7 +32,19 @@ class Grant(NamedTuple):
                 return cls(surface, pattern, exact)
             case {"surface": surface, "pattern": pattern, **rest} if rest.get("action", "allow") == "allow":
                 return cls.of([surface, pattern, rest.get("exact", False)])
-        raise HiveError(f"{value!r:.80} is not a grant: give [surface, pattern] or [surface, pattern, exact]")
+        raise HiveError(f"{value!r:.80} is not a grant", fix="give [surface, pattern] or [surface, pattern, exact]")
+
+
+class PermissionResultJson(TypedDict):
+    state: State
+    rule: str | None
+    origin: str
+    surface: str
+    subject: str
+    file: str | None
+    line: int | None
+    reason: str
+    grants: list[list[str | bool]]
 
 
 @dataclass(frozen=True)
@@ -52,7 +64,7 @@ class PermissionResult:
     grants: tuple[tuple[str, str, bool], ...] = ()
     """For an ask: what would allow this call from now on; none if no grant can. Plain tuples, which orjson takes."""
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> PermissionResultJson:
         return {
             "state": self.state,
             "rule": self.rule,

@@ -1,12 +1,105 @@
-"""Layers merged and compiled: which rule decides a text on a surface."""
+"""Layers merged and compiled: which rule decides a text on a surface, and which rules never can.
 
+In a pattern `*` is any run, `?` one character, and the rest literal. Its regular expression never backtracks far.
+"""
+
+import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+from hive_harness.base.text import one_line
 from hive_harness.permissions.layers import GLOBAL, Layer, Rule, Surfaces, rules_of
-from hive_harness.permissions.patterns import LastMatch, is_catch_all, matches, path_expression, text_expression
 from hive_harness.permissions.results import BUILTIN, STRICTNESS
-from hive_harness.permissions.steps import PATH, PATH_SURFACES
+from hive_harness.permissions.steps import BASH, MCP, PATH, PATH_SURFACES, SKILL
+
+_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?=/|\Z)")
+_FIXED_FOLDERS = re.compile(r"[^*?]*(?:/|\Z)")
+
+
+def is_catch_all(pattern: str) -> bool:
+    return bool(pattern) and not pattern.strip("*")
+
+
+def _wildcards(pattern: str) -> str:
+    first, *rest = (re.escape(piece).replace(r"\?", ".") for piece in pattern.split("*"))
+    if not rest:
+        return first
+    # The leftmost place for a middle piece is always as good as any, so there is no need to try the others.
+    return first + "".join(f"(?>.*?{piece})" for piece in rest[:-1] if piece) + f".*{rest[-1]}"
+
+
+def _with_optional_tail(pattern: str) -> str:
+    if not pattern.endswith(" *"):
+        return _wildcards(pattern)
+    if "*" not in pattern[:-2]:
+        return f"{_wildcards(pattern[:-2])}(?: .*)?"
+    return f"(?:{_wildcards(pattern)}|{_wildcards(pattern[:-2])})"
+
+
+def text_expression(pattern: str) -> str:
+    """For a command or a name. A leading `~/` matches both itself and the home folder."""
+    if home := _HOME.match(pattern):
+        spellings = "|".join(map(re.escape, ("~", "$HOME", "${HOME}", os.path.expanduser("~"))))
+        return f"(?:{spellings}){_with_optional_tail(pattern[home.end() :])}"
+    return _with_optional_tail(pattern)
+
+
+def path_expression(pattern: str, cwd: str, *, allows: bool) -> str:
+    """For absolute paths. `cwd` has no links in it, and a relative pattern starts there."""
+    if pattern.startswith("*"):
+        inside = re.escape(cwd.rstrip("/"))
+        # An allow of `*/src/*` must not open a whole project that happens to lie below /usr/src.
+        start = f"(?:{inside}(?=/)|(?!{inside}/))" if allows and not is_catch_all(pattern) else ""
+        return start + _with_optional_tail(pattern)
+    if home := _HOME.match(pattern):
+        cwd, pattern = os.path.expanduser("~"), "." + pattern[home.end() :]
+    fixed = match[0] if (match := _FIXED_FOLDERS.match(pattern)) else ""
+    rest = pattern[len(fixed) :]
+    named = os.path.normpath(os.path.join(cwd, fixed))
+    places = {named}
+    # A link inside a project is its author's doing, and must not widen what the user allowed.
+    if not allows or home or os.path.isabs(pattern):
+        places.add(os.path.realpath(named))
+    either = "|".join(re.escape(place.rstrip("/") + "/" if rest else place) for place in sorted(places))
+    return f"(?:{either}){_with_optional_tail(rest)}"
+
+
+class LastMatch:
+    """Finds the last of many expressions that matches, in one pass of the regular expression engine."""
+
+    def __init__(self, expressions: Sequence[str]) -> None:
+        self._count = len(expressions)
+        either = "|".join(rf"{expression}\Z()" for expression in reversed(expressions))
+        self._match = re.compile(either or "(?!)", re.DOTALL).match
+
+    def index(self, texts: Iterable[str]) -> int:
+        """The highest index that matches any of the texts, or -1."""
+        best = -1
+        for text in texts:
+            if found := self._match(text):
+                best = max(best, self._count - (found.lastindex or 0))
+        return best
+
+
+@functools.lru_cache(maxsize=4096)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(_with_optional_tail(pattern), re.DOTALL)
+
+
+def matches(pattern: str, text: str) -> bool:
+    return _compiled(pattern).fullmatch(text) is not None
+
+
+def covers(wide: str, narrow: str) -> bool:
+    """Whether `wide` matches all that `narrow` does. It may miss a case, but never claims a false one."""
+    if "?" in wide and "*" in narrow:
+        return wide == narrow
+    # No literal in `wide` is a `*` or a `?`, so only its wildcards can match those of `narrow`.
+    return matches(wide, narrow) and (not narrow.endswith(" *") or matches(wide, narrow[:-2]))
+
 
 DEFAULT = Rule("*", "*", "ask", BUILTIN)
 _SURFACES_KEPT = 256
@@ -107,3 +200,68 @@ class Rulebook:
 def _strictest(rules: Iterable[Rule | None]) -> Rule | None:
     """Among equals, a rule that someone wrote explains more than the default."""
     return max(filter(None, rules), key=lambda rule: (STRICTNESS[rule.state], rule is not DEFAULT), default=None)
+
+
+_WITH_PATTERNS = PATH_SURFACES | {BASH, MCP, SKILL}
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
+_CHAIN = re.compile(r"&&|[|;]")
+_NOT_MATCHED = re.compile(r"\A\w+=| [0-9]?(?:>|<(?!\())")
+
+
+class DeadRule(NamedTuple):
+    file: str
+    line: int
+    surface: str
+    pattern: str
+    why: str
+
+    def __str__(self) -> str:
+        return one_line(f"{self.file}:{self.line}: `{self.pattern}` for {self.surface} never decides: {self.why}", 2000)
+
+
+def find_dead_rules(layers: Sequence[Layer]) -> list[DeadRule]:
+    """A rule that a higher layer overrides is not among them: that is what layers are for."""
+    valid = [layer for layer in layers if not layer.error]
+    found: dict[Rule, str] = {}
+    for height, layer in enumerate(valid):
+        for rule, why in (*_unmatchable(layer), *_shadowed(layer, valid[:height])):
+            found.setdefault(rule, why)
+    return [DeadRule(rule.file or "", rule.line or 1, rule.surface, rule.pattern, why) for rule, why in found.items()]
+
+
+def _shadowed(layer: Layer, below: Sequence[Layer]) -> Iterator[tuple[Rule, str]]:
+    for surface in layer.surfaces:
+        # A key that a lower layer has too keeps that layer's place in the order.
+        rules = rules_for(merge([layer] if shuts_out(layer, surface) else [*below, layer]), surface)
+        for index, rule in enumerate(rules):
+            if rule.file != layer.path or rule.surface != surface:
+                continue
+            rivals = (later for later in rules[index + 1 :] if covers(later.surface, surface))
+            if rival := next((later for later in rivals if covers(later.pattern, rule.pattern)), None):
+                place = f"line {rival.line}" if rival.file == rule.file else f"{rival.file}:{rival.line}"
+                yield rule, f"`{rival.pattern}` ({place}) comes later and matches all that it does; the last match wins"
+
+
+def _unmatchable(layer: Layer) -> Iterator[tuple[Rule, str]]:
+    for rule in layer.rules:
+        if rule.surface not in _WITH_PATTERNS and rule.surface.lower() in _WITH_PATTERNS:
+            yield rule, f"names are case-sensitive; write `{rule.surface.lower()}`"
+        elif not is_catch_all(rule.pattern) and not any(covers(rule.surface, name) for name in _WITH_PATTERNS):
+            yield rule, "this tool has no text to match; give it one verdict"
+        elif rule.surface == BASH and (why := _never_a_command(rule)):
+            yield rule, why
+
+
+def _never_a_command(rule: Rule) -> str:
+    from hive_harness.permissions.shell.programs import ALWAYS_OPAQUE, TRANSPARENT
+
+    bare, program = _QUOTED.sub("", rule.pattern), rule.pattern.partition(" ")[0]
+    if _CHAIN.search(bare):
+        return "each command of a chain is matched by itself; write a rule for each"
+    if _NOT_MATCHED.search(bare):
+        return "leading assignments and redirects are not part of the matched text"
+    if rule.state == "allow" and program in ALWAYS_OPAQUE:
+        return f"`{program}` is at best ask"
+    if rule.state == "allow" and program in TRANSPARENT and program not in ("command", "exec"):
+        return f"`{program}` takes the verdict of the command that it runs"
+    return ""

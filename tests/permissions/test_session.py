@@ -90,7 +90,7 @@ def test_the_package_loads_no_hive_and_no_grammar_until_it_must():
         "M().check_permission('read', {'path': 'a'}); print(*sys.modules)"
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"tree_sitter", "hive_harness.store", "ruamel.yaml"} & set(loaded)
+    assert not {"tree_sitter", "hive_harness.permissions.shell", "hive_harness.store", "ruamel.yaml"} & set(loaded)
 
 
 def test_paths_and_grants_as_a_python_caller_has_them(world):

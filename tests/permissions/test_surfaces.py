@@ -1,6 +1,6 @@
 import pytest
 
-from hive_harness.permissions.patterns import matches
+from hive_harness.permissions.rulebook import matches
 
 GUARDED = {"*": "allow", "path": {"*.env": "deny", "~/.ssh/*": "deny"}, "external_directory": "ask"}
 

@@ -1,5 +1,5 @@
 """Take a shell command apart without running any of it.
 
-`words` and `scanner` cut the text into simple commands, `structure` has tree-sitter-bash parse how they are joined,
-and `analysis` follows the folder and the variables through that tree, to give a step for each command.
+`scanner` cuts the text into simple commands. `analysis` follows the folder and the variables from one to the next, and
+gives a step for each, with the help of `expansion` (what a word may become) and `programs` (what an argument means).
 """

@@ -1,17 +1,136 @@
-"""Follow a shell call from command to command, and make a step of each."""
+"""Follow a shell call from command to command, and make a step of each.
+
+The grammar of tree-sitter-bash tells how the commands are joined, and so in which folders each may run.
+"""
 
 import contextlib
+import functools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
 
 from hive_harness.permissions.shell.expansion import UNKNOWN, Expander
-from hive_harness.permissions.shell.operands import Operand, after, operands_of
-from hive_harness.permissions.shell.scanner import COMMAND, LOOP, Scanner
-from hive_harness.permissions.shell.structure import Folders, Outcome, walk
-from hive_harness.permissions.shell.words import Budget, Kind, Redirect, Token, UnclearError, Word
-from hive_harness.permissions.shell.wrappers import ASSIGNMENT, Wrapping, unwrap
+from hive_harness.permissions.shell.programs import ASSIGNMENT, Operand, Wrapping, after, operands_of, unwrap
+from hive_harness.permissions.shell.scanner import (
+    COMMAND,
+    LOOP,
+    Budget,
+    Kind,
+    Redirect,
+    Scanner,
+    Token,
+    UnclearError,
+    Word,
+)
 from hive_harness.permissions.steps import BASH, EVERY_VARIABLE, Access, PathUse, Step, is_usable_path, locate
+
+Folders = frozenset[str]
+
+_LOOPS = ("for_statement", "while_statement")
+_BRANCHES = ("elif_clause", "else_clause", "case_item")
+_MAY_BE_SKIPPED = (*_LOOPS, *_BRANCHES, "if_statement", "case_statement", "function_definition")
+
+
+class FoldersAfter(NamedTuple):
+    """The folders that the shell may be in after a command."""
+
+    success: Folders
+    failure: Folders
+
+    @property
+    def either(self) -> Folders:
+        return self.success | self.failure
+
+
+Visitor = Callable[[Token, Folders], FoldersAfter]
+
+
+@functools.cache
+def _grammar() -> Language:
+    return Language(tree_sitter_bash.language())
+
+
+def _walk(tokens: Sequence[Token], folders: Folders, visit: Visitor) -> Folders:
+    """Visit every token with the folders in which it may run. Raises UnclearError if they do not parse."""
+    starts, offset = {}, 0
+    for token in tokens:
+        starts[offset] = token
+        offset += len(token.shape) + 1
+    # A parser for each use: it costs a microsecond, and threads cannot share one.
+    root = Parser(_grammar()).parse(" ".join([token.shape for token in tokens]).encode() + b"\n").root_node
+    if root.has_error:
+        raise UnclearError("it is not valid bash")
+    walker = _TreeWalker(starts, visit)
+    outcome = walker.node(root, folders)
+    if any(token.words or token.redirects for start, token in starts.items() if start not in walker.visited):
+        raise UnclearError("it is not valid bash")
+    return outcome.either
+
+
+class _TreeWalker:
+    def __init__(self, starts: dict[int, Token], visit: Visitor) -> None:
+        self._starts, self._visit = starts, visit
+        self.visited: set[int] = set()
+
+    def node(self, node: Node, folders: Folders) -> FoldersAfter:
+        kind = node.type
+        if kind == "command" and node.child_count > 1:
+            raise UnclearError("it is not valid bash")
+        if kind == "command" or not node.child_count:
+            self.visited.add(node.start_byte)
+            token = self._starts.get(node.start_byte)
+            return self._visit(token, folders) if token and (token.words or token.redirects) else _stay(folders)
+        if kind == "list":
+            return self._list(node, folders)
+        if kind == "pipeline":
+            return self._pipeline(node, folders)
+        after = self._sequence(node, folders)
+        if kind in _LOOPS and after != folders:
+            after = self._sequence(node, after)
+        return _stay(folders if kind == "subshell" else after)
+
+    def _pipeline(self, node: Node, folders: Folders) -> FoldersAfter:
+        for child in node.named_children:
+            self.node(child, folders)
+        return _stay(folders)
+
+    def _list(self, node: Node, folders: Folders) -> FoldersAfter:
+        links = []
+        while node.type == "list":  # A long chain is a deep tree, too deep for recursion.
+            node, operator, right = node.children
+            links.append((operator.type, right))
+        outcome = self.node(node, folders)
+        for joint, right in reversed(links):
+            if joint == "&&":
+                after = self.node(right, outcome.success or outcome.failure)
+                outcome = FoldersAfter(after.success, after.failure | outcome.failure)
+            elif outcome.failure:
+                after = self.node(right, outcome.failure)
+                outcome = FoldersAfter(after.success | outcome.success, after.failure)
+            else:
+                self.node(right, folders | outcome.success)
+        return outcome
+
+    def _sequence(self, node: Node, folders: Folders) -> Folders:
+        skippable = node.type in _MAY_BE_SKIPPED
+        before = passed = folders
+        for child in node.children:
+            if child.type == "&":
+                folders = before
+                continue
+            before = passed if child.type in _BRANCHES else folders
+            folders = self.node(child, before).either
+            passed |= folders
+        return passed if skippable else folders
+
+
+def _stay(folders: Folders) -> FoldersAfter:
+    return FoldersAfter(folders, folders)
+
 
 _LONGEST = 256 * 1024
 _MOST_FOLDERS = 100
@@ -54,7 +173,7 @@ class Analysis:
         found: list[Token] = []
         scanner = Scanner(text, self._budget, found)
         try:
-            walk(scanner.read_all(), folders, self._visit)
+            _walk(scanner.read_all(), folders, self._visit)
         except UnclearError as error:
             self._give_up(text, str(error))
             scanner.read_past_errors()
@@ -68,14 +187,14 @@ class Analysis:
             for token in tokens:
                 folders |= self._command_token(token, folders).either
 
-    def _visit(self, token: Token, folders: Folders) -> Outcome:
+    def _visit(self, token: Token, folders: Folders) -> FoldersAfter:
         for word in (*token.words, *(redirect.target for redirect in token.redirects)):
             for script in word.scripts:
-                walk(script, folders, self._visit)
+                _walk(script, folders, self._visit)
         outcome = self._command_token(token, folders)
-        return Outcome(outcome.either, outcome.either) if token.negated else outcome
+        return _stay(outcome.either) if token.negated else outcome
 
-    def _command_token(self, token: Token, folders: Folders) -> Outcome:
+    def _command_token(self, token: Token, folders: Folders) -> FoldersAfter:
         self._budget.spend(len(folders))
         if len(folders) > _MOST_FOLDERS:
             raise UnclearError("it may run in too many folders to check")
@@ -94,7 +213,7 @@ class Analysis:
             name, *values = token.words
             self._changed.add(name.text)
             self._expander.learn(name.text, [text for word in values for text in self._values(word, folders)])
-        return Outcome(folders, folders)
+        return _stay(folders)
 
     @contextlib.contextmanager
     def _environment(self, changed: set[str]) -> Iterator[None]:
@@ -105,7 +224,7 @@ class Analysis:
         finally:
             self._inherited = outer
 
-    def _command(self, words: Sequence[Word], redirects: Sequence[Redirect], folders: Folders) -> Outcome:
+    def _command(self, words: Sequence[Word], redirects: Sequence[Redirect], folders: Folders) -> FoldersAfter:
         step = self._step(words, folders)
         program = step.words[0].rpartition("/")[2]
         wrapping = unwrap(words)
@@ -121,8 +240,8 @@ class Analysis:
                 self._assign(word, folders)
         if program == "mkdir":
             self._made.update(use.real for use in step.paths)
-            return Outcome(folders, frozenset())
-        return Outcome(folders, folders)
+            return FoldersAfter(folders, frozenset())
+        return _stay(folders)
 
     def _step(self, words: Sequence[Word], folders: Folders) -> Step:
         plain, typed = tuple([word.text for word in words]), tuple([word.typed for word in words])
@@ -142,7 +261,7 @@ class Analysis:
         step.aliases = tuple(" ".join((name, *plain[1:])) for name in others)
         return step
 
-    def _wrapped(self, step: Step, wrapping: Wrapping, redirects: Sequence[Redirect], folders: Folders) -> Outcome:
+    def _wrapped(self, step: Step, wrapping: Wrapping, redirects: Sequence[Redirect], folders: Folders) -> FoldersAfter:
         step.passive = wrapping.transparent
         if wrapping.opaque:
             step.ask_reason = step.ask_reason or "it runs commands that cannot all be seen beforehand"
@@ -150,7 +269,7 @@ class Analysis:
         if wrapping.folder:
             inside = self._targets(wrapping.folder, folders) or folders
         fed = [redirect.target.text for redirect in redirects if redirect.operator.startswith("<<")]
-        outcome = Outcome(folders, folders)
+        outcome = _stay(folders)
         with self._budget.nested(), self._environment(wrapping.changes):
             for script in (*wrapping.scripts, *(fed if wrapping.reads_script else ())):
                 self._budget.spend(len(script) // 100)
@@ -160,7 +279,7 @@ class Analysis:
                 outcome = self._command(command, [one for one in redirects if one.operator.startswith("<<")], inside)
                 # What `uv run` starts has been vouched for by the rule for `uv run`, unless a rule names it.
                 self._steps[first].passive |= not wrapping.opaque and not wrapping.transparent
-        return outcome if step.words[0] in ("builtin", "command", "time") else Outcome(folders, folders)
+        return outcome if step.words[0] in ("builtin", "command", "time") else _stay(folders)
 
     def _assign(self, word: Word, folders: Folders) -> None:
         if assignment := ASSIGNMENT.match(word.text):
@@ -170,7 +289,7 @@ class Analysis:
             self._changed.add(word.text if word.is_fixed else EVERY_VARIABLE)
             self._expander.learn(word.text, [f"{UNKNOWN}${word.text}"])
 
-    def _change_folder(self, step: Step, words: Sequence[Word], folders: Folders) -> Outcome:
+    def _change_folder(self, step: Step, words: Sequence[Word], folders: Folders) -> FoldersAfter:
         places = [word for word in words[1:] if word.text == "-" or not word.text.startswith("-")]
         if step.words[0] == "popd" or [word.text for word in places] == ["-"]:
             targets = self._left.pop() if self._left else frozenset()
@@ -180,12 +299,12 @@ class Analysis:
             self._left.append(folders)
         if not targets:
             step.unknown_folder = True
-            return Outcome(folders, folders)
+            return _stay(folders)
         self._budget.spend(sum(target.count("/") for target in targets))
         step.paths = [use for use in step.paths if use.redirect]
         step.paths += [use for target in targets for use in locate(target, "/", Access.READ, certain=True)]
         sure = all(os.path.isdir(target) or self._real_of(target) in self._made for target in targets)
-        return Outcome(targets, frozenset() if sure else folders)
+        return FoldersAfter(targets, frozenset() if sure else folders)
 
     def _targets(self, place: Word, folders: Folders) -> Folders:
         """Where a `cd` leads; nowhere, if that is not known. As in bash, `..` undoes the last part, link or not."""

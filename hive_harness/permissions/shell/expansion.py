@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from hive_harness.permissions.shell.words import Budget, Kind, Part, Word
+from hive_harness.permissions.shell.scanner import Budget, Kind, Part, Word
 from hive_harness.permissions.steps import LONGEST_PATH, is_usable_path
 
 UNKNOWN = "\0"

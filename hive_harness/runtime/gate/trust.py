@@ -7,8 +7,7 @@ from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, HiveError, hint
 from hive_harness.base.files import StrPath, dump_json, list_names, read_text, write_atomic
 from hive_harness.base.text import well_formed
-from hive_harness.permissions.layers import PROJECT, Layer
-from hive_harness.permissions.loader import POLICY_FILE, PROJECT_FOLDER
+from hive_harness.permissions.layers import POLICY_FILE, PROJECT, PROJECT_FOLDER, Layer
 from hive_harness.store.layout import Layout
 
 TRUST = "trust.json"
