@@ -1,4 +1,4 @@
-"""The files that give an agent its voice and facts: the project's, else the global ones. Usable with no hive."""
+"""An agent's identity files, such as SOUL.md: the project's, else the global ones. Usable with no hive."""
 
 import contextlib
 import os

@@ -31,7 +31,8 @@ class TemplateError(ParseError):
 
     def __init__(self, kind: Fault, placeholder: str, name: str, problem: str, line: int) -> None:
         shown = one_line(placeholder)
-        super().__init__(f"cannot fill {shown}: {problem}; for a literal brace put a backslash first: \\{shown}", line)
+        fix = f"for a literal brace put a backslash first: \\{shown}"
+        super().__init__(f"cannot fill {shown}: {problem}", line, fix=fix)
         self.kind = kind
         self.placeholder = placeholder
         """As typed, with its braces."""

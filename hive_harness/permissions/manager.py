@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from hive_harness.base.files import StrPath
-from hive_harness.permissions.calls import steps_of
-from hive_harness.permissions.judge import Judge
+from hive_harness.permissions.judge import Judge, steps_of
 from hive_harness.permissions.layers import FilePolicyLoader, Layer, PolicyLoader, digest_of
 from hive_harness.permissions.results import Grant, PermissionResult, State
 from hive_harness.permissions.rulebook import DeadRule, Rulebook, find_dead_rules

@@ -78,24 +78,24 @@ def name_of(call: ToolCall) -> str:
     return line if line == whole else f"{line} #{zlib.crc32(ascii(whole).encode()):08x}"
 
 
-class Gate:
-    """The way to `Host.judge`. It denies on any error, and at once when the turn is interrupted."""
+class GateClient:
+    """Asks `Host.judge`. It denies on any error, and at once when the turn is interrupted."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
         self._lock = threading.Lock()
         self._waiting: set[queue.SimpleQueue[Verdict]] = set()
         self._denied: set[str | None] = set()
-        self.is_shut = False
+        self.is_interrupted = False
 
-    def open(self) -> None:
+    def reset(self) -> None:
         with self._lock:
-            self.is_shut = False
+            self.is_interrupted = False
             self._denied.clear()
 
-    def shut(self) -> None:
+    def interrupt(self) -> None:
         with self._lock:
-            self.is_shut = True
+            self.is_interrupted = True
             for answer in self._waiting:
                 answer.put(_STOPPED)
 
@@ -114,15 +114,15 @@ class Gate:
 
     def ended(self, call_id: str, call: ToolCall, *, failed: bool) -> None:
         """A denial is the host's own doing, and a call that an interrupt cut short has not failed."""
-        if call_id not in self._denied and not self.is_shut:
+        if call_id not in self._denied and not self.is_interrupted:
             self._host.tool_ended(name_of(call), failed)
 
     def _ask(self, calls: Callable[[], Iterable[ToolCall]]) -> Verdict:
         verdict = Verdict(True, "it was allowed already")
         try:
             for call in calls():
-                if not (verdict := _STOPPED if self.is_shut else self._host.judge(call)).allowed:
+                if not (verdict := _STOPPED if self.is_interrupted else self._host.judge(call)).allowed:
                     break
         except Exception as error:  # noqa: BLE001 - Some CLIs run a call whose check answers with an error.
             return Verdict(False, f"the permission check failed: {type(error).__name__}: {error}")
-        return _STOPPED if self.is_shut else verdict
+        return _STOPPED if self.is_interrupted else verdict

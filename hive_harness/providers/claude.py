@@ -1,29 +1,30 @@
 """Claude Code, driven over stream-json."""
 
 import json
+import os
+import queue
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import ClassVar
 
 from hive_harness.base.files import write_atomic
 from hive_harness.base.jsonc import Json
-from hive_harness.providers.claude_channel import Answers, Channel, failure_in, in_policy_terms
+from hive_harness.providers.calls import Fields, GateClient, PathTools, mcp_call, path_call
 from hive_harness.providers.cli_provider import (
+    APPROVAL_TIMEOUT,
     INTERRUPTED,
-    NO_CREDIT,
-    NO_LOGIN,
-    NO_MODEL,
-    RATE_LIMIT,
+    ApiStatus,
     CliProvider,
+    ModelFailure,
     Program,
-    Trouble,
     mcp_command,
     prompt_file,
 )
-from hive_harness.providers.json_process import ExitedError, RefusedError
+from hive_harness.providers.json_process import ExitedError, JsonProcess, RefusedError, in_thread
 from hive_harness.providers.metering import beyond
-from hive_harness.providers.protocol import Host, Launch, Outcome, Result, Traits, Usage
+from hive_harness.providers.protocol import Host, Launch, Outcome, Result, ToolCall, Traits, Usage, Verdict
 
 _DISALLOWED_TOOLS = (
     # Mail, schedules and worktrees are the supervisor's. Monitor also runs commands that no `bash` rule would match.
@@ -49,15 +50,140 @@ _PARENT_MARKS = (
     *("CLAUDE_CODE_PERSONS_COREDUMP_FILTER", "CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS"),
 )
 _STATUSES = {
-    "authentication_failed": NO_LOGIN,
-    "billing_error": NO_CREDIT,
-    "model_not_found": NO_MODEL,
-    "rate_limit": RATE_LIMIT,
+    "authentication_failed": ApiStatus.NO_LOGIN,
+    "billing_error": ApiStatus.NO_CREDIT,
+    "model_not_found": ApiStatus.NO_MODEL,
+    "rate_limit": ApiStatus.RATE_LIMIT,
 }
 # Without a scan of old transcripts, and without holding up an interrupt.
 _TOTALS_ONLY = {"skip_behaviors": True, "detached": True}
 # The second is for an id that is no UUID, such as another provider's.
 _STALE = ("No conversation found", "valid session ID")
+_PATH_TOOLS: PathTools = {
+    "Read": ("read", "file_path"),
+    "Write": ("write", "file_path"),
+    "Edit": ("edit", "file_path"),
+    "MultiEdit": ("edit", "file_path"),
+    "NotebookEdit": ("edit", "notebook_path"),
+    "Grep": ("grep", "path"),
+    "Glob": ("find", "path"),
+    "LS": ("ls", "path"),
+}
+
+
+def in_policy_terms(name: str, fields: Fields, cwd: str) -> ToolCall:
+    """A call of one of Claude Code's tools as the gate knows it. The original fields stay."""
+    if name in _PATH_TOOLS:
+        return path_call(*_PATH_TOOLS[name], fields, cwd)
+    if name == "Skill":
+        return ToolCall("skill", {**fields, "name": fields.get("skill", "").removeprefix("/")}, cwd)
+    if name.startswith("mcp__"):
+        server, _, tool = name.removeprefix("mcp__").partition("__")
+        return mcp_call(server, tool, fields, cwd)
+    return ToolCall(name.lower(), fields, cwd)
+
+
+class _Answers:
+    """Puts each tool call to the gate once, though the CLI may ask twice: by the hook, then for permission."""
+
+    def __init__(self, gate: GateClient, cwd: str) -> None:
+        self._gate, self._cwd = gate, cwd
+        self._judged: dict[str | None, tuple[ToolCall, Verdict]] = {}
+
+    def to_hook(self, request: Json) -> Json:
+        asked, calls = request.get("input") or {}, []
+
+        def read() -> Iterator[ToolCall]:
+            call = in_policy_terms(asked["tool_name"], asked["tool_input"], asked.get("cwd") or self._cwd)
+            calls.append(replace(call, subagent=asked.get("agent_type")))
+            yield calls[0]
+
+        verdict = self._gate.judge(read, asked.get("tool_use_id"))
+        if calls:
+            self._judged[asked.get("tool_use_id")] = calls[0], verdict
+        decision = {
+            "hookEventName": "PreToolUse",
+            "permissionDecision": "allow" if verdict.allowed else "deny",
+            "permissionDecisionReason": verdict.reason,
+        }
+        return {"hookSpecificOutput": decision}
+
+    def to_permission(self, request: Json) -> Json:
+        key = request.get("tool_use_id")
+        judged, earlier = self._judged.pop(key, (ToolCall("", {}, self._cwd), Verdict(False, "")))
+
+        def read() -> Iterator[ToolCall]:
+            call = in_policy_terms(request["tool_name"], request["input"], judged.cwd or self._cwd)
+            # One of the user's own hooks may have rewritten the call since, and then it is another call.
+            if (call := replace(call, subagent=judged.subagent)) != judged or not earlier.allowed:
+                yield call
+
+        if (verdict := self._gate.judge(read, key)).allowed:
+            return {"behavior": "allow", "updatedInput": request["input"]}
+        return {"behavior": "deny", "message": verdict.reason}
+
+    def forget(self) -> None:
+        self._judged.clear()
+
+
+class _Channel:
+    """Answers the process's questions. `observe` sees each other event at once, and then `next_event` has it."""
+
+    def __init__(self, process: JsonProcess, answers: _Answers, observe: Callable[[Json], None]) -> None:
+        self._answers, self._observe = answers, observe
+        self._events: queue.SimpleQueue[Json | ExitedError] = queue.SimpleQueue()
+        self.send = process.send
+        process.listen(self._receive, self._events.put)
+
+    def install_gate(self) -> None:
+        """Call this before any mail is sent."""
+        self.call("initialize", hooks={"PreToolUse": [{"hookCallbackIds": ["gate"], "timeout": APPROVAL_TIMEOUT}]})
+        # Bare mode turns hooks off; asking for everything keeps the gate in place even then. Not by `--settings`,
+        # which would replace the user's own.
+        self.call("apply_flag_settings", settings={"permissions": {"ask": ["*"]}})
+
+    def request(self, subtype: str, **fields: object) -> str:
+        request_id = f"{subtype}-{os.urandom(4).hex()}"
+        self.send({"type": "control_request", "request_id": request_id, "request": {"subtype": subtype, **fields}})
+        return request_id
+
+    def call(self, subtype: str, **fields: object) -> Json:
+        """Wait for the answer to a request, while no turn runs. Raises RefusedError."""
+        request_id = self.request(subtype, **fields)
+        while (event := self.next_event())["type"] != "result":
+            if event["type"] == "control_response" and event["response"].get("request_id") == request_id:
+                if event["response"].get("subtype") != "success":
+                    raise RefusedError(event["response"].get("error") or f"{subtype} was refused")
+                return event["response"].get("response") or {}
+        raise RefusedError(_failure_in(event))
+
+    def next_event(self) -> Json:
+        if isinstance(event := self._events.get(), ExitedError):
+            self._events.put(event)  # The next mail must learn of it too.
+            raise event
+        return event
+
+    def _receive(self, event: Json) -> None:
+        if event["type"] == "control_request":
+            request_id, request = event["request_id"], event["request"]
+            in_thread(lambda: self._answer(request_id, request))
+        elif event["type"] == "result":
+            self._answers.forget()
+            try:
+                self._observe(event)
+            finally:
+                self._events.put(event)  # The turn ends even if its usage cannot be read.
+        else:
+            self._observe(event)
+            if event["type"] != "stream_event":
+                self._events.put(event)
+
+    def _answer(self, request_id: str, request: Json) -> None:
+        answers = {"hook_callback": self._answers.to_hook, "can_use_tool": self._answers.to_permission}
+        response: Json = {"subtype": "error", "error": "nobody is at this terminal"}
+        if answer := answers.get(request.get("subtype", "")):
+            response = {"subtype": "success", "response": answer(request)}
+        self.send({"type": "control_response", "response": {**response, "request_id": request_id}})
 
 
 class ClaudeProvider(CliProvider):
@@ -72,8 +198,8 @@ class ClaudeProvider(CliProvider):
         log_in="log in with `claude auth login`, or set ANTHROPIC_API_KEY",
     )
 
-    _channel: Channel
-    _meter: "_Meter"
+    _channel: _Channel
+    _meter: "_ClaudeMeter"
     _tool_uses: dict[str, Json]
 
     @classmethod
@@ -95,24 +221,24 @@ class ClaudeProvider(CliProvider):
         argv, env = self.terminal(self._launch, self._session_id)
         process = self._spawn([*argv, *_FLAGS], _DEFAULT_ENV | env)
         self._tool_uses = {}
-        self._meter = _Meter(self._host, lambda: self._channel.request("get_usage", **_TOTALS_ONLY))
-        self._channel = Channel(process, Answers(self._gate, str(self._launch.cwd)), self._observe)
+        self._meter = _ClaudeMeter(self._host, lambda: self._channel.request("get_usage", **_TOTALS_ONLY))
+        self._channel = _Channel(process, _Answers(self._gate, str(self._launch.cwd)), self._observe)
         try:
             self._channel.install_gate()
         except (RefusedError, ExitedError) as error:
             if not self._session_id or not any(words in str(error) for words in _STALE):
                 raise
             self.close()
-            self._forget_conversation()
+            self._forget_session()
             return self._start()
-        self.program.require(self._channel.demand("get_binary_version").get("version", ""))
-        self._meter.start_from(self._channel.demand("get_usage", **_TOTALS_ONLY))
+        self.program.require(self._channel.call("get_binary_version").get("version", ""))
+        self._meter.start_from(self._channel.call("get_usage", **_TOTALS_ONLY))
         return None
 
-    def _converse(self, text: str) -> Result | Trouble:
+    def _send_turn(self, text: str) -> Result | ModelFailure:
         exchange = _Exchange(self._channel, self._cancel)
         exchange.send(text)
-        if self._gate.is_shut:  # It came before the mail did, so the CLI had nothing to stop.
+        if self._gate.is_interrupted:  # It came before the mail did, so the CLI had nothing to stop.
             self._cancel()
         return exchange.follow()
 
@@ -123,7 +249,7 @@ class ClaudeProvider(CliProvider):
     def _observe(self, event: Json) -> None:
         """Called between turns too: the CLI can start one by itself."""
         if event.get("subtype") == "init":
-            self._name_conversation(event["session_id"])
+            self._record_session(event["session_id"])
         self._meter.observe(event)
         for kind, text in _transcript(event):
             self._show(kind, text)
@@ -143,11 +269,11 @@ class ClaudeProvider(CliProvider):
 class _Exchange:
     """One mail, followed to its own result."""
 
-    def __init__(self, channel: Channel, cancel: Callable[[], None]) -> None:
+    def __init__(self, channel: _Channel, cancel: Callable[[], None]) -> None:
         self._channel, self._cancel = channel, cancel
         self._id = str(uuid.uuid4())
         self._error = ""
-        self._given_up: Trouble | None = None
+        self._given_up: ModelFailure | None = None
         self._lifts_at: float | None = None
 
     def send(self, text: str) -> None:
@@ -155,7 +281,7 @@ class _Exchange:
         message = {"role": "user", "content": text}
         self._channel.send({"type": "user", "message": message, "uuid": self._id, "client_composed": True})
 
-    def follow(self) -> Result | Trouble:
+    def follow(self) -> Result | ModelFailure:
         started = False
         while True:
             event = self._channel.next_event()
@@ -166,27 +292,27 @@ class _Exchange:
             elif started:  # All before that belongs to a turn that the CLI began by itself.
                 if event["type"] == "result":
                     return self._ending(event)
-                self._note_trouble(event)
+                self._note_failure(event)
 
-    def _note_trouble(self, event: Json) -> None:
+    def _note_failure(self, event: Json) -> None:
         if (limit := event.get("rate_limit_info") or {}).get("status") == "rejected":
             self._lifts_at = limit.get("resetsAt")
         elif event["type"] == "assistant" and event.get("error") and not event.get("parent_tool_use_id"):
             self._error = event["error"]
         elif event.get("subtype") == "api_retry":
-            trouble = Trouble(_STATUSES.get(event["error"]), _api_error(event), event["retry_delay_ms"] / 1000)
-            if trouble.outlasts(event["attempt"]):
-                self._given_up = trouble
+            failure = ModelFailure(_STATUSES.get(event["error"]), _api_error(event), event["retry_delay_ms"] / 1000)
+            if failure.ends_retries(event["attempt"]):
+                self._given_up = failure
                 self._cancel()
 
-    def _ending(self, event: Json) -> Result | Trouble:
+    def _ending(self, event: Json) -> Result | ModelFailure:
         if not event.get("is_error"):
             return Result(Outcome.DONE, event.get("result") or "")
         wait = max(self._lifts_at - time.time(), 0) if self._lifts_at else None
-        return self._given_up or Trouble(_STATUSES.get(self._error), failure_in(event), wait)
+        return self._given_up or ModelFailure(_STATUSES.get(self._error), _failure_in(event), wait)
 
 
-class _Meter:
+class _ClaudeMeter:
     """Asks for the process's running totals after each model call, and reports how they have grown.
 
     They are measured from the process's start: a resume carries them on from the last clean exit, or from zero.
@@ -214,10 +340,10 @@ class _Meter:
         if self._totals is None:
             return
         for model, total in _by_model(models).items():
-            news = beyond(total, self._totals.get(model, Usage()))
-            if news.input_tokens or news.output_tokens:
+            added = beyond(total, self._totals.get(model, Usage()))
+            if added.input_tokens or added.output_tokens:
                 self._totals[model] = total
-                self._host.used(news)
+                self._host.used(added)
 
 
 def _by_model(models: Json) -> dict[str, Usage]:
@@ -249,3 +375,7 @@ def _transcript(event: Json) -> list[tuple[str, str]]:
 
 def _text(content: str | list[Json]) -> str:
     return content if isinstance(content, str) else "\n".join(block["text"] for block in content if "text" in block)
+
+
+def _failure_in(result: Json) -> str:
+    return str(result.get("result") or "; ".join(result.get("errors", [])) or result.get("subtype", "no reason given"))

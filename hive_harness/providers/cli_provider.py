@@ -1,6 +1,8 @@
-"""What the providers of agent CLIs share: one process for many turns, and a conversation that outlasts it."""
+"""What the providers of agent CLIs share: one process for many turns, and a session that outlasts it."""
 
 import abc
+import contextlib
+import enum
 import hashlib
 import os
 import re
@@ -12,17 +14,26 @@ from typing import ClassVar
 
 from hive_harness.base.files import read_cache, write_atomic
 from hive_harness.base.text import one_line, well_formed
-from hive_harness.providers.calls import Gate
+from hive_harness.providers.calls import GateClient
 from hive_harness.providers.json_process import ExitedError, JsonProcess, RefusedError
 from hive_harness.providers.protocol import FaultError, Host, Launch, McpServer, Outcome, Result, Traits, Turn
 
 INTERRUPTED = Result(Outcome.FAILED, "the turn was interrupted")
-NO_LOGIN, NO_CREDIT, NO_MODEL, RATE_LIMIT = 401, 402, 404, 429
-PATIENCE = 2_000_000
+APPROVAL_TIMEOUT = 2_000_000
 """Seconds for whatever may wait for a person. 23 days is about the longest that a JavaScript timer holds."""
 
+
+class ApiStatus(enum.IntEnum):
+    """The HTTP statuses of a model's API that get special treatment."""
+
+    NO_LOGIN = 401
+    NO_CREDIT = 402
+    NO_MODEL = 404
+    RATE_LIMIT = 429
+
+
 # The CLIs would retry for minutes or hours. One retry is enough to renew a token, and three to ride out a burst.
-_RETRIES_ALLOWED = {NO_LOGIN: 1, RATE_LIMIT: 3}
+_RETRIES_ALLOWED: dict[int, int] = {ApiStatus.NO_LOGIN: 1, ApiStatus.RATE_LIMIT: 3}
 LONGEST_RETRY_WAIT = 7.0
 
 
@@ -47,7 +58,7 @@ class Program:
         try:
             name, *flags = shlex.split(launch.command or "") or [self.name]
         except ValueError as error:
-            raise FaultError(f"`command` does not parse: {error}", "fix its quotes in identity.md") from None
+            raise FaultError(f"`command` cannot be parsed: {error}", "fix its quotes in identity.md") from None
         if not name:
             raise FaultError("there is no `command` to run", "set one in identity.md")
         path = os.path.join(launch.cwd, os.path.expanduser(name)) if os.sep in name else name
@@ -59,7 +70,7 @@ class Program:
     def require(self, version: str) -> None:
         """A build that tells no version, such as one from source, passes."""
         if any(found := _numbers(version)) and found < _numbers(self.oldest):
-            text = f"{self.title} {'.'.join(map(str, found))} is too old, as {self.oldest} or newer is needed"
+            text = f"{self.title} {'.'.join(map(str, found))} is too old: version {self.oldest} or newer is needed"
             raise FaultError(text, self.install)
 
     def cannot_start(self, why: object) -> FaultError:
@@ -73,14 +84,14 @@ def _numbers(version: str) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class Trouble:
+class ModelFailure:
     """Why a model did not answer. `status` is the HTTP status that it amounts to, if any."""
 
     status: int | None
     text: str
     retry_after: float | None = None
 
-    def outlasts(self, attempt: int) -> bool:
+    def ends_retries(self, attempt: int) -> bool:
         """Whether to stop the CLI's own retries, of which it announces this one."""
         if self.status not in _RETRIES_ALLOWED:
             return False
@@ -95,15 +106,17 @@ class CliProvider(abc.ABC):
 
     def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
         self._launch, self._host, self._session_id = launch, host, session_id
-        self._gate = Gate(host)
+        self._gate = GateClient(host)
         self._process: JsonProcess | None = None
+        self._on_close = contextlib.ExitStack()
+        """What must be undone when the program has ended."""
 
     @classmethod
     def check(cls, launch: Launch) -> None:
         cls.program.find(launch)
 
     def run(self, turn: Turn) -> Result:
-        self._gate.open()
+        self._gate.reset()
         try:
             return self._run_warm(turn) or self._run_cold(turn)
         except ExitedError as error:
@@ -113,21 +126,22 @@ class CliProvider(abc.ABC):
             raise
 
     def interrupt(self) -> None:
-        self._gate.is_shut = True  # First, so that a turn that is just starting sees it if `_cancel` finds none.
+        self._gate.is_interrupted = True  # First, so that a turn that is just starting sees it if `_cancel` finds none.
         self._cancel()
-        self._gate.shut()
+        self._gate.interrupt()
 
     def close(self) -> None:
         process, self._process = self._process, None
-        if process:
-            process.close()
+        with self._on_close:
+            if process:
+                process.close()
 
     @abc.abstractmethod
     def _start(self) -> None:
-        """Spawn the program, and put the gate and the conversation in place."""
+        """Spawn the program, and put the gate and the session in place."""
 
     @abc.abstractmethod
-    def _converse(self, text: str) -> Result | Trouble:
+    def _send_turn(self, text: str) -> Result | ModelFailure:
         """Send the mail, and follow the turn to its end."""
 
     @abc.abstractmethod
@@ -137,11 +151,11 @@ class CliProvider(abc.ABC):
     def _run_warm(self, turn: Turn) -> Result | None:
         if not (process := self._process) or not process.alive:
             return None
-        heard = process.heard
+        received = process.received
         try:
             return self._take(turn)
         except ExitedError:
-            if process.heard > heard or self._gate.is_shut:
+            if process.received > received or self._gate.is_interrupted:
                 raise
             return None  # It died while idle, which is not this mail's failure.
 
@@ -152,33 +166,33 @@ class CliProvider(abc.ABC):
         except RefusedError as error:
             raise self.program.cannot_start(error) from None
         except ExitedError as error:
-            if error.status < 0 or self._gate.is_shut:
+            if error.status < 0 or self._gate.is_interrupted:
                 raise
             raise self.program.cannot_start(f"it {error}") from None
         return self._take(turn)
 
     def _take(self, turn: Turn) -> Result:
-        if self._gate.is_shut:
+        if self._gate.is_interrupted:
             return INTERRUPTED
-        ending = self._converse(well_formed(turn.text_for(is_new=not self._session_id)))
+        ending = self._send_turn(well_formed(turn.text_for(is_new=not self._session_id)))
         if isinstance(ending, Result):
             return replace(ending, text=well_formed(ending.text))
-        if ending.status == RATE_LIMIT:
+        if ending.status == ApiStatus.RATE_LIMIT:
             return Result(Outcome.RATE_LIMITED, well_formed(ending.text), ending.retry_after)
         if fault := self._fault_for(ending):
             raise fault
-        return INTERRUPTED if self._gate.is_shut else Result(Outcome.FAILED, well_formed(ending.text))
+        return INTERRUPTED if self._gate.is_interrupted else Result(Outcome.FAILED, well_formed(ending.text))
 
-    def _fault_for(self, trouble: Trouble) -> FaultError | None:
-        fixes = {
-            NO_LOGIN: self.program.log_in,
-            NO_CREDIT: "add credit to the account",
-            NO_MODEL: "fix `model` in identity.md",
+    def _fault_for(self, failure: ModelFailure) -> FaultError | None:
+        fixes: dict[int, str] = {
+            ApiStatus.NO_LOGIN: self.program.log_in,
+            ApiStatus.NO_CREDIT: "add credit to the account",
+            ApiStatus.NO_MODEL: "fix `model` in identity.md",
         }
-        if trouble.status not in fixes:
+        if failure.status not in fixes:
             return None
-        text = f"{self.program.title} cannot reach its model: {one_line(trouble.text)}"
-        return FaultError(text, fixes[trouble.status])
+        text = f"{self.program.title} cannot reach its model: {one_line(failure.text)}"
+        return FaultError(text, fixes[failure.status])
 
     def _spawn(self, argv: list[str], env: dict[str, str]) -> JsonProcess:
         self._process = JsonProcess(argv, replace(self._launch, env=env), self._host, self.program.noise)
@@ -188,18 +202,18 @@ class CliProvider(abc.ABC):
         if text:
             self._host.show(kind, well_formed(text))
 
-    def _name_conversation(self, session_id: str) -> None:
+    def _record_session(self, session_id: str) -> None:
         if session_id != self._session_id:
             self._session_id = session_id
             self._host.session_opened(session_id)
 
-    def _forget_conversation(self) -> None:
-        self._show("notice", f"the conversation {self._session_id} is gone; opening a new one")
+    def _forget_session(self) -> None:
+        self._show("notice", f"the session {self._session_id} is gone; opening a new one")
         self._session_id = None
 
 
-class PromptReceipt:
-    """Which system prompt a conversation has been told, for a CLI that cannot replace it."""
+class SentPrompt:
+    """Which system prompt a session has been sent, for a CLI that cannot replace it."""
 
     def __init__(self, launch: Launch, session_id: str) -> None:
         self._path = launch.scratch / "prompt-told.json"
@@ -209,7 +223,7 @@ class PromptReceipt:
     def is_current(self) -> bool:
         return bool(read_cache(self._path) == self._mark)
 
-    def sign(self) -> None:
+    def save(self) -> None:
         write_atomic(self._path, f'"{self._mark}"', sync=False)
 
 

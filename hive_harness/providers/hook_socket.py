@@ -5,40 +5,36 @@ import json
 import os
 import shutil
 import socket
-from collections.abc import Callable
+import socketserver
+from collections.abc import Callable, Iterator
 
 from hive_harness.base.files import new_socket_path
 from hive_harness.base.jsonc import Json
-from hive_harness.providers.json_process import MISSHAPEN, in_thread
+from hive_harness.providers.json_process import MALFORMED, in_thread
 from hive_harness.providers.protocol import Verdict
 
 
-class HookSocket:
-    """A question that gets no answer, for whatever reason, is a denial to the one who asks."""
+class _HookServer(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True  # Closing must not wait for a person's answer.
+    request_queue_size = 64
 
-    def __init__(self, judge: Callable[[Json], Verdict]) -> None:
-        self._judge = judge
-        self.path = new_socket_path("hive-gate-")
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(self.path)
-        self._listener.listen(64)
-        in_thread(self._serve)
 
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._listener.shutdown(socket.SHUT_RDWR)  # Closing alone does not wake `accept`.
-        self._listener.close()
-        shutil.rmtree(os.path.dirname(self.path), ignore_errors=True)
+@contextlib.contextmanager
+def hook_socket(judge: Callable[[Json], Verdict]) -> Iterator[str]:
+    """Gives the socket's path. On any error the connection closes unanswered, which the hook takes as a denial."""
 
-    def _serve(self) -> None:
-        with contextlib.suppress(OSError), self._listener:
-            while True:
-                self._answer_aside(self._listener.accept()[0])
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self) -> None:
+            with contextlib.suppress(OSError, *MALFORMED):
+                verdict = judge(json.loads(self.rfile.readline()))
+                self.wfile.write(json.dumps({"allowed": verdict.allowed, "reason": verdict.reason}).encode() + b"\n")
 
-    def _answer_aside(self, connection: socket.socket) -> None:
-        def answer() -> None:
-            with contextlib.suppress(OSError, *MISSHAPEN), connection, connection.makefile("rb") as question:
-                verdict = self._judge(json.loads(question.readline()))
-                connection.sendall(json.dumps({"allowed": verdict.allowed, "reason": verdict.reason}).encode() + b"\n")
-
-        in_thread(answer)
+    with _HookServer(path := new_socket_path("hive-gate-"), Handler) as server:
+        in_thread(server.serve_forever)
+        try:
+            yield path
+        finally:
+            with contextlib.suppress(OSError):
+                server.socket.shutdown(socket.SHUT_RDWR)  # Wakes the loop, so that closing need not wait for its poll.
+            server.shutdown()
+            shutil.rmtree(os.path.dirname(path), ignore_errors=True)

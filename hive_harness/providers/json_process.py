@@ -14,8 +14,8 @@ from hive_harness.base.jsonc import Json
 from hive_harness.base.text import clip, well_formed
 from hive_harness.providers.protocol import Host, Launch
 
-MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
-"""What comes of reading a message that has not the shape we know."""
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
+"""The errors that reading a message of an unexpected shape can raise."""
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LINES_KEPT = 10
@@ -27,9 +27,9 @@ _EXIT_TIME = 3.0
 class ExitedError(Exception):
     """The program is gone. The text reads on from its name: "exited with status 1: ..."."""
 
-    def __init__(self, status: int, last_words: str) -> None:
+    def __init__(self, status: int, last_output: str) -> None:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        super().__init__(f"{how}: {clip(last_words, _LONGEST_NOTICE)}" if last_words else how)
+        super().__init__(f"{how}: {clip(last_output, _LONGEST_NOTICE)}" if last_output else how)
         self.status = status
 
 
@@ -46,11 +46,11 @@ class JsonProcess:
 
     def __init__(self, argv: Sequence[str], launch: Launch, host: Host, noise: str | None = None) -> None:
         self._host, self._noise = host, noise
-        self.heard = 0
+        self.received = 0
         """How many messages have come."""
         # Written by a thread of its own, so that nobody blocks on a process that has stopped reading.
         self._outgoing: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
-        self._last_words: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
+        self._last_output: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
         self._process = host.spawn(argv, launch, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         self._waiter: threading.Thread | None = None
         in_thread(self._write)
@@ -71,7 +71,7 @@ class JsonProcess:
         self._process.terminate()
 
     def close(self) -> None:
-        """The end of its input is the program's cue to save the conversation and leave."""
+        """The end of its input is the program's cue to save the session and leave."""
         self._outgoing.put(None)
         waiter = self._waiter or in_thread(self._process.wait)
         for insist in (self._process.terminate, self._process.kill):
@@ -91,7 +91,7 @@ class JsonProcess:
                 for line in pipe:
                     self._take(line.decode(errors="replace"), receive)
             except Exception as error:  # noqa: BLE001 - With no reader the turn would hang; this way it fails.
-                self._last_words.append(f"its output could not be handled: {type(error).__name__}: {error}")
+                self._last_output.append(f"its output could not be handled: {type(error).__name__}: {error}")
                 self._process.kill()
 
     def _take(self, line: str, receive: Callable[[Json], None]) -> None:
@@ -100,9 +100,9 @@ class JsonProcess:
             message = json.loads(line)
             if not isinstance(message, dict):
                 raise TypeError("a message is an object")
-            self.heard += 1
+            self.received += 1
             receive(message)
-        except MISSHAPEN:
+        except MALFORMED:
             self._notice(line)
 
     def _read_stderr(self) -> None:
@@ -114,7 +114,7 @@ class JsonProcess:
     def _notice(self, line: str) -> None:
         text = _COLOUR.sub("", clip(line.rstrip(), _LONGEST_NOTICE))
         if text:
-            self._last_words.append(text.strip())
+            self._last_output.append(text.strip())
             if not (self._noise and re.search(self._noise, text)):
                 self._host.show("notice", text)
 
@@ -124,7 +124,7 @@ class JsonProcess:
         for reader in readers:
             # Not for ever: a child that inherited the pipe keeps it open.
             reader.join(_DRAIN_TIME)
-        return ExitedError(status, "\n".join(self._last_words.copy()))
+        return ExitedError(status, "\n".join(self._last_output.copy()))
 
 
 def in_thread(work: Callable[[], object]) -> threading.Thread:

@@ -1,4 +1,4 @@
-"""From what a CLI tells of its spend to reports that neither drop nor double any of it."""
+"""Turn a CLI's token counts into usage reports that neither drop nor repeat any."""
 
 import contextlib
 import json
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hive_harness.base.jsonc import Json
-from hive_harness.providers.json_process import MISSHAPEN
+from hive_harness.providers.json_process import MALFORMED
 from hive_harness.providers.protocol import Host, Usage
 
 
@@ -32,8 +32,8 @@ def beyond(total: Usage, before: Usage) -> Usage:
     )
 
 
-class Tally:
-    """Counts tokens that several sources tell of, each late or with gaps. Whichever is ahead is reported."""
+class TokenCounter:
+    """Counts tokens that several sources report, each late or with gaps. Whichever is ahead is reported."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -44,14 +44,14 @@ class Tally:
     def add(self, source: str, usage: Usage) -> None:
         with self._lock:
             total = self._totals[source] = plus(self._totals.get(source, Usage()), usage)
-            news = beyond(total, self._reported)
-            self._reported = plus(self._reported, news)
-            if news.input_tokens or news.output_tokens:
-                self._host.used(news)
+            added = beyond(total, self._reported)
+            self._reported = plus(self._reported, added)
+            if added.input_tokens or added.output_tokens:
+                self._host.used(added)
 
 
 class Tail:
-    """Follows a CLI's own record of a conversation, a file of JSON lines that may not exist yet."""
+    """Follows a CLI's own record of a session, a file of JSON lines that may not exist yet."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._offset = path, 0
@@ -60,12 +60,12 @@ class Tail:
         with contextlib.suppress(OSError):
             self._offset = self._path.stat().st_size
 
-    def news(self, mark: bytes) -> Iterator[Json]:
+    def new_records(self, mark: bytes) -> Iterator[Json]:
         """The new records that hold `mark`, which spares parsing the others."""
         for line in self._new_lines():
             try:
                 record = json.loads(line) if mark in line else None
-            except MISSHAPEN:
+            except MALFORMED:
                 continue
             if isinstance(record, dict):
                 yield record

@@ -11,7 +11,7 @@ from typing import IO, ClassVar
 import orjson
 
 from hive_harness.base.files import MEGABYTE, write_atomic
-from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Result, Style, Traits, Turn
+from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Provider, Result, Style, Traits, Turn
 
 # How a POSIX shell says "found but not executable" and "not found".
 _CANNOT_START = (126, 127)
@@ -111,11 +111,11 @@ class _ShellProvider:
             cut = f"\n[cut: the output has {stdout.size:,} bytes]" if stdout.size > MEGABYTE else ""
             return Result(Outcome.DONE, text + cut)
         said = stderr if stderr.size else stdout
-        last_words = said.read(said.size - _STDERR_KEPT, _STDERR_KEPT).strip()
+        last_output = said.read(said.size - _STDERR_KEPT, _STDERR_KEPT).strip()
         if status in _CANNOT_START:
-            raise FaultError(f"its command cannot start: {last_words or status}", "install it, or fix `command`")
+            raise FaultError(f"its command cannot start: {last_output or status}", "install it, or fix `command`")
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        return Result(Outcome.FAILED, f"the command {how}" + (f": {last_words}" if last_words else ""))
+        return Result(Outcome.FAILED, f"the command {how}" + (f": {last_output}" if last_output else ""))
 
 
 class CommandProvider(_ShellProvider):
@@ -137,23 +137,10 @@ class ProcessProvider(_ShellProvider):
         return self._execute(self._launch.system_prompt, b"")
 
 
-class ExternalProvider:
-    """A mailbox and a memory for an agent that the user runs."""
+class ExternalProvider(Provider):
+    """A mailbox and a memory for an agent that the user runs. The protocol's empty methods do for the rest."""
 
     traits: ClassVar[Traits] = Traits(Style.UNMANAGED)
 
-    def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
-        pass
-
-    @classmethod
-    def check(cls, launch: Launch) -> None:
-        pass
-
     def run(self, turn: Turn) -> Result:
         raise FaultError("an external agent is never started", "run it yourself")
-
-    def interrupt(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass

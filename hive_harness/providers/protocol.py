@@ -34,7 +34,7 @@ class Traits:
     one_message: bool = False
     """A turn takes one message, not all that are waiting."""
     gated: bool = False
-    """Every tool call is put to `Host.judge`, but for the blind spots."""
+    """Every tool call goes to `Host.judge`, except those in `blind_spots`."""
     blind_spots: tuple[str, ...] = ()
     """What the gate cannot see with this program, as sentences."""
     reads_by_shell: bool = False
@@ -78,7 +78,7 @@ class Turn:
     message: Mapping[str, Any]
     """The first message, for a program."""
     opening: Callable[[], str] = str
-    """Gives what should come before the text if this turn opens a new conversation."""
+    """Gives what should come before the text if this turn opens a new session."""
 
     def text_for(self, *, is_new: bool) -> str:
         return "\n\n".join(filter(None, [self.opening() if is_new else "", self.text]))
@@ -122,7 +122,7 @@ class ToolCall:
     tool: str
     input: Mapping[str, Any]
     cwd: str | None = None
-    """Where the CLI's shell now stands, if it tells."""
+    """The current folder of the CLI's shell, if the CLI reports it."""
     subagent: str | None = None
 
 
@@ -133,7 +133,7 @@ class Verdict:
 
 
 class Host(Protocol):
-    """The provider's way out. Any of its threads may call these."""
+    """What a provider can ask of its runner. Any of its threads may call these."""
 
     def spawn(
         self, argv: Sequence[str], launch: Launch, *, stdin: Stream, stdout: Stream, stderr: Stream
@@ -153,14 +153,14 @@ class Host(Protocol):
         """Report each call that was not denied. `call` names the tool and its input, and is equal for equal calls."""
 
     def session_opened(self, session_id: str) -> None:
-        """Remember the conversation to resume. Call it as soon as there is one: the process may crash."""
+        """Remember the session to resume. Call it as soon as there is one: the process may crash."""
 
 
 class Provider(Protocol):
     traits: ClassVar[Traits]
 
     def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
-        """Start nothing yet. `session_id` is the conversation to resume; if it is stale, open a new one."""
+        """Start nothing yet. `session_id` is the session to resume; if it is stale, open a new one."""
 
     @classmethod
     def check(cls, launch: Launch) -> None:
@@ -185,7 +185,7 @@ class HasTerminal(Protocol):
 
     @classmethod
     def terminal(cls, launch: Launch, session_id: str | None) -> tuple[list[str], dict[str, str]]:
-        """The argv and the whole environment that open that conversation, when run in the launch's cwd.
+        """The argv and the whole environment that open that session, when run in the launch's cwd.
 
-        A person is at the keys, so the program's own permission prompts apply, and not the gate. Raises FaultError.
+        A person is at the keyboard, so the program's own permission prompts apply, and not the gate. Raises FaultError.
         """

@@ -3,7 +3,7 @@
 import pytest
 
 from hive_harness.base.files import bundled
-from hive_harness.providers.claude_channel import in_policy_terms
+from hive_harness.providers.claude import in_policy_terms
 
 ORDINARY = """
 ls -la

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from tests.clis.fixtures import isolated
-from tests.providers.stages import DESK, STAGES, Stage
+from tests.providers.stages import GREETER, STAGES, Stage
 
 __all__ = ["isolated"]
 
@@ -38,7 +38,7 @@ def warm(request: pytest.FixtureRequest, warm_stages: dict[str, Stage]) -> Itera
         new = warm_stages[request.param] = _new_stage(request)
         hive = {"AGENT_ID": "ada", "HIVE_SOCKET": str(new.root / "socket"), "AGENT_DIR": str(new.root / "ada")}
         path = f"{new.root / 'bin'}:{new.launch.env['PATH']}"
-        new.launch = replace(new.launch, mcp=DESK, env={**new.launch.env, **hive, "PATH": path})
+        new.launch = replace(new.launch, mcp=GREETER, env={**new.launch.env, **hive, "PATH": path})
     stage, failures = warm_stages[request.param], request.session.testsfailed
     stage.host.reset()
     yield stage

@@ -28,7 +28,7 @@ class RecordingHost:
         self.reset()
 
     def reset(self) -> None:
-        """Forget all but the processes and the conversations."""
+        """Forget all but the processes and the sessions."""
         self.gate: Callable[[ToolCall], Verdict] = lambda call: Verdict(True, "all is allowed")
         self.on_spawn: Callable[[], None] = lambda: None
         self.on_usage: Callable[[], None] = lambda: None

@@ -19,7 +19,7 @@ from tests.providers.host import RecordingHost, eventually
 
 HERE = Path(__file__).parent
 LONG_WORK = "touch begun; exec sleep 600"
-DESK = McpServer("desk", (sys.executable, str(HERE / "mcp_server.py")), {"GREETING": "hello from Zoë's $x ${y}"})
+GREETER = McpServer("desk", (sys.executable, str(HERE / "mcp_server.py")), {"GREETING": "hello from Zoë's $x ${y}"})
 
 
 def mail(text: str) -> Turn:

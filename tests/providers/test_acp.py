@@ -8,7 +8,7 @@ import pytest
 from hive_harness.providers import FaultError, Launch, Outcome, Result, Verdict
 from hive_harness.providers.acp import AcpProvider, in_policy_terms
 from tests.providers.host import eventually
-from tests.providers.stages import DESK, mail, on
+from tests.providers.stages import GREETER, mail, on
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_real_agent_works_by_its_command_alone(stage):
     stage.kind, stage.launch = AcpProvider, replace(stage.launch, env={**stage.launch.env, **settings})
     stage.host.gate = lambda call: Verdict("denied" not in call.input.get("command", ""), "not that one")
     steps = [{"shell": "touch made"}, {"mcp": "desk:greet"}, {"shell": "touch denied"}, {"text": "done"}]
-    assert stage.start(command="opencode acp", mcp=DESK).run(stage.playing(*steps)) == Result(Outcome.DONE, "done")
+    assert stage.start(command="opencode acp", mcp=GREETER).run(stage.playing(*steps)) == Result(Outcome.DONE, "done")
     assert [call.tool for call in stage.host.calls] == ["bash", "mcp", "bash"]
     assert [path.name for path in stage.cwd.iterdir()] == ["made"]
     assert "not that one" in stage.heard()

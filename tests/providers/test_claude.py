@@ -11,11 +11,10 @@ from pathlib import Path
 import pytest
 
 from hive_harness.providers import FaultError, Launch, Outcome, Result, Verdict
-from hive_harness.providers.claude import ClaudeProvider
-from hive_harness.providers.claude_channel import in_policy_terms
+from hive_harness.providers.claude import ClaudeProvider, in_policy_terms
 from tests.clis.mock_model import TOKENS_IN, TOKENS_OUT
 from tests.providers.host import PATIENCE, eventually
-from tests.providers.stages import DESK, mail, on
+from tests.providers.stages import GREETER, mail, on
 
 real = on("claude")
 
@@ -76,10 +75,10 @@ def test_the_users_own_mcp_tools_and_skills_are_judged_once_each(stage):
     skill.mkdir(parents=True)
     (skill / "SKILL.md").write_text("---\ndescription: Review\n---\nLook closely.\n")
     servers = {
-        "mcpServers": {"own": {"command": sys.executable, "args": DESK.command[1:], "env": {"GREETING": "hello"}}}
+        "mcpServers": {"own": {"command": sys.executable, "args": GREETER.command[1:], "env": {"GREETING": "hello"}}}
     }
     steps = [{"tool": "mcp__own__greet", "input": {"n": 1}}, {"tool": "Skill", "input": {"skill": "review"}}]
-    stage.start(command=shlex.join(["claude", "--mcp-config", json.dumps(servers)]), mcp=DESK).run(
+    stage.start(command=shlex.join(["claude", "--mcp-config", json.dumps(servers)]), mcp=GREETER).run(
         stage.playing(*steps)
     )
     assert [(call.tool, call.input) for call in stage.host.calls] == [

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from hive_harness.providers import FaultError, Outcome, Result, Verdict, codex_hook
+from hive_harness.providers import FaultError, Outcome, Result, Verdict
 from hive_harness.providers.calls import patch_calls, unwrapped
-from tests.providers.stages import DESK, mail, on
+from hive_harness.providers.codex import hook as codex_hook
+from tests.providers.stages import GREETER, mail, on
 
 real = on("codex")
 
@@ -106,10 +107,10 @@ def test_a_folder_that_the_user_distrusts_stays_so(stage, trust):
 
 @real
 def test_the_users_own_mcp_server_stays_and_is_gated(stage):
-    command = shlex.join(["env", "GREETING=hello", *DESK.command])
+    command = shlex.join(["env", "GREETING=hello", *GREETER.command])
     server = f'command = "sh"\nargs = ["-c", {json.dumps(command)}]\nrequired = true\n'
     add_settings(stage, f'[mcp_servers.own]\n{server}default_tools_approval_mode = "approve"\n')
-    stage.start(mcp=DESK).run(stage.playing({"mcp": "own:greet"}, {"mcp": "desk:greet"}))
+    stage.start(mcp=GREETER).run(stage.playing({"mcp": "own:greet"}, {"mcp": "desk:greet"}))
     assert [call.input["server"] for call in stage.host.calls] == ["own", "desk"]
 
 

@@ -16,7 +16,7 @@ from hive_harness.providers import FaultError, Outcome, Result, load_provider, p
 from tests.clis.fixtures import CLIS
 from tests.clis.mock_model import TOKENS_IN, TOKENS_OUT
 from tests.providers.host import PATIENCE, eventually
-from tests.providers.stages import DESK, HERE, LONG_WORK, STAGES, converses, is_managed, mail, on, where
+from tests.providers.stages import GREETER, HERE, LONG_WORK, STAGES, converses, is_managed, mail, on, where
 
 DONE = Result(Outcome.DONE, "done")
 SETTINGS = (".codex/config.toml", ".gemini/settings.json", ".config/opencode/opencode.json")
@@ -62,7 +62,7 @@ def test_a_missing_program_is_a_fault(stage):
 def test_a_large_prompt_arrives_and_close_leaves_no_process_and_no_file(stage):
     prompt = "Größe " * 40_000 + "@../heard ${x} end of the prompt"  # More than one argument of a command may hold.
     settings = {path: path.read_text() for name in SETTINGS if (path := stage.root / "home" / name).exists()}
-    assert stage.start(system_prompt=prompt, mcp=DESK).run(stage.doing()) == DONE
+    assert stage.start(system_prompt=prompt, mcp=GREETER).run(stage.doing()) == DONE
     assert prompt in stage.heard()
     stage.provider.close()
     assert [process.poll() for process in stage.host.processes] == [
@@ -90,7 +90,7 @@ def test_a_crash_fails_the_turn_and_not_the_next(stage):
 
 
 @where(converses)
-def test_a_crash_fails_the_turn_and_the_next_resumes_its_conversation(stage):
+def test_a_crash_fails_the_turn_and_the_next_resumes_its_session(stage):
     running = stage.begin_long_work()
     assert len(stage.host.sessions) == 1
     # These two tell of a model call only when its tools, or its turn, have ended.
@@ -107,7 +107,7 @@ def test_a_crash_fails_the_turn_and_the_next_resumes_its_conversation(stage):
 
 
 @where(converses)
-def test_a_conversation_and_its_spend_outlast_a_kill_and_a_new_prompt(stage):
+def test_a_session_and_its_spend_outlast_a_kill_and_a_new_prompt(stage):
     stage.provider.run(opening_with(stage.doing(text="the first mail"), "the first opening"))
     price = stage.host.spent.usd
     assert bool(price) == (stage.name not in ("codex", "gemini"))
@@ -134,7 +134,7 @@ def test_a_conversation_and_its_spend_outlast_a_kill_and_a_new_prompt(stage):
 
 
 @where(converses)
-def test_a_stale_id_opens_a_new_conversation(stage):
+def test_a_stale_id_opens_a_new_session(stage):
     stale = str(uuid.UUID(int=7, version=4))
     assert stage.start(stale).run(opening_with(stage.doing(), "the opening")) == DONE
     assert stage.host.sessions[-1] != stale

@@ -1,4 +1,4 @@
-"""What every provider promises within a turn. The tests of one provider share its program and its conversation."""
+"""What every provider promises within a turn. The tests of one provider share its program and its session."""
 
 import socket
 import sys
@@ -11,7 +11,7 @@ from tests.clis.fixtures import CLIS
 from tests.clis.mock_model import TOKENS_IN, TOKENS_OUT
 from tests.providers import stages
 from tests.providers.host import PATIENCE, eventually
-from tests.providers.stages import DESK, on, where
+from tests.providers.stages import GREETER, on, where
 
 DONE = Result(Outcome.DONE, "done")
 
@@ -28,8 +28,8 @@ def test_mcp_tools_are_there_from_the_first_turn_and_judged_once(warm):
     assert [(call.tool, call.input) for call in warm.host.calls] == [
         ("mcp", {"server": "desk", "tool": "greet", "n": 1})
     ]
-    assert DESK.env["GREETING"] in warm.heard()
-    assert DESK.env["GREETING"] in warm.host.shown("output")
+    assert GREETER.env["GREETING"] in warm.heard()
+    assert GREETER.env["GREETING"] in warm.host.shown("output")
 
 
 @managed

@@ -44,6 +44,6 @@ def test_the_example_provider_enters_by_its_entry_point_and_runs(tmp_path: Path)
     ("old", "new", "said"),
     [("def run(", "def run((", "SyntaxError"), ("Traits()", "Trait()", "NameError"), ("traits =", "x =", "`traits`")],
 )
-def test_a_slip_in_it_gets_one_line(team, tmp_path, old, new, said):
+def test_a_typo_in_it_gets_one_line(team, tmp_path, old, new, said):
     done = team.run("agent", "add", "ada", "--provider", "echo", status=1, env=install(tmp_path, old, new))
     assert said in done.stderr

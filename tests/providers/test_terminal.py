@@ -1,4 +1,4 @@
-"""A conversation goes from the provider to the CLI's own terminal UI, and back."""
+"""A session goes from the provider to the CLI's own terminal UI, and back."""
 
 import contextlib
 import fcntl
@@ -15,7 +15,7 @@ from hive_harness.base.processes import wait_until
 from hive_harness.providers import HasTerminal, load_provider, provider_names
 from tests.clis.fixtures import CLIS
 from tests.providers.host import PATIENCE, eventually
-from tests.providers.stages import DESK, on
+from tests.providers.stages import GREETER, on
 
 # What a UI asks of its terminal before it draws: where the cursor is, and what kind of terminal it is.
 REPLIES = {b"\x1b[6n": b"\x1b[1;1R", b"\x1b[c": b"\x1b[?62c"}
@@ -67,9 +67,9 @@ def test_the_four_clis_have_a_terminal():
 
 
 @on(*CLIS)
-def test_a_person_takes_the_conversation_over_and_hands_it_back(stage):
+def test_a_person_takes_the_session_over_and_hands_it_back(stage):
     answer_claudes_first_questions(stage)
-    stage.launch = replace(stage.launch, mcp=DESK)
+    stage.launch = replace(stage.launch, mcp=GREETER)
     stage.provider.run(stage.playing({"text": "Marzipan"}, text="the first mail"))
     stage.provider.close()
     screen = Screen(stage, *stage.kind.terminal(stage.launch, stage.host.sessions[-1]))

@@ -12,18 +12,17 @@ from pathlib import Path
 from typing import ClassVar
 
 from hive_harness.base.jsonc import Json
-from hive_harness.providers.acp_provider import AcpBase, choose
+from hive_harness.providers.acp import AcpBase, permission_answer
 from hive_harness.providers.calls import Fields, PathTools, mcp_call, patch_calls, path_call, shell_call
 from hive_harness.providers.cli_provider import (
-    NO_LOGIN,
-    NO_MODEL,
-    PATIENCE,
+    APPROVAL_TIMEOUT,
+    ApiStatus,
+    ModelFailure,
     Program,
-    Trouble,
     mcp_command,
     prompt_file,
 )
-from hive_harness.providers.hook_socket import HookSocket
+from hive_harness.providers.hook_socket import hook_socket
 from hive_harness.providers.json_process import RefusedError
 from hive_harness.providers.protocol import FaultError, Host, Launch, Result, ToolCall, Traits, Usage, Verdict
 
@@ -36,7 +35,7 @@ _PATH_TOOLS: PathTools = {
     "list": ("ls", "path"),
 }
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
-_STATUSES = {"ProviderAuthError": NO_LOGIN, "ProviderModelNotFoundError": NO_MODEL}
+_STATUSES = {"ProviderAuthError": ApiStatus.NO_LOGIN, "ProviderModelNotFoundError": ApiStatus.NO_MODEL}
 
 
 def in_policy_terms(name: str, fields: Fields, cwd: str, servers: Iterable[str] = ()) -> list[ToolCall]:
@@ -70,11 +69,10 @@ class OpenCodeProvider(AcpBase):
 
     def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
         super().__init__(launch, host, session_id)
-        self._socket: HookSocket | None = None
         self._mcp_servers: list[str] | None = None
         """None until the plugin has loaded."""
         self._error: Json = {}
-        self._litter: Path | None = None
+        self._id_file: Path | None = None
         self._reported: set[str] = set()
 
     @classmethod
@@ -82,45 +80,40 @@ class OpenCodeProvider(AcpBase):
         argv = [*cls.program.find(launch), *([f"--model={launch.model}"] if launch.model else [])]
         return [*argv, *([f"--session={session_id}"] if session_id else [])], _environment(launch, _config(launch))
 
-    def close(self) -> None:
-        super().close()
-        self._tidy()
-        if self._socket:
-            self._socket.close()
-
     def _command(self) -> tuple[list[str], dict[str, str]]:
         argv, config = self.program.find(self._launch), _config(self._launch)
-        config["plugin"] = [*config.get("plugin", []), Path(__file__).with_name("opencode_plugin.js").as_uri()]
+        config["plugin"] = [*config.get("plugin", []), Path(__file__).with_name("plugin.js").as_uri()]
         # A title costs a model call that nothing reports.
         config.setdefault("agent", {})["title"] = {"disable": True}
-        self._litter = note if (note := _project_note(self._launch.cwd)) and not note.exists() else None
-        self._socket, self._mcp_servers = HookSocket(self._judge), None
-        env = _environment(self._launch, config) | {"HIVE_GATE_SOCKET": self._socket.path}
+        self._id_file = note if (note := _project_id_file(self._launch.cwd)) and not note.exists() else None
+        self._on_close.callback(self._remove_id_file)
+        socket_path, self._mcp_servers = self._on_close.enter_context(hook_socket(self._judge)), None
+        env = _environment(self._launch, config) | {"HIVE_GATE_SOCKET": socket_path}
         return [*argv, "acp", "--hostname=127.0.0.1", "--port=0", "--mdns=false"], env
 
     def _servers(self) -> dict[str, list[str]]:
         return {}  # They are in the settings, where a time limit can be given too.
 
     def _opened(self, session: Json) -> None:
-        self._tidy()
+        self._remove_id_file()
         if self._mcp_servers is None:  # OpenCode skips a plugin that does not load, without a word.
             text = "OpenCode has not loaded the plugin that gates its tool calls"
             raise FaultError(text, "unset OPENCODE_PURE, and take `--pure` out of `command`")
         self._choose_model(session)
 
-    def _tidy(self) -> None:
-        litter, self._litter = self._litter, None
-        if litter:
+    def _remove_id_file(self) -> None:
+        id_file, self._id_file = self._id_file, None
+        if id_file:
             with contextlib.suppress(OSError):
-                litter.unlink()
+                id_file.unlink()
 
-    def _converse(self, text: str) -> Result | Trouble:
+    def _send_turn(self, text: str) -> Result | ModelFailure:
         self._error = {}
-        return super()._converse(text)
+        return super()._send_turn(text)
 
     def _permit(self, request: Json) -> Json:
         """OpenCode's own questions come after the plugin's, so the gate has allowed this call."""
-        return choose(request, allow=not self._gate.is_shut)
+        return permission_answer(request, allow=not self._gate.is_interrupted)
 
     def _judge(self, asked: Json) -> Verdict:
         def calls() -> list[ToolCall]:
@@ -138,14 +131,14 @@ class OpenCodeProvider(AcpBase):
             self._retrying(params["attempt"], params["message"], max(params["next"] / 1000 - time.time(), 0))
         elif method == "_hive/error":
             self._error = self._error or params
-        elif method == "_hive/step" and self._is_news(params["id"]):
+        elif method == "_hive/step" and self._is_new(params["id"]):
             self._host.used(_usage(params))
-        elif method == "_hive/tool" and self._is_news(params["id"]):
+        elif method == "_hive/tool" and self._is_new(params["id"]):
             self._gate.ended(params["id"], self._calls_of(params)[0], failed=params["failed"])
         else:
             super()._notified(method, params)
 
-    def _is_news(self, key: str) -> bool:
+    def _is_new(self, key: str) -> bool:
         known = key in self._reported
         self._reported.add(key)
         return not known
@@ -153,15 +146,15 @@ class OpenCodeProvider(AcpBase):
     def _answered(self, answer: Json) -> None:
         self._reported.clear()
 
-    def _trouble(self, error: RefusedError) -> Trouble:
+    def _failure(self, error: RefusedError) -> ModelFailure:
         if not self._error:
-            return super()._trouble(error)
+            return super()._failure(error)
         status = self._error.get("status") or _STATUSES.get(self._error.get("name", ""))
         text = self._error.get("message") or str(error)
-        return Trouble(status or super()._trouble(RefusedError(text, error.code)).status, text)
+        return ModelFailure(status or super()._failure(RefusedError(text, error.code)).status, text)
 
 
-def _project_note(cwd: Path) -> Path | None:
+def _project_id_file(cwd: Path) -> Path | None:
     """Where OpenCode, as it starts, notes a repository's id in its git folder. It can work the id out again."""
     with contextlib.suppress(OSError, ValueError, StopIteration):
         git = next(folder / ".git" for folder in (cwd, *cwd.parents) if (folder / ".git").exists())
@@ -188,7 +181,8 @@ def _config(launch: Launch) -> Json:
         raise FaultError(f"{_CONFIG} is not a JSON object", "fix or unset it") from None
     config["instructions"] = [*config.get("instructions", []), str(prompt_file(launch))]
     if launch.mcp:
-        server = {"type": "local", "command": mcp_command(launch.mcp, launch.scratch), "timeout": PATIENCE * 1000}
+        command = mcp_command(launch.mcp, launch.scratch)
+        server = {"type": "local", "command": command, "timeout": APPROVAL_TIMEOUT * 1000}
         config.setdefault("mcp", {})[launch.mcp.name] = server
     return config
 

@@ -14,10 +14,10 @@ from pydantic import BaseModel
 
 from hive_harness.base.jsonc import Json
 from hive_harness.base.version import __version__
-from hive_harness.providers.json_process import MISSHAPEN, ExitedError, JsonProcess, RefusedError, in_thread
+from hive_harness.providers.json_process import MALFORMED, ExitedError, JsonProcess, RefusedError, in_thread
 
 
-class Denial(RequestError):
+class DeniedError(RequestError):
     """An error that is a bare text. It is outside JSON-RPC, but the one kind that Gemini CLI passes to its model."""
 
     def __init__(self, reason: str) -> None:
@@ -42,7 +42,7 @@ class _Transport:
         """The process is its owner's to close."""
 
 
-class Link:
+class AcpConnection:
     """Its calls raise RefusedError or ExitedError.
 
     What the agent sends is not held to the package's schema: one field from a newer agent would lose the whole update.
@@ -138,9 +138,9 @@ class Link:
     def _decide(self, params: Json, answer: Future[Json]) -> None:
         try:
             answer.set_result(self._permit(params))
-        except Denial as denial:
+        except DeniedError as denial:
             answer.set_exception(denial)
-        except (OSError, *MISSHAPEN):
+        except (OSError, *MALFORMED):
             answer.set_exception(RequestError.invalid_params())
 
 

@@ -1,4 +1,4 @@
-"""Gemini CLI, over the Agent Client Protocol. Its own record of the conversation fills in what that leaves out."""
+"""Gemini CLI, over the Agent Client Protocol. Its own record of the session fills in what that leaves out."""
 
 import contextlib
 import json
@@ -11,11 +11,11 @@ from typing import ClassVar
 from hive_harness.base.files import write_atomic
 from hive_harness.base.jsonc import Json
 from hive_harness.base.text import fenced, well_formed
-from hive_harness.providers.acp_provider import AcpBase, choose
-from hive_harness.providers.calls import Fields, Gate, PathTools, mcp_call, path_call, shell_call
-from hive_harness.providers.cli_provider import NO_LOGIN, NO_MODEL, Program, Trouble
-from hive_harness.providers.json_process import MISSHAPEN, RefusedError
-from hive_harness.providers.metering import Tail, Tally
+from hive_harness.providers.acp import AcpBase, permission_answer
+from hive_harness.providers.calls import Fields, GateClient, PathTools, mcp_call, path_call, shell_call
+from hive_harness.providers.cli_provider import ApiStatus, ModelFailure, Program
+from hive_harness.providers.json_process import MALFORMED, RefusedError
+from hive_harness.providers.metering import Tail, TokenCounter
 from hive_harness.providers.protocol import FaultError, Host, Launch, Result, ToolCall, Traits, Usage
 
 _SHELL = "run_shell_command"
@@ -71,7 +71,7 @@ class GeminiProvider(AcpBase):
         noise=r"^\s|^[}\]]|^Error handling|^\[STARTUP\]|^Attempt \d+ failed|^Ripgrep is not available",
     )
 
-    _record: "_Record"
+    _file: "_SessionFile"
     _ran_unasked: str | None = None
 
     @classmethod
@@ -102,33 +102,33 @@ class GeminiProvider(AcpBase):
         argv, env = self.terminal(self._launch, None)
         # Not beside the prompt, where the agent's file tools may write.
         policy = _without_commas(self._launch.scratch) / "gemini-policy.toml"
-        write_atomic(policy, Path(__file__).with_name("gemini_policy.toml").read_bytes(), sync=False)
+        write_atomic(policy, Path(__file__).with_name("policy.toml").read_bytes(), sync=False)
         return [*argv, "--acp", "--approval-mode=default", f"--admin-policy={policy}"], env
 
     def _opened(self, session: Json) -> None:
-        self._record = _Record(self._launch, self._open_id, self._host, self._gate)
+        self._file = _SessionFile(self._launch, self._open_id, self._host, self._gate)
 
-    def _converse(self, text: str) -> Result | Trouble:
+    def _send_turn(self, text: str) -> Result | ModelFailure:
         self._ran_unasked = None
-        ending = super()._converse(text)
+        ending = super()._send_turn(text)
         if self._ran_unasked:
             text = f"Gemini CLI ran {self._ran_unasked} without asking, so it has not loaded the gate's policy"
             raise FaultError(text, "take any policy or approval flags out of `command`")
         return ending
 
     def _permit(self, request: Json) -> Json:
-        from hive_harness.providers.acp_link import Denial
+        from hive_harness.providers.acp.connection import DeniedError
 
         told = request["toolCall"]
-        self._record.read()
+        self._file.read()
         verdict = self._gate.judge(lambda: [self._call_of(told)], told["toolCallId"])
         if not verdict.allowed:
-            raise Denial(f"The call was denied: {verdict.reason}")
-        return choose(request, allow=True)
+            raise DeniedError(f"The call was denied: {verdict.reason}")
+        return permission_answer(request, allow=True)
 
     def _call_of(self, told: Json) -> ToolCall:
         """Only the record has the arguments. What the request does say counts first, as a file can be forged."""
-        name, recorded = told["toolCallId"].partition("__")[0], self._record.arguments.get(told["toolCallId"])
+        name, recorded = told["toolCallId"].partition("__")[0], self._file.arguments.get(told["toolCallId"])
         fields = {"title": told["title"]} if recorded is None else dict(recorded)
         if mcp := told.get("_meta", {}).get("gemini-cli", {}).get("mcp"):
             return mcp_call(mcp["server_name"], mcp["tool_name"], fields, self._cwd)
@@ -148,7 +148,7 @@ class GeminiProvider(AcpBase):
             if update.get("_meta", {}).get("reset"):  # The reply broke off, and starts again.
                 del self._chunks[:-1]
         else:
-            self._record.read()
+            self._file.read()
         if update["sessionUpdate"] == "tool_call" and update["status"] == "in_progress":
             name = update["toolCallId"].partition("__")[0]
             # It does not ask about a command that would start its own terminal UI, which it then refuses.
@@ -157,15 +157,15 @@ class GeminiProvider(AcpBase):
                 self.interrupt()
 
     def _answered(self, answer: Json) -> None:
-        self._record.settle(answer)
+        self._file.settle(answer)
 
-    def _trouble(self, error: RefusedError) -> Trouble:
+    def _failure(self, error: RefusedError) -> ModelFailure:
         text = str(error)
         if re.search(r"API key not valid|API_KEY_INVALID", text):
-            return Trouble(NO_LOGIN, text)
+            return ModelFailure(ApiStatus.NO_LOGIN, text)
         if re.search(r"models/\S+ is not found|Requested entity was not found", text):
-            return Trouble(NO_MODEL, text)
-        return Trouble(error.code, text) if (error.code or 0) > 0 else super()._trouble(error)
+            return ModelFailure(ApiStatus.NO_MODEL, text)
+        return ModelFailure(error.code, text) if (error.code or 0) > 0 else super()._failure(error)
 
 
 def _write_prompt(launch: Launch) -> Path:
@@ -191,24 +191,24 @@ def _without_commas(scratch: Path) -> Path:
     return note.readlink()
 
 
-class _Record:
-    """The CLI's file of the conversation: each model call's tokens, and each tool call's arguments and result."""
+class _SessionFile:
+    """The CLI's file of the session: each model call's tokens, and each tool call's arguments and result."""
 
-    def __init__(self, launch: Launch, session_id: str, host: Host, gate: Gate) -> None:
+    def __init__(self, launch: Launch, session_id: str, host: Host, gate: GateClient) -> None:
         home = Path(launch.env.get("GEMINI_CLI_HOME") or launch.env.get("HOME") or Path.home())
         self._tails = [Tail(path) for path in home.glob(f".gemini/tmp/*/chats/session-*-{session_id[:8]}.jsonl")]
-        self._cwd, self._gate, self._tally = str(launch.cwd), gate, Tally(host)
+        self._cwd, self._gate, self._tokens = str(launch.cwd), gate, TokenCounter(host)
         self._lock = threading.Lock()
         self.arguments: dict[str, Fields] = {}
         # A message is written again whenever it changes.
         self._seen: set[str] = set()
-        for message in self._news():
+        for message in self._new_messages():
             self._seen.update([message["id"], *(call["id"] for call in message.get("toolCalls") or [])])
 
     def read(self) -> None:
         with self._lock:
-            for message in self._news():
-                with contextlib.suppress(*MISSHAPEN):
+            for message in self._new_messages():
+                with contextlib.suppress(*MALFORMED):
                     self._count(message)
                     for call in message.get("toolCalls") or []:
                         self._follow(call)
@@ -217,20 +217,20 @@ class _Record:
         """The turn's own total counts too, in case the file is missing or has changed its form."""
         self.read()
         self.arguments.clear()
-        with contextlib.suppress(*MISSHAPEN):
+        with contextlib.suppress(*MALFORMED):
             counts, models = answer["usage"], answer["_meta"]["quota"]["model_usage"]
             written = counts["outputTokens"] + counts.get("thoughtTokens", 0)
             usage = Usage(counts["inputTokens"], written, None, counts.get("cachedReadTokens", 0), models[-1]["model"])
-            self._tally.add("answer", usage)
+            self._tokens.add("answer", usage)
 
-    def _news(self) -> list[Json]:
-        return [message for tail in self._tails for message in tail.news(b'"type":"gemini"') if "id" in message]
+    def _new_messages(self) -> list[Json]:
+        return [message for tail in self._tails for message in tail.new_records(b'"type":"gemini"') if "id" in message]
 
     def _count(self, message: Json) -> None:
         if (counts := message.get("tokens")) and message["id"] not in self._seen:
             self._seen.add(message["id"])
             read, written = counts["input"] + counts.get("tool", 0), counts["output"] + counts.get("thoughts", 0)
-            self._tally.add("file", Usage(read, written, None, counts.get("cached", 0), message.get("model")))
+            self._tokens.add("file", Usage(read, written, None, counts.get("cached", 0), message.get("model")))
 
     def _follow(self, call: Json) -> None:
         self.arguments[call["id"]] = call["args"]
