@@ -1,4 +1,4 @@
-"""Running out of disk or of file handles: nobody's fault, and over once there is room again."""
+"""Running out of disk or of file handles: not an agent's fault, and over once space is freed."""
 
 import errno
 import os

@@ -3,7 +3,9 @@
 import codecs
 import contextlib
 import errno
+import json
 import os
+import re
 import stat
 import time
 from collections.abc import Sequence
@@ -13,7 +15,7 @@ from typing import Any
 import orjson
 
 from hive_harness.base import linux
-from hive_harness.base.errors import FileError, ParseError, located_in
+from hive_harness.base.errors import FileError, HiveError, ParseError, located_in
 
 StrPath = str | os.PathLike[str]
 
@@ -28,14 +30,8 @@ _SYNC_ONE_BY_ONE = 8
 _LONGEST_SOCKET_FOLDER = 70
 # How long file times can stand still: a tick of the kernel, or two seconds where they are whole seconds.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
-# UTF-32 first: its little-endian mark begins with UTF-16's.
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+_CODE_PAGE = "cp1252"
+_SAMPLE_SIZE = 4096
 
 
 class UnreadableError(Exception):
@@ -212,15 +208,12 @@ def read_regular(path: StrPath, limit: int = MEGABYTE, *, follow_links: bool = F
 
 
 def encoding_of(data: bytes) -> str:
-    """The Unicode encoding that an editor saved in: by its mark, or by where the zero bytes of UTF-16 fall."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if len(data) >= 4 and all(data[0:4:2]) and not any(data[1:4:2]):
-        return "utf-16-le"
-    if len(data) >= 4 and all(data[1:4:2]) and not any(data[0:4:2]):
-        return "utf-16-be"
-    return "utf-8"
+    """The Unicode encoding that an editor saved in. Statistical detectors misread short files; this rule does not."""
+    encoding = json.detect_encoding(data)
+    # With no BOM, it goes by zero bytes. Binary files and the holes left by a crash have those too, but no text.
+    if encoding.endswith(("-le", "-be")) and not re.fullmatch("[\x01-\xff]{2}", data[:4].decode(encoding, "replace")):
+        return "utf-8"
+    return encoding
 
 
 def decode(data: bytes) -> str:
@@ -243,6 +236,61 @@ def read_text(path: StrPath, limit: int = MEGABYTE) -> str:
         raise FileError(path, f"the file {error}") from None
     with located_in(path):
         return decode(data)
+
+
+def decode_line(raw: bytes) -> str:
+    """A line of a file to which several programs may have appended, each in its own encoding. Never raises."""
+    # PowerShell's `>>` appends UTF-16 to any file. Without its zeros, most of that is readable.
+    raw = raw.replace(b"\0", b"")
+    try:
+        return raw.decode().lstrip("\ufeff")
+    except UnicodeDecodeError:
+        return raw.removeprefix(codecs.BOM_UTF16_LE).decode(_CODE_PAGE, "replace")
+
+
+def append_lines(path: str, lines: list[str], limit: int) -> None:
+    """Add to a file that a person also edits, in its own encoding and line ending. The caller keeps other writers out.
+
+    Raises HiveError if the file would pass `limit` bytes.
+    """
+    descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    try:
+        size = os.fstat(descriptor).st_size
+        data = _encoded_to_append(path, descriptor, size, lines)
+        if size + len(data) > limit:
+            raise HiveError(f"{path} would pass the limit of {limit // MEGABYTE} MB", fix="move old notes out of it")
+        written = 0
+        try:
+            while written < len(data):
+                written += os.write(descriptor, data[written:])
+        except OSError:
+            if written:  # Half a note would pass for a whole one.
+                os.ftruncate(descriptor, os.lseek(descriptor, 0, os.SEEK_CUR) - written)
+            raise
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _encoded_to_append(path: str, descriptor: int, size: int, lines: list[str]) -> bytes:
+    start = os.pread(descriptor, _SAMPLE_SIZE, 0)
+    encoding = encoding_of(start).removesuffix("-sig")
+    if encoding in ("utf-16", "utf-32"):  # Under these names, Python would write another BOM.
+        encoding += "-le" if start.startswith(codecs.BOM_UTF16_LE) else "-be"
+    elif encoding == "utf-8" and not all(map(str.isascii, lines)):
+        whole = os.pread(descriptor, size, 0)
+        if not whole.isascii() and whole.decode("utf-8", "ignore").isascii():
+            encoding = _CODE_PAGE
+    line_feed = "\n".encode(encoding)
+    if size % len(line_feed):
+        raise HiveError(f"{path} is not valid {encoding.upper()}", fix="save it as UTF-8")
+    ending = "\r\n" if "\r\n".encode(encoding) in start else "\n"
+    is_ended = not size or os.pread(descriptor, len(line_feed), size - len(line_feed)) == line_feed
+    try:
+        return (("" if is_ended else ending) + ending.join(lines) + ending).encode(encoding)
+    except UnicodeEncodeError as error:
+        cause = f"{path} is in a Windows code page, which has no {error.object[error.start]!r}"
+        raise HiveError(cause, fix="save it as UTF-8") from None
 
 
 def dump_json(value: object) -> bytes:

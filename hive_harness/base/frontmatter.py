@@ -1,39 +1,41 @@
-"""Markdown with YAML front matter, read and rewritten with its comments and layout kept."""
+"""Markdown with YAML front matter, read and rewritten with its comments and layout kept.
+
+ruamel.yaml is slow to import, so it loads only when YAML is parsed or written.
+"""
 
 import io
 import re
 from dataclasses import dataclass
-from typing import Any
-
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap
-from ruamel.yaml.composer import Composer
-from ruamel.yaml.error import YAMLError
-from ruamel.yaml.events import AliasEvent
+from typing import TYPE_CHECKING, Any
 
 from hive_harness.base.errors import ParseError
 from hive_harness.base.files import DEEPEST, LONGEST_SETTINGS, MEGABYTE
 
-_OPENING = re.compile(r"\s*---[ \t]*\n")
-_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
+if TYPE_CHECKING:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.comments import CommentedMap
+
+OPENING = re.compile(r"\s*---[ \t]*\n")
+CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
 _MOST_VALUES = 10_000
 _LONGEST_NUMBER = 1000
 
 
-class _BoundedComposer(Composer):
+class _Limits:
     """Counts an alias as all that it stands for: ten short lines of them can stand for a billion values."""
 
-    def __init__(self, loader: Any = None) -> None:
-        super().__init__(loader)
-        self.warn_double_anchors = False  # It is valid YAML, and the warning would go to the user's terminal.
+    def __init__(self, composer: Any) -> None:
+        self._composer, self._compose_node = composer, composer.compose_node
         self._line = self._level = self._values = self._characters = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event = self.parser.peek_event()
+        from ruamel.yaml.events import AliasEvent
+
+        event = self._composer.parser.peek_event()
         self._line = int(event.start_mark.line)
         self._count(self._level)
         self._level += 1
-        node = super().compose_node(parent, index)
+        node = self._compose_node(parent, index)
         self._level -= 1
         if isinstance(event, AliasEvent):
             self._expand(node, self._level)
@@ -43,11 +45,11 @@ class _BoundedComposer(Composer):
 
     def _expand(self, node: Any, level: int) -> None:
         if not node.end_mark:
-            raise ParseError("an alias stands inside what it stands for", self._line)
+            raise ParseError("a YAML alias refers to a value that contains it", self._line)
         if isinstance(node.value, str):
             self._characters += len(node.value)
             if self._characters > MEGABYTE:
-                raise ParseError("the aliases stand for text over the limit of 1 MB", self._line)
+                raise ParseError("the YAML aliases expand to text over the limit of 1 MB", self._line)
             return
         for entry in node.value:
             for child in entry if isinstance(entry, tuple) else [entry]:
@@ -62,10 +64,13 @@ class _BoundedComposer(Composer):
             raise ParseError(f"the YAML is over the limit of {_MOST_VALUES:,} values, with its aliases", self._line)
 
 
-def _yaml() -> YAML:
+def _yaml() -> "YAML":
+    from ruamel.yaml import YAML
+
     # One for each use: an instance holds parser state, and threads would share it.
     yaml = YAML()
-    yaml.Composer = _BoundedComposer
+    yaml.composer.compose_node = _Limits(yaml.composer).compose_node
+    yaml.composer.warn_double_anchors = False  # It is valid YAML, and the warning would go to the user's terminal.
     yaml.preserve_quotes = True
     yaml.width = 4096
     return yaml
@@ -73,6 +78,8 @@ def _yaml() -> YAML:
 
 def load_yaml(text: str, first_line: int = 1) -> Any:
     """Parse YAML that starts on `first_line` of its file. Raises ParseError."""
+    from ruamel.yaml.error import YAMLError
+
     if len(text) > LONGEST_SETTINGS:
         raise ParseError(f"the YAML is over the limit of {LONGEST_SETTINGS:,} characters", first_line)
     try:
@@ -86,9 +93,8 @@ def load_yaml(text: str, first_line: int = 1) -> Any:
         if opened and re.search("quoted|flow|simple key", getattr(error, "context", None) or ""):
             mark = opened
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
-        if "mapping values" in cause:
-            cause += " (quote a value that holds ': ')"
-        raise ParseError(f"not valid YAML: {cause}", first_line + (mark.line if mark else 0)) from None
+        fix = "quote a value that holds ': '" if "mapping values" in cause else ""
+        raise ParseError(f"not valid YAML: {cause}", first_line + (mark.line if mark else 0), fix=fix) from None
     except Exception as error:  # noqa: BLE001 - For a value that does not fit its tag, ruamel raises almost anything.
         raise ParseError(f"not valid YAML: {error}", first_line) from None
 
@@ -104,7 +110,7 @@ def as_written(value: object) -> str:
 
 @dataclass
 class Document:
-    fields: CommentedMap
+    fields: "CommentedMap"
     body: str
     fields_line: int = 1
     body_line: int = 1
@@ -115,11 +121,13 @@ class Document:
     @classmethod
     def parse(cls, text: str) -> "Document":
         """Raises ParseError. Text with no front matter is all body."""
-        opening = _OPENING.match(text)
+        from ruamel.yaml.comments import CommentedMap
+
+        opening = OPENING.match(text)
         if not opening:
             return cls(CommentedMap(), text)
         first_line = opening[0].count("\n") + 1
-        closing = _CLOSING.search(text, opening.end())
+        closing = CLOSING.search(text, opening.end())
         if not closing:
             raise ParseError("the front matter has no closing `---` line", first_line - 1)
         source = text[opening.end() : closing.start()]

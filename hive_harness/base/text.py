@@ -33,7 +33,7 @@ def one_line(text: str, width: int = 200) -> str:
 
 
 def clip(text: str, limit: int) -> str:
-    """The start and end of a long text, with a word on how much lies between."""
+    """The start and end of a long text, with a note of how much is left out."""
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}\n[… {len(text) - limit:,} characters left out …]\n{text[-(limit // 2) :]}"

@@ -1,10 +1,10 @@
-"""Read TOML within limits, and find the line of a key, which tomllib does not keep."""
+"""Read TOML within limits, validate settings, and find the line of a key, which tomllib does not keep."""
 
 import re
 import tomllib
-from typing import Any
+from typing import Annotated, Any
 
-from hive_harness.base.errors import FileError
+from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import DEEPEST, LONGEST_SETTINGS
 
 # tomllib needs memory by the square of a key's parts, and Python refuses to print a number that is too long.
@@ -13,6 +13,23 @@ _EXCESSES = {
     rf"(?<![\w\\-])(?:{_KEY_PART}[ \t]*+\.[ \t]*+){{{DEEPEST}}}": f"a key is over the limit of {DEEPEST} levels",
     r"[=,\[]\s*+[+-]?[0-9]\w{1000}": "a number is over the limit of 1,000 digits",
 }
+
+
+class SettingError(HiveError, ValueError):
+    """A value that a setting does not take. The caller knows the file and the line."""
+
+
+def validated(value: object, kind: Any, error: SettingError, **limits: Any) -> Any:
+    """`value` as `kind`, within the limits of `msgspec.Meta`. Raises `error`, as msgspec's are for programmers."""
+    import msgspec
+
+    try:
+        # YAML gives its own subclass for a float, which msgspec would refuse.
+        return msgspec.convert(
+            float(value) if isinstance(value, float) else value, Annotated[kind, msgspec.Meta(**limits)]
+        )
+    except msgspec.ValidationError:
+        raise error from None
 
 
 def line_of(key: str, text: str, table: str = "") -> int:

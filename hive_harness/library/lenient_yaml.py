@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 
 from hive_harness.base.errors import FileError, ParseError
 from hive_harness.base.files import LONGEST_SETTINGS, read_text
+from hive_harness.base.frontmatter import CLOSING, OPENING, as_written, load_yaml
 from hive_harness.base.text import normal_key, well_formed
 from hive_harness.library.elements import SIZE_LIMIT
 
-# As in `base.frontmatter`, which a search imports only if it meets a file that needs YAML.
-_OPENING = re.compile(r"\s*---[ \t]*\n")
-_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
 _KEY = re.compile(r"^([A-Za-z_][\w-]*)[ \t]*:(?!//)", re.MULTILINE)
 # YAML reads such lines as the same texts, and takes fifty times as long.
 _PLAIN_LINE = re.compile(r"([A-Za-z][\w-]*): +(?!(?i:true|false|null)\s*\Z)([A-Za-z][^#]*)")
@@ -27,9 +25,9 @@ class Definition(NamedTuple):
 def read_definition(path: str) -> Definition | None:
     """None for a file with no front matter. Raises FileError or OSError."""
     text = read_text(path, SIZE_LIMIT)
-    if not (opening := _OPENING.match(text)):
+    if not (opening := OPENING.match(text)):
         return None
-    if not (closing := _CLOSING.search(text, opening.end())):
+    if not (closing := CLOSING.search(text, opening.end())):
         if not _KEY.match(text, opening.end()):
             return None
         raise FileError(path, "the front matter has no closing `---` line")
@@ -45,8 +43,6 @@ def normal_keys(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 def plain(value: Any, *, is_text: bool = False) -> Any:
     """Without YAML's own types. A number stays as written where it is a text, as in `env: {PYTHON: 3.10}`."""
-    from hive_harness.base.frontmatter import as_written
-
     if isinstance(value, Mapping):
         return {
             well_formed(str(key)): plain(entry, is_text=is_text or normal_key(key) in _TEXTS)
@@ -93,8 +89,6 @@ def _key_by_key(source: str) -> Iterator[tuple[str, Any]]:
 
 
 def _as_yaml(source: str) -> dict[str, Any] | None:
-    from hive_harness.base.frontmatter import load_yaml
-
     try:
         value = plain(load_yaml(source))
     except ParseError:

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import dump_json, read_cache, write_atomic
+from hive_harness.base.files import decode_line, dump_json, read_cache, write_atomic
 from hive_harness.base.text import one_line, printable
 from hive_harness.memory.notes import Note, Parser, Place
 from hive_harness.memory.records import MemoryHit, Mined, OnProgress, Progress, Tell
-from hive_harness.memory.sources import Sources, decode_line
+from hive_harness.memory.sources import Sources
 from hive_harness.store.alerts import Alert
 from hive_harness.store.settings import Settings
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from hive_harness.base.files import decode_line
 from hive_harness.memory.dates import date_in, leading_date
-from hive_harness.memory.sources import decode_line
 
 LONGEST = 800
 """Characters in a note. About as much as a small embedding model reads, and as a reader wants in a hit."""

@@ -1,28 +1,16 @@
-"""The `memory.md` files: read them however they were saved, and append to them in kind."""
+"""The `memory.md` files: read them however they were saved, and append in the same encoding."""
 
-import codecs
 import os
 import stat
 
 from hive_harness.agents.roster import Roster, memory_of
-from hive_harness.base.appending import CODE_PAGE, append_lines, wide_encoding
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular, settled_stamp
+from hive_harness.base.files import MEGABYTE, UnreadableError, append_lines, encoding_of, read_regular, settled_stamp
 from hive_harness.store.alerts import Alert
 from hive_harness.store.layout import Layout
 
 LIMIT = 16 * MEGABYTE
 """The same as the limit on what is committed."""
-
-
-def decode_line(raw: bytes) -> str:
-    """Each line by itself, as several programs may have appended to one file, each in its own encoding."""
-    # PowerShell's `>>` appends UTF-16 to any file. Without its zeros, most of that is readable.
-    raw = raw.replace(b"\0", b"")
-    try:
-        return raw.decode().lstrip("\ufeff")
-    except UnicodeDecodeError:
-        return raw.removeprefix(codecs.BOM_UTF16_LE).decode(CODE_PAGE, "replace")
 
 
 def _fault(status: os.stat_result) -> tuple[str, str] | None:
@@ -59,17 +47,17 @@ class Sources:
         for agent_id, status in self._statuses().items():
             path = self.path(agent_id)
             if fault := _fault(status) or (None if os.access(path, os.R_OK) else ("is unreadable", "allow reading it")):
-                found.append(Alert("memory", f"{path} is not indexed: it {fault[0]}", fault[1]))
+                found.append(Alert("memory", f"{path} is not indexed: it {fault[0]}", fault[1], file=path, line=1))
         return found
 
     def read(self, agent_id: str) -> bytes:
-        """The file as lines for `decode_line`. Empty if it is gone, or is one that `needs` reports."""
+        """The file as lines for `decode_line`. Empty if it is gone, or is one that `alerts` reports."""
         try:
             data = read_regular(self.path(agent_id), LIMIT)
         except (FileNotFoundError, NotADirectoryError, UnreadableError):
             return b""
-        wide = wide_encoding(data[:4])
-        return data.decode(wide, "replace").encode() if wide else data
+        encoding = encoding_of(data)
+        return data if encoding.startswith("utf-8") else data.decode(encoding, "replace").encode()
 
     def append(self, agent_id: str, lines: list[str]) -> None:
         """Add lines in the file's own encoding and line ending. The caller holds the journal's lock."""

@@ -1,11 +1,11 @@
 """Limits on spending, and prices, as `hive.toml` and `identity.md` write them."""
 
 import fnmatch
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from hive_harness.base.errors import nearest
 from hive_harness.base.text import normal_key
+from hive_harness.base.toml import SettingError, validated
 
 _MEASURES = ("usd", "tokens", "turns")
 _PER_DAY = "_per_day"
@@ -37,42 +37,37 @@ class Price(NamedTuple):
 
 
 def _amounts(name: str, table: object, keys: list[str]) -> dict[str, float]:
-    if not isinstance(table, Mapping):
-        raise ValueError(f"`{name}` must hold keys, such as `{name}.{keys[0]}`")
     amounts = {}
-    for written, value in table.items():
-        key = normal_key(written)
+    for written, value in validated(
+        table, dict, SettingError(f"`{name}` must hold keys, such as `{name}.{keys[0]}`")
+    ).items():
         # An error, not a warning: a mistyped limit must not mean none.
-        if key not in keys:
-            raise ValueError(f"`{name}` has no key `{written}`; did you mean `{nearest(key, keys, 1)[0]}`?")
-        if isinstance(value, bool) or not isinstance(value, int | float | None) or not 0 <= (value or 0) < 1e15:
-            raise ValueError(f"`{name}.{key}` must be a number, 0 or more, not {value!r:.40}")
+        if (key := normal_key(written)) not in keys:
+            raise SettingError(f"`{name}` has no key `{written}`", fix=f"did you mean `{nearest(key, keys, 1)[0]}`?")
         if value is not None:
-            amounts[key] = float(value)
+            error = SettingError(f"`{name}.{key}` must be a number, 0 or more, not {value!r:.40}")
+            amounts[key] = validated(value, float, error, ge=0, lt=1e15)
     return amounts
 
 
 def read_budget(table: object) -> tuple[Limit, ...]:
-    """Raises ValueError."""
+    """Raises SettingError."""
     amounts = _amounts("budget", table, _KEYS)
     return tuple(Limit(key.removesuffix(_PER_DAY), key.endswith(_PER_DAY), amount) for key, amount in amounts.items())
 
 
 def read_prices(table: object) -> tuple[Price, ...]:
-    """Raises ValueError."""
-    example = 'write "MODEL" = { input = 1.25, output = 10 }, with the name in quotes'
-    if not isinstance(table, Mapping):
-        raise ValueError(f"`prices` is a table; under [prices], {example}")
+    """Raises SettingError."""
+    fix = 'under [prices], write "MODEL" = { input = 1.25, output = 10 }, with the name in quotes'
     prices = []
-    for pattern, entry in table.items():
-        if not isinstance(entry, Mapping) or any(isinstance(value, Mapping) for value in entry.values()):
-            raise ValueError(f"the price of `{pattern}` cannot be read; {example}")
-        amounts = _amounts(f"prices.{pattern}", entry, ["input", "cached", "output"])
-        if not {"input", "output"} <= amounts.keys():
-            raise ValueError(f"the price of `{pattern}` needs both `input` and `output`; {example}")
-        prices.append(
-            Price(pattern.lower(), amounts["input"], amounts.get("cached", amounts["input"]), amounts["output"])
-        )
+    for pattern, entry in validated(table, dict, SettingError("`prices` must be a table", fix=fix)).items():
+        # A name with a dot and no quotes gives a table within the table.
+        if not isinstance(entry, dict) or any(isinstance(value, dict) for value in entry.values()):
+            raise SettingError(f"the price of `{pattern}` cannot be read", fix=fix)
+        usd = _amounts(f"prices.{pattern}", entry, ["input", "cached", "output"])
+        if not {"input", "output"} <= usd.keys():
+            raise SettingError(f"the price of `{pattern}` needs both `input` and `output`", fix=fix)
+        prices.append(Price(pattern.lower(), usd["input"], usd.get("cached", usd["input"]), usd["output"]))
     return tuple(prices)
 
 

@@ -3,21 +3,21 @@
 import contextlib
 import functools
 import json
-import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
 
 from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.base.files import read_text, write_atomic
 from hive_harness.base.text import normal_key
-from hive_harness.base.toml import line_of, line_of_section, load_toml
+from hive_harness.base.toml import SettingError, line_of, line_of_section, load_toml, validated
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.budgets import Limit, Price, read_budget, read_prices
 from hive_harness.store.layout import SETTINGS, Layout
 
 FORMAT = 1
+_NO_NUL = r"\A[^\0]*\Z"
 
 
 def _setting(
@@ -29,31 +29,35 @@ def _setting(
 
 
 def _section(read: Callable[[object], Any], meaning: str, example: str) -> Any:
-    """A table that is read whole. `read` raises ValueError."""
+    """A table that is read whole. `read` raises SettingError."""
     return field(default=(), metadata={"read": read, "meaning": meaning, "example": example})
 
 
 @dataclass(frozen=True)
 class Settings:
-    default_provider: str = _setting("claude", "The provider of an agent that names neither a provider nor a command.")
-    notify: str = _setting("", "A shell command, run for each new entry of `needs you` with its JSON on stdin.")
-    max_running: int = _setting(4, "Turns in progress at once. A turn that waits for a reply does not count.", least=1)
-    max_hops: int = _setting(40, "Mail this many steps from the human is the last to pass; more is held.", least=1)
-    max_turns: int = _setting(200, "After this many turns in one conversation, its mail is held.", least=1)
-    max_attempts: int = _setting(3, "Failed turns on one message before it is set aside.", least=1, per_agent=True)
+    default_provider: str = _setting("claude", "The provider for agents that set neither `provider` nor `command`.")
+    notify: str = _setting("", "A shell command to run for each new alert. It gets the alert as JSON on stdin.")
+    max_running: int = _setting(4, "How many turns may run at once. Turns that wait for a reply do not count.", least=1)
+    max_hops: int = _setting(
+        40, "The longest chain of agents' messages after one of yours. More mail is held.", least=1
+    )
+    max_turns: int = _setting(200, "The most turns in one mail thread. After that, its mail is held.", least=1)
+    max_attempts: int = _setting(3, "How often a message is tried before it is set aside.", least=1, per_agent=True)
     retry_delay: float = _setting(
-        1, "Seconds before the first retry or restart; each next one doubles.", per_agent=True
+        1, "Seconds before the first retry or restart. The delay doubles each time.", per_agent=True
     )
     turn_timeout: float = _setting(
-        3600, "Seconds of work before a turn is ended as failed; 0 is no limit.", per_agent=True
+        3600,
+        "Seconds that a turn may work before it is stopped and counts as failed. 0 means no limit.",
+        per_agent=True,
     )
     idle_timeout: float = _setting(120, "Seconds without mail before an agent's processes exit.", per_agent=True)
     approval_timeout: float = _setting(
-        3600, "Seconds for which a tool call waits for your approval before it is denied.", per_agent=True
+        3600, "Seconds that a tool call waits for your approval before it is denied.", per_agent=True
     )
     max_repeats: int = _setting(
         10,
-        "An agent whose same tool call fails this often, with nothing new between, is stopped.",
+        "Stop an agent when the same tool call fails this many times with no progress in between.",
         least=2,
         per_agent=True,
     )
@@ -66,11 +70,16 @@ class Settings:
     check_timeout: float = _setting(
         1800, "Seconds that `merge_check` or `worktree_setup` may take.", least=0.1, per_agent=True
     )
-    git_sources: tuple[str, ...] = _setting((), "The git URLs or paths in which the library finds agents and skills.")
+    git_sources: tuple[str, ...] = _setting((), "Git repositories (URLs or paths) to search for agents and skills.")
     git_timeout: float = _setting(60, "Seconds that fetching one of `git_sources` may take.", least=0.1)
-    git_refresh: float = _setting(3600, "Seconds for which a search uses its copy of a remote source without asking.")
+    git_refresh: float = _setting(
+        3600, "Seconds that a search uses its cached copy of a remote source before fetching."
+    )
     mine_interval: float = _setting(
-        600, "Seconds between the memory miner's sweeps. It also acts on each change.", least=0.1, table="memory"
+        600,
+        "Seconds between full checks for notes to index. A saved change is indexed at once.",
+        least=0.1,
+        table="memory",
     )
     embedding_model: str = _setting(
         "Xenova/all-MiniLM-L6-v2",
@@ -78,26 +87,26 @@ class Settings:
         table="memory",
     )
     wake_up_size: int = _setting(
-        4000, "Characters of notes that open an agent's new conversation; 0 is none.", table="memory"
+        4000, "How many characters of notes an agent gets at the start of a session. 0 means none.", table="memory"
     )
     memory_backend: str = _setting(
-        "builtin", 'What indexes and searches: "builtin" or "mempalace".', table="memory", one_of="builtin mempalace"
+        "builtin", 'The search back end: "builtin" or "mempalace".', table="memory", one_of="builtin mempalace"
     )
     memory_program: str = _setting("mempalace", "MemPalace's program: a name on the PATH, or a path.", table="memory")
     budget: tuple[Limit, ...] = _section(
         read_budget,
-        "Hard limits for all agents together: usd, tokens and turns in all, and usd_per_day and so on.",
+        "Spending limits for all agents together. Totals: usd, tokens, turns. Daily: usd_per_day and so on.",
         "usd_per_day = 20",
     )
     prices: tuple[Price, ...] = _section(
         read_prices,
-        "Dollars for a million tokens, by model or provider, where a CLI reports none. A * matches any text.",
+        "Dollars per million tokens, by model or provider, for CLIs that report no cost. A * matches any text.",
         '"some-model*" = { input = 1.25, cached = 0.125, output = 10 }',
     )
-    # Kept as it is written: the library knows the sources, and passes over an invalid table with a warning.
+    # Kept as it is written: the library knows the sources, and skips an invalid table with a warning.
     source_priority: object = _section(
         lambda table: table,
-        "The order of the library's sources; also stop_on_first, check_all_for_updates and fallback_on_error.",
+        "The search order of library sources. Also: stop_on_first, check_all_for_updates, fallback_on_error.",
         'priority = ["local", "github", "collection"]',
     )
 
@@ -109,25 +118,24 @@ _TABLES = {setting.metadata["table"] for setting in FIELDS.values()} - {""}
 
 
 def check_setting(name: str, value: object) -> Any:
-    """The value as its plain type. Raises ValueError, which says what the setting takes."""
-    kind, least = FIELDS[name].type, FIELDS[name].metadata["least"]
-    if (choices := FIELDS[name].metadata["choices"]) and str(value).strip().lower() not in choices:
-        raise ValueError(f"`{name}` must be {' or '.join(map(json.dumps, choices))}, not {value!r:.40}")
-    if kind == tuple[str, ...]:
-        if isinstance(value, list | tuple) and all(isinstance(entry, str) and "\0" not in entry for entry in value):
-            return tuple(entry.strip() for entry in value if entry.strip())
-        raise ValueError(f'`{name}` must be a list of texts, such as ["one", "two"]')
+    """The value as its plain type. Raises SettingError, which says what the setting takes."""
+    kind, default = FIELDS[name].type, getattr(Settings, name)
+    least, choices = FIELDS[name].metadata["least"], FIELDS[name].metadata["choices"]
+    # A new hive.toml spells out every default, and no command should import msgspec just for those.
+    if repr(value) == repr([] if default == () else default):
+        return float(default) if kind is float else default
+    if choices:
+        error = SettingError(f"`{name}` must be {' or '.join(map(json.dumps, choices))}, not {value!r:.40}")
+        return validated(str(value).strip().lower(), Literal[*choices], error)
     if kind is str:
-        if isinstance(value, str) and "\0" not in value:
-            return value.strip().lower() if choices else str(value).strip()
-        raise ValueError(f"`{name}` must be text in quotes")
-    if isinstance(value, int | float) and not isinstance(value, bool) and least <= value < 1e12:
-        if kind is float:
-            return float(value)
-        if value == math.floor(value):
-            return int(value)
-    wanted = "a whole number" if kind is int else "a number of seconds"
-    raise ValueError(f"`{name}` must be {wanted}, {least} or more, not {value!r:.40}")
+        return validated(value, str, SettingError(f"`{name}` must be text in quotes"), pattern=_NO_NUL).strip()
+    if kind in (int, float):
+        wanted = "a whole number" if kind is int else "a number of seconds"
+        error = SettingError(f"`{name}` must be {wanted}, {least} or more, not {value!r:.40}")
+        return kind(validated(value, float, error, ge=least, lt=1e12, multiple_of=1 if kind is int else None))
+    error = SettingError(f'`{name}` must be a list of strings, such as ["one", "two"]')
+    entries = (validated(entry, str, error, pattern=_NO_NUL).strip() for entry in validated(value, list, error))
+    return tuple(filter(None, entries))
 
 
 def _key_in_table(name: str) -> str:
@@ -187,15 +195,17 @@ def _parse(path: str, text: str) -> tuple[Settings, list[Alert]]:
         if name := _spellings(table).get(normal_key(key)):
             try:
                 values[name] = check_setting(name, value)
-            except ValueError as error:
-                raise FileError(path, str(error), line_of(key, text, table)) from None
+            except SettingError as error:
+                raise FileError(path, error.text, line_of(key, text, table), fix=error.fix) from None
         elif not table and (section := _SECTIONS.get(normal_key(key))):
             try:
                 values[section.name] = section.metadata["read"](value)
-            except ValueError as error:
-                raise FileError(path, str(error), line_of_section(key, text)) from None
+            except SettingError as error:
+                raise FileError(path, error.text, line_of_section(key, text), fix=error.fix) from None
         elif len(warnings) < MOST_OF_A_KIND and (warning := _warning(table, key)):
-            warnings.append(Alert("settings", str(FileError(path, warning[0], line_of(key, text, table))), warning[1]))
+            warnings.append(
+                Alert.of_file("settings", FileError(path, warning[0], line_of(key, text, table)), warning[1])
+            )
     if {normal_key(key): value for key, value in document.items()}.get("format") != FORMAT:
         raise FileError(path, f"the file must say `format = {FORMAT}`", line_of("format", text))
     return Settings(**values), warnings
@@ -225,7 +235,7 @@ class SettingsFile:
         self._cached: tuple[str, Settings, list[Alert]] | None = None
 
     def require_known_format(self) -> None:
-        """Raise unless this release may open the hive. Writes nothing, and sees through a syntax error."""
+        """Raise unless this release may open the hive. Writes nothing, and works despite a syntax error."""
         try:
             self._refuse_newer(read_text(self._path))
         except (FileNotFoundError, NotADirectoryError):
@@ -260,9 +270,9 @@ class SettingsFile:
         try:
             return self._load()
         except FileNotFoundError:
-            return self._fall_back(f"{self._path} is missing")
+            return self._fall_back(f"{self._path} is missing", 1)
         except FileError as error:
-            return self._fall_back(str(error))
+            return self._fall_back(str(error), error.line)
 
     def _load(self) -> tuple[Settings, list[Alert]]:
         text = read_text(self._path)
@@ -278,9 +288,11 @@ class SettingsFile:
                 write_atomic(self._last_good, text, sync=False)
         return settings, warnings
 
-    def _fall_back(self, trouble: str) -> tuple[Settings, list[Alert]]:
+    def _fall_back(self, problem: str, line: int) -> tuple[Settings, list[Alert]]:
         try:
             settings, source = _parse_once(self._path, read_text(self._last_good))[0], "its last good settings"
         except (FileNotFoundError, FileError):
             settings, source = Settings(), "the defaults"
-        return settings, [Alert("settings", trouble, f"fix the file; until then {source} apply")]
+        return settings, [
+            Alert("settings", problem, f"fix the file; until then {source} apply", file=self._path, line=line)
+        ]

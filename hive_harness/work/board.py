@@ -2,9 +2,8 @@
 
 import time
 
-from hive_harness.base.appending import append_lines
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import MEGABYTE, read_text
+from hive_harness.base.files import MEGABYTE, append_lines, read_text
 from hive_harness.base.text import one_line, printable, well_formed
 from hive_harness.store.events import NoteAdded
 from hive_harness.store.journal import Journal

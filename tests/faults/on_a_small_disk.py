@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hive_harness.base.appending import append_lines
+from hive_harness.base.files import append_lines
 from tests.chaos import checks
 from tests.team import Team, eventually
 

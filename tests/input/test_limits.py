@@ -25,7 +25,7 @@ YAML = {
     "aliases": (bomb("[{}]"), "10,000 values"),
     "merges": (bomb("{{<<: [{}]}}"), "10,000 values"),
     "aliased-text": (f"a: &a {'x' * 50_000}\ntitle: [{'*a, ' * 5000}]", "1 MB"),
-    "circle": ("title: &a [*a]", "inside what it stands for"),
+    "circle": ("title: &a [*a]", "a value that contains it"),
     "brackets": ("title: " + "[" * 90_000, "64 levels"),
     "dashes": ("title:\n" + "- " * 40_000, "64 levels"),
     "megabyte": ("".join(f"k{number}: v\n" for number in range(100_000)), "100,000 characters"),
