@@ -33,6 +33,8 @@ from hive_harness.permissions.steps import (
 _PATH_FIELD = re.compile(r"(?i).*paths?|files?|file_?names?|dir|directory|folder|cwd|workdir|source|destination")
 _MOST_PATHS = 2000
 _DEEPEST_FIELD = 4
+_LONGEST_GRANT = 20_000
+_VERBS = {"allow": "is allowed", "ask": "needs approval", "deny": "is denied"}
 
 
 def steps_of(tool: str, fields: object, folder: str, variables: Mapping[str, str]) -> list[Step]:
@@ -113,10 +115,6 @@ def _add_paths(step: Step, paths: list[str], folder: str, access: Access) -> Non
         if is_usable_path(path):
             path = os.path.expanduser(re.sub(r"\A\$(?:HOME|\{HOME\})(?=/|\Z)", "~", path))
             step.paths += locate(path, folder, access, certain=True)
-
-
-_LONGEST_GRANT = 20_000
-_VERBS = {"allow": "is allowed", "ask": "needs approval", "deny": "is denied"}
 
 
 @dataclass

@@ -20,6 +20,8 @@ GLOBAL = "global"
 PROJECT = "project"
 AGENT = "agent"
 PROJECT_AGENT = "project-agent"
+PROJECT_FOLDER = ".hive"
+POLICY_FILE = "permissions.json"
 
 _KEY = "permission"
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[{}]', re.DOTALL)
@@ -173,10 +175,6 @@ class _RuleReader:
             raise ParseError(f"the reason of `{name}` must be text", line)
         surface, why = well_formed(str(keys[0])), one_line(reason or "", 1000)
         return Rule(surface, pattern, cast(State, str(state)), self.origin, self.path, line, why)
-
-
-PROJECT_FOLDER = ".hive"
-POLICY_FILE = "permissions.json"
 
 
 class PolicyLoader(Protocol):

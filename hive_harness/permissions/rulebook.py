@@ -17,6 +17,12 @@ from hive_harness.permissions.steps import BASH, MCP, PATH, PATH_SURFACES, SKILL
 
 _HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?=/|\Z)")
 _FIXED_FOLDERS = re.compile(r"[^*?]*(?:/|\Z)")
+DEFAULT = Rule("*", "*", "ask", BUILTIN)
+_SURFACES_KEPT = 256
+_WITH_PATTERNS = PATH_SURFACES | {BASH, MCP, SKILL}
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
+_CHAIN = re.compile(r"&&|[|;]")
+_NOT_MATCHED = re.compile(r"\A\w+=| [0-9]?(?:>|<(?!\())")
 
 
 def is_catch_all(pattern: str) -> bool:
@@ -39,7 +45,7 @@ def _with_optional_tail(pattern: str) -> str:
     return f"(?:{_wildcards(pattern)}|{_wildcards(pattern[:-2])})"
 
 
-def text_expression(pattern: str) -> str:
+def _text_expression(pattern: str) -> str:
     """For a command or a name. A leading `~/` matches both itself and the home folder."""
     if home := _HOME.match(pattern):
         spellings = "|".join(map(re.escape, ("~", "$HOME", "${HOME}", os.path.expanduser("~"))))
@@ -47,7 +53,7 @@ def text_expression(pattern: str) -> str:
     return _with_optional_tail(pattern)
 
 
-def path_expression(pattern: str, cwd: str, *, allows: bool) -> str:
+def _path_expression(pattern: str, cwd: str, *, allows: bool) -> str:
     """For absolute paths. `cwd` has no links in it, and a relative pattern starts there."""
     if pattern.startswith("*"):
         inside = re.escape(cwd.rstrip("/"))
@@ -67,23 +73,6 @@ def path_expression(pattern: str, cwd: str, *, allows: bool) -> str:
     return f"(?:{either}){_with_optional_tail(rest)}"
 
 
-class LastMatch:
-    """Finds the last of many expressions that matches, in one pass of the regular expression engine."""
-
-    def __init__(self, expressions: Sequence[str]) -> None:
-        self._count = len(expressions)
-        either = "|".join(rf"{expression}\Z()" for expression in reversed(expressions))
-        self._match = re.compile(either or "(?!)", re.DOTALL).match
-
-    def index(self, texts: Iterable[str]) -> int:
-        """The highest index that matches any of the texts, or -1."""
-        best = -1
-        for text in texts:
-            if found := self._match(text):
-                best = max(best, self._count - (found.lastindex or 0))
-        return best
-
-
 @functools.lru_cache(maxsize=4096)
 def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(_with_optional_tail(pattern), re.DOTALL)
@@ -99,10 +88,6 @@ def covers(wide: str, narrow: str) -> bool:
         return wide == narrow
     # No literal in `wide` is a `*` or a `?`, so only its wildcards can match those of `narrow`.
     return matches(wide, narrow) and (not narrow.endswith(" *") or matches(wide, narrow[:-2]))
-
-
-DEFAULT = Rule("*", "*", "ask", BUILTIN)
-_SURFACES_KEPT = 256
 
 
 def merge(layers: Iterable[Layer]) -> Surfaces:
@@ -133,7 +118,7 @@ def shuts_out(layer: Layer, surface: str) -> bool:
 
 
 def expression(surface: str, pattern: str, cwd: str, *, allows: bool) -> str:
-    return path_expression(pattern, cwd, allows=allows) if surface in PATH_SURFACES else text_expression(pattern)
+    return _path_expression(pattern, cwd, allows=allows) if surface in PATH_SURFACES else _text_expression(pattern)
 
 
 class _Table:
@@ -141,11 +126,14 @@ class _Table:
 
     def __init__(self, rules: Sequence[Rule], surface: str, cwd: str) -> None:
         self.rules = rules
-        self._last = LastMatch([expression(surface, rule.pattern, cwd, allows=rule.state == "allow") for rule in rules])
+        expressions = (expression(surface, rule.pattern, cwd, allows=rule.state == "allow") for rule in reversed(rules))
+        # The last rule comes first, so one pass of the engine finds the last match. Its empty group says which it is.
+        self._match = re.compile("|".join(rf"{one}\Z()" for one in expressions) or "(?!)", re.DOTALL).match
 
     def match(self, texts: Sequence[str]) -> Rule | None:
-        index = self._last.index(texts)
-        return self.rules[index] if index >= 0 else None
+        """The last rule that matches any of the texts."""
+        groups = [found.lastindex for text in texts if (found := self._match(text)) and found.lastindex]
+        return self.rules[-min(groups)] if groups else None
 
     def catch_all(self) -> Rule | None:
         return next((rule for rule in reversed(self.rules) if is_catch_all(rule.pattern)), None)
@@ -200,12 +188,6 @@ class Rulebook:
 def _strictest(rules: Iterable[Rule | None]) -> Rule | None:
     """Among equals, a rule that someone wrote explains more than the default."""
     return max(filter(None, rules), key=lambda rule: (STRICTNESS[rule.state], rule is not DEFAULT), default=None)
-
-
-_WITH_PATTERNS = PATH_SURFACES | {BASH, MCP, SKILL}
-_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
-_CHAIN = re.compile(r"&&|[|;]")
-_NOT_MATCHED = re.compile(r"\A\w+=| [0-9]?(?:>|<(?!\())")
 
 
 class DeadRule(NamedTuple):

@@ -33,6 +33,13 @@ Folders = frozenset[str]
 _LOOPS = ("for_statement", "while_statement")
 _BRANCHES = ("elif_clause", "else_clause", "case_item")
 _MAY_BE_SKIPPED = (*_LOOPS, *_BRANCHES, "if_statement", "case_statement", "function_definition")
+_LONGEST = 256 * 1024
+_MOST_FOLDERS = 100
+_TESTS = ("[", "[[", "((")
+_SETTERS = {"export", "declare", "typeset", "local", "readonly", "unset", "read", "mapfile", "readarray"}
+_DESCRIPTOR = re.compile(r"[0-9]+-?|-")
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_PATTERN_IN_NAME = re.compile(r"[*?]|\[.*\]|\{.*\}")
 
 
 class FoldersAfter(NamedTuple):
@@ -130,15 +137,6 @@ class _TreeWalker:
 
 def _stay(folders: Folders) -> FoldersAfter:
     return FoldersAfter(folders, folders)
-
-
-_LONGEST = 256 * 1024
-_MOST_FOLDERS = 100
-_TESTS = ("[", "[[", "((")
-_SETTERS = {"export", "declare", "typeset", "local", "readonly", "unset", "read", "mapfile", "readarray"}
-_DESCRIPTOR = re.compile(r"[0-9]+-?|-")
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-_PATTERN_IN_NAME = re.compile(r"[*?]|\[.*\]|\{.*\}")
 
 
 class Analysis:

@@ -26,6 +26,9 @@ _STATUS_PATTERNS = {
     ApiStatus.RATE_LIMIT: re.compile(r"\b429\b|rate.?limit|too many requests|usage limit|quota", re.IGNORECASE),
     ApiStatus.NO_LOGIN: re.compile(r"\b401\b|unauthori[sz]ed|authenticat|api.?key", re.IGNORECASE),
 }
+_FILE_KINDS = {"read": "read", "edit": "edit", "delete": "write", "move": "write", "search": "grep"}
+_PATH_FIELDS = ("path", "file_path", "filePath", "filepath")
+_MOST_FOLLOW_UPS = 3
 
 
 def _status_in(text: str) -> int | None:
@@ -181,11 +184,6 @@ class AcpBase(CliProvider):
         text, self._chunks = "".join(self._chunks), []
         self._show("text", text)
         return text
-
-
-_FILE_KINDS = {"read": "read", "edit": "edit", "delete": "write", "move": "write", "search": "grep"}
-_PATH_FIELDS = ("path", "file_path", "filePath", "filepath")
-_MOST_FOLLOW_UPS = 3
 
 
 def in_policy_terms(told: Json, cwd: str, server: str | None = None) -> Iterator[ToolCall]:

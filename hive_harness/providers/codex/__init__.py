@@ -35,6 +35,19 @@ _STATUSES = {
 }
 _STALE = ("no rollout found", "invalid session id", "invalid thread id", "thread not found", "is archived")
 _LONGEST_ARGUMENT = 100_000
+_UNATTENDED = {
+    # Typing into a running command reaches no hook, and without a terminal there is nothing to type into.
+    "features.unified_exec_tty": False,
+    # It runs at OpenAI, where no hook sees it.
+    "web_search": "disabled",
+    # Teams, goals and waiting are the supervisor's, and nobody is there to ask.
+    "agents.enabled": False,
+    "features.multi_agent": False,
+    "features.goals": False,
+    "features.sleep_tool": False,
+    "tools.experimental_request_user_input.enabled": False,
+}
+_NEEDED_BY_HIVE = ("PATH", "AGENT_ID", "AGENT_NAME", "AGENT_DIR", "HIVE_ROOT", "HIVE_HOME", "HIVE_SOCKET")
 
 
 class CodexProvider(CliProvider):
@@ -240,21 +253,6 @@ def _transcript(method: str, params: Json) -> tuple[str, str | None]:
     blocks = (item.get("result") or {}).get("content", []) if item["type"] == "mcpToolCall" else []
     said = "\n".join(block["text"] for block in blocks if "text" in block)
     return "output", said or item.get("aggregatedOutput") or (item.get("error") or {}).get("message")
-
-
-_UNATTENDED = {
-    # Typing into a running command reaches no hook, and without a terminal there is nothing to type into.
-    "features.unified_exec_tty": False,
-    # It runs at OpenAI, where no hook sees it.
-    "web_search": "disabled",
-    # Teams, goals and waiting are the supervisor's, and nobody is there to ask.
-    "agents.enabled": False,
-    "features.multi_agent": False,
-    "features.goals": False,
-    "features.sleep_tool": False,
-    "tools.experimental_request_user_input.enabled": False,
-}
-_NEEDED_BY_HIVE = ("PATH", "AGENT_ID", "AGENT_NAME", "AGENT_DIR", "HIVE_ROOT", "HIVE_HOME", "HIVE_SOCKET")
 
 
 def _settings_for(launch: Launch) -> Json:

@@ -15,6 +15,7 @@ from hive_harness.providers.metering import Tail, TokenCounter, beyond
 from hive_harness.providers.protocol import Host, ToolCall, Usage, Verdict
 
 _NO_SUCH_METHOD = -32601
+_ITEMS_OF_TOOLS = ("commandExecution", "fileChange", "mcpToolCall")
 
 
 class AppServer:
@@ -122,9 +123,6 @@ class CodexMeter:
             if self._has_worked:  # A resume first repeats the total so far.
                 self._tokens.add("notification", beyond(total, self._total))
             self._total = total
-
-
-_ITEMS_OF_TOOLS = ("commandExecution", "fileChange", "mcpToolCall")
 
 
 def in_policy_terms(name: str, fields: Fields, cwd: str) -> list[ToolCall]:
