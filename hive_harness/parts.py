@@ -96,8 +96,8 @@ class Parts:
         scaffold.make_folders(parts.layout)
         init_repository(parts.layout)
         scaffold.complete(parts.journal)
-        with parts.call():
-            return parts
+        parts.catch_up()
+        return parts
 
     @property
     def home(self) -> Path:
@@ -144,8 +144,13 @@ class Parts:
             if not self.supervisor():
                 self.settle()
 
+    def catch_up(self) -> None:
+        """With no supervisor up, route the mail that waits and take in hand edits."""
+        with self.call():
+            pass
+
     def reconcile(self) -> None:
-        """Draw the consequences of hand edits."""
+        """Act on hand edits: file handled mail, refuse the jobs of removed agents, move tasks on, sync the registry."""
         with self.journal.locked():
             scaffold.make_folders(self.layout)
             for owner in (HUMAN, *self.roster.folders()):

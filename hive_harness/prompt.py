@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from string import Template
+from typing import Any
 
 import orjson
 
@@ -76,7 +77,7 @@ def _teammate(agent: Agent) -> str:
 def turn_of(hive: Parts, agent: Agent, work: Work) -> Turn:
     """A turn's mail, written for a model and for a program."""
     first = work.messages[0]
-    message = first.to_dict()
+    message: dict[str, Any] = dict(first.to_dict())
     asked = hive.ledger.entry(first.in_reply_to)
     if work.job and work.job.id != first.id:
         message |= {"job": work.job.to_dict(), "replies": [reply.to_dict() for reply in work.replies]}
@@ -99,7 +100,7 @@ def _digest(hive: Parts, agent: Agent, work: Work) -> str:
 def _turn_text(agent: Agent, work: Work) -> str:
     shown = {message.id for message in work.messages}
     parts = [_fill("opening", name=agent.name, id=agent.id)]
-    parts += [_letter(message, repeat=message.id in work.repeats) for message in work.messages]
+    parts += [_message_text(message, repeat=message.id in work.repeats) for message in work.messages]
     if not work.job:
         return "\n\n".join([*parts, _fill("no_job")])
     if work.job.id not in shown:
@@ -112,10 +113,10 @@ def _turn_text(agent: Agent, work: Work) -> str:
 
 
 def _reminders(messages: Sequence[Message]) -> str:
-    return "\n\n".join(_letter(message, limit=_REMINDER_LENGTH) for message in messages)
+    return "\n\n".join(_message_text(message, limit=_REMINDER_LENGTH) for message in messages)
 
 
-def _letter(message: Message, *, repeat: bool = False, limit: int | None = None) -> str:
+def _message_text(message: Message, *, repeat: bool = False, limit: int | None = None) -> str:
     body = message.body
     if message.extra:
         body += "\n\n" + orjson.dumps(message.extra).decode()

@@ -20,7 +20,6 @@ from click.testing import CliRunner
 
 from hive_harness import Hive, cli
 from hive_harness.base.processes import ProcessId, wait_until
-from hive_harness.runtime import control
 
 HIVE = [sys.executable, "-P", "-m", "hive_harness"]
 PATIENCE = 40
@@ -91,7 +90,7 @@ class Team:
             process.kill()
             process.communicate()
         if self.root.exists():
-            control.shut_down(self.hive)
+            self.hive.down()
         self.hive.close()
         for log in [*self.home.glob("run/*.log"), *self.home.glob("run/agents/*/runner.log")]:
             assert "Traceback" not in (text := log.read_text()), f"{log}:\n{text}"

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, HiveError, hint
@@ -22,6 +22,24 @@ _WORDS = {
 }
 _OUTCOMES = {ALLOW: "allowed", ALWAYS: "allowed from now on", DENY: "denied"}
 _HOW = f'Set "decision" to "{ALLOW}", "{ALWAYS}" or "{DENY}", and save. The agent is told the "reason".'
+
+
+class Approval(TypedDict):
+    """A tool call that waits, as its file has it. A person may have edited that."""
+
+    id: str
+    agent: str
+    subject: str
+    tool: str | None
+    input: Any
+    cwd: NotRequired[str]
+    subagent: NotRequired[str | None]
+    why: NotRequired[str]
+    always_grants: NotRequired[list[Any]]
+    decision: NotRequired[str | None]
+    reason: NotRequired[str]
+    error: NotRequired[str]
+    """Why the file cannot be read."""
 
 
 class Decision(NamedTuple):
@@ -67,7 +85,7 @@ class Approvals:
             )
         return approval_id
 
-    def pending(self) -> list[dict[str, Any]]:
+    def pending(self) -> list[Approval]:
         """Oldest first. One whose file is broken is listed with `error`."""
         found = []
         for approval_id, agent_id, subject in self._open():
@@ -76,7 +94,7 @@ class Approvals:
             except FileError as error:
                 content = {"tool": None, "input": None, "error": str(error)}
             content.pop("how", None)
-            found.append(content | {"id": approval_id, "agent": agent_id, "subject": subject})
+            found.append(cast(Approval, content | {"id": approval_id, "agent": agent_id, "subject": subject}))
         return found
 
     def decision(self, approval_id: str) -> Decision | None:
@@ -135,11 +153,13 @@ class Approvals:
         alerts = []
         for approval in self.pending():
             fix = f"hive approve {approval['id']} (or hive deny {approval['id']})"
-            about = {"agent": approval["agent"], "approval": approval["id"]}
+            file = self._layout.path(_file_of(approval["id"]))
             text = f"{approval['agent']} wants to run {one_line(approval['subject'])}"
-            alerts.append(Alert("approval", text, fix, **about))
+            alerts.append(alert := Alert("approval", text, fix, approval["agent"], approval=approval["id"], file=file))
             if "error" in approval:
-                alerts.append(Alert("approval_file", approval["error"], f"fix the file, or {fix}", **about))
+                alerts.append(
+                    alert._replace(kind="approval_file", text=approval["error"], fix=f"fix the file, or {fix}")
+                )
         return alerts
 
     needs = alerts  # Its released name.

@@ -2,7 +2,7 @@
 
 import os
 import time
-from typing import Any
+from typing import Any, TypedDict
 
 from hive_harness.agents.activity import Activity, State
 from hive_harness.agents.definition import Agent
@@ -20,6 +20,20 @@ from hive_harness.store.layout import BROKEN_MARK, HARNESS, REGISTRY
 from hive_harness.store.pid_file import PidFile
 
 
+class RegistryEntry(TypedDict):
+    id: str
+    name: str
+    role: str
+    cwd: str
+    provider: str
+    status: str
+    """idle, working, waiting, paused or failed."""
+    sessionId: str | None
+    lastSeen: int | None
+    cwdValid: bool
+    archived: bool
+
+
 def _load(path: str) -> dict[str, Any]:
     """Raises FileError, or FileNotFoundError."""
     content = jsonc.read_file(path, 64 * MEGABYTE)
@@ -34,8 +48,8 @@ class Registry:
         self._journal, self._layout, self._roster, self._activity = journal, journal.layout, roster, activity
         self._path = self._layout.path(REGISTRY)
 
-    def entry(self, agent: Agent) -> Json:
-        state = self._activity.of(agent.id)
+    def entry(self, agent: Agent, state: State | None = None) -> RegistryEntry:
+        state = state or self._activity.of(agent.id)
         return {
             "id": agent.id,
             "name": agent.name,

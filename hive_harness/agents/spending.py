@@ -3,9 +3,9 @@
 import sqlite3
 import time
 from collections.abc import Iterator
+from typing import NotRequired, TypedDict
 
 from hive_harness.agents.definition import Agent
-from hive_harness.base.jsonc import Json
 from hive_harness.providers import FaultError
 from hive_harness.store.budgets import Limit, price_for
 from hive_harness.store.events import Event, TurnStarted, UsageReported
@@ -60,8 +60,23 @@ class SpendingView:
             index.execute(sql, (conversation, *amounts))
 
 
-def _figures(row: sqlite3.Row) -> Json:
-    """`usd` is what is known, and None if nothing is: an unknown price is never a zero."""
+class Spend(TypedDict):
+    usd: float | None
+    """What is known, and None if nothing is: an unknown price is never a zero."""
+    tokens: int
+    turns: int
+    unpriced_tokens: int
+    subject: NotRequired[str]
+    """Of a thread."""
+
+
+class CostReport(Spend):
+    agents: dict[str, Spend]
+    days: dict[str, Spend]
+    conversations: dict[str, Spend]
+
+
+def _figures(row: sqlite3.Row) -> Spend:
     unpriced = int(row["unpriced"])
     usd = round(row["usd"], 6) if row["usd"] or not unpriced else None
     return {"usd": usd, "tokens": int(row["tokens"]), "turns": int(row["turns"]), "unpriced_tokens": unpriced}
@@ -71,22 +86,23 @@ class Spending:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._query = journal, journal.query
 
-    def report(self) -> Json:
+    def report(self) -> CostReport:
         """The totals, and the same by agent, by day and by conversation (the newest thousand)."""
         with self._journal.locked():
             newest = (
                 f"SELECT * FROM spent_on WHERE tokens OR usd ORDER BY conversation DESC LIMIT {_MOST_CONVERSATIONS}"
             )
-            return _figures(self._query(f"SELECT {_SUMS} FROM spent")[0]) | {
+            return {
+                **_figures(self._query(f"SELECT {_SUMS} FROM spent")[0]),
                 "agents": self._by("agent"),
                 "days": self._by("day"),
                 "conversations": {row[0]: _figures(row) for row in reversed(self._query(newest))},
             }
 
-    def _by(self, column: str) -> dict[str, Json]:
+    def _by(self, column: str) -> dict[str, Spend]:
         return {row[0]: _figures(row) for row in self._query(f"SELECT {column}, {_SUMS} FROM spent GROUP BY 1")}
 
-    def on(self, conversation: str) -> Json:
+    def on(self, conversation: str) -> Spend:
         return _figures(self._query(f"SELECT {_SUMS} FROM spent_on WHERE conversation = ?", conversation)[0])
 
     def _used(self, agent: Agent) -> Iterator[tuple[Limit, str | None, float]]:

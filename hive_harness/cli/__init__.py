@@ -1,63 +1,51 @@
-"""The `hive` command: parse, call, print. Modules here import the hive inside their commands, so help stays quick."""
+"""The `hive` command: parse, call one operation, print."""
 
 import importlib
-import keyword
 import os
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from hive_harness import __version__
 from hive_harness.base.errors import HiveError, cause_of
-from hive_harness.cli.context import Context
+from hive_harness.cli.arguments import client_for
 from hive_harness.cli.output import warn
 
+# Each module's `commands` are one section of the help.
 _SECTIONS = {
-    "Set up": {
-        "init": "setup",
-        "demo": "setup",
-        "agent": "agents",
-        "library": "library",
-        "import": "importing",
-        "doctor": "doctor",
-        "mcp": "setup",
-        "completion": "setup",
-    },
-    "Run": dict.fromkeys(["up", "down", "status", "pause", "resume", "restart", "interrupt", "takeover"], "control"),
-    "Mail": dict.fromkeys(["send", "inbox", "ack", "thread", "release"], "mail"),
-    "Work": {"run": "goal", "task": "tasks", "board": "work", "diff": "work", "merge": "work"},
-    "Permit": dict.fromkeys(["approvals", "approve", "deny", "permissions", "trust"], "permit"),
-    "Know": {"memory": "memory", "state": "state"},
-    "Look": {"top": "top", **dict.fromkeys(["log", "logs", "prompt", "cost"], "look")},
-    "Audit": dict.fromkeys(["history", "trace", "verify", "restore"], "audit"),
+    "setup": "Set up",
+    "agents": "Agents",
+    "mail": "Mail",
+    "work": "Work",
+    "approvals": "Permissions",
+    "memory": "Memory and state",
+    "library": "Library",
+    "audit": "History",
 }
-_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+
+
+def _sections() -> Iterator[tuple[str, dict[str, click.Command]]]:
+    for module, title in _SECTIONS.items():
+        yield title, importlib.import_module(f"{__name__}.{module}").commands.commands
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return [name for _, commands in _sections() for name in commands]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
-            return None
-        module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name + "_" * keyword.iskeyword(cmd_name))
-        return command
-
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in _MODULES and not ctx.resilient_parsing:
-            self.commands = {name: command for name in _MODULES if (command := self.get_command(ctx, name))}
-        return super().resolve_command(ctx, args)
+        for _, commands in _sections():
+            self.commands.update(commands)  # Click suggests the nearest of these for a typo.
+            if cmd_name in commands:
+                return commands[cmd_name]
+        return None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in _SECTIONS.items():
-            commands = [(name, command) for name in names if (command := self.get_command(ctx, name))]
+        for title, commands in _sections():
             with formatter.section(title):
-                formatter.write_dl([(f"{name:<11}", command.get_short_help_str(70)) for name, command in commands])
+                formatter.write_dl([(f"{name:<11}", one.get_short_help_str(70)) for name, one in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         """The one place where an error becomes a line."""
@@ -90,7 +78,8 @@ def hive(ctx: click.Context, home: str | None) -> None:
     hive init && hive agent add ada --cwd . --provider claude
     hive up --detach && hive send ada "Explain this project" --wait
     """
-    ctx.obj = Context(home)
+    ctx.obj = client_for(home)
+    ctx.call_on_close(ctx.obj.close)
 
 
 def main() -> None:

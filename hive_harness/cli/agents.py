@@ -1,15 +1,109 @@
-"""Add, show and change agents."""
+"""Start and stop the hive, and add, watch and control its agents."""
 
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
 from typing import Any
 
 import click
 
+from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError, ParseError
-from hive_harness.cli.context import Context, agent_argument, json_option
-from hive_harness.cli.output import ago, print_json, print_table, say, warn
+from hive_harness.base.text import counted
+from hive_harness.cli.arguments import agent_argument, json_option
+from hive_harness.cli.output import (
+    ago,
+    print_alerts,
+    print_event,
+    print_json,
+    print_table,
+    say,
+)
+from hive_harness.operations import HUMAN, Client
+
+commands = click.Group()
 
 
-@click.group()
+@commands.command()
+@click.option("--detach", "-d", is_flag=True, help="Run in the background, and return once it is ready.")
+@click.pass_obj
+def up(client: Client, detach: bool) -> None:
+    """Start the supervisor, which routes mail and wakes agents.
+
+    In the foreground it shows events as they happen, and Ctrl-C stops it and every agent.
+    Agents inherit its environment.
+    """
+    if detach:
+        say(f"The supervisor is up (pid {ops.setup.up(client)}) on {client.find_home()}.")
+        return
+
+    def show(entry: ops.status.LogEntry) -> None:
+        with contextlib.suppress(OSError):  # A closed terminal must not hold up mail, or the stop.
+            if entry["kind"] == "supervisor_started":
+                say(f"Supervising {client.find_home()}. Ctrl-C stops it and every agent.")
+            print_event(entry)
+
+    ops.setup.supervise(client, show)
+
+
+@commands.command()
+@click.option("--keep-agents", is_flag=True, help="Let turns in progress go on, as for an upgrade.")
+@click.pass_obj
+def down(client: Client, keep_agents: bool) -> None:
+    """Stop the supervisor and every agent. Mail stays."""
+    was_up = ops.setup.down(client, keep_agents)
+    agents = "agents finish their turns" if keep_agents else "no agent is running"
+    say(f"{'The supervisor has stopped' if was_up else 'No supervisor was up'}; {agents}.")
+
+
+@commands.command()
+@json_option
+@click.pass_obj
+def status(client: Client, as_json: bool) -> None:
+    """Show the alerts that need your attention, and what each agent is doing."""
+    facts = ops.status.status(client)
+    if as_json:
+        print_json(facts)
+        return
+    supervisor = facts["supervisor"]
+    state = (f"up (pid {supervisor['pid']})", "green") if supervisor else ("down; `hive up` starts it", "yellow")
+    say((facts["home"], "bold"), ": the supervisor is ", state)
+    if facts["needs_you"]:
+        say(("\nAlerts", "bold"))
+        print_alerts(facts["needs_you"])
+    say()
+    rows = [[a["id"], a["status"], a["provider"], a["unread"], ago(a["lastSeen"]), a["doing"]] for a in facts["agents"]]
+    if rows:
+        print_table(["AGENT", "STATUS", "PROVIDER", "UNREAD", "LAST SEEN", "DOING"], rows)
+    else:
+        say("No agents yet. Add one with `hive agent add ID`.")
+    if facts["unread"] and client.caller == HUMAN:
+        say(f"\nYou have {counted(facts['unread'], 'unread message')}: hive inbox")
+
+
+@commands.command()
+@click.pass_obj
+def top(client: Client) -> None:
+    """Watch and steer the hive on one live screen.
+
+    It shows the alerts, the agents and their transcripts, mail, tasks and memory. ? lists its keys, and q quits.
+    """
+    client.require_operator("hive top")
+    # Textual draws on stderr.
+    is_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+    if not is_terminal or os.environ.get("TERM") == "dumb":
+        raise HiveError("`hive top` needs a terminal", fix="`hive status` prints how things stand")
+    from hive_harness.hive import Hive
+    from hive_harness.tui.app import Top
+
+    app = Top(Hive(client.home))
+    app.run()
+    sys.exit(app.return_code)
+
+
+@commands.group()
 def agent() -> None:
     """Add, list, show, edit or archive agents."""
 
@@ -23,7 +117,7 @@ def _assignment(text: str) -> tuple[str, Any]:
     try:
         return key, load_yaml(value)
     except ParseError as error:
-        raise HiveError(f"--set {key}: {error.cause}", fix="put the value in quotes") from None
+        raise HiveError(f"--set {key}: {error.problem}", fix="put the value in quotes") from None
 
 
 @agent.command()
@@ -39,7 +133,7 @@ def _assignment(text: str) -> tuple[str, Any]:
 @click.option("--yes", is_flag=True, help="Accept the commands and permissions that the template sets.")
 @click.option("--force", is_flag=True, help="Let the template replace your edits.")
 @click.pass_obj
-def add(context: Context, /, agent_id: str, assignments: tuple[str, ...], **options: Any) -> None:
+def add(client: Client, /, agent_id: str, assignments: tuple[str, ...], **options: Any) -> None:
     """Add an agent, or change just the given keys of one.
 
     \b
@@ -48,27 +142,18 @@ def add(context: Context, /, agent_id: str, assignments: tuple[str, ...], **opti
     hive agent add lint --command "ruff check ." --set max_attempts=1
     hive agent add ada --set 'env.GH_TOKEN=${GH_TOKEN}'
     """
-    from hive_harness.agents.roster import identity_of
-    from hive_harness.cli.library import ensure_agent
-
     template, yes, force = options.pop("template"), options.pop("yes"), options.pop("force")
     keys = {key: value for key, value in options.items() if value is not None} | dict(map(_assignment, assignments))
-    hive = context.operator()
-    is_new = not hive.roster.find(agent_id)
-    added = ensure_agent(hive, agent_id, template, keys, yes=yes, force=force)
-    say(f"{'Added' if is_new else 'Updated'} {added.id} ({added.provider}): {hive.layout.path(identity_of(added.id))}")
-    if not added.cwd.is_dir():
-        warn(f"{added.cwd} is not a folder; {added.id} cannot work until it is")
-    for warning in added.warnings:
-        warn(str(warning))
+    saved = ops.agents.agent_add(client, agent_id, keys, template=template, yes=yes, force=force)
+    say(f"{'Added' if saved['is_new'] else 'Updated'} {saved['id']} ({saved['provider']}): {saved['file']}")
 
 
 @agent.command("list")
 @json_option
 @click.pass_obj
-def list_agents(context: Context, as_json: bool) -> None:
+def list_agents(client: Client, as_json: bool) -> None:
     """List the agents, archived ones too."""
-    entries = context.desk().agents()
+    entries = ops.agents.agent_list(client)
     if as_json:
         print_json(entries)
     elif not entries:
@@ -85,9 +170,9 @@ def list_agents(context: Context, as_json: bool) -> None:
 @agent_argument
 @json_option
 @click.pass_obj
-def show(context: Context, name: str, as_json: bool) -> None:
+def show(client: Client, name: str, as_json: bool) -> None:
     """Show an agent's definition and state."""
-    facts = context.desk().agent(name)
+    facts: dict[str, Any] = dict(ops.agents.agent_show(client, name))
     if as_json:
         print_json(facts)
         return
@@ -119,33 +204,75 @@ def _in_words(value: object) -> str:
 @agent.command()
 @agent_argument
 @click.pass_obj
-def edit(context: Context, name: str) -> None:
+def edit(client: Client, name: str) -> None:
     """Open an agent's identity.md in $EDITOR."""
-    from hive_harness.agents.roster import identity_of
-
-    hive = context.operator()
-    agent_id = hive.roster.named(name).id
-    with hive.call():
-        click.edit(filename=hive.layout.path(identity_of(agent_id)))
-    if error := hive.roster.named(agent_id).error:
-        raise HiveError(error.text, fix=f"the text is saved, and {agent_id} waits until you fix it")
+    ops.agents.agent_edit(client, name, lambda path: click.edit(filename=path))
 
 
 @agent.command()
 @agent_argument
 @click.pass_obj
-def archive(context: Context, name: str) -> None:
-    """Retire an agent. What it owes is refused; its files stay."""
-    from hive_harness.runtime.control import switch
-
-    say(f"Archived {switch(context.operator(), name, 'archived', True).id}.")
+def archive(client: Client, name: str) -> None:
+    """Retire an agent. Its open jobs are refused, and its files stay."""
+    say(f"Archived {ops.agents.archive(client, name)['id']}.")
 
 
 @agent.command()
 @agent_argument
 @click.pass_obj
-def unarchive(context: Context, name: str) -> None:
+def unarchive(client: Client, name: str) -> None:
     """Bring an archived agent back."""
-    from hive_harness.runtime.control import switch
+    say(f"Unarchived {ops.agents.unarchive(client, name)['id']}.")
 
-    say(f"Unarchived {switch(context.operator(), name, 'archived', False).id}.")
+
+@commands.command()
+@agent_argument
+@click.pass_obj
+def prompt(client: Client, name: str) -> None:
+    """Print an agent's system prompt, as it would be sent."""
+    say(ops.agents.prompt(client, name).rstrip("\n"))
+
+
+@commands.command()
+@agent_argument
+@click.pass_obj
+def pause(client: Client, name: str) -> None:
+    """Stop an agent until `resume`. Its mail stays."""
+    say(f"Paused {ops.agents.pause(client, name)['id']}.")
+
+
+@commands.command()
+@agent_argument
+@click.pass_obj
+def resume(client: Client, name: str) -> None:
+    """Let a paused or failed agent work again."""
+    say(f"Resumed {ops.agents.resume(client, name)['id']}.")
+
+
+@commands.command()
+@agent_argument
+@click.option("--fresh", is_flag=True, help="Also start a new session, in which the model has forgotten earlier turns.")
+@click.pass_obj
+def restart(client: Client, name: str, fresh: bool) -> None:
+    """End an agent's processes, and let it try its mail again at once."""
+    done = ops.agents.restart(client, name, fresh)
+    say(f"Restarted {done['id']}." + f" It is still paused: hive resume {done['id']}" * done["paused"])
+
+
+@commands.command()
+@agent_argument
+@click.pass_obj
+def interrupt(client: Client, name: str) -> None:
+    """End an agent's turn: its mail is set aside, and its job refused."""
+    say(f"Interrupted {ops.agents.interrupt(client, name)['id']}. `hive status` shows how to try its mail again.")
+
+
+@commands.command()
+@agent_argument
+@click.pass_obj
+def takeover(client: Client, name: str) -> None:
+    """Pause an agent, and open its session in its CLI's own terminal UI.
+
+    When you leave that, the hive carries on from there. Meanwhile the CLI's own prompts apply, not the policy.
+    """
+    say(f"{ops.agents.takeover(client, name)['id']} carries on.")

@@ -10,18 +10,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hive_harness.agents.roster import memory_of
+from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import bundled, write_atomic
+from hive_harness.base.files import StrPath, bundled, write_atomic
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.cli.output import print_event, say
-from hive_harness.history.git import Git
-from hive_harness.hive import Hive
-from hive_harness.mail.message import Act, Message
-from hive_harness.runtime.control import shut_down, start_detached
-from hive_harness.runtime.waiting import Wait
-from hive_harness.store.events import describe
-from hive_harness.store.layout import HUMAN, SETTINGS, find_home, sent_of
+from hive_harness.operations import Client
 
 _LEAD = "lead"
 _JOB = "Examine the project"
@@ -33,25 +27,26 @@ _SHOWN_EVENTS = ("message", "memory_added", "held", "set_aside")
 _COMMITS_SHOWN = 10
 
 
-def run_demo(home: str | None, cwd: str | None) -> None:
+def run_demo(given_home: StrPath | None, cwd: str | None) -> None:
     project = _project(cwd)
-    with contextlib.closing(_copy_example(_new_home(home, project), project)) as hive:
-        say(("A lead and two workers examine ", "bold"), (str(project or hive.home / _SAMPLE), "bold"))
+    home = _new_home(given_home, project)
+    with contextlib.closing(Client(home)) as client:
+        _copy_example(client, project)
+        say(("A lead and two workers examine ", "bold"), (str(project or home / _SAMPLE), "bold"))
         say("The agents are `command` scripts: no key, no model, no network.")
-        say(f"Their home is {hive.home}")
+        say(f"Their home is {home}")
         if project:
             say("The project's tests get a minute, or $DEMO_TEST_SECONDS. Ctrl-C stops everything.")
         _heading("The mail, as it goes by")
-        with _supervised(hive) as check_for_stop:
-            answer = _watch_job(hive, check_for_stop)
-        if answer.act == Act.REFUSE:
-            raise HiveError(one_line(answer.body, 500), fix=f"see {_hive_command('--home', hive.home)} logs {_LEAD}")
-        hive.ack(HUMAN, answer.id)
+        with _supervised(client) as check_for_stop:
+            answer = ops.mail.ask(client, _LEAD, _JOB, watch=_event_printer(home, check_for_stop))["answers"][0]
+        if answer["act"] == "refuse":
+            raise HiveError(one_line(answer["body"], 500), fix=f"see {_hive_command('--home', home)} logs {_LEAD}")
         _heading("The lead's answer")
-        say("\n".join(f"  {line}".rstrip() for line in answer.body.split("\n")))
-        _show_history(hive)
-        _show_files(hive)
-        _show_next_steps(hive, answer, is_sample=not project)
+        say("\n".join(f"  {line}".rstrip() for line in answer["body"].split("\n")))
+        _show_history(client)
+    _show_files(home)
+    _show_next_steps(home, answer["id"], is_sample=not project)
 
 
 def _project(cwd: str | None) -> Path | None:
@@ -67,12 +62,12 @@ def _project(cwd: str | None) -> Path | None:
     return project
 
 
-def _new_home(given: str | None, project: Path | None) -> Path:
+def _new_home(given: StrPath | None, project: Path | None) -> Path:
     if not (given or os.environ.get("HIVE_HOME")):
         return Path(tempfile.mkdtemp(prefix="hive-demo-"))
-    home = find_home(given)
+    home = Client(given).find_home()
     fix = "give --home a new folder" if given else "give --home a new folder, or unset HIVE_HOME"
-    if os.path.lexists(home / "hive" / SETTINGS):
+    if os.path.lexists(home / "hive" / "hive.toml"):
         raise HiveError(f"{home} already holds a hive, and the demo needs a new home", fix=fix)
     if os.path.lexists(home) and not os.path.isdir(home):
         raise HiveError(f"{home} is not a folder", fix=fix)
@@ -90,18 +85,17 @@ def _example_files(project: Path | None) -> list[Path]:
     return [path for path in paths if path.parts[0] not in left_out and not any(p[0] == "." for p in path.parts)]
 
 
-def _copy_example(home: Path, project: Path | None) -> Hive:
+def _copy_example(client: Client, project: Path | None) -> None:
     # The bytes alone: an installed package may be read-only, and the copy is there to be edited.
     for path in _example_files(project):
-        write_atomic(home / path, bundled("hive-example", *path.parts).read_bytes(), sync=False)
-    hive = Hive.init(home)
-    for agent_id in hive.roster.folders() if project else ():
-        hive.ensure_agent(agent_id, cwd=project)
-    return hive
+        write_atomic(client.find_home() / path, bundled("hive-example", *path.parts).read_bytes(), sync=False)
+    agent_ids = ops.setup.init(client)["agents"]
+    for agent_id in agent_ids if project else ():
+        ops.agents.agent_set(client, agent_id, {"cwd": project})
 
 
 @contextlib.contextmanager
-def _supervised(hive: Hive) -> Iterator[Callable[[], None]]:
+def _supervised(client: Client) -> Iterator[Callable[[], None]]:
     """Gives a function that raises once we were told to stop.
 
     A signal is only noted: raised while the supervisor starts or stops, it would leave processes behind.
@@ -115,52 +109,42 @@ def _supervised(hive: Hive) -> Iterator[Callable[[], None]]:
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
     before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
     try:
-        start_detached(hive)
+        ops.setup.up(client)
         yield check_for_stop
     finally:
-        shut_down(hive)
+        ops.setup.down(client)
         for number, handler in before.items():
             signal.signal(number, handler)
         if received:
             with contextlib.suppress(OSError):  # The terminal may be gone.
-                say(f"\nStopped, and no agent is running. The files are in {hive.home}")
+                say(f"\nStopped, and no agent is running. The files are in {client.home}")
     check_for_stop()
 
 
-def _watch_job(hive: Hive, check_for_stop: Callable[[], None]) -> Message:
-    seq = hive.journal.seq
-
-    def show_news() -> None:
-        nonlocal seq
+def _event_printer(home: Path, check_for_stop: Callable[[], None]) -> Callable[[list[ops.status.LogEntry]], None]:
+    def show(events: list[ops.status.LogEntry]) -> None:
         check_for_stop()
-        for event in hive.journal.after(seq):
-            seq = event["seq"]
+        for event in events:
             if event["kind"] == "agent_failed":  # Its mail would wait for ever.
-                status = _hive_command("--home", hive.home, "status")
-                raise HiveError(f"{event['agent']} cannot work: {event['text']}", fix=f"see {status}")
+                raise HiveError(event["summary"], fix=f"see {_hive_command('--home', home, 'status')}")
             if event["kind"] in _SHOWN_EVENTS or event.get("outcome") == "failed":
-                print_event(event, describe(event))
+                print_event(event)
 
-    job = hive.send(_LEAD, _JOB)
-    outcome = Wait(hive, HUMAN, job.id).until_answered(None, show_news)
-    show_news()
-    return outcome.answers[0]
+    return show
 
 
 def _heading(text: str) -> None:
     say("\n", (text, "bold"))
 
 
-def _show_history(hive: Hive) -> None:
-    paths = [path for owner in (HUMAN, *hive.roster.folders()) for path in (sent_of(owner), memory_of(owner))]
-    log = Git(hive.layout).run("log", f"-{_COMMITS_SHOWN}", "--format=%h %an %s", "--", *paths).decode(errors="replace")
+def _show_history(client: Client) -> None:
     _heading("git log: the mail and the notes, each committed under its author's name")
-    for commit, author, subject in (line.split(" ", 2) for line in log.splitlines()):
-        say((f"  {commit} ", "yellow"), (f"{author:<7}", "cyan"), one_line(subject, 100))
+    for commit in ops.status.recent_commits(client, _COMMITS_SHOWN):
+        say((f"  {commit['id']:.7} ", "yellow"), (f"{commit['author']:<7}", "cyan"), one_line(commit["subject"], 100))
 
 
-def _show_files(hive: Hive) -> None:
-    _heading(f"The files, in {hive.home}")
+def _show_files(home: Path) -> None:
+    _heading(f"The files, in {home}")
     for path, meaning in [
         ("README.md", "how this team works"),
         ("hive/agents/*/identity.md", "each agent's definition, beside its script"),
@@ -171,15 +155,15 @@ def _show_files(hive: Hive) -> None:
         say(f"  {path:<27}", (meaning, "dim"))
 
 
-def _show_next_steps(hive: Hive, answer: Message, *, is_sample: bool) -> None:
-    here = _hive_command("--home", hive.home)
-    again = f"Fix {hive.home / _SAMPLE / 'bill.py'}" if is_sample else "Change the project"
+def _show_next_steps(home: Path, answer_id: str, *, is_sample: bool) -> None:
+    here = _hive_command("--home", home)
+    again = f"Fix {home / _SAMPLE / 'bill.py'}" if is_sample else "Change the project"
     unset = "env -u HIVE_HOME " if os.environ.get("HIVE_HOME") else ""
     steps = {
-        "Read the whole conversation, the team's notes, and one agent's story:": [
-            f"{here} thread {answer.id}",
+        "Read the whole thread, the team's notes, and one agent's history:": [
+            f"{here} thread {answer_id}",
             f"{here} memory search 'tests FIXME'",
-            shlex.join(["git", "-C", str(hive.root), "log", "--oneline", "--", "agents/tester"]),
+            shlex.join(["git", "-C", str(home / "hive"), "log", "--oneline", "--", "agents/tester"]),
         ],
         f"{again}, and ask again:": [
             f"{here} up --detach",

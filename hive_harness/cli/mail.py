@@ -1,31 +1,39 @@
 """Send and read mail."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
+from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
-from hive_harness.cli.context import TAKES_TEXT, Context, complete_agent, json_option, text_argument
-from hive_harness.cli.output import print_json, print_message, say, warn
+from hive_harness.cli.arguments import TAKES_TEXT, complete_agent, json_option, text_argument
+from hive_harness.cli.output import (
+    print_json,
+    print_message,
+    say,
+    warn,
+)
+from hive_harness.operations import Client
 
+commands = click.Group()
 _message_argument = click.argument("message_id", metavar="MESSAGE")
 
 
-@click.command(context_settings=TAKES_TEXT)
+@commands.command(context_settings=TAKES_TEXT)
 @click.argument("to", shell_complete=complete_agent)
 @click.argument("body")
 @click.option("--subject", metavar="S", help="Default: the first line of the body.")
 @click.option("--act", metavar="A", help="request, query, propose (these want a reply), inform, agree, refuse or done.")
-@click.option("--reply-to", metavar="ID", help="The message that this answers.")
-@click.option("--needs-human", is_flag=True, help="Send the human a copy, and put it on `needs you`.")
+@click.option("--reply-to", "in_reply_to", metavar="ID", help="The message that this answers.")
+@click.option("--needs-human", is_flag=True, help="Send the human a copy, and raise an alert.")
 @click.option("--wait", is_flag=True, help="Print the answer. Exits 1 on a refusal, a time-out, or with no supervisor.")
 @click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0), help="How long to --wait. Default: no limit.")
 @json_option
 @click.pass_obj
-def send(
-    context: Context, /, to: str, body: str, wait: bool, timeout: float | None, as_json: bool, **keys: Any
-) -> None:
+def send(client: Client, /, to: str, body: str, wait: bool, timeout: float | None, as_json: bool, **keys: Any) -> None:
     """Send a message: a request, or `done` if it answers a job.
 
     TO is an id, a name, several with commas between, `broadcast` or `human`. A BODY of - reads stdin.
@@ -39,18 +47,20 @@ def send(
         raise click.UsageError("--timeout needs --wait")
     if body.startswith("--") and body[2:].replace("-", "").isalpha():
         raise click.UsageError(f"BODY is missing, and {body} is no option; to send that text, pipe it to a BODY of -")
-    result = context.desk().send({"to": to, "body": text_argument(body), **keys}, wait, timeout)
-    if as_json:
-        print_json(result if wait else result["message"])
-    elif wait:
-        _print_outcome(result)
-    else:
-        say(result["message"]["id"])
-    if refusals := [answer for answer in result.get("answers", ()) if answer["act"] == "refuse"]:
+    if not wait:
+        message = ops.mail.send(client, to, text_argument(body), **keys)
+        if as_json:
+            print_json(message)
+        else:
+            say(message["id"])
+        return
+    result = ops.mail.ask(client, to, text_argument(body), timeout=timeout, **keys)
+    (print_json if as_json else _print_answers)(result)
+    if refusals := [answer for answer in result["answers"] if answer["act"] == "refuse"]:
         raise HiveError("refused: " + "; ".join(f"{answer['from']}: {answer['body'][:700]}" for answer in refusals))
 
 
-def _print_outcome(result: Mapping[str, Any]) -> None:
+def _print_answers(result: ops.mail.Answers) -> None:
     for remark in result["remarks"]:
         warn(f"{remark['from']} ({remark['act']}): {remark['body']}")
     for answer in result["answers"]:
@@ -72,42 +82,41 @@ def _print_messages(messages: Sequence[Mapping[str, Any]], as_json: bool) -> Non
             print_message(message)
 
 
-@click.command()
+@commands.command()
 @click.argument("owner", metavar="[ID]", required=False, shell_complete=complete_agent)
 @json_option
 @click.pass_obj
-def inbox(context: Context, owner: str | None, as_json: bool) -> None:
+def inbox(client: Client, owner: str | None, as_json: bool) -> None:
     """Show unread mail: your own, or an agent's."""
-    _print_messages(context.desk().inbox(owner), as_json)
+    _print_messages(ops.mail.inbox(client, owner), as_json)
 
 
-@click.command()
+@commands.command()
 @click.argument("message_ids", metavar="MESSAGE...", nargs=-1, required=True)
 @click.option("--agent", "name", metavar="ID", shell_complete=complete_agent, help="Take it from this agent instead.")
 @click.pass_obj
-def ack(context: Context, message_ids: tuple[str, ...], name: str | None) -> None:
+def ack(client: Client, message_ids: tuple[str, ...], name: str | None) -> None:
     """Mark mail as handled.
 
     The operator can also drop mail that is held or set aside. Its file is kept, and whoever waits for it is refused.
     """
-    desk = context.desk()
     for message_id in message_ids:
-        desk.ack(message_id, name)
+        ops.mail.dismiss(client, message_id, name)
 
 
-@click.command()
+@commands.command()
 @_message_argument
 @json_option
 @click.pass_obj
-def thread(context: Context, message_id: str, as_json: bool) -> None:
-    """Show the whole conversation that a message is part of."""
-    _print_messages(context.desk().thread(message_id), as_json)
+def thread(client: Client, message_id: str, as_json: bool) -> None:
+    """Show the whole thread that a message is part of."""
+    _print_messages(ops.mail.thread(client, message_id), as_json)
 
 
-@click.command()
+@commands.command()
 @_message_argument
 @click.pass_obj
-def release(context: Context, message_id: str) -> None:
-    """Send held mail on, or give set-aside mail another try."""
-    context.operator().release(message_id)
+def release(client: Client, message_id: str) -> None:
+    """Deliver held mail, or give set-aside mail another try."""
+    ops.mail.release(client, message_id)
     say(f"Released {message_id}.")

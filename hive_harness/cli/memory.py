@@ -1,25 +1,33 @@
-"""Add to the team's memory, and search it."""
+"""Add to the team's notes and search them, and set the keys that fill templates."""
+
+from __future__ import annotations
 
 import contextlib
-import errno
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import click
 
-from hive_harness.base.errors import HiveError
+from hive_harness import operations as ops
+from hive_harness.base.jsonc import as_text
 from hive_harness.base.text import counted, one_line, printable
-from hive_harness.cli.context import TAKES_TEXT, Context, complete_agent, json_option, text_argument
-from hive_harness.cli.output import print_json, say, warn
+from hive_harness.cli.arguments import TAKES_TEXT, complete_agent, json_option, text_argument
+from hive_harness.cli.output import (
+    print_json,
+    print_table,
+    say,
+)
+from hive_harness.operations import Client
 
-if TYPE_CHECKING:
-    from hive_harness.memory import Progress
-    from hive_harness.memory.records import OnProgress
+commands = click.Group()
+_agent_option = click.option(
+    "--agent", "name", metavar="ID", shell_complete=complete_agent, help="Whose bare and temp: keys."
+)
 
 
-@click.group()
+@commands.group()
 def memory() -> None:
     """Add to the agents' notes, and search them."""
     # numpy would start a thread for each core, which costs a short command more than its sums do.
@@ -31,13 +39,13 @@ def memory() -> None:
 @click.option("--agent", metavar="ID", shell_complete=complete_agent, help="Whose note it is. Default: your own.")
 @json_option
 @click.pass_obj
-def add(context: Context, text: str, agent: str | None, as_json: bool) -> None:
+def add(client: Client, text: str, agent: str | None, as_json: bool) -> None:
     """Append a dated note to an agent's memory.md. A TEXT of - reads stdin.
 
     \b
     hive memory add "The API pages from 1, not 0" --agent ada
     """
-    path = context.desk().memory_add(text_argument(text), agent)
+    path = ops.memory.memory_add(client, text_argument(text), agent)
     if as_json:
         print_json({"path": path})
     else:
@@ -50,14 +58,14 @@ def add(context: Context, text: str, agent: str | None, as_json: bool) -> None:
 @click.option("--limit", metavar="N", type=click.IntRange(1), default=10, show_default=True, help="The most hits.")
 @json_option
 @click.pass_obj
-def search(context: Context, query: str, agent: str | None, limit: int, as_json: bool) -> None:
+def search(client: Client, query: str, agent: str | None, limit: int, as_json: bool) -> None:
     """Find notes by keywords and by meaning, best first. Any text is a query; - reads stdin.
 
     \b
     hive memory search "why does the last page go missing"
     hive memory search parse_config --agent ada --limit 3
     """
-    hits = context.desk().memory_search(text_argument(query), agent, limit)
+    hits = ops.memory.memory_search(client, text_argument(query), agent, limit)
     if as_json:
         print_json(hits)
     elif not hits:
@@ -85,9 +93,9 @@ def _print_hit(hit: Mapping[str, Any]) -> None:
 @click.argument("agent", metavar="[ID]", required=False, shell_complete=complete_agent)
 @json_option
 @click.pass_obj
-def wake_up(context: Context, agent: str | None, as_json: bool) -> None:
-    """Print the digest that opens an agent's new conversation."""
-    digest = context.desk().memory_wake_up(agent)
+def wake_up(client: Client, agent: str | None, as_json: bool) -> None:
+    """Print the digest that opens an agent's new session."""
+    digest = ops.memory.memory_wake_up(client, agent)
     if as_json:
         print_json({"text": digest})
     else:
@@ -97,31 +105,21 @@ def wake_up(context: Context, agent: str | None, as_json: bool) -> None:
 @memory.command()
 @json_option
 @click.pass_obj
-def mine(context: Context, as_json: bool) -> None:
+def mine(client: Client, as_json: bool) -> None:
     """Index every memory.md now, and fetch the model if it is missing. A running supervisor does this by itself."""
-    from hive_harness.hive import Hive
-
-    # Not through the desk, even inside an agent: only the cache changes, and the model stays out of its runner.
-    try:
-        with _progress_bar() as progress:
-            mined = Hive(context.home).memory.mine(progress, warn)
-    except OSError as error:
-        if context.agent_id and error.errno == errno.EROFS:
-            raise HiveError("a sandboxed agent cannot mine, and need not: a search finds every saved note") from None
-        raise
-    for alert in mined.skipped:
-        warn(str(alert))
+    with _progress_bar() as progress:
+        mined = ops.memory.memory_mine(client, progress)
     if as_json:
-        print_json(mined.to_dict())
-    elif mined.notes is None:
-        say(f"Mined {counted(mined.files, 'changed file')}.")
+        print_json(mined)
+    elif mined["notes"] is None:
+        say(f"Mined {counted(mined['files'], 'changed file')}.")
     else:
-        changes = f"{counted(mined.files, 'file')} changed, {mined.embedded:,} embedded"
-        say(f"The index holds {counted(mined.notes, 'note')}: {changes}.")
+        changes = f"{counted(mined['files'], 'file')} changed, {mined['embedded']:,} embedded"
+        say(f"The index holds {counted(mined['notes'], 'note')}: {changes}.")
 
 
 @contextlib.contextmanager
-def _progress_bar() -> Iterator["OnProgress | None"]:
+def _progress_bar() -> Iterator[Callable[[ops.memory.Progress], None] | None]:
     """On a terminal alone: in a log, a bar is noise."""
     if not sys.stderr.isatty():
         yield None
@@ -133,9 +131,76 @@ def _progress_bar() -> Iterator["OnProgress | None"]:
     with bars.Progress(*columns, bars.TimeRemainingColumn(), console=Console(stderr=True), transient=True) as bar:
         tasks: dict[str, bars.TaskID] = {}
 
-        def show(progress: "Progress") -> None:
+        def show(progress: ops.memory.Progress) -> None:
             if progress.step not in tasks:
                 tasks[progress.step] = bar.add_task(progress.step)
             bar.update(tasks[progress.step], completed=progress.done, total=progress.total)
 
         yield show
+
+
+@commands.group(invoke_without_command=True)
+@_agent_option
+@json_option
+@click.pass_context
+def state(ctx: click.Context, name: str | None, as_json: bool) -> None:
+    """Read and set the keys that instructions use as {key}.
+
+    \b
+    hive state set app:repo comb
+    hive state set focus "the parser" --agent ada
+    hive state --agent ada
+    """
+    if not ctx.invoked_subcommand:
+        ctx.invoke(list_keys, name=name, as_json=as_json)
+    elif name or as_json:
+        raise click.UsageError(f"put the options after `{ctx.invoked_subcommand}`")
+
+
+@state.command("list")
+@_agent_option
+@json_option
+@click.pass_obj
+def list_keys(client: Client, name: str | None, as_json: bool) -> None:
+    """List the shared keys, and an agent's own."""
+    values = ops.memory.state_list(client, name)
+    if as_json:
+        print_json(values)
+    elif values:
+        print_table(["KEY", "VALUE"], [[key, as_text(value)] for key, value in values.items()])
+    else:
+        say("No key is set.")
+
+
+@state.command()
+@click.argument("key")
+@_agent_option
+@json_option
+@click.pass_obj
+def get(client: Client, key: str, name: str | None, as_json: bool) -> None:
+    """Print one value."""
+    value = ops.memory.state_get(client, key, name)
+    if as_json:
+        print_json(value)
+    else:
+        say(as_text(value))
+
+
+@state.command("set", context_settings=TAKES_TEXT)
+@click.argument("key")
+@click.argument("value")
+@_agent_option
+@click.pass_obj
+def set_key(client: Client, key: str, value: str, name: str | None) -> None:
+    """Set a key. VALUE is JSON if it parses, else text; - reads stdin."""
+    ops.memory.state_set(client, key, text_argument(value), name)
+
+
+@state.command()
+@click.argument("key")
+@_agent_option
+@click.pass_obj
+def unset(client: Client, key: str, name: str | None) -> None:
+    """Remove a key."""
+    if not ops.memory.state_unset(client, key, name):
+        say(f"{key} was not set.")

@@ -1,5 +1,6 @@
 """All that `hive` prints goes through here, so that no text from an agent can steer a terminal."""
 
+import json
 import os
 import sys
 import time
@@ -37,8 +38,6 @@ def warn(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    import json
-
     print(json.dumps(value, indent=2))
 
 
@@ -85,11 +84,21 @@ def print_message(message: Mapping[str, Any]) -> None:
     say("\n".join(f"  {line}" for line in printable(body).split("\n")), "\n")
 
 
-def print_event(event: Mapping[str, Any], summary: str, *, with_date: bool = False) -> None:
+def print_approval(approval: Mapping[str, Any]) -> None:
+    """All of the input: what is left out cannot be judged."""
+    say((approval["id"], "bold"), f"  {approval['agent']}: {approval['tool']}, in {approval.get('cwd')}")
+    fields = approval["input"] if isinstance(approval["input"], dict) else {}
+    for key, value in fields.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        say((f"  {key}: ", "dim"), text.replace("\n", "\n    "))
+    say((f"  {approval.get('error') or approval.get('why')}\n", "dim"))
+
+
+def print_event(event: Mapping[str, Any], *, with_date: bool = False) -> None:
     when = time.strftime("%Y-%m-%d %H:%M:%S" if with_date else "%H:%M:%S", time.localtime(event["ts"] / 1000))
     is_trouble = event["kind"] in ("agent_failed", "held", "set_aside", "approval_asked")
     is_trouble |= event.get("act") == "refuse" or event.get("outcome") == "failed"
-    say((when, "dim"), "  ", (summary, "red" if is_trouble else None if event["kind"] == "message" else "dim"))
+    say((when, "dim"), "  ", (event["summary"], "red" if is_trouble else None if event["kind"] == "message" else "dim"))
 
 
 def cost_of(figures: Mapping[str, Any]) -> str:

@@ -1,47 +1,151 @@
-"""Make a hive, try one, and connect to one."""
+"""Make a hive, try one, check one, and connect to one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import click
 
+from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
-from hive_harness.cli.context import Context
-from hive_harness.cli.output import say
+from hive_harness.base.text import counted, one_line
+from hive_harness.cli.arguments import json_option
+from hive_harness.cli.output import (
+    print_json,
+    say,
+)
+from hive_harness.operations import HUMAN, Client
+
+commands = click.Group()
+_MARKS = {
+    "ok": ("ok   ", "green"),
+    "note": ("note ", "yellow"),
+    "problem": ("FAIL ", "red"),
+    "fixed": ("fixed", "cyan"),
+}
+_MOST_LINES = 40
 
 
-@click.command()
+@commands.command()
 @click.pass_obj
-def init(context: Context) -> None:
+def init(client: Client) -> None:
     """Make a hive. One that is there is kept as it is.
 
     \b
     hive init                   # in ~/.hive-harness
     hive --home ~/team init
     """
-    from hive_harness.hive import Hive
-
-    context.require_operator()
-    hive = Hive.init(context.home)
-    say(f"The hive is in {hive.root}.")
-    if context.home:
-        say(f"Commands find it from inside {hive.home}, and elsewhere by --home or $HIVE_HOME.")
-    if not hive.roster.folders():
+    created = ops.setup.init(client)
+    say(f"The hive is in {created['root']}.")
+    if client.home:
+        say(f"Commands find it from inside {created['home']}, and elsewhere by --home or $HIVE_HOME.")
+    if not created["agents"]:
         say("Next: hive agent add ada --cwd . --provider claude")
 
 
-@click.command()
+@commands.command()
 @click.option("--cwd", metavar="DIR", type=click.Path(), help="The project to examine. Its tests will be run.")
 @click.pass_obj
-def demo(context: Context, cwd: str | None) -> None:
+def demo(client: Client, cwd: str | None) -> None:
     """Watch a team of scripts examine a project. No key, no model.
 
     It runs in a new home: the one given by --home or $HIVE_HOME, else a temporary one.
     """
     from hive_harness.cli.demo import run_demo
 
-    context.require_operator()
-    run_demo(context.home, cwd)
+    client.require_operator("hive demo")
+    run_demo(client.home, cwd)
 
 
-@click.command()
+@commands.command()
+@click.option("--fix", is_flag=True, help="Make the repairs that lose nothing and need no choice.")
+@json_option
+@click.pass_obj
+def doctor(client: Client, fix: bool, as_json: bool) -> None:
+    """Check the hive, and say how to fix what is wrong."""
+    findings = ops.setup.doctor(client, fix)
+    if as_json:
+        print_json(findings)
+    else:
+        for finding in findings:
+            say(_MARKS[finding["level"]], f" {finding['check']:<12}{one_line(finding['text'], 1000)}")
+            if finding["fix"]:
+                say(
+                    (f"{'':18}→ {one_line(finding['fix'], 1000)}{', or hive doctor --fix' * finding['fixable']}", "dim")
+                )
+    if problems := sum(finding["level"] == "problem" for finding in findings):
+        raise HiveError(f"{counted(problems, 'problem')} found", fix="each is listed with its fix")
+
+
+@commands.command("import")
+@click.argument("path", type=click.Path())
+@json_option
+@click.pass_obj
+def import_(client: Client, path: str, as_json: bool) -> None:
+    """Bring over a Munder Difflin hive.
+
+    PATH is its home, or the hive folder in that. It is only read. The agents come paused, and a second run adds only
+    what is new. If there is no hive here yet, one is made.
+    """
+    report = ops.audit.import_hive(client, path)
+    if as_json:
+        print_json(report)
+        return
+    _print_report(report)
+    imported = (agent for agent in ops.agents.agent_list(client) if agent["id"] in report["agents"])
+    if paused := [agent["id"] for agent in imported if agent["status"] == "paused" and not agent["archived"]]:
+        say(f"\nPaused: {', '.join(paused)}. Check them with `hive doctor`, then `hive resume ID`.")
+
+
+def _print_report(report: Mapping[str, Any]) -> None:
+    new = report["imported"]
+    parts = [
+        counted(new["agents"], "agent"),
+        f"{new['unread']:,} unread and {counted(new['handled'], 'handled message')}",
+    ]
+    parts += [counted(new["tasks"], "task"), *["the board"] * new["board"]]
+    say(f"Imported {', '.join(parts)}." if any(new.values()) else "Nothing is new.")
+    say(f"The old log, the registry and the senders' own files are in {report['kept_in']}/ in the hive.")
+    renamed = [f"{one['kind']} {one['from']} → {one['to']}" for one in report["renamed"] if one["kind"] != "message"]
+    if messages := len(report["renamed"]) - len(renamed):
+        renamed.append(f"{counted(messages, 'message')}, each with its old id under `original`")
+    _print_list("Renamed", renamed)
+    for heading, key in (("Not carried", "not_carried"), ("Notes", "notes")):
+        _print_list(heading, [f"{entry['what']}: {entry['why']}" for entry in report[key]])
+
+
+def _print_list(heading: str, lines: Sequence[str]) -> None:
+    if lines:
+        say((f"\n{heading}", "bold"))
+        say("\n".join(f"  {line}" for line in lines[:_MOST_LINES]))
+    if len(lines) > _MOST_LINES:
+        say(f"  and {len(lines) - _MOST_LINES:,} more, which --json lists")
+
+
+@commands.command()
+@click.option("--agent", "name", metavar="ID", help="Who the client is. It is added as `external` if it is new.")
+@click.pass_obj
+def mcp(client: Client, name: str | None) -> None:
+    """Serve the hive's tools over MCP, on stdio.
+
+    Agents that the hive runs get them by themselves. This lets a CLI that you run join the team:
+
+    \b
+    claude mcp add hive -- hive --home ~/team mcp --agent me
+    """
+    from hive_harness.mcp_server import server_for
+
+    if client.caller == HUMAN:
+        if not name:
+            raise click.UsageError("give --agent ID: the agent as which the client acts")
+        client.caller = ops.agents.join(client, name)["id"]
+    elif name and name.strip().lower() != client.caller:
+        raise HiveError(f"this is agent {client.caller}, which cannot act as {name}", fix="leave out --agent")
+    server_for(client).run("stdio")
+
+
+@commands.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
@@ -54,25 +158,3 @@ def completion(ctx: click.Context, shell: str) -> None:
     from click.shell_completion import shell_complete
 
     shell_complete(ctx.find_root().command, {}, "hive", "_HIVE_COMPLETE", f"{shell}_source")
-
-
-@click.command()
-@click.option("--agent", "name", metavar="ID", help="Who the client is. It is added as `external` if it is new.")
-@click.pass_obj
-def mcp(context: Context, name: str | None) -> None:
-    """Serve the hive's tools over MCP, on stdio.
-
-    Agents that the hive runs get them by themselves. This lets a CLI that you run join the team:
-
-    \b
-    claude mcp add hive -- hive --home ~/team mcp --agent me
-    """
-    from hive_harness.mcp_server import serve
-
-    if not context.agent_id:
-        if not name:
-            raise click.UsageError("give --agent ID: the agent as which the client acts")
-        context.agent_id = context.operator().join(name).id
-    elif name and name.strip().lower() != context.agent_id:
-        raise HiveError(f"this is agent {context.agent_id}, which cannot act as {name}", fix="leave out --agent")
-    serve(context.desk())

@@ -9,7 +9,7 @@ from hive_harness.doctor.system import FIXED, NOTE, OK, PROBLEM, Finding
 from hive_harness.parts import Parts
 from hive_harness.prompt import system_prompt
 from hive_harness.providers import FaultError
-from hive_harness.runtime.gate.judge import policy_of
+from hive_harness.runtime.gate.policy import policy_of
 from hive_harness.runtime.launch import require_ready
 from hive_harness.runtime.status import alerts_of
 
@@ -20,8 +20,8 @@ def _chores(hive: Parts) -> list[Finding]:
     """With no supervisor up, every command routes and commits. What that puts right is not worth a finding."""
     if held := system.commit_locks(hive.layout):
         return [held]
-    with hive.call():
-        return []
+    hive.catch_up()
+    return []
 
 
 def _log(hive: Parts) -> Iterator[Finding]:
@@ -57,7 +57,7 @@ def _agents(hive: Parts) -> Iterator[Finding]:
 
 
 def _policies(hive: Parts) -> Iterator[Finding]:
-    policies = [policy_of(hive, agent) for agent in hive.roster.all() if not agent.archived and not agent.error]
+    policies = [policy_of(hive.layout, agent) for agent in hive.roster.all() if not agent.archived and not agent.error]
     dead = dict.fromkeys(rule for policy in policies for rule in policy.dead_rules())
     yield from (Finding("policy", NOTE, str(rule), "fix or remove that rule") for rule in dead)
     if policies and not dead and not any(alert.kind != "trust" for policy in policies for alert in policy.alerts()):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError
@@ -70,6 +70,29 @@ def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+# A message's file. Keys of the sender's own follow these.
+MessageJson = TypedDict(
+    "MessageJson",
+    {
+        "id": str,
+        "conversation": str,
+        "in_reply_to": str | None,
+        "caused_by": str | None,
+        "from": str,
+        "to": str | list[str],
+        "act": str,
+        "subject": str,
+        "body": str,
+        "hops": int,
+        "requires_reply": bool,
+        "needs_human": bool,
+        "created_at": str,
+    },
+)
+KEYS = MessageJson.__required_keys__
+_TEXT_KEYS = ("conversation", "from", "act", "subject", "body", "created_at")
+
+
 @dataclass(frozen=True)
 class Message:
     """Has the keys of its file as attributes, but `from` is `sender`. `message["from"]` works too."""
@@ -94,10 +117,10 @@ class Message:
         return self.act in ASKING
 
     def __getitem__(self, key: str) -> Any:
-        return self.to_dict()[key]
+        return cast(Mapping[str, Any], self.to_dict())[key]
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
+    def to_dict(self) -> MessageJson:
+        values: MessageJson = {
             "id": self.id,
             "conversation": self.conversation,
             "in_reply_to": self.in_reply_to,
@@ -111,12 +134,27 @@ class Message:
             "requires_reply": self.requires_reply,
             "needs_human": self.needs_human,
             "created_at": self.created_at,
-            **self.extra,
         }
+        return cast(MessageJson, {**values, **self.extra}) if self.extra else values
 
-
-_TEXT_KEYS = ("conversation", "from", "act", "subject", "body", "created_at")
-KEYS = {*_TEXT_KEYS, "id", "in_reply_to", "caused_by", "to", "hops", "requires_reply", "needs_human"}
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any], message_id: str) -> "Message":
+        text = {key: "" if values.get(key) is None else str(values[key]) for key in _TEXT_KEYS}
+        return cls(
+            id=message_id,
+            conversation=text["conversation"] or message_id,
+            sender=text["from"],
+            to=values.get("to") or "",
+            act=text["act"] or Act.INFORM,
+            subject=text["subject"],
+            body=text["body"],
+            created_at=text["created_at"],
+            in_reply_to=str(values.get("in_reply_to") or "") or None,
+            caused_by=str(values.get("caused_by") or "") or None,
+            hops=values["hops"] if isinstance(values.get("hops"), int) else 0,
+            needs_human=values.get("needs_human") is True,
+            extra={key: value for key, value in values.items() if key not in KEYS},
+        )
 
 
 def read_message(path: str, message_id: str) -> Message:
@@ -124,19 +162,4 @@ def read_message(path: str, message_id: str) -> Message:
     values = jsonc.read_file(path, _STORED_LIMIT)
     if not isinstance(values, dict) or not isinstance(values.get("from"), str) or "body" not in values:
         raise FileError(path, "not a routed message, which has `from` and `body`", fix="new mail goes in an outbox")
-    text = {key: "" if values.get(key) is None else str(values[key]) for key in _TEXT_KEYS}
-    return Message(
-        id=message_id,
-        conversation=text["conversation"] or message_id,
-        sender=text["from"],
-        to=values.get("to") or "",
-        act=text["act"] or Act.INFORM,
-        subject=text["subject"],
-        body=text["body"],
-        created_at=text["created_at"],
-        in_reply_to=str(values.get("in_reply_to") or "") or None,
-        caused_by=str(values.get("caused_by") or "") or None,
-        hops=values["hops"] if isinstance(values.get("hops"), int) else 0,
-        needs_human=values.get("needs_human") is True,
-        extra={key: value for key, value in values.items() if key not in KEYS},
-    )
+    return Message.from_dict(values, message_id)

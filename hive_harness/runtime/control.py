@@ -7,17 +7,15 @@ import threading
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent
-from hive_harness.agents.editing import ensure_agent
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import remove
 from hive_harness.base.processes import ProcessId, wait_until
-from hive_harness.base.text import one_line, well_formed
+from hive_harness.base.text import one_line
 from hive_harness.parts import Parts
 from hive_harness.providers import HasTerminal, load_provider
-from hive_harness.runtime.gate.judge import GRANTS
 from hive_harness.runtime.launch import install_hive_command, prepare, python_command
 from hive_harness.runtime.runner_pool import POKE, RunnerPool, save_work, worktree_of
-from hive_harness.store.events import AgentMarked, SessionOpened, Trusted, TurnInterrupted
+from hive_harness.store.events import AgentMarked, SessionOpened, TurnInterrupted
 from hive_harness.store.layout import HUMAN
 from hive_harness.store.pid_file import PidFile
 
@@ -57,11 +55,11 @@ def shut_down(hive: Parts, *, keep_agents: bool = False) -> bool:
             wait_until(lambda: not supervisor.alive, 10)
     if (pid_file := PidFile.of_supervisor(hive.layout)).dead():
         pid_file.withdraw()
-    # RunnerPool outlive a supervisor that was killed. They come before the chores, which fail on a full disk.
+    # Runners outlive a supervisor that was killed. They are stopped before the commit, which fails on a full disk.
     if not keep_agents:
         stop_agents(hive)
-    with hive.call():
-        return bool(supervisor)
+    hive.catch_up()
+    return bool(supervisor)
 
 
 def stop_agents(hive: Parts) -> None:
@@ -69,32 +67,17 @@ def stop_agents(hive: Parts) -> None:
     runners = RunnerPool(hive)
     runners.stop(known := runners.known())
     for agent_id in known:
-        remove(hive.layout.agent_run(agent_id) / GRANTS)
+        remove(hive.layout.grants(agent_id))
 
 
-def switch(hive: Parts, name: str, key: str, on: bool) -> Agent:
-    """Set or clear `paused` or `archived`. When this returns, an agent that was switched off has no process."""
-    agent = ensure_agent(hive.journal, hive.settings.current(), hive.roster.named(name).id, {key: on or None})
-    with hive.call():
-        hive.reconcile()
-        if on:
-            RunnerPool(hive).stop([agent.id])
-        else:
-            retry_now(hive, agent.id)
-    return agent
-
-
-def restart(hive: Parts, name: str, *, fresh: bool = False) -> Agent:
-    """End the agent's processes, and let it try again at once. `fresh` also drops its conversation."""
-    with hive.call():
-        agent = hive.roster.named(name)
-        remove(hive.layout.agent_run(agent.id) / GRANTS)
-        # Before the stop, as the next runner may start the moment that this one is gone.
-        if fresh:
-            hive.journal.append(AgentMarked(kind="session_dropped", actor=HUMAN, agent=agent.id))
-        RunnerPool(hive).stop([agent.id])
-        retry_now(hive, agent.id)
-    return agent
+def restart(hive: Parts, agent_id: str, *, fresh: bool = False) -> None:
+    """End the agent's processes, and let it try again at once. `fresh` also drops its session."""
+    remove(hive.layout.grants(agent_id))
+    # Before the stop, as the next runner may start the moment that this one is gone.
+    if fresh:
+        hive.journal.append(AgentMarked(kind="session_dropped", actor=HUMAN, agent=agent_id))
+    RunnerPool(hive).stop([agent_id])
+    retry_now(hive, agent_id)
 
 
 def retry_now(hive: Parts, agent_id: str) -> None:
@@ -105,49 +88,26 @@ def retry_now(hive: Parts, agent_id: str) -> None:
             hive.journal.append(AgentMarked(kind="agent_retried", actor=HUMAN, agent=agent_id))
 
 
-def interrupt(hive: Parts, name: str) -> Agent:
+def interrupt(hive: Parts, agent_id: str) -> None:
     """End the turn in progress: its mail is set aside, and its job refused."""
     runners = RunnerPool(hive)
-    with hive.call():
-        agent = hive.roster.named(name)
-        with hive.journal.locked():
-            if not (turn := hive.activity.of(agent.id).turn):
-                raise HiveError(
-                    f"{agent.id} is not in a turn", fix=f"`hive pause {agent.id}` keeps it from starting one"
-                )
-            hive.journal.append(TurnInterrupted(kind="turn_interrupted", actor=HUMAN, agent=agent.id, turn=turn.id))
-        runners.signal(agent.id, POKE)
+    with hive.journal.locked():
+        if not (turn := hive.activity.of(agent_id).turn):
+            raise HiveError(f"{agent_id} is not in a turn", fix=f"`hive pause {agent_id}` keeps it from starting one")
+        hive.journal.append(TurnInterrupted(kind="turn_interrupted", actor=HUMAN, agent=agent_id, turn=turn.id))
+    runners.signal(agent_id, POKE)
 
-        def has_ended() -> bool:
-            runners.clear_up(agent.id)
-            now = hive.activity.of(agent.id).turn
-            return not now or now.id != turn.id
+    def has_ended() -> bool:
+        runners.clear_up(agent_id)
+        now = hive.activity.of(agent_id).turn
+        return not now or now.id != turn.id
 
-        if not wait_until(has_ended, 20):
-            runners.stop([agent.id])
-    return agent
+    if not wait_until(has_ended, 20):
+        runners.stop([agent_id])
 
 
-def trust_project(hive: Parts, folder: str) -> list[Path]:
-    """Trust a project's policy files as they are now. Gives their paths."""
-    from hive_harness.runtime.gate.trust import TRUST, trust
-
-    with hive.call(), hive.journal.locked():
-        if paths := trust(hive.layout, folder):
-            hive.journal.append(
-                Trusted(
-                    kind="trusted",
-                    actor=HUMAN,
-                    folder=well_formed(os.path.realpath(os.path.expanduser(folder))),
-                    files=[TRUST],
-                )
-            )
-    return paths
-
-
-def take_over(hive: Parts, name: str) -> Agent:
+def take_over(hive: Parts, agent: Agent) -> None:
     """Returns when the operator leaves the CLI. A turn in progress is stopped first, and its mail stays."""
-    agent = hive.roster.named(name)
     pid_file = PidFile.of_takeover(hive.layout, agent.id)
     with hive.call(), hive.journal.locked():
         launch, provider, state = prepare(hive, agent), load_provider(agent.provider), hive.activity.of(agent.id)
@@ -156,7 +116,7 @@ def take_over(hive: Parts, name: str) -> Agent:
                 f"a `{agent.provider}` agent has no terminal UI", fix=f"`hive logs -f {agent.id}` shows its work"
             )
         if not state.session or state.session_provider != agent.provider:
-            raise HiveError(f"{agent.id} has no conversation yet", fix="send it mail first")
+            raise HiveError(f"{agent.id} has no session yet", fix="send it mail first")
         if other := pid_file.live():
             raise HiveError(f"{agent.id} is taken over already (pid {other.pid})", fix="leave that first")
         pid_file.announce(ProcessId.own())
@@ -175,14 +135,13 @@ def take_over(hive: Parts, name: str) -> Agent:
             hive.journal.append(AgentMarked(kind="takeover_ended", actor=HUMAN, agent=agent.id))
     if status:
         raise HiveError(f"{argv[0]} exited with status {status}", fix=f"{agent.id} carries on")
-    return agent
 
 
 def _run_in_terminal(argv: list[str], cwd: Path, env: dict[str, str], pid_file: PidFile) -> int:
     with subprocess.Popen(argv, cwd=cwd, env=env) as terminal:
-        # Should we be killed, the agent must still not share its conversation with the CLI.
+        # Should we be killed, the agent must still not share its session with the CLI.
         pid_file.announce(ProcessId.of(terminal.pid) or ProcessId.own())
-        # Ctrl-C reaches the CLI by itself. The others are passed on, so that we live to hand the conversation back.
+        # Ctrl-C reaches the CLI by itself. The others are passed on, so that we live to hand the session back.
         before = {signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN)}
         for number in (signal.SIGHUP, signal.SIGTERM):
             before[number] = signal.signal(number, lambda received, _: terminal.send_signal(received))

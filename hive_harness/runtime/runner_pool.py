@@ -5,6 +5,7 @@ many starts race, an agent has one.
 """
 
 import contextlib
+import os
 import re
 import signal
 import subprocess
@@ -16,13 +17,13 @@ from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.audit.records import TurnRecord
 from hive_harness.base.errors import HiveError, cause_of
-from hive_harness.base.files import list_names, remove
+from hive_harness.base.files import list_names, new_socket_path, remove
 from hive_harness.base.processes import ProcessId, wait_until
 from hive_harness.base.text import Masker, clip, one_line, well_formed
 from hive_harness.mail.turns import Ending, back_off, setback_facts
 from hive_harness.parts import Parts
 from hive_harness.providers import Style
-from hive_harness.runtime.launch import confinement, python_command
+from hive_harness.runtime.launch import confinement, hive_command, python_command
 from hive_harness.store.alerts import Alert
 from hive_harness.store.events import Backoff, CommitRange
 from hive_harness.store.layout import AGENTS, Layout
@@ -40,6 +41,13 @@ _PATIENCE = 20
 def socket_link(layout: Layout, agent_id: str) -> Path:
     """Points to the runner's socket, which is elsewhere, as a socket's path must be short."""
     return layout.agent_run(agent_id) / "socket"
+
+
+def new_socket(layout: Layout, agent_id: str) -> str:
+    """The path for a runner's socket. Beside it is a `hive`, for a home that no PATH can name."""
+    path = new_socket_path("hive-", socket_link(layout, agent_id))
+    os.symlink(hive_command(layout), os.path.join(os.path.dirname(path), "hive"))
+    return path
 
 
 def remove_socket(layout: Layout, agent_id: str) -> None:

@@ -1,47 +1,88 @@
 """How the hive stands, and all that needs the operator. Worked out from the files each time, so it cannot go stale."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
+from hive_harness.agents.activity import State
 from hive_harness.agents.definition import Agent, traits_of
+from hive_harness.agents.registry import RegistryEntry
+from hive_harness.agents.roster import identity_of
 from hive_harness.base.disk_space import is_disk_full, tells_of_shortage
 from hive_harness.base.files import list_names
 from hive_harness.base.text import one_line
 from hive_harness.mail.message import seconds_since
 from hive_harness.parts import Parts
 from hive_harness.providers import Style
-from hive_harness.runtime.gate.judge import policy_of
+from hive_harness.runtime.gate.policy import policy_of
 from hive_harness.runtime.launch import missing_cwd
 from hive_harness.runtime.runner_pool import STEADY_AFTER
-from hive_harness.store.alerts import Alert
+from hive_harness.store.alerts import Alert, AlertJson
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY
 from hive_harness.store.pid_file import PidFile
 
 
-def status(hive: Parts) -> dict[str, Any]:
+class AgentStatus(RegistryEntry):
+    pid: int | None
+    unread: int
+    doing: str | None
+
+
+class AgentDetails(AgentStatus):
+    command: str | None
+    model: str | None
+    env: list[str]
+    """The names alone."""
+    gated: bool
+    blind_spots: list[str]
+    worktree: str | None
+    sandbox: dict[str, Any] | None
+    schedule: str | None
+    budget: dict[str, float]
+    file: str
+    error: str | None
+    instructions: str
+
+
+class SupervisorStatus(TypedDict):
+    pid: int
+
+
+class Status(TypedDict):
+    home: str
+    supervisor: SupervisorStatus | None
+    agents: list[AgentStatus]
+    unread: int
+    needs_you: list[AlertJson]
+
+
+def status_of(hive: Parts) -> Status:
     with hive.journal.locked():
         agents = [agent_status(hive, agent) for agent in hive.roster.all() if not agent.archived]
     return _status_of(hive, agents, alerts_of(hive))
 
 
-def status_without_room(hive: Parts) -> dict[str, Any]:
+def status_on_full_disk(hive: Parts) -> Status:
     """What can be told with no write, and so with no index."""
-    agents = [
-        {"id": agent.id, "provider": agent.provider, "status": "waiting", "lastSeen": None, "doing": "waits for room"}
-        | {"pid": runner.pid if (runner := PidFile.of_runner(hive.layout, agent.id).live()) else None}
-        | {"unread": len(hive.inboxes.unread(agent.id))}
+    agents: list[AgentStatus] = [
+        {
+            **hive.registry.entry(agent, State()),
+            "status": "waiting",
+            "pid": runner.pid if (runner := PidFile.of_runner(hive.layout, agent.id).live()) else None,
+            "unread": len(hive.inboxes.unread(agent.id)),
+            "doing": "waits for disk space",
+        }
         for agent in hive.roster.all()
         if not agent.archived
     ]
     return _status_of(hive, agents, [_full_disk(hive), *hive.problems.all()])
 
 
-def _status_of(hive: Parts, agents: list[dict[str, Any]], alerts: list[Alert]) -> dict[str, Any]:
+def _status_of(hive: Parts, agents: list[AgentStatus], alerts: list[Alert]) -> Status:
     supervisor = hive.supervisor()
     return {
         "home": str(hive.home),
-        "supervisor": supervisor and {"pid": supervisor.pid},
+        "supervisor": {"pid": supervisor.pid} if supervisor else None,
         "agents": agents,
         "unread": len(hive.inboxes.unread(HUMAN)),
         "needs_you": [alert.to_dict() for alert in alerts],
@@ -50,16 +91,39 @@ def _status_of(hive: Parts, agents: list[dict[str, Any]], alerts: list[Alert]) -
 
 def _full_disk(hive: Parts) -> Alert:
     text = f"the disk that holds {hive.home} is full, so mail, turns and commits wait"
-    return Alert("disk", text, "make room; the hive then goes on by itself")
+    return Alert("disk", text, "free some space; the hive then goes on by itself")
 
 
-def agent_status(hive: Parts, agent: Agent) -> dict[str, Any]:
+def agent_status(hive: Parts, agent: Agent) -> AgentStatus:
     entry, runner = hive.registry.entry(agent), PidFile.of_runner(hive.layout, agent.id).live()
     state = hive.activity.of(agent.id)
     doing = state.turn.subject if state.turn and runner else None
     if not doing and entry["status"] == "waiting":
         doing = f"tries again in {max(state.not_before - now_ms(), 0) / 1000:.0f} s: {state.last_error}"
-    return entry | {"pid": runner and runner.pid, "unread": len(hive.inboxes.unread(agent.id)), "doing": doing}
+    return {
+        **entry,
+        "pid": runner.pid if runner else None,
+        "unread": len(hive.inboxes.unread(agent.id)),
+        "doing": doing,
+    }
+
+
+def agent_details(hive: Parts, agent: Agent) -> AgentDetails:
+    return {
+        **agent_status(hive, agent),
+        "command": agent.command,
+        "model": agent.model,
+        "env": sorted(agent.env),
+        "gated": traits_of(agent).gated,
+        "blind_spots": list(traits_of(agent).blind_spots),
+        "worktree": str(hive.layout.worktree(agent.id)) if agent.worktree else None,
+        "sandbox": agent.sandbox._asdict() if agent.sandbox else None,
+        "schedule": agent.schedule.when if agent.schedule else None,
+        "budget": {limit.key.removeprefix("budget."): limit.amount for limit in agent.budget},
+        "file": hive.layout.path(identity_of(agent.id)),
+        "error": agent.error.text if agent.error else None,
+        "instructions": agent.instructions,
+    }
 
 
 def alerts_of(hive: Parts) -> list[Alert]:
@@ -84,7 +148,9 @@ def _of_agent(hive: Parts, agent: Agent) -> Iterator[Alert]:
     elif fault := missing_cwd(agent) or state.fault:
         yield Alert("fault", f"{agent.id} cannot work: {fault.text}", fault.fix, agent.id)
     elif state.setbacks and tells_of_shortage(state.last_error) and hive.inboxes.unread(agent.id):
-        yield Alert("room", f"{agent.id} could not work: {state.last_error}", "make room; it tries again by itself")
+        yield Alert(
+            "room", f"{agent.id} could not work: {state.last_error}", "free some space; it tries again by itself"
+        )
     elif is_unsteady and not agent.paused and traits_of(agent).style is Style.ALWAYS_ON:
         text = f"{agent.id}'s program keeps exiting, and is restarted"
         yield Alert("restarts", text, f"hive logs {agent.id}", agent.id)
@@ -105,7 +171,7 @@ def _overdue(hive: Parts, agent: Agent) -> Iterator[Alert]:
 def _of_policies(hive: Parts, agents: list[Agent]) -> Iterator[Alert]:
     for agent in agents:
         if not agent.error:
-            alerts = policy_of(hive, agent).alerts()
+            alerts = policy_of(hive.layout, agent).alerts()
             # Trust changes nothing for an agent that the policy does not apply to.
             yield from (alert for alert in alerts if alert.kind != "trust" or traits_of(agent).gated)
 
@@ -119,7 +185,7 @@ def _rescued_logs(hive: Parts) -> Iterator[Alert]:
 
 def delays(hive: Parts, awaited: list[str]) -> list[str]:
     """What may keep these agents from answering, as lines for someone who waits."""
-    lines = [f"needs you: {alert.text} → {alert.fix}" for alert in alerts_of(hive)]
+    lines = [f"alert: {alert.text} → {alert.fix}" for alert in alerts_of(hive)]
     for agent in filter(None, map(hive.roster.find, awaited)):
         state = hive.activity.of(agent.id)
         if agent.paused:

@@ -1,45 +1,51 @@
 """From one goal to a checked branch: set a team going, and tell how its run stands."""
 
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypedDict
 
+from hive_harness.agents.editing import ensure_agent
+from hive_harness.agents.spending import Spend
 from hive_harness.base.errors import HiveError
-from hive_harness.base.jsonc import Json
 from hive_harness.base.text import counted, one_line
-from hive_harness.hive import Hive
 from hive_harness.mail.drafts import read_draft
-from hive_harness.mail.message import Message
+from hive_harness.mail.message import Message, MessageJson
+from hive_harness.parts import Parts
 from hive_harness.providers import FaultError
 from hive_harness.runtime import control
 from hive_harness.runtime.launch import require_ready
 from hive_harness.runtime.runner_pool import RunnerPool, worktree_of
+from hive_harness.runtime.status import alerts_of
+from hive_harness.runtime.waiting import changes
+from hive_harness.store.alerts import Alert, AlertJson
 from hive_harness.store.events import RunEnded, RunStarted
 from hive_harness.store.layout import HUMAN
 from hive_harness.store.pid_file import PidFile
 from hive_harness.work.merging import has_unmerged
 from hive_harness.work.repository import MAIN, Repository
 from hive_harness.work.runs import Run, last_run
+from hive_harness.work.tasks import TaskEntry
+
+_LOOK_EVERY = 1.0
+# A fault may be about to be tried again.
+_STALLED_AFTER = 3.0
 
 
-class Report(NamedTuple):
-    answer: Message
-    tasks: list[Json]
+class RunReport(TypedDict):
+    job: str
+    lead: str
+    cwd: str
+    branch: str
+    answer: MessageJson
+    tasks: list[TaskEntry]
     change: str
-    """The size of what `hive/main` adds; "" if it adds nothing."""
+    """The size of what the branch adds; "" if it adds nothing."""
     unmerged: list[str]
-    rejected: bool
-    """One of those was refused at its last merge."""
-    cost: Json
-
-    @property
-    def shortfall(self) -> str | None:
-        if self.answer.act != "done":
-            return "the lead did not reach the goal"
-        if self.unmerged and (self.rejected or not self.change):
-            return f"the work of {', '.join(self.unmerged)} is not merged"
-        left = [task["id"] for task in self.tasks if task["status"] != "done"]
-        return f"{counted(len(left), 'task')} not done: {', '.join(left)}" if left else None
+    """The agents whose work is not on it."""
+    cost: Spend
+    shortfall: str | None
+    """Why the run did not succeed."""
 
 
 def check_project(cwd: Path, home: Path, *, dirty: bool) -> None:
@@ -56,7 +62,7 @@ def check_project(cwd: Path, home: Path, *, dirty: bool) -> None:
 
 
 def start(
-    hive: Hive, goal: str, cwd: Path, lead: str, members: list[str], check: str | None, tell: Callable[[str], None]
+    hive: Parts, goal: str, cwd: Path, lead: str, members: list[str], check: str | None, tell: Callable[[str], None]
 ) -> Run:
     """Give the goal to a team that has been added. Nothing is sent unless every member can work."""
     _check_team(hive, members)
@@ -64,7 +70,8 @@ def start(
     base = project.git("rev-parse", "HEAD")
     if _bring_up_main(project, base, tell):
         _start_over(hive, members)
-    check = _move_team(hive, members, cwd, check)  # Last, so that a start that is refused drops nothing.
+    with hive.call():
+        check = _move_team(hive, members, cwd, check)  # Last, so that a start that is refused drops nothing.
     settings = hive.roster.named(lead).settings
     if not all(hive.roster.named(member).settings.merge_check for member in members):
         tell("nothing checks a merge: pass --check COMMAND, or set merge_check in hive.toml")
@@ -88,19 +95,19 @@ def start(
     return current(hive)
 
 
-def _move_team(hive: Hive, members: list[str], cwd: Path, check: str | None) -> str | None:
-    """Gives the check in force. It lasts while the team stays in one folder, as its conversations do."""
+def _move_team(hive: Parts, members: list[str], cwd: Path, check: str | None) -> str | None:
+    """Gives the check in force. It lasts while the team stays in one folder, as its sessions do."""
     before = last_run(hive.journal)
     has_moved = before is not None and before.cwd != cwd
     for member in members:
         if check or (before and before.check and has_moved):
-            hive.ensure_agent(member, merge_check=check)
+            ensure_agent(hive.journal, hive.settings.current(), member, {"merge_check": check})
         if has_moved and hive.activity.of(member).session:
             control.restart(hive, member, fresh=True)
     return check or (before.check if before and not has_moved else None)
 
 
-def _start_over(hive: Hive, members: list[str]) -> None:
+def _start_over(hive: Parts, members: list[str]) -> None:
     RunnerPool(hive).stop(members)
     with hive.call():
         for agent in filter(None, map(hive.roster.find, members)):
@@ -109,27 +116,83 @@ def _start_over(hive: Hive, members: list[str]) -> None:
                 hive.problems.clear(f"worktree-{agent.id}")
 
 
-def _own_supervisor(hive: Hive) -> PidFile:
+def _own_supervisor(hive: Parts) -> PidFile:
     return PidFile(hive.layout.run / "supervisor-of-run.json")
 
 
-def ensure_supervisor(hive: Hive) -> None:
+def _ensure_supervisor(hive: Parts) -> None:
     if not hive.supervisor():
         _own_supervisor(hive).announce(control.start_detached(hive))
 
 
-def owns_supervisor(hive: Hive) -> bool:
+def _owns_supervisor(hive: Parts) -> bool:
     """Only a supervisor that a run started is stopped with it."""
     return bool(_own_supervisor(hive).live())
 
 
-def current(hive: Hive) -> Run:
+def current(hive: Parts) -> Run:
     if not (run := last_run(hive.journal)):
         raise HiveError("there is no run to carry on", fix='give a goal: hive run "add CSV export"')
     return run
 
 
-def _check_team(hive: Hive, members: list[str]) -> None:
+def unfinished(hive: Parts) -> Run | None:
+    return run if (run := last_run(hive.journal)) and not run.is_over else None
+
+
+def to_carry_on(hive: Parts, goal: str | None, cwd: Path | None) -> Run | None:
+    """The unfinished run, if that is what is asked for. Raises if it stands in the way of another."""
+    if not (last := unfinished(hive)):
+        return None
+    entry = hive.ledger.entry(last.job)
+    if not goal or (entry and hive.inboxes.archived(entry).body == goal and cwd in (None, last.cwd)):
+        return last
+    if not _answer_of(hive, last):
+        subject = one_line(hive.inboxes.subject(last.job))
+        raise HiveError(f"a run is unfinished ({subject})", fix="`hive run` carries it on, and --abandon gives it up")
+    return None
+
+
+def follow(hive: Parts, run: Run, watch: Callable[[list[AlertJson]], None], say: Callable[[str], None]) -> RunReport:
+    """Keep a supervisor up until the lead has answered. `watch` gets the new alerts a few times a second."""
+    try:
+        answer = _answer_of(hive, run) or _await_answer(hive, run, watch)
+    except KeyboardInterrupt:
+        say(f"\nThe team {'stops' if _owns_supervisor(hive) else 'works on'}; `hive run` carries on.")
+        raise
+    finally:
+        if _owns_supervisor(hive):
+            control.shut_down(hive)
+    return _finish(hive, run, answer)
+
+
+def _await_answer(hive: Parts, run: Run, watch: Callable[[list[AlertJson]], None]) -> Message:
+    _ensure_supervisor(hive)
+    for member in run.members:
+        control.retry_now(hive, member)
+    told: set[Alert] = set()
+    looked_at = moved_at = time.monotonic()
+    for _ in changes(hive):
+        answer = _answer_of(hive, run)
+        if answer or time.monotonic() - looked_at < _LOOK_EVERY:
+            watch([])
+            if answer:
+                return answer
+            continue
+        looked_at = time.monotonic()
+        if PidFile.of_supervisor(hive.layout).dead():
+            _ensure_supervisor(hive)
+        elif not hive.supervisor():
+            raise HiveError("the hive was stopped", fix="`hive run` carries on")
+        told.update(new := [alert for alert in alerts_of(hive) if alert not in told])
+        watch([alert.to_dict() for alert in new])
+        moved_at = moved_at if _is_stalled(hive, run) else looked_at
+        if looked_at - moved_at > _STALLED_AFTER:
+            raise HiveError("the run cannot go on", fix="fix what `hive status` lists, then `hive run` carries on")
+    raise AssertionError("changes() has no end")
+
+
+def _check_team(hive: Parts, members: list[str]) -> None:
     for agent in map(hive.roster.named, members):
         try:
             require_ready(hive, agent)
@@ -165,7 +228,7 @@ def _bring_up_main(project: Repository, head: str, tell: Callable[[str], None]) 
     return True
 
 
-def answer_of(hive: Hive, run: Run) -> Message | None:
+def _answer_of(hive: Parts, run: Run) -> Message | None:
     """Only once the lead's turn has ended, so that nothing is still being written."""
     with hive.journal.locked():
         turn, debts = hive.activity.of(run.lead).turn, hive.ledger.debts(run.job)
@@ -173,7 +236,7 @@ def answer_of(hive: Hive, run: Run) -> Message | None:
         return hive.inboxes.archived(entry) if entry else None
 
 
-def is_stalled(hive: Hive, run: Run) -> bool:
+def _is_stalled(hive: Parts, run: Run) -> bool:
     """Nobody works, and something that only the operator can fix stands in the way."""
     with hive.journal.locked():
         if hive.activity.open_turns().keys() & set(run.members):
@@ -184,12 +247,12 @@ def is_stalled(hive: Hive, run: Run) -> bool:
         return any(hive.inboxes.unread(a.id) and (a.error or hive.activity.of(a.id).fault) for a in agents)
 
 
-def _tasks_of(hive: Hive, run: Run) -> list[Json]:
+def _tasks_of(hive: Parts, run: Run) -> list[TaskEntry]:
     added = {event["task"] for event in hive.journal.after(run.seq) if event["kind"] == "task_added"}
     return [task for task in hive.tasks.all() if task["id"] in added]
 
 
-def finish(hive: Hive, run: Run, answer: Message) -> Report:
+def _finish(hive: Parts, run: Run, answer: Message) -> RunReport:
     project = Repository.around(run.cwd)
     main = project.tip_of(MAIN)
     change = project.git("diff", "--shortstat", f"{run.base}...{main}").strip() if main else ""
@@ -201,18 +264,35 @@ def finish(hive: Hive, run: Run, answer: Message) -> Report:
     }
     rejected = any(merges.get(agent_id) == "merge_rejected" for agent_id in unmerged)
     with hive.call():
-        report = Report(answer, _tasks_of(hive, run), change, unmerged, rejected, hive.spending.on(run.job))
+        hive.task_flow.advance()
+        tasks = _tasks_of(hive, run)
+        left = [task["id"] for task in tasks if task["status"] != "done"]
+        shortfall = f"{counted(len(left), 'task')} not done: {', '.join(left)}" if left else None
+        if answer.act != "done":
+            shortfall = "the lead did not reach the goal"
+        elif unmerged and (rejected or not change):
+            shortfall = f"the work of {', '.join(unmerged)} is not merged"
         if not run.is_over:
             hive.inboxes.mark_handled(HUMAN, [answer.id], HUMAN)
-            hive.journal.append(
-                RunEnded(kind="run_ended", actor=HUMAN, job=run.job, outcome=report.shortfall or "done")
-            )
-    return report
+            hive.journal.append(RunEnded(kind="run_ended", actor=HUMAN, job=run.job, outcome=shortfall or "done"))
+    return RunReport(
+        job=run.job,
+        lead=run.lead,
+        cwd=str(run.cwd),
+        branch=MAIN,
+        answer=answer.to_dict(),
+        tasks=tasks,
+        change=change,
+        unmerged=unmerged,
+        cost=hive.spending.on(run.job),
+        shortfall=shortfall,
+    )
 
 
-def abandon(hive: Hive, run: Run) -> None:
+def abandon(hive: Parts, run: Run) -> None:
     """Withdraw all that is still asked for a run. Its mail and tasks are kept, and its work on side branches."""
     with hive.call(), hive.journal.locked():
+        hive.task_flow.advance()
         for task in _tasks_of(hive, run):
             if task["status"] != "done" and not task["error"]:
                 hive.tasks.unassign(task["id"], HUMAN, "The run was abandoned.")
@@ -224,11 +304,11 @@ def abandon(hive: Hive, run: Run) -> None:
         for owner in (HUMAN, *run.members):
             hive.inboxes.mark_handled(owner, ids, HUMAN)
         hive.journal.append(RunEnded(kind="run_ended", actor=HUMAN, job=run.job, outcome="abandoned"))
-    if owns_supervisor(hive):
+    if _owns_supervisor(hive):
         control.shut_down(hive)
     _start_over(hive, run.members)
 
 
-def _open_jobs(hive: Hive, run: Run) -> Iterator[tuple[str, str]]:
+def _open_jobs(hive: Parts, run: Run) -> Iterator[tuple[str, str]]:
     for entry in hive.ledger.conversation(run.job):
         yield from ((job.owner, job.id) for job in hive.ledger.debts(entry.id) if not job.answer)

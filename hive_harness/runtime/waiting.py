@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.watch import watch
+from hive_harness.mail.drafts import Draft
 from hive_harness.mail.ledger import Entry, Job
-from hive_harness.mail.message import Act, Message
+from hive_harness.mail.message import ASKING, Act, Message
 from hive_harness.parts import Parts
 from hive_harness.runtime.runner_pool import POKE, RunnerPool
 from hive_harness.store.events import TurnResumed, TurnWaiting
@@ -63,7 +64,7 @@ def _resume(hive: Parts, agent_id: str, turn_id: str, key: str, received: list[s
         return True
 
 
-def refuse_circle(hive: Parts, sender: str, recipients: list[str], act: str) -> None:
+def _refuse_circle(hive: Parts, sender: str, recipients: list[str], act: str) -> None:
     """Raise if the sender would wait for someone who waits for it. A question is fine: it ends that one's wait."""
     if sender == HUMAN:
         return
@@ -85,7 +86,26 @@ def refuse_circle(hive: Parts, sender: str, recipients: list[str], act: str) -> 
             paths += [[*path, name] for name in sorted(waits.get(path[-1], ()))]
 
 
-class Outcome(NamedTuple):
+def send_to_wait(hive: Parts, sender: str, draft: Draft) -> tuple[Message, str | None]:
+    """Gives the message, and the job whose answer to wait for, if there is one."""
+    # One hold of the lock: two agents that ask each other at once must not both find no circle.
+    with hive.journal.locked():
+        act, recipients = hive.post.preview(sender, draft)
+        if act in ASKING:
+            _refuse_circle(hive, sender, recipients, act)
+        elif draft.act and not draft.in_reply_to:
+            raise HiveError(f"not sent: `{act}` gets no answer to wait for", fix="drop --wait, or use --act request")
+        message = hive.post.send(sender, draft, waiting=True)
+        job_id = message.id if act in ASKING else _interrupted_ask(hive, sender, message.in_reply_to)
+        if job_id and hive.activity.of(sender).turn:
+            awaited = [job.owner for job in hive.ledger.debts(job_id)]
+            hive.journal.append(
+                TurnWaiting(kind="turn_waiting", actor=sender, agent=sender, id=job_id, awaited=awaited)
+            )
+    return message, job_id
+
+
+class Replies(NamedTuple):
     answers: list[Message]
     remarks: list[Message]
     """Replies that closed nothing, such as an `agree`."""
@@ -102,7 +122,7 @@ class Wait:
     def pending(self) -> list[Job]:
         return list(filter(self._ledger.is_pending, self._ledger.debts(self._job_id)))
 
-    def until_answered(self, timeout: float | None, each_tick: Callable[[], None]) -> Outcome:
+    def until_answered(self, timeout: float | None, each_tick: Callable[[], None]) -> Replies:
         """Raises HiveError on the time-out, or with no supervisor."""
         started = supervised = time.monotonic()
         later = f"the answer will come as mail (hive thread {self._job_id})"
@@ -120,11 +140,11 @@ class Wait:
             each_tick()
         raise AssertionError("changes() has no end")
 
-    def _outcome(self) -> Outcome | None:
+    def _outcome(self) -> Replies | None:
         read, pending = self._hive.inboxes.archived, self.pending()
         if pending:
             question = self._question({job.owner for job in pending}) or self._deadlock(pending)
-            return Outcome([], [], read(question)) if question else None
+            return Replies([], [], read(question)) if question else None
         answers = list(filter(None, (self._ledger.entry(job.answer) for job in self._ledger.debts(self._job_id))))
         remarks = [
             entry
@@ -133,7 +153,7 @@ class Wait:
             and self._hive.inboxes.is_unread(self._asker, entry.id)
             and not self._ledger.debts(entry.id)
         ]
-        return Outcome(list(map(read, answers)), list(map(read, remarks)))
+        return Replies(list(map(read, answers)), list(map(read, remarks)))
 
     def _question(self, awaited: set[str]) -> Entry | None:
         """A job that the asker has got since, and on which the answer may depend."""
@@ -166,7 +186,7 @@ class Wait:
         return self._ledger.entry(found) if time.monotonic() - self._stuck_since > _DEADLOCK_AFTER else None
 
 
-def interrupted_ask(hive: Parts, asker: str, question_id: str | None) -> str | None:
+def _interrupted_ask(hive: Parts, asker: str, question_id: str | None) -> str | None:
     """The job that the asker was waiting for when this question came, so that it can wait on after answering."""
     question = hive.ledger.entry(question_id)
     if not question:

@@ -98,6 +98,10 @@ class Layout:
         """An agent's lock, pid record, transcript and scratch files."""
         return self.run / AGENTS / agent_id
 
+    def grants(self, agent_id: str) -> Path:
+        """What the operator has allowed an agent `--always`."""
+        return self.agent_run(agent_id) / "grants.json"
+
     def worktree(self, name: str) -> Path:
         return self.home / "worktrees" / name
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from hive_harness.base.files import dump_json, read_cache, remove, write_atomic
 from hive_harness.base.processes import ProcessId
+from hive_harness.base.version import RPC_VERSION
 from hive_harness.store.layout import Layout
 
 
@@ -30,6 +31,10 @@ class PidFile:
     def live(self) -> ProcessId | None:
         return ProcessId.if_alive(self._record())
 
+    def is_outdated(self) -> bool:
+        """Whether the process is alive, and from before an upgrade."""
+        return bool(self.live()) and (self._record() or {}).get("rpc") != RPC_VERSION
+
     def is_own(self) -> bool:
         """Whether the record still names this process. One that is out of file handles must not leave for that."""
         try:
@@ -46,7 +51,9 @@ class PidFile:
 
     def announce(self, process: ProcessId) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomic(self._path, dump_json({**process._asdict(), "folder": self._folder()}), sync=False)
+        write_atomic(
+            self._path, dump_json({**process._asdict(), "folder": self._folder(), "rpc": RPC_VERSION}), sync=False
+        )
 
     def _folder(self) -> int:
         return self._path.parent.stat().st_ino

@@ -64,7 +64,7 @@ def take(hive: Hive, edition: int) -> Snapshot:
     if (alerts := part("what needs you", lambda: alerts_of(hive))) is None:
         # Agents are waiting for these, whatever else is broken.
         alerts = [*(part("approvals", hive.approvals.alerts) or []), *(part("stuck mail", hive.stuck.alerts) or [])]
-    report = part("the spending", hive.spending.report) or {}
+    report: Json = dict(part("the spending", hive.spending.report) or {})
 
     def state_of(agent: Agent) -> AgentState | None:
         return part(agent.id, lambda: _state_of(hive, agent, report.get("agents", {}).get(agent.id)))

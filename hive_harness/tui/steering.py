@@ -10,9 +10,6 @@ from hive_harness.agents.approvals import ALLOW, ALWAYS, DENY
 from hive_harness.agents.roster import memory_of
 from hive_harness.base.errors import HiveError
 from hive_harness.hive import Hive
-from hive_harness.runtime import control
-from hive_harness.runtime.control import take_over
-from hive_harness.runtime.desk import Caller, Desk
 from hive_harness.store.alerts import Alert
 from hive_harness.store.layout import BROADCAST, HUMAN
 from hive_harness.tui import targets, terminal
@@ -34,7 +31,6 @@ def _stay() -> None:
 class Steering:
     def __init__(self, app: App[None], hive: Hive, snapshot: Callable[[], Snapshot]) -> None:
         self._app, self._hive, self._snapshot = app, hive, snapshot
-        self._desk = Desk(hive, Caller(HUMAN, lambda _: None))
         self._drafts: dict[tuple[str, str], Letter] = {}
 
     def is_waiting(self, target: Target) -> bool:
@@ -69,7 +65,7 @@ class Steering:
         def deny(reason: str) -> None:
             settle("Denying", f"Denied {target.approval}.", partial(self._decide, target.approval, DENY, reason))
 
-        ack = partial(self._desk.ack, target.message, target.agent if alert.kind == "overdue" else None)
+        ack = partial(self._hive.dismiss, target.message, target.agent if alert.kind == "overdue" else None)
         if target.approval:
             yield Key("d n", lambda: self._app.push_screen(Reason(alert.text, deny)), "deny")
         elif alert.kind == "question":
@@ -103,16 +99,16 @@ class Steering:
         hive, name = self._hive, agent.id
 
         def action(doing: str, done: str, work: Callable[..., object], *arguments: object) -> Then:
-            return partial(self._do, f"{doing} {name}", f"{done} {name}.", partial(work, hive, name, *arguments))
+            return partial(self._do, f"{doing} {name}", f"{done} {name}.", partial(work, name, *arguments))
 
         is_stopped = agent.is_paused or agent.status == "failed"
-        yield Key("p", action("Pausing", "Paused", control.switch, "paused", True), "" if is_stopped else "pause")
-        yield Key("r", action("Resuming", "Resumed", control.switch, "paused", False), "resume" if is_stopped else "")
+        yield Key("p", action("Pausing", "Paused", hive.pause), "" if is_stopped else "pause")
+        yield Key("r", action("Resuming", "Resumed", hive.resume), "resume" if is_stopped else "")
         question = f"End {name}'s turn? Its mail is set aside, and its job refused."
-        interrupt = action("Interrupting", "Interrupted", control.interrupt)
+        interrupt = action("Interrupting", "Interrupted", hive.interrupt)
         yield Key("i", partial(self._confirm, "interrupt", question, interrupt), "interrupt" if agent.in_turn else "")
         question = f"End {name}'s processes, and forget what it was granted? It tries its mail again at once."
-        yield Key("R", partial(self._confirm, "restart", question, action("Restarting", "Restarted", control.restart)))
+        yield Key("R", partial(self._confirm, "restart", question, action("Restarting", "Restarted", hive.restart)))
         yield Key("t", partial(self._take_over, name), "take over" if agent.has_conversation else "")
         yield Key("m", partial(self._edit, hive.layout.path(memory_of(name)), 0))
 
@@ -121,7 +117,7 @@ class Steering:
         self._do("Approving", done, partial(self._decide, target.approval, ALWAYS if always else ALLOW, ""))
 
     def start_supervisor(self) -> None:
-        self._do("Starting the supervisor", "The supervisor is up.", partial(control.start_detached, self._hive))
+        self._do("Starting the supervisor", "The supervisor is up.", self._hive.up)
 
     def _decide(self, approval_id: str, word: str, reason: str) -> None:
         with self._hive.call():
@@ -156,7 +152,7 @@ class Steering:
                 self._hive.inboxes.mark_handled(HUMAN, [letter.in_reply_to], HUMAN)
 
     def _take_over(self, name: str) -> None:
-        failure = terminal.lend(self._app, partial(take_over, self._hive, name))
+        failure = terminal.lend(self._app, partial(self._hive.takeover, name))
         self._report(failure, f"{name} carries on.")
 
     def _edit(self, path: str, line: int) -> None:

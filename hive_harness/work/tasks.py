@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import TypedDict
 
 from hive_harness.agents.activity import Activity
 from hive_harness.agents.roster import Roster
@@ -31,13 +32,30 @@ _LONGEST_TEXT = 200_000
 _ORDER = (DOING, BLOCKED, OPEN, DONE)
 
 
+class TaskEntry(TypedDict):
+    id: str
+    file: str
+    title: str
+    status: str
+    owner: str | None
+    priority: str
+    after: list[str]
+    error: str | None
+    """Why its file cannot be used."""
+    waits_for: list[str]
+
+
+class TaskDetails(TaskEntry):
+    notes: str
+
+
 class Tasks:
-    """Calls give tasks as JSON: `id, title, status, owner, priority, after, waits_for, file`."""
+    """Reading changes nothing. A change is committed on return."""
 
     def __init__(self, journal: Journal, roster: Roster, activity: Activity, flow: TaskFlow) -> None:
         self._journal, self._roster, self._activity, self._flow = journal, roster, activity, flow
 
-    def all(self) -> list[Json]:
+    def all(self) -> list[TaskEntry]:
         """As on a board: by status, then by priority, then by age."""
         with self._journal.locked():
             tasks = self._flow.files.all()
@@ -47,11 +65,11 @@ class Tasks:
 
         return [self._entry(task, tasks) for task in sorted(tasks.values(), key=place)]
 
-    def show(self, task_id: str) -> Json:
+    def show(self, task_id: str) -> TaskDetails:
         with self._journal.locked():
             tasks = self._flow.files.all()
             task = _find(tasks, task_id)
-            return self._entry(task, tasks) | {"notes": self._flow.files.document(task).body}
+            return {**self._entry(task, tasks), "notes": self._flow.files.document(task).body}
 
     def add(
         self,
@@ -61,7 +79,7 @@ class Tasks:
         after: Sequence[str] = (),
         priority: str = "normal",
         body: str = "",
-    ) -> Json:
+    ) -> TaskEntry:
         if not title.strip():
             raise HiveError("the title is empty", fix="say what is to be done")
         _require_short(title + body)
@@ -91,7 +109,7 @@ class Tasks:
                 )
             return self._now(task_id)
 
-    def claim(self, task_id: str, owner: str, actor: str) -> Json:
+    def claim(self, task_id: str, owner: str, actor: str) -> TaskEntry:
         """Take a task that has no owner. An owner who is not the caller, or who must wait, is woken for it."""
         with self._journal.action():
             tasks, owner = self._flow.advance(), self._mailbox(owner)
@@ -110,7 +128,7 @@ class Tasks:
                 self._flow.write(task, actor, f"is claimed by {owner}", changes, **facts)
             return self._now(task.id)
 
-    def assign(self, task_id: str, owner: str, actor: str) -> Json:
+    def assign(self, task_id: str, owner: str, actor: str) -> TaskEntry:
         """Give a task to an owner, whoever had it. A blocked or finished one is opened again."""
         with self._journal.action():
             task, owner = _find(self._flow.advance(), task_id), self._mailbox(owner)
@@ -126,16 +144,16 @@ class Tasks:
             self._flow.write(task, actor, f"is assigned to {owner}", changes, **self._handover(owner, actor))
             return self._now(task.id)
 
-    def unassign(self, task_id: str, actor: str, note: str) -> Json:
+    def unassign(self, task_id: str, actor: str, note: str) -> TaskEntry:
         return self._change(task_id, actor, "has no owner now", {"owner": None, "status": OPEN}, note)
 
-    def finish(self, task_id: str, actor: str, note: str = "") -> Json:
+    def finish(self, task_id: str, actor: str, note: str = "") -> TaskEntry:
         return self._change(task_id, actor, "is done", {"status": DONE}, note)
 
-    def block(self, task_id: str, actor: str, reason: str) -> Json:
+    def block(self, task_id: str, actor: str, reason: str) -> TaskEntry:
         return self._change(task_id, actor, "is blocked", {"status": BLOCKED}, reason)
 
-    def note(self, task_id: str, actor: str, text: str) -> Json:
+    def note(self, task_id: str, actor: str, text: str) -> TaskEntry:
         if not text.strip():
             raise HiveError("the note is empty", fix="give its text")
         return self._change(task_id, actor, "has a new note", {}, text)
@@ -147,7 +165,7 @@ class Tasks:
         title: str | None = None,
         priority: str | None = None,
         after: Sequence[str] | None = None,
-    ) -> Json:
+    ) -> TaskEntry:
         with self._journal.action():
             tasks = self._flow.files.all()
             task = _find(tasks, task_id)
@@ -162,7 +180,7 @@ class Tasks:
                 raise HiveError("nothing to change", fix="give --title, --priority or --after")
             return self._change(task.id, actor, f"gets a new {' and '.join(changes)}", changes)
 
-    def _change(self, task_id: str, actor: str, what: str, changes: Json, note: str = "") -> Json:
+    def _change(self, task_id: str, actor: str, what: str, changes: Json, note: str = "") -> TaskEntry:
         _require_short(note)
         with self._journal.action():
             task = _find(self._flow.advance(), task_id)
@@ -177,22 +195,30 @@ class Tasks:
         owner = self._roster.mailbox(name)
         return self._roster.recipients([owner], HUMAN)[0]
 
-    def _now(self, task_id: str) -> Json:
+    def _now(self, task_id: str) -> TaskEntry:
         tasks = self._flow.advance()
         return self._entry(tasks[task_id], tasks)
 
-    def _entry(self, task: Task, tasks: Mapping[str, Task]) -> Json:
+    def _entry(self, task: Task, tasks: Mapping[str, Task]) -> TaskEntry:
         waits_for = self._flow.waits_for(task, tasks, {}) if task.status != DONE else []
-        entry = task._asdict() | {"after": list(task.after), "waits_for": waits_for}
-        del entry["warning"]
-        return entry | {"file": self._journal.layout.path(task.file)}
+        return TaskEntry(
+            id=task.id,
+            file=self._journal.layout.path(task.file),
+            title=task.title,
+            status=task.status,
+            owner=task.owner,
+            priority=task.priority,
+            after=list(task.after),
+            error=task.error,
+            waits_for=waits_for,
+        )
 
 
 def _find(tasks: Mapping[str, Task], name: str) -> Task:
     key = name.strip().lower()
     if not (task := tasks.get(key) or tasks.get(f"t{key}")):
-        fix = hint(key, tasks, cutoff=0.7) or "; `hive task list` shows the ids"
-        raise HiveError(f"there is no task {name!r:.80}{fix}")
+        fix = hint(key, tasks, cutoff=0.7).removeprefix("; ") or "`hive task list` shows the ids"
+        raise HiveError(f"there is no task {name!r:.80}", fix=fix)
     if task.error:
         raise HiveError(task.error, fix="fix that file first")
     return task

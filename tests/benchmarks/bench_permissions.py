@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from hive_harness.base.files import write_atomic
+from hive_harness.operations import command_rules
 from hive_harness.permissions import PermissionManager
 from hive_harness.providers.protocol import ToolCall
 from hive_harness.runtime.gate.policy import Policy
@@ -36,7 +37,7 @@ def run(scratch: Path, options: argparse.Namespace) -> Iterator[Figure]:
     write_atomic(layout.path("permissions.json"), _policy())
     write_atomic(layout.path("agents/ada/identity.md"), "---\nrole: reviewer\n---\nReview.\n")
     write_atomic(cwd / "src" / "main.py", "")
-    manager, policy = PermissionManager(layout.root), Policy(layout, "ada", cwd)
+    manager, policy = PermissionManager(layout.root), Policy(layout, "ada", cwd, commands=command_rules)
     manager.configure_for_cwd(cwd)
     numbers = itertools.count()
 

@@ -6,7 +6,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from hive_harness.runtime.desk import Caller, Desk
 from tests.benchmarks.figures import Figure, median_ms
 from tests.clis.fixtures import PROGRAMS, isolation_problem
 from tests.clis.mock_model import serve
@@ -45,10 +44,9 @@ def measure(scratch):
             floor = straight(env, team.cwd, text)
             team.add("ada", provider="claude")
             team.up()
-            desk = Desk(team.hive, Caller("human", print))
 
             def turn():
-                assert desk.send({"to": "ada", "body": text}, wait=True, timeout=60)["answers"][0]["body"] == "ok"
+                assert team.hive.ask("ada", text, timeout=60)["answers"][0]["body"] == "ok"
 
             turn()
             return median_ms(turn, RUNS), floor

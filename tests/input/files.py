@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hive_harness.base.errors import HiveError
 from hive_harness.permissions.layers import digest_of
 from hive_harness.providers import ToolCall
-from hive_harness.runtime.gate.judge import policy_of
+from hive_harness.runtime.gate.policy import policy_of
 
 PROJECT_POLICY = '{"permission": {"bash": {"deploy *": "allow"}}}'
 

@@ -1,6 +1,7 @@
 """`hive memory`, as a user runs it."""
 
 import contextlib
+import functools
 import json
 import os
 import pty
@@ -11,7 +12,9 @@ from pathlib import Path
 import pytest
 
 from hive_harness import Hive
-from hive_harness.runtime.switchboard import Switchboard
+from hive_harness.operations import Client
+from hive_harness.rpc import Server
+from hive_harness.runtime.runner_pool import new_socket, remove_socket
 from tests.memory.team import Team
 
 
@@ -60,8 +63,11 @@ def test_misuse_is_one_line(team: Team, arguments: list[str]) -> None:
 
 def test_inside_an_agent_the_commands_act_as_that_agent(team: Team) -> None:
     team.layout.agent_run("ada").mkdir(parents=True)
-    with contextlib.closing(Switchboard(Hive(team.home), "ada")) as board:
-        env = {"AGENT_ID": "ada", "HIVE_ROOT": str(team.layout.root), "HIVE_SOCKET": board.path}
+    team.layout.agent_run("ada").mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        stack.callback(remove_socket, team.layout, "ada")
+        Server(path := new_socket(team.layout, "ada"), functools.partial(Client, Hive(team.home), "ada"))
+        env = {"AGENT_ID": "ada", "HIVE_ROOT": str(team.layout.root), "HIVE_SOCKET": path}
         assert run(team, "add", "my own", **env).returncode == 0
         assert run(team, "add", "not mine", "--agent", "bob", **env).returncode == 1
         assert json.loads(run(team, "search", "own", "--json", **env).stdout)[0]["agent"] == "ada"

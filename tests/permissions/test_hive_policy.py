@@ -6,6 +6,7 @@ import pytest
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import dump_json
+from hive_harness.operations import command_rules
 from hive_harness.providers.protocol import ToolCall
 from hive_harness.runtime.gate.policy import Policy
 from hive_harness.runtime.gate.trust import trust
@@ -24,7 +25,7 @@ def layout(world):
 
 @pytest.fixture
 def policy(world, layout):
-    return Policy(layout, "ada", world.cwd)
+    return Policy(layout, "ada", world.cwd, commands=command_rules)
 
 
 def bash(policy, command, cwd=None):
@@ -154,7 +155,7 @@ def test_the_operators_business_is_denied(world, policy, command):
 def test_an_agent_can_work_in_the_home_itself(world, layout, command):
     world.rules({"*": "allow"})
     layout.make_run()
-    result = bash(Policy(layout, "ada", layout.home), command)
+    result = bash(Policy(layout, "ada", layout.home, commands=command_rules), command)
     assert result.state == "allow", result.reason
 
 
@@ -171,7 +172,7 @@ def test_the_hives_own_tools_are_allowed(policy):
 
 def test_grants_come_back_from_json(world, layout, policy):
     stored = dump_json(bash(policy, "make docs").grants)
-    later = Policy(layout, "ada", world.cwd)
+    later = Policy(layout, "ada", world.cwd, commands=command_rules)
     later.grant(json.loads(stored))
     assert (bash(later, "make docs").state, bash(policy, "make docs").state) == ("allow", "ask")
 
@@ -216,7 +217,7 @@ def test_the_last_valid_denies_serve_another_process(world, layout, policy):
     world.rules({"bash": {"*": "allow", "rm *": "deny"}})
     assert policy.alerts() == []
     world.write(world.files["global"], '{\n"permission": oops}')
-    later = Policy(layout, "bob", world.cwd)
+    later = Policy(layout, "bob", world.cwd, commands=command_rules)
     assert [bash(later, line).state for line in ("rm a", "ls", "hive inbox")] == ["deny", "ask", "allow"]
     [need] = later.alerts()
     assert (need.kind, f"{world.files['global']}:2:" in need.text) == ("policy", True)

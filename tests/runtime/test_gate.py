@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hive_harness.base.text import Masker
+from hive_harness.operations import command_rules
 from hive_harness.providers import ToolCall
 from hive_harness.runtime.gate.judge import Gate
 from tests.team import eventually
@@ -15,7 +16,7 @@ ASKED = ToolCall("bash", {"command": "deploy --token hunter2hunter2"})
 
 @pytest.fixture
 def gate(team, hive):
-    gate = Gate(hive, "ada")
+    gate = Gate(hive, "ada", command_rules)
     gate.open_for(team.add("ada"), Masker(["hunter2hunter2"]))
     return gate
 

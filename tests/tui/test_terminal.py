@@ -19,7 +19,7 @@ def test_it_is_the_operators(team):
 
 
 def test_help_does_not_load_textual():
-    code = "import sys, hive_harness.cli.top; sys.exit('textual' in sys.modules)"
+    code = "import sys, hive_harness.cli.agents; sys.exit('textual' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

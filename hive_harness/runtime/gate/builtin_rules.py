@@ -1,16 +1,74 @@
-"""The hive's own rules, which come before every layer of the policy."""
+"""The rules that come before every policy file: which `hive` commands and files an agent may use."""
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from hive_harness.base.files import is_within
 from hive_harness.base.text import one_line
 from hive_harness.permissions import FilePolicyLoader, PermissionResult, State
-from hive_harness.permissions.steps import BASH, MCP, Access, PathUse, Step
-from hive_harness.runtime.gate.hive_commands import is_own_command, objection_to
+from hive_harness.permissions.steps import BASH, EVERY_VARIABLE, MCP, Access, PathUse, Step
 from hive_harness.store.layout import Layout, folder_of
+
+CommandRules = Mapping[tuple[str, ...], State | None]
+"""For the words of each `hive` command: whether an agent may run it. None leaves that to the policy files."""
+
+_HELP = ("--help", "-h", "--version")
+_IDENTITY = re.compile(r"AGENT_(?:ID|NAME|DIR)|HIVE_.*")
+# With one of these changed, `hive` may be another program.
+_LOOKUP = re.compile(r"PATH|PYTHON(?:PATH|HOME|STARTUP)|LD_.*|BASH_ENV")
+
+
+def _arguments_start(words: Sequence[str]) -> int | None:
+    program = os.path.basename(words[0]) if words else ""
+    if program == "hive":
+        return 1
+    if program.startswith("python"):
+        for index, word in enumerate(words[:8]):
+            if re.fullmatch(r"(?:-m)?hive_harness(?:\.cli|\.__main__)?", word) and "-m" in (word[:2], words[index - 1]):
+                return index + 1
+    return None
+
+
+def _verdict(arguments: Sequence[str], rules: CommandRules) -> State | None:
+    """That of the longest command that the arguments start with. A group has one if all its commands agree."""
+    if _only_shows_help(arguments):
+        return "allow"
+    words = (arguments[0], *(word for word in arguments[1:] if not word.startswith("-")))
+    if found := [command for command in rules if words[: len(command)] == command]:
+        return rules[max(found, key=len)]
+    in_group = {verdict for command, verdict in rules.items() if command[0] == words[0]}
+    return in_group.pop() if len(in_group) == 1 else "deny"
+
+
+def _only_shows_help(arguments: Sequence[str]) -> bool:
+    # After another option, `--help` could be that option's value.
+    return not arguments or (arguments[-1] in _HELP and all(word.isalpha() for word in arguments[:-1]))
+
+
+def _objection_to(step: Step, rules: Callable[[], CommandRules]) -> str | None:
+    """Why an agent must not run this command, if it is a use of `hive`."""
+    if (start := _arguments_start(step.words)) is None:
+        return None
+    arguments = step.words[start:]
+    if any(name == EVERY_VARIABLE or _IDENTITY.fullmatch(name) for name in step.changed_variables):
+        return "`hive` must run with AGENT_ID and the HIVE_ variables as they are"
+    typed = step.typed_words[start:]
+    options = (*arguments[:1], *(typed[: typed.index("--")] if "--" in typed else typed))
+    if any(word.partition("=")[0] == "--home" for word in options):
+        return "an agent works in its own hive; leave out --home"
+    if _verdict(arguments, rules()) != "deny":
+        return None
+    return "that `hive` command is for the operator; ask with `hive send human`"
+
+
+def _is_own_command(step: Step, rules: Callable[[], CommandRules]) -> bool:
+    """For a step with no objection: whether it is surely the hive's program, doing the agent's own business."""
+    if step.words[:1] != ("hive",) or step.ask_reason or any(map(_LOOKUP.fullmatch, step.changed_variables)):
+        return False
+    return _verdict(step.words[1:], rules()) == "allow"
+
 
 HIVE = "hive"
 
@@ -38,7 +96,8 @@ def _ruling(state: State, rule: str, surface: str, subject: str, why: str = "") 
 
 
 class BuiltinRules:
-    def __init__(self, layout: Layout, agent_id: str, cwd: Path) -> None:
+    def __init__(self, layout: Layout, agent_id: str, cwd: Path, commands: Callable[[], CommandRules]) -> None:
+        self._commands = commands
         self._root = os.path.realpath(layout.root)
         self._own = os.path.realpath(layout.path(folder_of(agent_id)))
         self._guarded = [self._root, os.path.realpath(layout.run), os.path.realpath(layout.home / "palace")]
@@ -57,9 +116,9 @@ class BuiltinRules:
             return _ruling("allow", "own commands", MCP, step.texts[0])
         if step.surface != BASH or not step.words:
             return None
-        if objection := objection_to(step):
+        if objection := _objection_to(step, self._commands):
             return _ruling("deny", "operator commands", BASH, step.texts[0], objection)
-        if is_own_command(step):
+        if _is_own_command(step, self._commands):
             return _ruling("allow", "own commands", BASH, step.texts[0])
         if step.words[0] in _PLAIN_TOOLS and step.predictable and "PATH" not in step.changed_variables:
             return self._judge_plain_tool(step)

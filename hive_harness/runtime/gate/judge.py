@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from hive_harness.agents.approvals import ALWAYS, DENY, Decision
@@ -17,24 +18,15 @@ from hive_harness.store.layout import APPROVALS, HARNESS
 
 if TYPE_CHECKING:
     from hive_harness.permissions import PermissionResult
+    from hive_harness.runtime.gate.builtin_rules import CommandRules
     from hive_harness.runtime.gate.policy import Policy
 
-GRANTS = "grants.json"
 _SHOWN_LENGTH = 100_000
 
 
-def policy_of(hive: Parts, agent: Agent) -> "Policy":
-    """The policy, with what the operator has granted in this run."""
-    from hive_harness.runtime.gate.policy import Policy
-
-    policy = Policy(hive.layout, agent.id, agent.cwd, workdir_of(hive.layout, agent))
-    policy.grant(read_cache(hive.layout.agent_run(agent.id) / GRANTS) or [])
-    return policy
-
-
 class Gate:
-    def __init__(self, hive: Parts, agent_id: str) -> None:
-        self._hive, self._id = hive, agent_id
+    def __init__(self, hive: Parts, agent_id: str, commands: "Callable[[], CommandRules]") -> None:
+        self._hive, self._id, self._commands = hive, agent_id, commands
         self._agent: Agent | None = None
         self._policy: Policy | None = None
         self._mask = Masker()
@@ -76,12 +68,14 @@ class Gate:
         return Verdict(True, "approved by the operator")
 
     def _check(self, agent: Agent, call: ToolCall) -> "PermissionResult":
+        from hive_harness.runtime.gate.policy import policy_of
+
         with self._lock:
-            self._policy = self._policy or policy_of(self._hive, agent)
+            self._policy = self._policy or policy_of(self._hive.layout, agent, self._commands)
             return self._policy.check(call)
 
     def _grant(self, result: "PermissionResult") -> None:
-        path = self._hive.layout.agent_run(self._id) / GRANTS
+        path = self._hive.layout.grants(self._id)
         with self._lock:
             write_atomic(path, dump_json([*(read_cache(path) or []), *map(list, result.grants)]), sync=False)
             self._policy = None

@@ -1,14 +1,16 @@
-"""The policy of one agent in a hive: the hive's own rules, then the four layers, then the grants."""
+"""The policy of one agent in a hive: the built-in rules, then the four layers, then the grants."""
 
 import contextlib
 import itertools
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from hive_harness.agents.definition import Agent
+from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import FileError, nearest
-from hive_harness.base.files import read_text, remove, write_atomic
+from hive_harness.base.files import read_cache, read_text, remove, write_atomic
 from hive_harness.permissions import (
     DeadRule,
     FilePolicyLoader,
@@ -21,7 +23,7 @@ from hive_harness.permissions import (
 from hive_harness.permissions.layers import digest_of
 from hive_harness.permissions.steps import BASH, MCP, PATH_SURFACES, SKILL
 from hive_harness.providers.protocol import ToolCall
-from hive_harness.runtime.gate.builtin_rules import BuiltinRules
+from hive_harness.runtime.gate.builtin_rules import BuiltinRules, CommandRules
 from hive_harness.runtime.gate.trust import is_trusted, trust_error
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.layout import Layout
@@ -68,12 +70,19 @@ class _ProjectLoader(FilePolicyLoader):
 class Policy:
     """Threads may share one. An edit of any layer, or of the trust in it, applies to the next check."""
 
-    def __init__(self, layout: Layout, agent_id: str, cwd: Path, workdir: Path | None = None) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        agent_id: str,
+        cwd: Path,
+        workdir: Path | None = None,
+        commands: Callable[[], CommandRules] = dict,
+    ) -> None:
         self._layout, self._agent_id, self._cwd = layout, agent_id, Path(os.path.realpath(cwd))
         self._manager = PermissionManager(
             policy_loader=_ProjectLoader(layout, self._cwd),
             is_trusted=lambda layer: is_trusted(layout, layer),
-            house_rules=BuiltinRules(layout, agent_id, self._cwd),
+            house_rules=BuiltinRules(layout, agent_id, self._cwd, commands),
         )
         self._session = PermissionSession(self._manager)
         self._session.reset_for_new_session(os.path.realpath(workdir or cwd))
@@ -90,7 +99,7 @@ class Policy:
         """No entry names the agent, so those of agents that share a file are equal."""
         layers = self._manager.layers(self._agent_id)
         alerts = [_broken(layer.error, "nothing is allowed without approval") for layer in layers if layer.error]
-        alerts += [alert for layer in layers for alert in itertools.islice(_slips(layer), MOST_OF_A_KIND)]
+        alerts += [alert for layer in layers for alert in itertools.islice(_typos(layer), MOST_OF_A_KIND)]
         if error := trust_error(self._layout):
             return [*alerts, _broken(error, "no project is trusted")]
         fix = f"hive trust {shlex.quote(str(self._cwd))}"
@@ -103,12 +112,25 @@ class Policy:
         return self._manager.dead_rules(self._agent_id)
 
 
+def policy_of(layout: Layout, agent: Agent, commands: Callable[[], CommandRules] = dict) -> Policy:
+    """With what the operator has granted in this run. Without `commands` it denies every `hive` command."""
+    policy = Policy(layout, agent.id, agent.cwd, workdir_of(layout, agent), commands)
+    policy.grant(read_cache(layout.grants(agent.id)) or [])
+    return policy
+
+
 def _broken(error: FileError, meanwhile: str) -> Alert:
-    return Alert("policy", f"{error}; until it is fixed, {meanwhile}", f"edit {shlex.quote(error.path)}")
+    return Alert(
+        "policy",
+        f"{error}; until it is fixed, {meanwhile}",
+        f"edit {shlex.quote(error.path)}",
+        file=error.path,
+        line=error.line,
+    )
 
 
-def _slips(layer: Layer) -> Iterator[Alert]:
-    """Rules that a slip of the hand keeps from matching: their writer counts on a deny that is not there."""
+def _typos(layer: Layer) -> Iterator[Alert]:
+    """Rules that a typo keeps from matching: their writer counts on a deny that is not there."""
     meant = {
         surface: _meant(surface, has_patterns=isinstance(entry, dict)) for surface, entry in layer.surfaces.items()
     }
@@ -116,7 +138,7 @@ def _slips(layer: Layer) -> Iterator[Alert]:
         for written, right in [(rule.surface, meant[rule.surface]), (rule.pattern, rule.pattern.strip())]:
             if written != right:
                 error = FileError(layer.path, f"{written!r:.80} is matched just as it is written", rule.line or 1)
-                yield Alert("policy", str(error), f"write it as {right!r:.80}")
+                yield Alert.of_file("policy", error, f"write it as {right!r:.80}")
 
 
 def _meant(surface: str, *, has_patterns: bool) -> str:

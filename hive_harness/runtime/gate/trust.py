@@ -8,7 +8,9 @@ from hive_harness.base.errors import FileError, HiveError, hint
 from hive_harness.base.files import StrPath, dump_json, list_names, read_text, write_atomic
 from hive_harness.base.text import well_formed
 from hive_harness.permissions.layers import POLICY_FILE, PROJECT, PROJECT_FOLDER, Layer
-from hive_harness.store.layout import Layout
+from hive_harness.store.events import Trusted
+from hive_harness.store.journal import Journal
+from hive_harness.store.layout import HUMAN, Layout
 
 TRUST = "trust.json"
 _FILES = "files"
@@ -30,6 +32,14 @@ def trust(layout: Layout, folder: StrPath) -> list[Path]:
     if others | hashes != files:
         write_atomic(layout.path(TRUST), dump_json({**document, _FILES: dict(sorted((others | hashes).items()))}))
     return [Path(path) for path in paths]
+
+
+def trust_project(journal: Journal, folder: StrPath) -> list[Path]:
+    with journal.locked():
+        if paths := trust(journal.layout, folder):
+            project = well_formed(os.path.realpath(os.path.expanduser(folder)))
+            journal.append(Trusted(kind="trusted", actor=HUMAN, folder=project, files=[TRUST]))
+    return paths
 
 
 def is_trusted(layout: Layout, layer: Layer) -> bool:

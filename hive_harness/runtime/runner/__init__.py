@@ -10,42 +10,65 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
 
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.base.disk_space import is_disk_full, tells_of_shortage
 from hive_harness.base.errors import FileError, cause_of
-from hive_harness.base.processes import ProcessId, Wakeup
+from hive_harness.base.processes import ProcessId, Wakeup, wait_until
 from hive_harness.base.text import one_line
-from hive_harness.hive import Hive
 from hive_harness.mail.outboxes import SETTLE_TIME
 from hive_harness.mail.turns import Ending
+from hive_harness.parts import Parts
 from hive_harness.prompt import turn_of
 from hive_harness.providers import FaultError, Outcome, Style, Turn
+from hive_harness.runtime.gate.judge import Gate
 from hive_harness.runtime.launch import as_fault, circumstances, environment
-from hive_harness.runtime.runner.host import AgentHost, End
-from hive_harness.runtime.runner_pool import POKE, STOP_SIGNALS, close_process, close_turn, save_work, worktree_of
-from hive_harness.runtime.switchboard import Switchboard
+from hive_harness.runtime.runner.host import AgentHost
+from hive_harness.runtime.runner.turn_limits import End, TurnClock
+from hive_harness.runtime.runner_pool import (
+    POKE,
+    STOP_SIGNALS,
+    close_process,
+    close_turn,
+    new_socket,
+    remove_socket,
+    save_work,
+    worktree_of,
+)
 from hive_harness.store.events import AgentFailed, AgentMarked, CommitRange
 from hive_harness.store.layout import HARNESS
 from hive_harness.store.pid_file import PidFile
 
-_LONGEST_NAP = 5.0
-_WAIT_FOR_ROOM = 2.0
+if TYPE_CHECKING:
+    from hive_harness.runtime.gate.builtin_rules import CommandRules
+
+_LONGEST_SLEEP = 5.0
+_WAIT_FOR_SPACE = 2.0
 _SMALLEST_BLOCK = 512
 _STOPPED = End(Ending.STOPPED, "the agent was stopped")
 
 
+class CallServer(Protocol):
+    def is_idle(self) -> bool: ...
+
+
+Serve = Callable[[str, Parts, str], CallServer]
+"""Starts to answer an agent's calls. It takes the socket's path, the hive and the agent's id."""
+
+
 class Runner:
-    def __init__(self, hive: Hive, agent: Agent) -> None:
+    def __init__(self, hive: Parts, agent: Agent, serve: Serve, commands: "Callable[[], CommandRules]") -> None:
         self._hive, self._id = hive, agent.id
         self._pid_file = PidFile.of_runner(hive.layout, agent.id)
         self._stopping = False
         self._wakeup = Wakeup()
         self._wakeup.on(STOP_SIGNALS, self._stop)
         self._wakeup.on((POKE, signal.SIGCHLD))
-        self._switchboard = Switchboard(hive, agent.id)
-        self._host = AgentHost(hive, agent, self._switchboard.path, self._wakeup.set)
+        socket = new_socket(hive.layout, agent.id)
+        self._server = serve(socket, hive, agent.id)
+        self._host = AgentHost(hive, agent, socket, Gate(hive, agent.id, commands), self._wakeup.set)
 
     def _stop(self) -> None:
         self._stopping = True
@@ -55,12 +78,14 @@ class Runner:
             while True:
                 self._work_until_idle()
                 self._host.shut_down()
-                self._switchboard.drain()
+                wait_until(
+                    self._server.is_idle, 3
+                )  # For calls whose callers have gone to clear up, as a merge's check.
                 if self._retire():
                     break
         except BaseException:
             self._host.shut_down()
-            self._switchboard.close()
+            remove_socket(self._hive.layout, self._id)
             raise
         if not self._hive.supervisor():
             self._hive.settle()
@@ -78,7 +103,7 @@ class Runner:
                 self._serve(agent)
                 return
             elif (left := idle_since + agent.settings.idle_timeout - time.monotonic()) > 0:
-                self._nap(left)
+                self._sleep(left)
             else:
                 return
 
@@ -89,23 +114,23 @@ class Runner:
                 if not self._stopping:
                     return False
                 close_turn(self._hive, self._id, _STOPPED.ending, _STOPPED.text)
-            self._switchboard.close()
+            remove_socket(self._hive.layout, self._id)
             self._pid_file.withdraw()
             return True
 
-    def _nap(self, seconds: float) -> None:
-        self._wakeup.wait(min(seconds, _LONGEST_NAP))
+    def _sleep(self, seconds: float) -> None:
+        self._wakeup.wait(min(seconds, _LONGEST_SLEEP))
         self._host.tree.reap_orphans()
         if not self._pid_file.is_own():
             raise SystemExit("the hive, or its run folder, was removed")
 
     def _take_turn(self, agent: Agent, turn: OpenTurn) -> None:
         try:
-            end = self._excused(self._run_turn(agent, turn))
+            end = self._excuse_shortage(self._run_turn(agent, turn))
         except OSError as error:
             if not tells_of_shortage(cause := cause_of(error)):
                 raise
-            end = End(Ending.STOPPED, cause, _WAIT_FOR_ROOM)
+            end = End(Ending.STOPPED, cause, _WAIT_FOR_SPACE)
         is_sound = end.ending in (Ending.DONE, Ending.RATE_LIMITED)
         if not is_sound or self._host.halted:
             self._persist(self._host.shut_down)
@@ -119,14 +144,14 @@ class Runner:
         if not self._hive.supervisor():
             self._hive.settle()
 
-    def _excused(self, end: End) -> End:
-        """Want of room is neither the mail's fault nor the agent's: no attempt is counted, and it is tried again."""
+    def _excuse_shortage(self, end: End) -> End:
+        """A lack of disk space or file handles is nobody's fault: no attempt is counted, and it is tried again."""
         if end.fault and tells_of_shortage(end.text):
-            return End(Ending.STOPPED, end.text, _WAIT_FOR_ROOM)
+            return End(Ending.STOPPED, end.text, _WAIT_FOR_SPACE)
         # A program's output is kept on the same disk, which cuts it at the end of a block, and often unnoticed.
         is_cut = end.ending is Ending.DONE and (len(end.text.encode()) + 1) % _SMALLEST_BLOCK <= 1
         if (is_cut or end.ending in (Ending.FAILED, Ending.FAULT)) and is_disk_full(self._hive.root):
-            return End(Ending.STOPPED, os.strerror(errno.ENOSPC), _WAIT_FOR_ROOM)
+            return End(Ending.STOPPED, os.strerror(errno.ENOSPC), _WAIT_FOR_SPACE)
         return end
 
     def _run_turn(self, agent: Agent, turn: OpenTurn) -> End:
@@ -139,7 +164,7 @@ class Runner:
         self._host.begin_turn(agent, turn, work)
         if not work.messages:
             return End(Ending.STOPPED, "its mail was taken out of the inbox")
-        return early or self._attend(agent, turn_of(self._hive, agent, work), TurnClock(self._hive, agent).check)
+        return early or self._run_provider(agent, turn_of(self._hive, agent, work), TurnClock(self._hive, agent).check)
 
     def _prepare_worktree(self, agent: Agent, *, catch_up: bool) -> End | None:
         if not agent.worktree:
@@ -152,7 +177,7 @@ class Runner:
             return _STOPPED if self._stopping else End(Ending.FAULT, error.text, fault=error)
         return None
 
-    def _attend(self, agent: Agent, turn: Turn, check: Callable[[], End | float]) -> End:
+    def _run_provider(self, agent: Agent, turn: Turn, check: Callable[[], End | float]) -> End:
         """Let the provider work. `check` gives a reason to stop it, or the seconds after which to ask again."""
         host = self._host
         try:
@@ -162,7 +187,7 @@ class Runner:
                 if isinstance(verdict := _STOPPED if self._stopping else check(), End):
                     host.abort(running)
                     return verdict
-                self._nap(verdict)
+                self._sleep(verdict)
             if host.halted:
                 host.abort(running)
                 # If the call that used up the budget was the turn's last, its answer is paid for.
@@ -190,7 +215,7 @@ class Runner:
                 return step()
             if self._stopping:
                 raise SystemExit("stopped before the turn could be closed")
-            self._nap(1)
+            self._sleep(1)
 
     def _report(self, fault: FaultError, signature: str) -> None:
         text, fix = one_line(self._host.mask(fault.text), 600), f"{fault.fix}; then `hive restart {self._id}`"
@@ -205,11 +230,11 @@ class Runner:
             now = self._hive.roster.find(self._id)
             if now and not now.error and _program_of(now) != _program_of(agent):
                 return End(Ending.STOPPED, "its definition changed")
-            return _LONGEST_NAP
+            return _LONGEST_SLEEP
 
         self._hive.journal.append(AgentMarked(kind="process_started", actor=self._id, agent=self._id))
         started = time.monotonic()
-        end = self._prepare_worktree(agent, catch_up=True) or self._attend(agent, Turn("", {}), check)
+        end = self._prepare_worktree(agent, catch_up=True) or self._run_provider(agent, Turn("", {}), check)
         self._host.shut_down()
         save_work(self._hive, agent, None, alone=True)
         text = "the command exited with status 0" if end.ending is Ending.DONE else self._host.mask(end.text)
@@ -221,42 +246,18 @@ class Runner:
                 self._report(end.fault, circumstances(agent, [], self._hive.supervisor()))
 
 
-class TurnClock:
-    """Times a turn's work. Time in which it waits for a reply or an approval is not work."""
-
-    def __init__(self, hive: Hive, agent: Agent) -> None:
-        self._hive, self._id, self._allowed = hive, agent.id, agent.settings.turn_timeout
-        self._worked, self._since, self._is_working = 0.0, time.monotonic(), True
-
-    def check(self) -> End | float:
-        try:
-            turn = self._hive.activity.of(self._id).turn
-        except OSError:
-            return 1
-        if not turn or turn.interrupted:
-            return End(Ending.INTERRUPTED, "the operator interrupted the turn")
-        now = time.monotonic()
-        self._worked += (now - self._since) * self._is_working
-        self._since, self._is_working = now, not turn.awaited
-        if not self._allowed or not self._is_working:
-            return _LONGEST_NAP
-        if self._worked >= self._allowed:
-            return End(Ending.FAILED, f"the turn timed out after {self._allowed:g} s (turn_timeout)")
-        return self._allowed - self._worked
-
-
 def _program_of(agent: Agent) -> tuple[object, ...]:
     return agent.provider, agent.command, agent.cwd, agent.env, agent.model, agent.name, agent.worktree, agent.sandbox
 
 
-def main(home: str, agent_id: str) -> None:
+def main(home: str, agent_id: str, serve: Serve, commands: "Callable[[], CommandRules]") -> None:
     try:
         os.chdir(home)
-        hive = Hive(home)
+        hive = Parts(home)
         with hive.journal.locked():
             is_named = PidFile.of_runner(hive.layout, agent_id).live() == ProcessId.own()
         if is_named and (agent := hive.roster.find(agent_id)):
-            Runner(hive, agent).run()
+            Runner(hive, agent, serve, commands).run()
     except OSError as error:
         with contextlib.suppress(OSError):
             print(cause_of(error), file=sys.stderr)

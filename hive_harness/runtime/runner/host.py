@@ -7,7 +7,6 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple
 
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, SandboxOptions, traits_of
@@ -34,7 +33,7 @@ from hive_harness.providers.protocol import Stream
 from hive_harness.runtime.gate.judge import Gate
 from hive_harness.runtime.launch import confinement, own_variables, prepare
 from hive_harness.runtime.process_tree import GRACE, ProcessTree
-from hive_harness.runtime.runner.turn_limits import Meter, Repeats
+from hive_harness.runtime.runner.turn_limits import End, Meter, Repeats
 from hive_harness.runtime.sandbox import Sandbox
 from hive_harness.store.events import CommitRange, SessionOpened
 
@@ -42,17 +41,8 @@ from hive_harness.store.events import CommitRange, SessionOpened
 _COURTESY = 1.5
 
 
-class End(NamedTuple):
-    """How a turn, or a run of an always-on program, ends. `text` is the final text, or what went wrong."""
-
-    ending: Ending
-    text: str
-    retry_after: float | None = None
-    fault: FaultError | None = None
-
-
 class AgentHost:
-    def __init__(self, hive: Parts, agent: Agent, socket: str, alarm: Callable[[], None]) -> None:
+    def __init__(self, hive: Parts, agent: Agent, socket: str, gate: Gate, alarm: Callable[[], None]) -> None:
         """`alarm` is called, from any thread, when `halted` is set."""
         self._hive, self._agent, self._socket, self._alarm = hive, agent, socket, alarm
         self.tree = ProcessTree()
@@ -60,7 +50,7 @@ class AgentHost:
         self.halted: End | None = None
         """Why the turn must not go on."""
         self._transcript = Transcript(hive.layout, agent.id)
-        self._gate = Gate(hive, agent.id)
+        self._gate = gate
         self._provider: Provider | None = None
         self._started_as: tuple[str, Launch, SandboxOptions | None] | None = None
         self._record: TurnRecord | None = None

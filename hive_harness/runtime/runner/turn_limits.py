@@ -1,15 +1,28 @@
-"""What stops a turn from the inside: spending past a budget, and one failing call made again and again."""
+"""What stops a turn: its time-out, spending past a budget, and one failing call made again and again."""
 
+import math
 import threading
+import time
 from collections import Counter
+from typing import NamedTuple
 
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.spending import engine_of
+from hive_harness.mail.turns import Ending
 from hive_harness.parts import Parts
-from hive_harness.providers import Usage
+from hive_harness.providers import FaultError, Usage
 from hive_harness.store.budgets import price_for
 from hive_harness.store.events import UsageReported
+
+
+class End(NamedTuple):
+    """How a turn, or a run of an always-on program, ends. `text` is the final text, or what went wrong."""
+
+    ending: Ending
+    text: str
+    retry_after: float | None = None
+    fault: FaultError | None = None
 
 
 class Meter:
@@ -64,3 +77,27 @@ class Repeats:
             self._worked.add(key)
             self._failures.clear()
         return self._failures[key]
+
+
+class TurnClock:
+    """Times a turn's work. Time in which it waits for a reply or an approval is not work."""
+
+    def __init__(self, hive: Parts, agent: Agent) -> None:
+        self._hive, self._id, self._allowed = hive, agent.id, agent.settings.turn_timeout
+        self._worked, self._since, self._is_working = 0.0, time.monotonic(), True
+
+    def check(self) -> End | float:
+        try:
+            turn = self._hive.activity.of(self._id).turn
+        except OSError:
+            return 1
+        if not turn or turn.interrupted:
+            return End(Ending.INTERRUPTED, "the operator interrupted the turn")
+        now = time.monotonic()
+        self._worked += (now - self._since) * self._is_working
+        self._since, self._is_working = now, not turn.awaited
+        if not self._allowed or not self._is_working:
+            return math.inf
+        if self._worked >= self._allowed:
+            return End(Ending.FAILED, f"the turn timed out after {self._allowed:g} s (turn_timeout)")
+        return self._allowed - self._worked

@@ -74,6 +74,9 @@ class Dispatcher:
             self._runners.signal(agent_id, signal.SIGTERM)
         elif state.turn or state.serving:
             self._runners.signal(agent_id, POKE)
+        elif pid_file.is_outdated():  # It has finished its turn. The next gets a runner of this release.
+            self._runners.signal(agent_id, signal.SIGTERM)
+            self._due[agent_id] = time.monotonic() + _LOOK_AGAIN / 10
         elif not agent.error:
             self._offer_work(agent, state, has_slot)
         if agent and agent.schedule and not (agent.paused or agent.archived):

@@ -1,0 +1,205 @@
+"""Tasks, the board, the agents' branches, and a team's run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import StrPath
+from hive_harness.operations import Call, Effect, Who, operation
+from hive_harness.operations.status import LogEntry, event_reader
+from hive_harness.store.layout import HUMAN
+
+if TYPE_CHECKING:
+    from hive_harness.agents.approvals import Approval
+    from hive_harness.mail.message import MessageJson
+    from hive_harness.runtime.team_run import RunReport as RunReport
+    from hive_harness.store.alerts import AlertJson
+    from hive_harness.work.runs import Run
+    from hive_harness.work.tasks import TaskDetails, TaskEntry
+
+
+@operation("task list", Who.BOTH, Effect.READS)
+def task_list(call: Call) -> list[TaskEntry]:
+    """All tasks, with status, owner and what each waits for."""
+    return call.current().tasks.all()
+
+
+@operation("task show", Who.BOTH, Effect.READS)
+def task_show(call: Call, task: str) -> TaskDetails:
+    """One task, with its notes."""
+    return call.current().tasks.show(task)
+
+
+@operation("task add", Who.BOTH, Effect.WRITES)
+def task_add(
+    call: Call,
+    title: str,
+    *,
+    body: str = "",
+    owner: str | None = None,
+    after: Sequence[str] | None = None,
+    priority: str = "normal",
+) -> TaskEntry:
+    """Add a task. Its `owner` is woken once the tasks in `after` are done, and its answer then wakes you.
+
+    `priority` is high, normal or low.
+    """
+    return call.hive.tasks.add(title, call.caller, owner or None, after or (), priority, body)
+
+
+@operation("task claim", Who.BOTH, Effect.WRITES)
+def task_claim(call: Call, task: str, agent: str | None = None) -> TaskEntry:
+    """Take a task that has no owner. Only the operator can claim one for an `agent`."""
+    if agent and call.caller not in (HUMAN, call.hive.roster.mailbox(agent)):
+        raise HiveError("an agent claims only for itself", fix=f"`hive task assign {task} {agent}` gives it away")
+    return call.hive.tasks.claim(task, agent or call.caller, call.caller)
+
+
+@operation("task assign", Who.BOTH, Effect.WRITES)
+def task_assign(call: Call, task: str, owner: str) -> TaskEntry:
+    """Give a task to a teammate, whoever had it. A blocked one is opened again."""
+    return call.hive.tasks.assign(task, owner, call.caller)
+
+
+@operation("task done", Who.BOTH, Effect.WRITES)
+def task_done(call: Call, task: str, note: str = "") -> TaskEntry:
+    """Finish a task that you claimed. One that was assigned to you is finished by your answer."""
+    return call.hive.tasks.finish(task, call.caller, note)
+
+
+@operation("task block", Who.BOTH, Effect.WRITES)
+def task_block(call: Call, task: str, reason: str) -> TaskEntry:
+    """Say why a task cannot go on. Whoever assigned it is told."""
+    return call.hive.tasks.block(task, call.caller, reason)
+
+
+@operation("task note", Who.BOTH, Effect.WRITES)
+def task_note(call: Call, task: str, text: str) -> TaskEntry:
+    """Add a note to a task."""
+    return call.hive.tasks.note(task, call.caller, text)
+
+
+@operation("task edit", Who.BOTH, Effect.WRITES, tool=False)
+def task_edit(
+    call: Call, task: str, *, title: str | None = None, priority: str | None = None, after: Sequence[str] | None = None
+) -> TaskEntry:
+    """Change a task's title, its priority, or all that it waits for."""
+    return call.hive.tasks.edit(task, call.caller, title, priority, after)
+
+
+@operation("board", Who.BOTH, Effect.READS)
+def board_read(call: Call) -> str:
+    """The team's shared page: goals, decisions and conventions."""
+    return call.hive.board.read()
+
+
+@operation("board add", Who.BOTH, Effect.WRITES)
+def board_add(call: Call, text: str) -> None:
+    """Add what the whole team should know to the shared page."""
+    call.hive.board.add(text, call.caller)
+
+
+class MergeResult(TypedDict):
+    agent: str
+    commit: str | None
+    """The new commit of hive/main; None if there was nothing to merge."""
+
+
+@operation("diff", Who.BOTH, Effect.READS)
+def diff(call: Call, agent: str, stat: bool = False) -> str:
+    """What an agent's branch would bring to hive/main. `stat` lists only the files."""
+    from hive_harness.runtime import branches
+
+    return branches.diff_of(call.hive, call.hive.roster.named(agent), call.caller, call.warn, stat=stat)
+
+
+@operation("merge", Who.BOTH, Effect.WRITES)
+def merge(call: Call, agent: str) -> MergeResult:
+    """Merge an agent's branch into hive/main, if the check passes. Otherwise that agent is asked to fix it."""
+    from hive_harness.runtime import branches
+
+    found = call.hive.roster.named(agent)
+    return {
+        "agent": found.id,
+        "commit": branches.merge_branch(call.hive, found, call.caller, call.warn, call.client.is_gone),
+    }
+
+
+class RunProgress(TypedDict):
+    events: list[LogEntry]
+    alerts: list[AlertJson]
+    """These two hold what is new since the last report."""
+    approvals: list[Approval]
+    questions: list[MessageJson]
+    """These two hold all that waits for you."""
+
+
+@operation("run", Who.OPERATOR, Effect.WRITES_IN_STEPS)
+def run(
+    call: Call,
+    goal: str | None = None,
+    *,
+    cwd: StrPath | None = None,
+    team: str | None = None,
+    check: str | None = None,
+    providers: Mapping[str, str] | None = None,
+    dirty: bool = False,
+    abandon: bool = False,
+    yes: bool = False,
+    watch: Callable[[RunProgress], None] = lambda progress: None,
+) -> RunReport:
+    """Give a team a goal, and return when its lead has answered. With no `goal`, or the same one, carry on a run.
+
+    `providers` maps a member's id, or `*`, to a provider. `abandon` first gives up an unfinished run.
+    `watch` is called a few times a second.
+    """
+    from hive_harness.operations.library import agent_maker
+    from hive_harness.runtime import team_run
+
+    folder = Path(os.path.abspath(os.path.expanduser(cwd or ".")))
+    has_hive = call.has_hive or not goal
+    if has_hive and abandon:
+        abandon_run(call.client)
+    if has_hive and (started := team_run.to_carry_on(call.hive, goal, folder if cwd else None)):
+        call.client.say(f"Carrying on: {call.hive.inboxes.subject(started.job)}")
+        if team or cwd or check or providers:
+            call.warn("it keeps the team, providers, folder and check that it began with; add --abandon to begin anew")
+    elif goal:
+        team_run.check_project(folder, call.layout.home, dirty=dirty)
+        hive = call.hive if has_hive else call.create_hive()
+        with hive.call():
+            lead, members = agent_maker(call, folder, yes=yes).add_team(team or "dev", providers)
+        started = team_run.start(hive, goal, folder, lead, members, check, call.warn)
+        call.client.say(f"{', '.join(members)} work on {folder}. The hive is in {hive.home}.")
+    else:
+        started = team_run.current(call.hive)
+    return _follow(call, started, watch)
+
+
+def _follow(call: Call, run: Run, watch: Callable[[RunProgress], None]) -> RunReport:
+    from hive_harness.runtime import team_run
+
+    hive = call.hive
+    new_events = event_reader(call, min(hive.journal.seq, max(run.seq - 2, hive.journal.seq - 20)))
+
+    def report(alerts: list[AlertJson]) -> None:
+        owed = filter(None, (hive.ledger.entry(job.id) for job in hive.ledger.owed_by(HUMAN)))
+        questions = [hive.inboxes.archived(entry).to_dict() for entry in owed if entry.conversation == run.job]
+        watch({"events": new_events(), "alerts": alerts, "approvals": hive.approvals.pending(), "questions": questions})
+
+    return team_run.follow(hive, run, report, call.client.say)
+
+
+@operation("run", Who.OPERATOR, Effect.WRITES_IN_STEPS)
+def abandon_run(call: Call) -> bool:
+    """Give up the unfinished run, and keep its work on side branches. Returns whether there was one."""
+    from hive_harness.runtime import team_run
+
+    if last := team_run.unfinished(call.hive):
+        team_run.abandon(call.hive, last)
+    call.client.say(f"Abandoned: {call.hive.inboxes.subject(last.job)}" if last else "No run is unfinished.")
+    return bool(last)
