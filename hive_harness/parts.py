@@ -29,12 +29,10 @@ from hive_harness.store.layout import HUMAN, Layout, find_home
 from hive_harness.store.log import EventLog
 from hive_harness.store.pid_file import PidFile
 from hive_harness.store.settings import SettingsFile
-from hive_harness.work.assignments import AssignmentsView
 from hive_harness.work.board import Board
 from hive_harness.work.runs import RunsView
 from hive_harness.work.schedules import Schedules, SchedulesView
-from hive_harness.work.task_flow import TaskFlow
-from hive_harness.work.tasks import Tasks
+from hive_harness.work.tasks import AssignmentsView, TaskFlow, Tasks
 
 if TYPE_CHECKING:
     from hive_harness.history.committer import Committer

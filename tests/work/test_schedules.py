@@ -3,7 +3,7 @@ from datetime import datetime
 
 import pytest
 
-from hive_harness.agents.schedule import read_schedule
+from hive_harness.agents.definition import read_schedule
 from tests.team import eventually
 
 
