@@ -1,19 +1,35 @@
-"""Read the hive's commits, through the git that the user's config, replace refs and environment cannot sway."""
+"""Read the commits of the hive, and of the repositories that agents work in.
 
-import hashlib
+Single commits and trees of the hive are read as GitPython's objects. What `hive history` and `hive verify` read stays
+with git's plumbing: GitPython takes 80 ms to import, 2 to 3 times as long for each commit or blob, and 100 times as
+long for each diff (5 ms). So do the agents' repositories, since GitPython cannot read one that uses SHA-256.
+"""
+
+import contextlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
-from hive_harness.history.git import CURSOR_TRAILER, Git, GitError, split_paths
+from hive_harness.base.git import GitError, GitRunner, split_paths
+from hive_harness.base.jsonc import Json as Event
+from hive_harness.base.text import one_line
+from hive_harness.history.git import CURSOR_TRAILER, Blob, Git
+from hive_harness.history.tracking import is_inside
 from hive_harness.store.layout import AT_HIVE, HARNESS, Layout
 
+if TYPE_CHECKING:
+    import git
+
 SHORT = 8
-_FORMAT = "--format=%x00%H%n%P%n%ct%n%an%n%ce%n%B"
+_FSCK = "run `git fsck` in the hive for details"
 _FIRST_PAGE, _LARGEST_PAGE = 32, 5000
+_MOST_IN_A_TURN = 50
 _EVENT = re.compile(r"^Hive-Event: ([0-9]{1,18})$", re.MULTILINE)
 _CURSOR = re.compile(rf"^{CURSOR_TRAILER}: ([0-9]{{1,18}})$", re.MULTILINE)
+_ID = re.compile("[0-9a-f]{40,64}")
+_TURN = re.compile(r"^Hive-Turn: (\S+)$", re.MULTILINE)
 _REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{7,40})", re.MULTILINE)
 
 Changes = dict[str, str | None]
@@ -51,10 +67,6 @@ class Commit(NamedTuple):
         return _REVERTS.findall(self.message)
 
 
-def blob_id(data: bytes) -> str:
-    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
-
-
 def require_tip(git: Git) -> str:
     if not git.exists():
         raise HiveError(
@@ -65,9 +77,13 @@ def require_tip(git: Git) -> str:
     return tip
 
 
+def _may_be_name(name: str) -> bool:
+    return bool(name) and not name.startswith(("-", "^")) and name.isprintable()
+
+
 def resolve(git: Git, name: str) -> str | None:
     """The id of the commit with this name, if there is one."""
-    if not name or name.startswith(("-", "^")) or not name.isprintable():
+    if not _may_be_name(name):
         return None
     try:
         return git.run("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}").decode().strip()
@@ -75,18 +91,61 @@ def resolve(git: Git, name: str) -> str | None:
         return None
 
 
+@contextlib.contextmanager
+def _objects(hive: Git) -> Iterator["git.Repo"]:
+    """The hive's repository in GitPython. Name commits by id. Its `git cat-file` processes end with the block."""
+    hive.run("version")  # For our own error if git is missing: GitPython's import would fail.
+    import git
+
+    class IsolatedGit(git.Git):
+        def execute(self, command: Any, *arguments: Any, **options: Any) -> Any:
+            # GitPython can add to our environment, but not leave any of it out.
+            variables = (f"{name}={value}" for name, value in hive.runner.environment().items())
+            return super().execute(["env", "-i", *variables, *hive.runner.command(*command[1:])], *arguments, **options)
+
+    class IsolatedRepo(git.Repo):
+        def __init__(self) -> None:
+            # Repo's own would look for the repository, and go by GIT_COMMON_DIR and GIT_OBJECT_DIRECTORY.
+            self.git_dir, self.git = hive.folder, IsolatedGit(hive.root)
+            self.odb = git.GitCmdObjectDB(hive.path("objects"), self.git)
+
+    try:
+        with IsolatedRepo() as repository:
+            yield repository
+    except (git.GitError, ValueError) as error:
+        raise GitError(f"the hive's history cannot be read: {one_line(str(error), 300)}", fix=_FSCK) from None
+
+
 def read_commits(git: Git, start: str, count: int, paths: Iterable[str] = ()) -> list[Commit]:
     """A commit and those before it on its branch, newest first; with `paths`, only those that change one of them."""
-    output = git.run("rev-list", "--first-parent", f"--max-count={count}", _FORMAT, start, "--", *paths)
-    commits = []
-    for record in output.decode(errors="replace").split("\0")[1:]:
-        key, parents, seconds, author, committer, rest = record.split("\n", 5)
-        # Git heads each record with a line of its own, which so ends the one before.
-        message = re.sub(r"\ncommit [0-9a-f]{40}\n\Z", "", rest)
-        is_ours = committer == HARNESS + AT_HIVE
-        ts = min(int(seconds or 0), 10**10) * 1000
-        commits.append(Commit(key, parents.partition(" ")[0] or None, ts, author, is_ours, message))
-    return commits
+    with _objects(git) as repository:
+        return [
+            Commit(
+                one.hexsha,
+                one.parents[0].hexsha if one.parents else None,
+                _milliseconds(one.committed_date),
+                one.author.name or "",
+                one.committer.email == HARNESS + AT_HIVE,
+                str(one.message),
+            )
+            for one in repository.iter_commits(start, list(paths), first_parent=True, max_count=count)
+        ]
+
+
+def files_at(git: Git, commit: str, places: Iterable[str], wanted: Callable[[str], bool]) -> dict[str, Blob]:
+    """The files at or below `places` in a commit. A folder below them that is not `wanted` is not read."""
+    found = {}
+    with _objects(git) as repository:
+        root, entries = repository.commit(commit).tree, []
+        for place in filter(is_inside, places):
+            with contextlib.suppress(KeyError):
+                entries.append(root / place)
+        for entry in entries:
+            if entry.type == "tree":
+                entries += [child for child in entry if wanted(str(child.path))]
+            elif entry.type == "blob" and wanted(path := str(entry.path)):
+                found[path] = Blob(f"{entry.mode:o}", entry.hexsha)
+    return found
 
 
 def recent(layout: Layout, paths: Iterable[str], limit: int) -> list[Commit]:
@@ -95,12 +154,27 @@ def recent(layout: Layout, paths: Iterable[str], limit: int) -> list[Commit]:
     return read_commits(git, require_tip(git), limit, paths)
 
 
+def _milliseconds(seconds: int | str) -> int:
+    return min(int(seconds or 0), 10**10) * 1000
+
+
+def _rev_list(runner: GitRunner, fields: str, *arguments: str) -> Iterator[list[str]]:
+    """For each commit: its id, its parents, the given `fields`, and its message."""
+    output = runner.run("rev-list", f"--format=%x00%H%n%P%n{fields}%n%B", *arguments, "--")
+    for record in output.decode(errors="replace").split("\0")[1:]:
+        # Git heads each record with a line of its own, which so ends the one before.
+        yield re.sub(r"\ncommit [0-9a-f]{40,64}\n\Z", "", record).split("\n", fields.count("%n") + 3)
+
+
 def newest_first(git: Git, tip: str | None) -> Iterator[Commit]:
     """Read in growing pages, so that a caller who stops early pays only for what it took."""
     size = _FIRST_PAGE
-    while tip and (page := read_commits(git, tip, size)):
-        yield from page
-        tip, size = page[-1].parent, min(size * 2, _LARGEST_PAGE)
+    while tip:
+        page, tip = _rev_list(git.runner, "%ct%n%an%n%ce", "--first-parent", f"--max-count={size}", tip), None
+        for key, parents, seconds, author, committer, message in page:
+            tip = parents.partition(" ")[0] or None
+            yield Commit(key, tip, _milliseconds(seconds), author, committer == HARNESS + AT_HIVE, message)
+        size = min(size * 2, _LARGEST_PAGE)
 
 
 def changes_of(git: Git, commits: Sequence[Commit]) -> dict[str, Changes]:
@@ -127,6 +201,74 @@ def read_blobs(git: Git, ids: Iterable[str]) -> dict[str, bytes]:
     for key in wanted:
         body = output.index(b"\n", start) + 1
         if not (size := output[start:body].split()[-1]).isdigit():
-            raise GitError(f"git has lost the object {key}", fix="`git fsck` in the hive says more")
+            raise GitError(f"git has lost the object {key}", fix=_FSCK)
         found[key], start = output[body : body + int(size)], body + int(size) + 1
     return found
+
+
+class ProjectCommit(NamedTuple):
+    id: str
+    parents: list[str]
+    ts: int
+    author: str
+    """An agent's id, or else an address."""
+    subject: str
+    turn: str | None
+
+
+class Project:
+    """The repository that holds a folder. A folder that is in none has no commits."""
+
+    def __init__(self, folder: str) -> None:
+        # An agent may have written this repository's config. With no protocol allowed, git fetches nothing by it.
+        self._runner = GitRunner(folder, variables={"GIT_NO_REPLACE_OBJECTS": "1", "GIT_ALLOW_PROTOCOL": ""})
+
+    def _list(self, *arguments: str) -> list[ProjectCommit]:
+        try:
+            records = list(_rev_list(self._runner, "%at%n%ae", *arguments))
+        except GitError as error:
+            if error.status is None:
+                raise
+            return []
+        commits = []
+        for key, parents, seconds, address, message in records:
+            turn, subject = next(iter(_TURN.findall(message)), None), one_line(message.partition("\n")[0])
+            author = address.removesuffix(AT_HIVE)
+            commits.append(ProjectCommit(key, parents.split(), _milliseconds(seconds), author, subject, turn))
+        return commits
+
+    def commit(self, name: str) -> ProjectCommit | None:
+        if not _may_be_name(name) or ".." in name:
+            return None
+        return next(iter(self._list("--max-count=1", f"{name}^{{commit}}")), None)
+
+    def made_in(self, ended: Event, most: int = _MOST_IN_A_TURN) -> list[ProjectCommit]:
+        """The commits by which a turn moved HEAD, oldest first; of very many, the newest."""
+        before, after = ended.get("commit_before"), ended.get("commit_after", "")
+        if not _ID.fullmatch(after) or (before and not _ID.fullmatch(before)):
+            return []
+        return self._list("--first-parent", f"--max-count={most}", f"{before}..{after}" if before else after)[::-1]
+
+
+class Projects:
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+
+    def find(self, name: str) -> tuple[Project, ProjectCommit] | None:
+        projects = map(Project, dict.fromkeys(str(agent.cwd) for agent in self._roster.all()))
+        found = {commit.id: (project, commit) for project in projects if (commit := project.commit(name))}
+        if len(found) > 1:
+            raise HiveError(
+                f"{name!r:.80} is a commit in {len(found)} of the agents' repositories", fix="give its whole id"
+            )
+        return next(iter(found.values()), None)
+
+    def made_in(self, ended: Event, cwd: str | None) -> list[ProjectCommit]:
+        """`cwd` is where the turn ran. If the repository is gone, only the last commit's id is known."""
+        if not (after := ended.get("commit_after")):
+            return []
+        agent = self._roster.find(ended["agent"])
+        for project in map(Project, filter(None, [cwd, str(agent.cwd) if agent else None])):
+            if project.commit(after):
+                return project.made_in(ended)
+        return [ProjectCommit(after, [], ended["ts"], ended["agent"], "(its repository is not here)", None)]

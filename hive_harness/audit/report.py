@@ -3,9 +3,8 @@
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 
-from hive_harness.audit.commits import SHORT
+from hive_harness.audit.commits import SHORT, Projects
 from hive_harness.audit.history import COMMIT, EDIT
-from hive_harness.audit.projects import Projects
 from hive_harness.audit.records import read_record
 from hive_harness.base.jsonc import Json
 from hive_harness.base.text import one_line

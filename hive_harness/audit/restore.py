@@ -13,7 +13,7 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.files import TEMPORARY_SUFFIX, remove, write_atomic
 from hive_harness.base.jsonc import Json as Event
 from hive_harness.base.times import FORMS, read_time, shown_time
-from hive_harness.history.git import Blob, Git, split_paths
+from hive_harness.history.git import Blob, Git, blob_id
 from hive_harness.history.tracking import LeftOutError, WorkingTree, is_inside
 from hive_harness.permissions.layers import POLICY_FILE
 from hive_harness.store.journal import Journal
@@ -94,20 +94,14 @@ class Restorer:
         return found
 
     def _files(self, commit: str, scope: Scope) -> dict[str, Blob]:
-        found = {}
-        for record in split_paths(self._git.run("ls-tree", "-r", "-z", commit, "--", *scope.places())):
-            details, _, path = record.partition("\t")
-            mode, kind, key = details.split()
-            if kind == "blob" and scope.holds(path):
-                found[path] = Blob(mode, key)
-        return found
+        return commits.files_at(self._git, commit, scope.places(), scope.holds)
 
     def unsaved(self, scope: Scope) -> list[str]:
         """The tracked files that differ on disk from main."""
         return self._differing(self._files(commits.require_tip(self._git), scope))
 
     def _differing(self, expected: Mapping[str, Blob | None]) -> list[str]:
-        tree, found = WorkingTree(self._layout, commits.blob_id), []
+        tree, found = WorkingTree(self._layout, blob_id), []
         for path, blob in expected.items():
             try:
                 if tree.read(path) != blob:

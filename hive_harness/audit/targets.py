@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from hive_harness.audit import commits
+from hive_harness.audit.commits import Project, ProjectCommit, Projects
 from hive_harness.audit.events import Events, needle
-from hive_harness.audit.projects import Project, ProjectCommit, Projects
 from hive_harness.base.errors import HiveError
 from hive_harness.base.jsonc import Json as Event
 from hive_harness.base.text import one_line

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from hive_harness.audit.commits import SHORT
+from hive_harness.audit.commits import SHORT, ProjectCommit, Projects
 from hive_harness.audit.events import Events, needle, sound_event
-from hive_harness.audit.projects import ProjectCommit, Projects
 from hive_harness.audit.records import Call, read_record
 from hive_harness.audit.targets import Target, Targets, turn_at
 from hive_harness.base.jsonc import Json

@@ -18,7 +18,8 @@ from hive_harness.audit.places import Item, list_record, place_of
 from hive_harness.audit.record_check import MOVING, RecordCheck
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import UnreadableError, list_names, read_regular
-from hive_harness.history.git import BRANCH_REF, Git, GitError
+from hive_harness.base.git import GitError
+from hive_harness.history.git import BRANCH_REF, Git, blob_id
 from hive_harness.history.tracking import is_bookkeeping
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import BROKEN_MARK, REGISTRY
@@ -151,7 +152,7 @@ class _Verification:
                 self._progress("files", number, len(paths))
             if place := place_of(path):
                 try:
-                    changes[path] = commits.blob_id(read_regular(self._layout.path(path), LARGEST_FILE))
+                    changes[path] = blob_id(read_regular(self._layout.path(path), LARGEST_FILE))
                 except FileNotFoundError:
                     changes[path] = None if place[1] else known.get(path, MOVING)
                 except UnreadableError as error:
@@ -164,7 +165,7 @@ class _Verification:
         if not (faults := list(registry_faults(self._layout, self._roster))):
             return
         with open(self._layout.path(REGISTRY), "rb") as file:
-            is_committed = self._registry and self._registry[0] == commits.blob_id(file.read())
+            is_committed = self._registry and self._registry[0] == blob_id(file.read())
         step = self._registry[1] if self._registry and is_committed else self._now
         # As the harness committed it, it can only be behind; in a clone, the files' times do not show that.
         for text in () if step.commit and step.commit.is_ours else faults:

@@ -14,7 +14,7 @@ from typing import Any
 
 import orjson
 
-from hive_harness.base import linux
+from hive_harness.base import platforms
 from hive_harness.base.errors import FileError, HiveError, ParseError, located_in
 
 StrPath = str | os.PathLike[str]
@@ -82,7 +82,7 @@ def write_if_missing(path: Path, data: bytes | str) -> bool:
 
 def sync_files(paths: Sequence[StrPath]) -> None:
     """Make files, or folders' entries, durable. They are all on one file system."""
-    if len(paths) > _SYNC_ONE_BY_ONE and linux.sync_file_system(paths[0]):
+    if len(paths) > _SYNC_ONE_BY_ONE and platforms.sync_file_system(paths[0]):
         return
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)

@@ -8,22 +8,10 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hive_harness.base import linux
+from hive_harness.base.platforms import start_time
 
 if TYPE_CHECKING:
     import psutil
-
-
-def _start_time(pid: int) -> str | None:
-    if linux.AVAILABLE:
-        return linux.start_time(pid)
-    import psutil
-
-    try:
-        process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else str(process.create_time())
-    except psutil.Error:
-        return None
 
 
 class ProcessId(NamedTuple):
@@ -33,12 +21,12 @@ class ProcessId(NamedTuple):
     @classmethod
     def of(cls, pid: int) -> "ProcessId | None":
         """The process that has this pid now, if any."""
-        started = _start_time(pid)
+        started = start_time(pid)
         return cls(pid, started) if started else None
 
     @classmethod
     def own(cls) -> "ProcessId":
-        return cls(os.getpid(), _start_time(os.getpid()) or "")
+        return cls(os.getpid(), start_time(os.getpid()) or "")
 
     @classmethod
     def if_alive(cls, record: Any) -> "ProcessId | None":
@@ -50,7 +38,7 @@ class ProcessId(NamedTuple):
 
     @property
     def alive(self) -> bool:
-        return _start_time(self.pid) == self.started
+        return start_time(self.pid) == self.started
 
     def signal(self, number: int) -> None:
         if self.alive:

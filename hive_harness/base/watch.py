@@ -7,7 +7,7 @@ import select
 from collections.abc import Callable
 from typing import Protocol
 
-from hive_harness.base import linux
+from hive_harness.base import platforms
 from hive_harness.base.files import StrPath
 
 EVERYTHING = ""
@@ -28,7 +28,7 @@ class Watcher(Protocol):
 
 def watch(root: StrPath, descend: FolderFilter = lambda folder: False) -> Watcher:
     """Watch `root`, and those folders below it, present or to come, whose relative path `descend` accepts."""
-    if linux.AVAILABLE:
+    if platforms.IS_LINUX:
         # Out of inotify instances or watches: watchdog would be too, unless it polls.
         try:
             return InotifyWatcher(os.fspath(root), descend)
@@ -44,7 +44,7 @@ class InotifyWatcher:
         self._root, self._descend = root, descend
         self._folders: dict[int, str] = {}
         self._unwatched: set[str] = set()
-        self._inotify = linux.Inotify()
+        self._inotify = platforms.Inotify()
         self._woken, self._waker = (open(end, mode, 0) for end, mode in zip(os.pipe(), ("rb", "wb"), strict=True))  # noqa: SIM115
         os.set_blocking(self._waker.fileno(), False)
         self._poll = select.poll()
@@ -75,15 +75,15 @@ class InotifyWatcher:
             self._woken.read(4096)
         changed: set[str] = set()
         for watch, mask, name in self._inotify.read():
-            if mask & linux.Inotify.OVERFLOW:
+            if mask & platforms.Inotify.OVERFLOW:
                 changed.add(EVERYTHING)
                 self._unwatched.add("")
-            elif mask & linux.Inotify.IGNORED:
+            elif mask & platforms.Inotify.IGNORED:
                 self._folders.pop(watch, None)
             elif (folder := self._folders.get(watch)) is not None:
                 path = f"{folder}/{name}" if folder else name
                 changed.add(path)
-                if mask & linux.Inotify.IS_DIR and self._descend(path):
+                if mask & platforms.Inotify.IS_DIR and self._descend(path):
                     self._unwatched.add(path)
         for folder in list(self._unwatched):
             with contextlib.suppress(OSError):  # Out of file handles or watches: the next wait tries again.

@@ -14,13 +14,14 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from hive_harness.agents.roster import identity_of
-from hive_harness.base import linux
+from hive_harness.base import platforms
 from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, bundled, list_names, remove, write_if_missing
+from hive_harness.base.git import GitError
 from hive_harness.base.text import counted
-from hive_harness.history import hand_edits
+from hive_harness.history import tracking
 from hive_harness.history.committer import TIDY_PACKS, Committer
-from hive_harness.history.git import BRANCH_REF, Git, GitError, commit_lock
-from hive_harness.history.git_locks import STALE_AFTER, NotNowError, require_no_locks
+from hive_harness.history.git import BRANCH_REF, Git, commit_lock
+from hive_harness.history.git_locks import STALE_AFTER, RetryLaterError, require_no_locks
 from hive_harness.history.tracking import spelled
 from hive_harness.permissions.layers import POLICY_FILE
 from hive_harness.store import scaffold
@@ -105,7 +106,7 @@ def git_locks(layout: Layout) -> Iterator[Finding]:
     git = Git(layout)
 
     def clear() -> None:
-        with commit_lock(layout), contextlib.suppress(NotNowError):
+        with commit_lock(layout), contextlib.suppress(RetryLaterError):
             require_no_locks(git)
 
     paths = map(git.path, ("index.lock", "HEAD.lock", f"{BRANCH_REF}.lock"))
@@ -168,7 +169,7 @@ def untracked(layout: Layout, committer: Committer) -> Iterator[Finding]:
     if len(excluded) > _MOST_LISTED:
         more = f"{len(excluded) - _MOST_LISTED:,} more files are not committed"
         yield Finding("files", NOTE, more, "`git status --ignored` in the hive lists them")
-    ignored = (record[2:] for record in hand_edits.status(git, "--ignored=matching") if record.startswith("! "))
+    ignored = (record[2:] for record in tracking.status(git, "--ignored=matching") if record.startswith("! "))
     for path in (layout.path(path) for path in ignored if path.endswith(TEMPORARY_SUFFIX)):
         if _age(path) > _LEFTOVER_AGE:
             text = f"{spelled(path)} is left from a write that was killed"
@@ -178,10 +179,10 @@ def untracked(layout: Layout, committer: Committer) -> Iterator[Finding]:
 
 
 def watches(layout: Layout) -> Iterator[Finding]:
-    if not linux.AVAILABLE:
+    if not platforms.IS_LINUX:
         return
     try:
-        with contextlib.closing(linux.Inotify()) as inotify:
+        with contextlib.closing(platforms.Inotify()) as inotify:
             inotify.add(str(layout.root))
     except OSError as error:
         fix = "raise fs.inotify.max_user_instances and fs.inotify.max_user_watches with sysctl"

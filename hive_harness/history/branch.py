@@ -1,13 +1,81 @@
-"""Move main and git's index together. Over a stale index, the user's next commit would undo the harness's."""
+"""Store commits with `git fast-import`, then move main and git's index to them together."""
 
 import contextlib
 import os
+import re
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import IO
 
 from hive_harness.base.files import TEMPORARY_SUFFIX, list_names, remove, stamp_of, write_atomic
-from hive_harness.history.git import BRANCH_REF, EMPTY_TREE, Blob, Git, GitError, join_paths, split_paths
-from hive_harness.history.git_locks import NotNowError, index_locked, outlast_index_readers, require_main
+from hive_harness.base.git import GitError, split_paths
+from hive_harness.history.commit_plan import NewCommit
+from hive_harness.history.git import BRANCH_REF, EMPTY_TREE, Blob, Git, blob_id, join_paths
+from hive_harness.history.git_locks import RetryLaterError, index_locked, require_main, wait_for_index_readers
+from hive_harness.store.layout import AT_HIVE, HARNESS, has_id_shape
+
+_REF = b"refs/hive/batch"
+_NEEDS_ESCAPE = re.compile(rb'[\x00-\x1f"\\]')
+
+
+class FastImport:
+    """Its cost does not grow with the number of tracked files. The stream is kept in a file, not in memory."""
+
+    def __init__(self, spool: IO[bytes]) -> None:
+        self._spool = spool
+        self._written: set[str] = set()
+        self._folders: set[str] = set()
+
+    def add_blob(self, data: bytes) -> str:
+        """Gives the blob's id."""
+        if (key := blob_id(data)) not in self._written:
+            self._written.add(key)
+            self._spool.write(b"blob\n" + _data(data))
+        return key
+
+    def run(self, git: Git, parent: str | None, commits: Sequence[NewCommit]) -> str:
+        """Store the commits, one upon the other, and give the id of the last. No branch moves."""
+        self._spool.write(b"reset %b\nfrom %b\n" % (_REF, parent.encode()) if parent else b"")
+        for commit in commits:
+            self._write(commit)
+        # A branch that ends the stream empty is not written, so there is no ref to lock or to clean up.
+        self._spool.write(b"get-mark :1\nreset %b\n\ndone\n" % _REF)
+        self._spool.flush()
+        self._spool.seek(0)
+        return git.run("fast-import", "--quiet", "--done", stdin=self._spool).decode().strip()
+
+    def _write(self, commit: NewCommit) -> None:
+        lines = [
+            b"commit %b\nmark :1\n" % _REF,
+            b"author %b\n" % _signature(commit.author, commit.time_ms),
+            b"committer %b\n" % _signature(HARNESS, None),
+            _data(commit.message().encode()),
+        ]
+        # A file that gave way to a folder is gone already, and deleting its path would take the folder too.
+        gone = [path for path, blob in commit.files.items() if not blob and path not in self._folders]
+        lines += [b"D %b\n" % _quoted(path) for path in gone]
+        for path, blob in commit.files.items():
+            if blob:
+                lines.append(b"M %b %b %b\n" % (blob.mode.encode(), blob.id.encode(), _quoted(path)))
+                while (path := path.rpartition("/")[0]) and path not in self._folders:
+                    self._folders.add(path)
+        self._spool.write(b"".join(lines) + b"\n")
+
+
+def _data(data: bytes) -> bytes:
+    return b"data %d\n%b\n" % (len(data), data)
+
+
+def _quoted(path: str) -> bytes:
+    return b'"%b"' % _NEEDS_ESCAPE.sub(lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
+
+
+def _signature(name: str, time_ms: int | None) -> bytes:
+    # A line of the log that was edited by hand may hold any actor and any time.
+    name = name if has_id_shape(name) else HARNESS
+    seconds = time_ms // 1000 if time_ms and 0 < time_ms < 10**13 else int(time.time())
+    return f"{name} <{name}{AT_HIVE}> {seconds} {time.strftime('%z', time.localtime(seconds))}".encode()
+
 
 _COPY = "hive-index-"
 _MARKER = "hive-moving"
@@ -19,7 +87,10 @@ _LEFTOVER_AGE = 3600
 
 
 class Branch:
-    """Every method is called with the commit lock held, and raises NotNowError or GitError."""
+    """Main and the index. Over a stale index, the user's next commit would undo the harness's.
+
+    Every method is called with the commit lock held, and raises RetryLaterError or GitError.
+    """
 
     def __init__(self, git: Git) -> None:
         self._git, self._index = git, git.path("index")
@@ -35,14 +106,14 @@ class Branch:
         with index_locked(git):
             require_main(git)
             if git.tip() != old or (unstaged and stamp != self.index_stamp() and self._staged(old) & set(unstaged)):
-                raise NotNowError
+                raise RetryLaterError
             with self._index_copy() as copy:
                 self._set_entries(copy, changes)
                 write_atomic(git.path(_MARKER), f"{old or EMPTY_TREE} {new}\n", sync=False)
             # The index first: `git commit` reads the branch and then the index, and must never find the index older.
             git.run("update-ref", "-m", "hive: commit", BRANCH_REF, new, old or "")
             remove(git.path(_MARKER))
-            outlast_index_readers(git)
+            wait_for_index_readers(git)
 
     def recover(self) -> None:
         """Make the index match the branch, if it is gone or a committer was killed between moving the two."""
@@ -68,7 +139,7 @@ class Branch:
         with index_locked(self._git):
             remove(self._index)
 
-    def overlook(self, paths: Collection[str], wanted: bool) -> None:
+    def assume_unchanged(self, paths: Collection[str], wanted: bool) -> None:
         """Have git stop, or start again, comparing tracked files with the disk. Untracked paths are skipped."""
         tracked = set(paths) & set(split_paths(self._git.run("ls-files", "-z", "--cached")))
         if tracked:
@@ -86,7 +157,7 @@ class Branch:
             self._refresh(copy)
             lock.enter_context(index_locked(self._git))
             if stamp != self.index_stamp():
-                raise NotNowError
+                raise RetryLaterError
         self._refreshed = self.index_stamp()
 
     def repack(self, most_packs: int) -> bool:

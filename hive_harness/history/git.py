@@ -1,36 +1,31 @@
 """Run git on the hive's repository, so that the user's config, hooks and environment change nothing."""
 
+import hashlib
 import os
 import re
-import subprocess
 from collections.abc import Iterable
 from typing import IO, NamedTuple
 
 from filelock import FileLock
 
-from hive_harness.base.errors import HiveError
 from hive_harness.base.files import read_own
-from hive_harness.base.text import one_line
+from hive_harness.base.git import GitRunner, split_paths
 from hive_harness.store.layout import AT_HIVE, HARNESS, Layout
 
 BRANCH = "main"
 BRANCH_REF = f"refs/heads/{BRANCH}"
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 CURSOR_TRAILER = "Hive-Log"
-GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_OBJECT_DIRECTORY")
-"""Set when we were started from a git hook or alias. They would turn git on the wrong repository."""
 
 _TIMEOUT = 120
 _LOCK_TIMEOUT = 60
 _FOLDERS_A_CALL = 200
 _ENVIRONMENT = {
-    "LC_ALL": "C",
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_ATTR_NOSYSTEM": "1",
     "GIT_LITERAL_PATHSPECS": "1",
     "GIT_NO_REPLACE_OBJECTS": "1",
-    "GIT_OPTIONAL_LOCKS": "0",
     "GIT_DEFAULT_HASH": "sha1",
     "GIT_DEFAULT_REF_FORMAT": "files",
     "GIT_COMMITTER_NAME": HARNESS,
@@ -38,10 +33,8 @@ _ENVIRONMENT = {
 }
 # These override the repository's own config, which cannot be switched off.
 _CONFIG = [
-    f"core.hooksPath={os.devnull}",
     f"core.attributesFile={os.devnull}",
     f"core.excludesFile={os.devnull}",
-    "core.fsmonitor=false",
     "core.autocrlf=false",
     "core.ignoreStat=false",
     "core.fsync=objects,reference",
@@ -49,10 +42,6 @@ _CONFIG = [
     # One synced pack a batch, rather than a second process that writes a file for each object.
     "fastimport.unpackLimit=0",
 ]
-
-
-class GitError(HiveError):
-    """Git is missing, or a command of ours failed."""
 
 
 class Blob(NamedTuple):
@@ -69,35 +58,17 @@ class Cursor(NamedTuple):
     commit: str | None = None
 
 
-def _run(command: list[str], cwd: str, stdin: bytes | IO[bytes] = b"", index: str | None = None) -> bytes:
-    environment = {"PATH": os.environ.get("PATH", os.defpath), **_ENVIRONMENT}
-    if index:
-        environment["GIT_INDEX_FILE"] = index
-    name = next(word for word in command if not word.startswith("-") and "=" not in word)
-    data, file = (stdin, None) if isinstance(stdin, bytes) else (None, stdin)
-    try:
-        done = subprocess.run(
-            ["git", *command], cwd=cwd, env=environment, input=data, stdin=file, capture_output=True, timeout=_TIMEOUT
-        )
-    except FileNotFoundError as error:
-        if error.filename != "git":
-            raise
-        raise GitError("git is not installed, or not on PATH", fix="install git 2.32 or newer") from None
-    except subprocess.TimeoutExpired:
-        raise GitError(f"`git {name}` did not end within {_TIMEOUT} s") from None
-    if done.returncode:
-        cause = one_line(done.stderr.decode(errors="replace"), 300) or f"exit status {done.returncode}"
-        raise GitError(f"`git {name}` failed: {cause}")
-    return done.stdout
-
-
-def split_paths(output: bytes) -> list[str]:
-    """The records of a command that was run with `-z`."""
-    return os.fsdecode(output).split("\0")[:-1]
-
-
 def join_paths(records: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{record}\0" for record in records))
+
+
+def blob_id(data: bytes) -> str:
+    """The id that git knows these bytes by."""
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+
+
+def _runner(root: str, **variables: str) -> GitRunner:
+    return GitRunner(root, _CONFIG, _ENVIRONMENT | variables, isolated=True, timeout=_TIMEOUT)
 
 
 def commit_lock(layout: Layout) -> FileLock:
@@ -111,21 +82,22 @@ def init_repository(layout: Layout) -> None:
     layout.make_run()
     with commit_lock(layout):
         if not Git(layout).exists():
-            _run(["init", "--quiet", "--template=", f"--initial-branch={BRANCH}"], str(layout.root))
+            _runner(str(layout.root)).run("init", "--quiet", "--template=", f"--initial-branch={BRANCH}")
 
 
 class Git:
+    """It parses plumbing output, because it serves every command that writes, and GitPython takes 80 ms to import."""
+
     def __init__(self, layout: Layout) -> None:
         self.root, self.folder = str(layout.root), layout.path(".git")
         if os.path.isfile(self.folder):  # As `git init --separate-git-dir` leaves it.
             self.folder = os.path.join(self.root, os.fsdecode(read_own(self.folder).removeprefix(b"gitdir:").strip()))
         # Naming both stops git from finding an enclosing repository, and from asking who owns this one.
-        self._options = [f"--git-dir={self.folder}", f"--work-tree={self.root}"]
-        self._options += [word for setting in _CONFIG for word in ("-c", setting)]
+        self.runner = _runner(self.root, GIT_DIR=self.folder, GIT_WORK_TREE=self.root)
 
     def run(self, *arguments: str, stdin: bytes | IO[bytes] = b"", index: str | None = None) -> bytes:
         """What a command prints. Raises GitError."""
-        return _run([*self._options, *arguments], self.root, stdin, index)
+        return self.runner.run(*arguments, stdin=stdin, **({"GIT_INDEX_FILE": index} if index else {}))
 
     def path(self, name: str) -> str:
         """The absolute path of something in `.git/`."""

@@ -1,4 +1,4 @@
-"""Whether it is the harness's turn to use the repository, or the user's git is at work in it."""
+"""Whether the harness may write to the repository now, or must wait for the user's own git commands."""
 
 import contextlib
 import itertools
@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
-from hive_harness.base import linux
+from hive_harness.base import platforms
 from hive_harness.base.files import remove, write_new
 from hive_harness.base.processes import ProcessId, wait_until
 from hive_harness.base.text import printable
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 STALE_AFTER = 5.0
 """Seconds after which a lock is removed if nobody holds it, and reported if somebody does."""
 
-_PATIENCE = 0.5
+_SHORT_WAIT = 0.5
 _LONGEST_INDEX_READ = 2.0
 _INDEX_LOCK = "index.lock"
 _LOCKS = [_INDEX_LOCK, "HEAD.lock", f"{BRANCH_REF}.lock"]
@@ -43,8 +43,8 @@ _READERS = {"blame", "cat-file", "fsmonitor--daemon", "grep", "log", "rev-list",
 _LATE_LOCKERS = {"am", "cherry-pick", "commit", "merge", "rebase", "reset", "revert", "stash"}
 
 
-class NotNowError(Exception):
-    """Commits must wait. Without a need, the wait is too short to tell anyone about."""
+class RetryLaterError(Exception):
+    """Commits must wait. Without an alert, the wait is too short to tell anyone about."""
 
     def __init__(self, alert: Alert | None = None) -> None:
         super().__init__(alert.text if alert else "git is busy")
@@ -58,41 +58,41 @@ def waiting_alert(git: Git, cause: str, fix: str) -> Alert:
 
 
 def require_main(git: Git) -> None:
-    """Raise NotNowError unless main is checked out, with no operation of the user's half done."""
+    """Raise RetryLaterError unless main is checked out, with no operation of the user's half done."""
     if not git.exists():
-        raise NotNowError(waiting_alert(git, f"{git.root} is not a git repository", "hive init"))
+        raise RetryLaterError(waiting_alert(git, f"{git.root} is not a git repository", "hive init"))
     for name, operation in _OPERATIONS.items():
         if os.path.exists(git.path(name)):
             if name == "sequencer" and git.read("sequencer/todo").startswith("pick"):
                 operation = "cherry-pick"
             fix = "{git} bisect reset" if operation == "bisect" else f"{{git}} {operation} --continue (or --abort)"
-            raise NotNowError(waiting_alert(git, f"a git {operation} is in progress", fix))
+            raise RetryLaterError(waiting_alert(git, f"a git {operation} is in progress", fix))
     head = git.read("HEAD").strip()
     if head != f"ref: {BRANCH_REF}":
         branch = head.partition("refs/heads/")[2]
         cause = f"branch {branch} is checked out, not {BRANCH}" if branch else "HEAD is detached"
         # The log has moved on meanwhile, and `switch` keeps a changed file only if the index has the target's version.
         back = f"{{git}} reset -q {BRANCH} -- {LOG} {LOG_SEGMENTS} {REGISTRY} && {{git}} switch {BRANCH}"
-        raise NotNowError(waiting_alert(git, cause, back if git.tip() else f"{{git}} switch -c {BRANCH}"))
+        raise RetryLaterError(waiting_alert(git, cause, back if git.tip() else f"{{git}} switch -c {BRANCH}"))
 
 
 def require_no_locks(git: Git) -> None:
-    """Remove git's locks if they are stale, and raise NotNowError if one stays. Hold the commit lock."""
+    """Remove git's locks if they are stale, and raise RetryLaterError if one stays. Hold the commit lock."""
     for name in _LOCKS:
         _require_free(git, name)
 
 
 def require_no_commit_open(git: Git) -> None:
-    """Raise NotNowError while the user's `git commit` runs: it holds no lock in the editor, and fails if main moves."""
+    """Raise RetryLaterError during a `git commit`: it holds no lock in the editor, and fails if main moves."""
     for process, age in _running(git, {"commit"}):
         if age > STALE_AFTER:
             cause = f"your `git commit` (process {process.pid}) is still open"
-            raise NotNowError(waiting_alert(git, cause, "finish it, or close its editor"))
-        if not _ends(process, _PATIENCE):
-            raise NotNowError
+            raise RetryLaterError(waiting_alert(git, cause, "finish it, or close its editor"))
+        if not _ends(process, _SHORT_WAIT):
+            raise RetryLaterError
 
 
-def outlast_index_readers(git: Git) -> None:
+def wait_for_index_readers(git: Git) -> None:
     """Call with the index locked, after replacing it.
 
     A command that has read the old index and not yet asked for the lock would write the old one back, and the user's
@@ -102,14 +102,14 @@ def outlast_index_readers(git: Git) -> None:
         _ends(process, _LONGEST_INDEX_READ)
 
 
-def _ends(process: ProcessId, patience: float) -> bool:
-    return wait_until(lambda: not process.alive, patience)
+def _ends(process: ProcessId, timeout: float) -> bool:
+    return wait_until(lambda: not process.alive, timeout)
 
 
 def _running(git: Git, commands: Collection[str]) -> list[tuple[ProcessId, float]]:
     """These git commands, as far as they are at work in the hive, each with its age in seconds."""
     found = []
-    for pid in _maybe_git():
+    for pid in platforms.candidate_pids(b"git"):
         import psutil
 
         with contextlib.suppress(psutil.Error):
@@ -120,15 +120,6 @@ def _running(git: Git, commands: Collection[str]) -> list[tuple[ProcessId, float
     return found
 
 
-def _maybe_git() -> list[int]:
-    # This runs for every batch, and loading psutil and asking it would double the cost of a small one.
-    if not linux.AVAILABLE:
-        import psutil
-
-        return psutil.pids()
-    return linux.pids_named(b"git")
-
-
 @contextlib.contextmanager
 def index_locked(git: Git) -> Iterator[None]:
     """Keep the user's git from changing the index or committing. Hold the commit lock."""
@@ -136,7 +127,7 @@ def index_locked(git: Git) -> Iterator[None]:
     try:
         write_new(git.path(_INDEX_LOCK), _OUR_MARK.encode())
     except FileExistsError:
-        raise NotNowError from None
+        raise RetryLaterError from None
     try:
         yield
     finally:
@@ -151,16 +142,16 @@ def _require_free(git: Git, name: str) -> None:
         ours = seen.st_size == len(_OUR_MARK) and git.read(name) == _OUR_MARK
         young = abs(time.time() - seen.st_mtime) < STALE_AFTER
         if young and not ours:
-            if wait_until(lambda: not os.path.lexists(path), _PATIENCE):
+            if wait_until(lambda: not os.path.lexists(path), _SHORT_WAIT):
                 return
-            raise NotNowError
+            raise RetryLaterError
         if holder := _holder(git, path, seen.st_uid):
             fix = f"finish or end process {holder}; the lock is then cleared"
-            raise NotNowError(None if young else waiting_alert(git, f"{path} is in use by process {holder}", fix))
+            raise RetryLaterError(None if young else waiting_alert(git, f"{path} is in use by process {holder}", fix))
         # Looking took time, in which the lock may have been given up and taken again.
         now = os.lstat(path)
         if (now.st_ino, now.st_mtime_ns) != (seen.st_ino, seen.st_mtime_ns):
-            raise NotNowError
+            raise RetryLaterError
         os.unlink(path)
 
 

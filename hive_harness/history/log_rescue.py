@@ -5,7 +5,8 @@ import os
 import time
 
 from hive_harness.base.files import read_own, size_of, write_atomic
-from hive_harness.history.git import Blob, Git, GitError
+from hive_harness.base.git import GitError
+from hive_harness.history.git import Blob, Git
 from hive_harness.store.layout import BROKEN_MARK, LOG, LOG_SEGMENTS, Layout
 from hive_harness.store.log import EventLog, parse_event
 

@@ -1,15 +1,36 @@
-"""Which files belong in history, and the list in `.git/info/exclude` of those that do not."""
+"""The hive's working tree: which files belong in history, and which of them have changed."""
 
 import errno
 import json
 import os
 import re
 import stat
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple
 
-from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, encoding_of, write_atomic
+from hive_harness.base.files import (
+    MEGABYTE,
+    TEMPORARY_SUFFIX,
+    bundled,
+    dump_json,
+    encoding_of,
+    read_cache,
+    remove,
+    write_atomic,
+)
+from hive_harness.base.git import split_paths
 from hive_harness.history.git import Blob, Git
-from hive_harness.store.layout import HELD, LOG, LOG_SEGMENTS, REGISTRY, STAGED, Layout, owner_of
+from hive_harness.history.git_locks import RetryLaterError, waiting_alert
+from hive_harness.store.layout import (
+    HELD,
+    LOG,
+    LOG_SEGMENTS,
+    REGISTRY,
+    STAGED,
+    Layout,
+    owner_of,
+)
 
 _MEMORY_LIMIT = 16 * MEGABYTE
 # A message of 1 MB grows by its envelope and its indentation.
@@ -65,8 +86,8 @@ def _is_binary(start: bytes) -> bool:
     encoding = encoding_of(start)
     text = start.decode(encoding, "replace")
     # Valid UTF-8 is text whatever it holds. Old code pages and UTF-16 must also look like text.
-    doubtful = not encoding.startswith("utf-8") or "\ufffd" in text[:-1]
-    return "\0" in text or (doubtful and bool(_CONTROL.search(text)))
+    uncertain = not encoding.startswith("utf-8") or "\ufffd" in text[:-1]
+    return "\0" in text or (uncertain and bool(_CONTROL.search(text)))
 
 
 class WorkingTree:
@@ -160,3 +181,73 @@ def write_exclusions(git: Git, exclusions: Mapping[str, str]) -> None:
 
 def _pattern(path: str) -> str:
     return re.sub(r"[\r\n]", "[[:cntrl:]]", re.sub(r"[\\*?\[ ]", r"\\\g<0>", path))
+
+
+STAGED_GRACE = 120.0
+"""Seconds for which a path that the user has staged is left for the user to commit."""
+
+# Git matches each file against each argument, so past this many it is cheaper to look at whole folders.
+_MOST_PLACES = 100
+INBOX_DONE = "inbox/.done/"
+
+
+class ChangedFiles(NamedTuple):
+    changed: set[str]
+    staged: set[str]
+    """Also changed, but the user is about to commit them."""
+
+
+def is_unrouted(path: str) -> bool:
+    """Whether a path is directly in an outbox, where it is the router's to move."""
+    folder, _, name = (owner_of(path) or ("", ""))[1].rpartition("/")
+    return folder == "outbox" and name not in (".sent", ".failed")
+
+
+def moved_to_done(layout: Layout, paths: Iterable[str]) -> set[str]:
+    """Where agents have moved these inbox files themselves. No watcher looks there, and a move is one commit."""
+    inboxes = (path.rpartition("/inbox/") for path in paths)
+    places = (f"{folder}/{INBOX_DONE}{name}" for folder, _, name in inboxes if folder and "/" not in name)
+    return {place for place in places if os.path.lexists(layout.path(place))}
+
+
+def status(git: Git, *arguments: str) -> list[str]:
+    """The records of `git status`, in its second porcelain format."""
+    # Deleting `.gitignore` must not put the secrets that it named into history.
+    shipped = ["-c", f"core.excludesFile={bundled('templates', 'hive', 'gitignore')}"]
+    options = ["--porcelain=v2", "-z", "-uall", "--no-renames", "--ignore-submodules=all", *arguments]
+    return split_paths(git.run(*([] if os.path.isfile(f"{git.root}/.gitignore") else shipped), "status", *options))
+
+
+def scan(git: Git, layout: Layout, places: Collection[str] | None) -> ChangedFiles:
+    """What differs from main at or below `places`; None is everywhere."""
+    while places and len(places) > _MOST_PLACES:
+        places = {place.rpartition("/")[0] for place in places}
+        places = None if "" in places else places
+    changed, staged = set(), {}
+    for record in status(git, "--", *(places or ())):
+        if record.startswith("u "):
+            cause = f"{record.split(' ', 10)[10]} has a conflict"
+            raise RetryLaterError(waiting_alert(git, cause, "resolve it, then `{git} add` it"))
+        if record.startswith("? "):
+            if not is_unrouted(path := record[2:].rstrip("/")):
+                changed.add(path)
+        elif record.startswith("1 "):
+            _, state, *_, staged_id, path = record.split(" ", 8)
+            changed.add(path)
+            if state[0] != ".":
+                staged[path] = staged_id
+    recent = _recently_staged(layout, staged, forget=places is None)
+    return ChangedFiles({path for path in changed - recent if not is_transient(path)}, recent)
+
+
+def _recently_staged(layout: Layout, staged: dict[str, str], forget: bool) -> set[str]:
+    # The index does not say when an entry was staged, so go by when we first saw it.
+    cache, now = layout.run / "staged.json", time.time()
+    known = read_cache(cache) or {}
+    keys = {path: f"{blob_id} {path!a}" for path, blob_id in staged.items()}
+    seen = ({} if forget else known) | {key: known.get(key, now) for key in keys.values()}
+    if not seen:
+        remove(cache)
+    elif seen != known:
+        write_atomic(cache, dump_json(seen), sync=False)
+    return {path for path, key in keys.items() if abs(now - seen[key]) < STAGED_GRACE}

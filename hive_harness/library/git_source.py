@@ -5,8 +5,6 @@ import hashlib
 import os
 import re
 import shutil
-import signal
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -18,8 +16,8 @@ from filelock import FileLock, Timeout
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import dump_json, list_names, read_cache, write_atomic
+from hive_harness.base.git import GitError, GitRunner, GitTimeoutError
 from hive_harness.base.text import one_line
-from hive_harness.history.git import GIT_PLACES
 from hive_harness.library.elements import Element
 from hive_harness.library.scanning import scan_folder
 from hive_harness.library.sources import Places
@@ -27,13 +25,8 @@ from hive_harness.library.sources import Places
 _REMOTE = re.compile(r"(?!file://)[^/]+:")
 _SECRET = re.compile(r"(?<=://)[^/@]*:[^/@]*@|(?<=https://)[^/@]{20,}@")
 _RETRY_AFTER = 60
-_NO_PROMPTS = {
-    "GIT_TERMINAL_PROMPT": "0",
-    "GIT_ASKPASS": "",
-    "SSH_ASKPASS_REQUIRE": "never",
-    "GCM_INTERACTIVE": "never",
-}
-_CONFIG = ("protocol.ext.allow=never", f"core.hooksPath={os.devnull}", "core.autocrlf=false", "core.fsmonitor=false")
+_VARIABLES = {"GIT_ASKPASS": "", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never", "GIT_LFS_SKIP_SMUDGE": "1"}
+_CONFIG = ("protocol.ext.allow=never", "core.autocrlf=false")
 
 
 def shown(address: str) -> str:
@@ -105,8 +98,8 @@ class CachedRepository:
         state = read_cache(self._folder / "state.json")
         if not isinstance(state, dict) or not isinstance(state.get("asked"), float):
             return {}
-        is_whole = not state.get("commit") or self._files(self._folder / str(state["commit"])).is_dir()
-        return state if is_whole else {}
+        is_complete = not state.get("commit") or self._files(self._folder / str(state["commit"])).is_dir()
+        return state if is_complete else {}
 
     def _is_stale(self, state: dict[str, Any]) -> bool:
         if not state or (self._local and (state.get("error") or state.get("stamp") != self._stamp())):
@@ -141,7 +134,7 @@ class CachedRepository:
                 try:
                     state["commit"] = self._clone_if_new(old, time.monotonic() + timeout)
                 except HiveError as error:
-                    state["error"] = shown(str(error))
+                    state["error"] = shown(self._cause(error))
                 write_atomic(self._folder / "state.json", dump_json(state | {"asked": time.time()}), sync=False)
                 # The version before stays for whoever is reading it now.
                 for name in set(list_names(self._folder)) - {"lock", "state.json", old, state["commit"]}:
@@ -158,11 +151,11 @@ class CachedRepository:
         clone = ["clone", "--quiet", "--no-local", "--template=", *([f"--branch={self._branch}"] * bool(self._branch))]
         try:
             self._git(deadline, *clone, "--depth=1", "--", self._url, files)
-        except HiveError as error:
-            if "dumb http" not in str(error):
+        except GitError as error:
+            if "dumb http" not in error.stderr:
                 raise
             self._git(deadline, *clone, "--", self._url, files)
-        commit = self._git(deadline, "-C", files, "rev-list", "--max-count=1", "--ignore-missing", "HEAD").strip()
+        commit = self._git(deadline, "rev-list", "--max-count=1", "--ignore-missing", "HEAD", folder=files).strip()
         if not commit:
             raise HiveError("its default branch has no commit", fix="name another as URL#BRANCH")
         shutil.rmtree(f"{files}/.git")
@@ -171,32 +164,16 @@ class CachedRepository:
             staged.rename(self._folder / commit)
         return commit
 
-    def _git(self, deadline: float, *arguments: str) -> str:
-        try:
-            import git
-        except ImportError:
-            raise HiveError("git is not installed, or not on PATH") from None
-        command = ["env", *(f"-u{name}" for name in GIT_PLACES), "git", *(w for c in _CONFIG for w in ("-c", c))]
-        env = {**_NO_PROMPTS, "GIT_LFS_SKIP_SMUDGE": "1"}
-        # In a session of its own, ssh has no terminal to ask on, and a time-out ends git's children with it.
-        running: Any = git.Git(self._folder).execute(
-            [*command, *arguments], as_process=True, env=env, start_new_session=True
-        )
-        process: subprocess.Popen[bytes] = running.proc
-        try:
-            output, errors = process.communicate(timeout=max(deadline - time.monotonic(), 0))
-        except subprocess.TimeoutExpired:
-            raise HiveError(f"no answer within {self._places.settings.git_timeout:g} s (`git_timeout`)") from None
-        finally:
-            if process.returncode is None:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
-        if process.returncode:
-            raise HiveError(_cause(errors.decode(errors="replace")) or f"git exited with {process.returncode}")
-        return output.decode(errors="replace")
+    def _git(self, deadline: float, *arguments: str, folder: str | None = None) -> str:
+        timeout = max(deadline - time.monotonic(), 0)
+        runner = GitRunner(folder or self._folder, _CONFIG, _VARIABLES, timeout=timeout, own_session=True)
+        return runner.run(*arguments).decode(errors="replace")
 
-
-def _cause(errors: str) -> str:
-    if "terminal prompts disabled" in errors:
-        return "it asks for a password, or does not exist; set up a git credential helper or an SSH key"
-    return one_line(errors.split("\n\n")[0].replace("fatal: ", ""), 300)
+    def _cause(self, error: HiveError) -> str:
+        """Why a fetch failed, without our folder and git's advice."""
+        if isinstance(error, GitTimeoutError):
+            return f"no answer within {self._places.settings.git_timeout:g} s (`git_timeout`)"
+        stderr = error.stderr if isinstance(error, GitError) else ""
+        if "terminal prompts disabled" in stderr:
+            return "it asks for a password, or does not exist; set up a git credential helper or an SSH key"
+        return one_line(stderr.split("\n\n")[0].replace("fatal: ", ""), 300) or str(error)

@@ -70,8 +70,8 @@ def history(
 @operation("history", Who.BOTH_BY_POLICY, Effect.READS)
 def summary(call: Call, agent: str | None = None, since: int = 0, until: int | None = None) -> Json:
     """What each agent did, changed, was refused and spent in a span of time, and what is open now."""
+    from hive_harness.audit.commits import Projects
     from hive_harness.audit.history import Selection, timeline
-    from hive_harness.audit.projects import Projects
     from hive_harness.audit.report import Report
     from hive_harness.store.journal import now_ms
 
@@ -99,7 +99,7 @@ def _still_open(call: Call, agent_id: str | None) -> Json:
 @operation("trace", Who.BOTH_BY_POLICY, Effect.READS)
 def trace(call: Call, name: str) -> list[Json]:
     """Why something happened, from the request to the result. `name` is a message, turn, approval, task or commit."""
-    from hive_harness.audit.projects import Projects
+    from hive_harness.audit.commits import Projects
     from hive_harness.audit.trace import trace
 
     return trace(call.hive.journal, call.hive.ledger, Projects(call.hive.roster), name)

@@ -13,13 +13,14 @@ from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import write_atomic
+from hive_harness.base.git import Confine, unconfined
 from hive_harness.base.processes import ProcessId
 from hive_harness.parts import Parts
 from hive_harness.prompt import system_prompt
 from hive_harness.providers import FaultError, Launch, McpServer, load_provider
 from hive_harness.runtime.sandbox import Sandbox
 from hive_harness.store.layout import Layout, folder_of
-from hive_harness.work.repository import Confine, Repository, environment_for, unconfined
+from hive_harness.work.repository import Repository, environment_for
 
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _FOR_MCP = ("AGENT_ID", "HIVE_HOME", "HIVE_ROOT", "HIVE_SOCKET")

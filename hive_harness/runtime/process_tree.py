@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import psutil
 
-from hive_harness.base import linux
+from hive_harness.base import platforms
 from hive_harness.base.processes import ProcessId, end_processes, identify
 from hive_harness.providers import FaultError, Launch
 from hive_harness.providers.protocol import Stream
@@ -33,7 +33,7 @@ class ProcessTree:
     """The descendants of this process. Orphans are adopted, so none can leave."""
 
     def __init__(self) -> None:
-        linux.adopt_orphans()
+        platforms.adopt_orphans()
         self._children: dict[int, subprocess.Popen[bytes]] = {}
         self._lock = threading.Lock()
 
@@ -56,7 +56,7 @@ class ProcessTree:
     def reap_orphans(self) -> None:
         """Collect adopted processes that have ended, and leave each other child's status to whoever started it."""
         with self._lock, contextlib.suppress(ChildProcessError):
-            while linux.AVAILABLE and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+            while platforms.IS_LINUX and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
                 child = self._children.get(ended.si_pid)
                 if child and child.returncode is None:
                     if child.poll() is None:
@@ -71,7 +71,7 @@ class ProcessTree:
             return identify(child for child in psutil.Process().children(recursive=True) if _is_agents(child.pid))
 
         end_processes(find, GRACE)
-        if not linux.AVAILABLE:
+        if not platforms.IS_LINUX:
             end_strays(ProcessId.own())
         self.reap_orphans()
 

@@ -67,7 +67,7 @@ def start(
     """Give the goal to a team that has been added. Nothing is sent unless every member can work."""
     _check_team(hive, members)
     project = Repository.around(cwd)
-    base = project.git("rev-parse", "HEAD")
+    base = project.head()
     if _bring_up_main(project, base, tell):
         _start_over(hive, members)
     with hive.call():
@@ -75,7 +75,7 @@ def start(
     settings = hive.roster.named(lead).settings
     if not all(hive.roster.named(member).settings.merge_check for member in members):
         tell("nothing checks a merge: pass --check COMMAND, or set merge_check in hive.toml")
-    if project.succeeds("cat-file", "-e", "HEAD:.gitmodules") and not settings.worktree_setup:
+    if project.has_submodules() and not settings.worktree_setup:
         tell('submodules are empty in a worktree: set worktree_setup = "git submodule update --init" in hive.toml')
     with hive.call(), hive.journal.locked():
         job = hive.post.send(HUMAN, read_draft({"to": lead, "body": goal, "act": "request"}))
@@ -214,10 +214,7 @@ def _bring_up_main(project: Repository, head: str, tell: Callable[[str], None]) 
     if project.contains(main, head):
         tell(f"the team goes on from {MAIN}, which has work that you have not merged yet")
         return False
-    changed, differing = (
-        project.names("diff", "--name-only", "--no-renames", f"{head}{dots}{main}") for dots in ("...", "..")
-    )
-    if set(changed) & set(differing):
+    if set(project.changed_files(head, main, since_fork=True)) & set(project.changed_files(head, main)):
         raise HiveError(
             f"{MAIN} and your branch have gone apart",
             fix=f"take its work with `git merge {MAIN}`, or set it aside with `git branch -m {MAIN} NAME`",
@@ -255,7 +252,7 @@ def _tasks_of(hive: Parts, run: Run) -> list[TaskEntry]:
 def _finish(hive: Parts, run: Run, answer: Message) -> RunReport:
     project = Repository.around(run.cwd)
     main = project.tip_of(MAIN)
-    change = project.git("diff", "--shortstat", f"{run.base}...{main}").strip() if main else ""
+    change = project.shortstat(run.base, main) if main else ""
     unmerged = [agent.id for agent in filter(None, map(hive.roster.find, run.members)) if has_unmerged(agent)]
     merges = {
         e["agent"]: e["kind"]

@@ -16,9 +16,10 @@ from filelock import FileLock, Timeout
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import subfolder_of
 from hive_harness.base.errors import HiveError
+from hive_harness.base.git import Confine
 from hive_harness.base.text import counted, fenced, one_line, well_formed
 from hive_harness.store.layout import Layout, branch_of
-from hive_harness.work.repository import MAIN, Confine, Repository, make_workdir, run_step
+from hive_harness.work.repository import MAIN, Repository, make_workdir, run_step
 
 _SCRATCH = ".merging-"
 
@@ -81,7 +82,7 @@ def merge(layout: Layout, agent: Agent, actor: str, checking: Checking) -> str |
                 if conflicts := scratch.unmerged_paths():
                     return _conflict(agent, conflicts)
                 raise
-            merged = scratch.git("rev-parse", "HEAD")
+            merged = scratch.head()
             if rejection := _check(agent, folder, checking):
                 return rejection
         project.move_main(merged, main)
@@ -137,12 +138,12 @@ def _check(agent: Agent, scratch: Path, checking: Checking) -> Rejection | None:
         return None
     make_workdir(scratch, folder := scratch / subfolder_of(agent))
     for command in filter(None, (settings.worktree_setup, settings.merge_check)):
-        if trouble := run_step(
+        if failure := run_step(
             command, folder, checking.env, settings.check_timeout, checking.cancelled, checking.confine
         ):
             request = (
-                f"Your branch was not merged: with {MAIN}, it fails the check.\n\n{fenced(trouble)}\n\n"
+                f"Your branch was not merged: with {MAIN}, it fails the check.\n\n{fenced(failure)}\n\n"
                 f"In your worktree, run `git merge {MAIN}`, fix the cause, run that command, and answer."
             )
-            return Rejection(f"the check failed on {branch_of(agent.id)}: {trouble.splitlines()[0]}", request)
+            return Rejection(f"the check failed on {branch_of(agent.id)}: {failure.splitlines()[0]}", request)
     return None

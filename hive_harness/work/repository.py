@@ -6,41 +6,35 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
+from hive_harness.base.git import Confine, GitError, GitRunner, split_paths, unconfined, without_git_locations
 from hive_harness.base.text import one_line
-from hive_harness.history.git import GIT_PLACES, GitError
 from hive_harness.store.layout import AT_HIVE, HARNESS
 
 MAIN = "hive/main"
 
 # A hook or a key's passphrase must not keep an agent's work from being saved; `merge_check` is the gate.
 _CONFIG = (
-    *(f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "commit.gpgSign=false", "merge.verifySignatures=false"),
+    *("commit.gpgSign=false", "merge.verifySignatures=false"),
     *("gc.auto=0", "maintenance.auto=false", "rerere.enabled=false", "merge.ff=true", "merge.autoStash=false"),
     *("core.quotePath=false", "diff.relative=false", "diff.ignoreSubmodules=dirty"),
 )
 _OUTPUT_KEPT = 6000
 # The pipe on stdin closes when we end, however that happens, and the whole group goes with us.
-_TETHERED = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null 3<&-'
+_KILL_GROUP_ON_EXIT = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null 3<&-'
 
 
-Confine = Callable[[Sequence[str], Path, Mapping[str, str]], Sequence[str]]
-"""Given a command, its folder and its environment: the command that runs it in an agent's sandbox."""
-
-
-def unconfined(argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> Sequence[str]:
-    return argv
+def _identity(author: str) -> dict[str, str]:
+    fields = {"NAME": author, "EMAIL": author + AT_HIVE}
+    return {f"GIT_{role}_{field}": value for role in ("AUTHOR", "COMMITTER") for field, value in fields.items()}
 
 
 def environment_for(author: str, base: Mapping[str, str] = os.environ) -> dict[str, str]:
-    env = {name: value for name, value in base.items() if name not in GIT_PLACES}
-    for role in ("AUTHOR", "COMMITTER"):
-        env |= {f"GIT_{role}_NAME": author, f"GIT_{role}_EMAIL": author + AT_HIVE}
-    return env
+    return without_git_locations(base) | _identity(author)
 
 
 class Checkout(NamedTuple):
@@ -52,8 +46,15 @@ class Checkout(NamedTuple):
 
 
 class Repository:
+    """GitPython's objects cannot serve here.
+
+    They would read an agent's worktree outside its sandbox, they cannot read a SHA-256 repository, and their import
+    would add 80 ms to every runner.
+    """
+
     def __init__(self, folder: Path, author: str = HARNESS, confine: Confine = unconfined) -> None:
-        self.folder, self._author, self._confine = folder, author, confine
+        self.folder = folder
+        self._runner = GitRunner(folder, _CONFIG, _identity(author), confine=confine)
 
     @classmethod
     def around(cls, cwd: Path) -> "Repository":
@@ -64,39 +65,48 @@ class Repository:
         try:
             repository.git("rev-parse", "--show-toplevel")
         except GitError as error:
-            if "not a git repository" not in str(error):
+            if "not a git repository" not in error.stderr:
                 raise
             raise HiveError(f"{cwd} is not a git repository", fix="run `git init` there, and commit") from None
         for marker in (folder / ".git" for folder in (cwd, *cwd.parents)):
-            # Git makes none there. It would put another folder's config in force, which a sandbox may have written.
+            # Git never writes one there. It would apply another folder's config, which a sandbox may have written.
             if os.path.lexists(marker / "commondir"):
-                raise HiveError(f"{marker / 'commondir'} leads git elsewhere", fix="look at who made it, and remove it")
+                raise HiveError(f"{marker / 'commondir'} redirects git", fix="find out who made it, and remove it")
         if not repository.commit_of("HEAD"):
-            raise HiveError(f"the repository in {cwd} has no commit", fix="make a first one")
+            raise HiveError(f"the repository in {cwd} has no commit", fix="make a first commit there")
         return repository
 
     def git(self, *arguments: str | Path, stdin: str = "") -> str:
-        done = self._run(arguments, stdin)
-        if done.returncode:
-            cause = one_line(os.fsdecode(done.stderr or done.stdout), 400) or f"exit status {done.returncode}"
-            raise GitError(f"`git {arguments[0]}` failed in {self.folder}: {cause}")
-        return os.fsdecode(done.stdout).removesuffix("\n")
+        return os.fsdecode(self._runner.run(*arguments, stdin=os.fsencode(stdin))).removesuffix("\n")
 
     def succeeds(self, *arguments: str | Path) -> bool:
-        return self._run(arguments, "").returncode == 0
+        with contextlib.suppress(GitError):
+            self.git(*arguments)
+            return True
+        return False
 
-    def names(self, *arguments: str) -> list[str]:
+    def names(self, command: str, *arguments: str) -> list[str]:
         """The paths that a command prints, given `-z`."""
-        return list(filter(None, self.git(arguments[0], "-z", *arguments[1:]).split("\0")))
-
-    def _run(self, arguments: tuple[str | Path, ...], stdin: str) -> subprocess.CompletedProcess[bytes]:
-        env = environment_for(self._author) | {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
-        command = ["git", *(part for setting in _CONFIG for part in ("-c", setting)), "-C", self.folder, *arguments]
-        argv = self._confine(list(map(str, command)), self.folder, env)
-        return subprocess.run(argv, env=env, input=os.fsencode(stdin), capture_output=True, check=False)
+        return split_paths(self._runner.run(command, "-z", *arguments))
 
     def commit_of(self, name: str) -> str | None:
-        return os.fsdecode(self._run(("rev-parse", "-q", "--verify", f"{name}^{{commit}}"), "").stdout).strip() or None
+        with contextlib.suppress(GitError):
+            return self.git("rev-parse", "-q", "--verify", f"{name}^{{commit}}")
+        return None
+
+    def head(self) -> str:
+        return self.git("rev-parse", "HEAD")
+
+    def has_submodules(self) -> bool:
+        return self.succeeds("cat-file", "-e", "HEAD:.gitmodules")
+
+    def changed_files(self, old: str, new: str, *, since_fork: bool = False) -> list[str]:
+        """The paths that differ; with `since_fork`, those that `new` has changed since it forked from `old`."""
+        return self.names("diff", "--name-only", "--no-renames", f"{old}...{new}" if since_fork else f"{old}..{new}")
+
+    def shortstat(self, old: str, new: str) -> str:
+        """What `new` has changed since it forked from `old`, as in `1 file changed, 2 insertions(+)`; or ""."""
+        return self.git("diff", "--shortstat", f"{old}...{new}").strip()
 
     def tip_of(self, branch: str) -> str | None:
         return self.commit_of(f"refs/heads/{branch}")
@@ -130,7 +140,7 @@ class Repository:
             self.git("branch", "--no-track", branch, start)
 
     def require_main_free(self) -> None:
-        """It must never move under the feet of a working tree."""
+        """Moving a branch that is checked out would leave that working tree out of step with it."""
         if busy := next((checkout for checkout in self.checkouts() if checkout.branch == MAIN), None):
             raise HiveError(
                 f"{MAIN} is checked out in {busy.path}, so it cannot move", fix="switch to another branch there"
@@ -154,7 +164,7 @@ def run_step(
     """Run one of the user's commands to its end, and leave none of its group. Gives what went wrong, if anything."""
     with tempfile.TemporaryFile() as output:
         env = {**env, "PWD": str(cwd)}
-        argv = ["/bin/sh", "-c", _TETHERED, "sh", *confine(["/bin/sh", "-c", command], cwd, env)]
+        argv = ["/bin/sh", "-c", _KILL_GROUP_ON_EXIT, "sh", *confine(["/bin/sh", "-c", command], cwd, env)]
         process = subprocess.Popen(
             argv, cwd=cwd, env=env, stdin=subprocess.PIPE, stdout=output, stderr=output, process_group=0
         )
@@ -171,6 +181,6 @@ def run_step(
         if status is None and cancelled():
             raise HiveError(f"`{one_line(command)}` was stopped before its end")
         start = max(os.fstat(output.fileno()).st_size - _OUTPUT_KEPT, 0)
-        said = os.pread(output.fileno(), _OUTPUT_KEPT, start).decode(errors="replace").strip()
+        tail = os.pread(output.fileno(), _OUTPUT_KEPT, start).decode(errors="replace").strip()
     how = f"took over {timeout:g} s (check_timeout)" if status is None else f"exited with status {status}"
-    return None if status == 0 else f"`{one_line(command)}` {how}\n{said}".strip()
+    return None if status == 0 else f"`{one_line(command)}` {how}\n{tail}".strip()

@@ -11,12 +11,12 @@ from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import UnreadableError, read_regular, remove, write_if_missing
+from hive_harness.base.git import Confine, GitError
 from hive_harness.base.text import one_line, well_formed
-from hive_harness.history.git import GitError
 from hive_harness.store.events import AgentChanged
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, branch_of
-from hive_harness.work.repository import MAIN, Confine, Repository, make_workdir, run_step
+from hive_harness.work.repository import MAIN, Repository, make_workdir, run_step
 
 _PARKED = ".parked"
 _SET_UP_MARK = "hive-set-up"
@@ -28,15 +28,15 @@ _NEVER_ADDED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/"
 
 
 class Worktree:
-    """Raises HiveError."""
+    """Its methods raise HiveError."""
 
     def __init__(self, journal: Journal, agent: Agent, confine: Confine) -> None:
         self._journal, self._agent, self._confine = journal, agent, confine
         self.path, self.branch = journal.layout.worktree(agent.id), branch_of(agent.id)
-        # Git can be made to run programs by what is in a working tree, so it gets no more room than the agent.
+        # Git can be made to run programs by what is in a working tree, so it runs in the agent's sandbox.
         self._own, self._outside = Repository(self.path, agent.id, confine), Repository(self.path)
 
-    def _is_whole(self) -> bool:
+    def _is_intact(self) -> bool:
         """Without its own `.git`, git would take a repository around the home for it.
 
         With a copy of another checkout's, its files would be committed to that one's branch. Without an index, its
@@ -52,7 +52,7 @@ class Worktree:
         return self._outside.path("--git-dir")
 
     def prepare(self, env: Mapping[str, str], cancelled: Callable[[], bool], *, catch_up: bool) -> None:
-        """Make it if need be, and get it ready for a turn."""
+        """Create it if it is missing, and get it ready for a turn."""
         project = Repository.around(self._agent.cwd)
         project.ensure_branch(MAIN, "HEAD")
         self.save("Keep what an earlier turn left")
@@ -64,12 +64,12 @@ class Worktree:
         make_workdir(self.path, workdir)
         mark, command = self._git_folder() / _SET_UP_MARK, self._agent.settings.worktree_setup
         if command and not os.path.lexists(mark):
-            if trouble := run_step(command, workdir, env, self._agent.settings.check_timeout, cancelled, self._confine):
-                raise HiveError(f"its worktree_setup failed: {one_line(trouble, 500)}", fix="fix that command")
+            if failure := run_step(command, workdir, env, self._agent.settings.check_timeout, cancelled, self._confine):
+                raise HiveError(f"its worktree_setup failed: {one_line(failure, 500)}", fix="correct that command")
             write_if_missing(mark, "")
 
     def _belongs_to(self, project: Repository) -> bool:
-        return self._is_whole() and self._outside.path("--git-common-dir") == project.path("--git-common-dir")
+        return self._is_intact() and self._outside.path("--git-common-dir") == project.path("--git-common-dir")
 
     def start_over(self) -> None:
         """Put the branch back on `hive/main`. What it had beyond that is kept on a branch of its own."""
@@ -77,7 +77,7 @@ class Worktree:
         if self._belongs_to(project):
             self.save("Keep what an earlier turn left", alone=True)
             if self.uncommitted() or self._is_mid_operation():
-                self._park()
+                self._move_aside()
         tip, main = project.tip_of(self.branch), project.tip_of(MAIN)
         if not tip or not main or project.contains(main, tip):
             return
@@ -86,14 +86,16 @@ class Worktree:
             self._own.git("checkout", "--quiet", "-B", self.branch, main)
         else:
             project.git("update-ref", f"refs/heads/{self.branch}", main, tip)
-        self._tell(f"starts again from {MAIN}; its earlier work is kept on {name}")
+        self._log_change(f"starts again from {MAIN}; its earlier work is kept on {name}")
 
     def _create(self, project: Repository) -> None:
         if os.path.lexists(self.path):
-            self._park()
+            self._move_aside()
         for checkout in project.checkouts():
             if checkout.path == self.path.resolve() and checkout.head and not checkout.branch:
-                self._rescue(project, checkout.head)  # Its folder was deleted by hand, with a commit on no branch.
+                self._keep_on_branch(
+                    project, checkout.head
+                )  # Its folder was deleted by hand, with a commit on no branch.
             elif checkout.branch == self.branch and checkout.path != self.path.resolve() and checkout.path.exists():
                 raise HiveError(
                     f"{self.branch} is checked out in {checkout.path}", fix="switch to another branch there"
@@ -102,19 +104,19 @@ class Worktree:
         self.path.parent.mkdir(exist_ok=True)
         project.git("worktree", "add", "--quiet", "--force", "--force", self.path, self.branch)
         left_out = "; the uncommitted changes there are not in it" if project.uncommitted() else ""
-        self._tell(f"gets a worktree of {self._agent.cwd}{left_out}")
+        self._log_change(f"gets a worktree of {self._agent.cwd}{left_out}")
 
-    def _park(self) -> None:
+    def _move_aside(self) -> None:
         """Move a worktree of another repository, or a folder that is none, out of the way, ignored files and all."""
         target = self.path.parent / _PARKED / f"{self._agent.id}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         target.parent.mkdir(exist_ok=True)
-        is_worktree = self._is_whole()
+        is_worktree = self._is_intact()
         if is_worktree:
             self._own.succeeds("checkout", "--quiet", "--detach")
         self.path.rename(target)
         if is_worktree:
             Repository(target).succeeds("worktree", "repair")
-        self._tell(f"has its old worktree kept in {target}")
+        self._log_change(f"has its old worktree kept in {target}")
 
     def _catch_up(self) -> None:
         """A conflict is left for `hive merge` to send back, so that a turn never starts in the middle of one."""
@@ -134,7 +136,7 @@ class Worktree:
         """
         if not self.path.exists():
             return None
-        if not self._is_whole():
+        if not self._is_intact():
             return f"its worktree has lost its link to git, which `git worktree repair` in {self._agent.cwd} restores"
         lock = self._git_folder() / "index.lock"
         with contextlib.suppress(FileNotFoundError):
@@ -144,8 +146,8 @@ class Worktree:
             return "a rebase is unfinished"
         if unresolved := self._unresolved():
             return f"{unresolved[0]} still has conflict markers"
-        strayed = self._own.git("branch", "--show-current") != self.branch
-        if strayed and (head := self._own.commit_of("HEAD")):
+        off_branch = self._own.git("branch", "--show-current") != self.branch
+        if off_branch and (head := self._own.commit_of("HEAD")):
             # It may have checked out `hive/main`, or a branch of the user's. Our commit must move neither.
             self._own.git("update-ref", "--no-deref", "HEAD", head)
         self._own.git("add", "--update")
@@ -157,7 +159,7 @@ class Worktree:
             trailer = f"\n\nHive-Turn: {turn_id}" if turn_id else ""
             message = f"{one_line(subject, 100) or 'Work'}{trailer}\n"
             self._own.git("commit", "--quiet", "--cleanup=verbatim", "-F", "-", stdin=message)
-        if strayed:
+        if off_branch:
             self._return_to_branch()
         return next((f"{name} is a repository of its own" for name in untracked if name.endswith("/")), None)
 
@@ -174,25 +176,25 @@ class Worktree:
             return
         tip = self._own.tip_of(self.branch)
         if not tip or not self._own.contains(head, tip):  # With no tip, the user has renamed the branch away.
-            self._rescue(self._own, head)
+            self._keep_on_branch(self._own, head)
             head = tip or self._own.tip_of(MAIN) or head
         self._own.git("checkout", "--quiet", "-B", self.branch, head)
 
-    def _rescue(self, repository: Repository, commit: str) -> None:
+    def _keep_on_branch(self, repository: Repository, commit: str) -> None:
         if not repository.git("for-each-ref", "--count=1", "--contains", commit, "refs/heads"):
             repository.git("branch", name := f"{self.branch}-rescued-{commit[:8]}", commit)
-            self._tell(f"left a commit on no branch; it is kept on {name}")
+            self._log_change(f"left a commit on no branch; it is kept on {name}")
 
     def uncommitted(self) -> list[str]:
         with contextlib.suppress(GitError):
-            if self._is_whole():
+            if self._is_intact():
                 return self._own.names("diff", "--name-only", "HEAD") + self._untracked()
         return []
 
     def _untracked(self) -> list[str]:
         return self._own.names("ls-files", "--others", "--exclude-standard", *(f"-x{name}" for name in _NEVER_ADDED))
 
-    def _tell(self, change: str) -> None:
+    def _log_change(self, change: str) -> None:
         self._journal.append(
             AgentChanged(kind="worktree_changed", actor=HARNESS, agent=self._agent.id, change=well_formed(change))
         )

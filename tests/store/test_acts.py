@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from hive_harness.base.files import MEGABYTE
-from hive_harness.history.event_commits import FOLD_ABOVE
+from hive_harness.history.commit_plan import FOLD_ABOVE
 from hive_harness.store import log
 from tests.store.repository import Repository, add_message, start
 

@@ -9,7 +9,7 @@ import pytest
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.processes import wait_until
-from hive_harness.history import git_locks, hand_edits
+from hive_harness.history import git_locks, tracking
 from hive_harness.history.git import init_repository
 from hive_harness.store.layout import Layout
 from tests.store.repository import USER, Repository
@@ -39,7 +39,7 @@ def test_what_stays_staged_is_committed_in_the_end(repo: Repository, monkeypatch
     repo.write("mine.md", "mine")
     repo.git("add", "mine.md")
     assert repo.commit({"mine.md"}) == 0
-    monkeypatch.setattr(hand_edits, "STAGED_GRACE", 0)
+    monkeypatch.setattr(tracking, "STAGED_GRACE", 0)
     assert repo.commit(set()) == 1
     repo.assert_settled()
 

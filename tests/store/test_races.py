@@ -109,7 +109,7 @@ def test_the_lock_outlasts_a_git_that_may_have_read_the_old_index(
 ) -> None:
     monkeypatch.setattr(git_locks, "_LONGEST_INDEX_READ", 60)
     with ThreadPoolExecutor() as threads, editing_a_commit(repo, tmp_path) as user:
-        waiting = threads.submit(git_locks.outlast_index_readers, Git(repo.layout))
+        waiting = threads.submit(git_locks.wait_for_index_readers, Git(repo.layout))
         assert not wait([waiting], timeout=0.2).done
         user.communicate(b"Mine")
         waiting.result(timeout=30)

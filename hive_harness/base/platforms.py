@@ -1,4 +1,4 @@
-"""Every Linux-only call. Each says when it is not available, and its caller has a portable way round."""
+"""What differs by platform: Linux's own calls, and what stands in for them elsewhere."""
 
 import contextlib
 import functools
@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-AVAILABLE = sys.platform == "linux"
+IS_LINUX = sys.platform == "linux"
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -29,8 +29,8 @@ def _checked(result: int, path: str | None = None) -> int:
 
 
 def sync_file_system(path: str | os.PathLike[str]) -> bool:
-    """Flush the file system that holds `path`, in one call."""
-    if not AVAILABLE:
+    """Flush the file system that holds `path`, in one call. False where there is no such call."""
+    if not IS_LINUX:
         return False
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -41,8 +41,8 @@ def sync_file_system(path: str | os.PathLike[str]) -> bool:
 
 
 def adopt_orphans() -> None:
-    """Become the parent of every descendant whose own parent dies, so that none can slip out of our tree."""
-    if AVAILABLE:
+    """Become the parent of every descendant whose own parent dies, so that none can leave our process tree."""
+    if IS_LINUX:
         _checked(_libc().prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 
 
@@ -53,7 +53,14 @@ def _boot_id() -> str:
 
 
 def start_time(pid: int) -> str | None:
-    """When a live process started, in ticks since this boot: unlike a date, it does not move with the clock."""
+    """When a live process started. On Linux it is in ticks since this boot, so it does not move with the clock."""
+    if not IS_LINUX:
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                return str(process.create_time())
+        return None
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
@@ -65,8 +72,12 @@ def start_time(pid: int) -> str | None:
     return f"{_boot_id()}:{int(fields[19])}"
 
 
-def pids_named(prefix: bytes) -> list[int]:
-    """For looking only: a name does not tell whose process it is."""
+def candidate_pids(prefix: bytes) -> list[int]:
+    """At least the processes whose name starts with `prefix`. Loading psutil would double a small commit's cost."""
+    if not IS_LINUX:
+        import psutil
+
+        return psutil.pids()
     found = []
     for pid in filter(str.isdecimal, os.listdir("/proc")):
         with contextlib.suppress(OSError), open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
