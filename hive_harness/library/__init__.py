@@ -9,9 +9,8 @@ if TYPE_CHECKING:
     from hive_harness.library.elements import Element
     from hive_harness.library.index import Hit, LibraryHit, LibraryHitJson, NotFoundError, SearchResult, UnifiedIndex
     from hive_harness.library.installer import ElementInstaller, Outdated, OutdatedJson, UpdateOutcome
-    from hive_harness.library.priority import SourcePriorityConfig
     from hive_harness.library.scanning import scan_folder
-    from hive_harness.library.sources import Places, Source, source_names
+    from hive_harness.library.sources import Places, Source, SourcePriorityConfig, source_names
     from hive_harness.library.subscriptions import add_source, remove_source, save_priority
 
 __all__ = [
@@ -40,7 +39,7 @@ __all__ = [
     "scan_folder",
     "source_names",
 ]
-_MODULES = ("elements", "scanning", "sources", "priority", "index", "consent", "installer", "agents", "subscriptions")
+_MODULES = ("elements", "scanning", "sources", "index", "consent", "installer", "agents", "subscriptions")
 
 
 def __getattr__(name: str) -> object:

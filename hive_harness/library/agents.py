@@ -2,28 +2,162 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from hive_harness.agents import editing
 from hive_harness.agents.definition import Agent, parse_agent, parse_document, require_id
 from hive_harness.agents.roster import Roster, identity_of
 from hive_harness.base.errors import FileError, HiveError
-from hive_harness.base.files import MEGABYTE, StrPath, read_text, write_atomic
+from hive_harness.base.files import MEGABYTE, StrPath, bundled, read_text, write_atomic
 from hive_harness.base.frontmatter import Document
-from hive_harness.library.consent import Confirm, require_consent
-from hive_harness.library.elements import LIBRARY, LOCAL, SKILL, TEAM, Element, Warn
+from hive_harness.base.text import normal_key
+from hive_harness.library.consent import Confirm, require_consent, risks_of
+from hive_harness.library.elements import LIBRARY, LOCAL, SKILL, TEAM, Element, File, Warn, content_of, digest
 from hive_harness.library.index import UnifiedIndex
-from hive_harness.library.installer import TEMPLATES, ElementInstaller, Outdated, UpdateOutcome, target_of
-from hive_harness.library.ledger import LEDGER, Derived
-from hive_harness.library.plans import INSTRUCTIONS, AgentPlan, Present, recipe_hash
-from hive_harness.library.priority import log_warning
+from hive_harness.library.installer import (
+    LEDGER,
+    TEMPLATES,
+    Derived,
+    ElementInstaller,
+    Outdated,
+    UpdateOutcome,
+    target_of,
+)
+from hive_harness.library.lenient_yaml import normal_keys, plain
 from hive_harness.library.recipes import Recipe, lineup_of
-from hive_harness.library.rules import PolicyBelow
-from hive_harness.library.skills import skills_at_hand
+from hive_harness.library.rules import PolicyBelow, dropped_limits
+from hive_harness.library.skills import available_skills
+from hive_harness.library.sources import log_warning
 from hive_harness.providers import load_provider
 from hive_harness.store.journal import Journal
-from hive_harness.store.settings import SettingsFile
+from hive_harness.store.layout import Layout
+from hive_harness.store.settings import Settings, SettingsFile
+
+INSTRUCTIONS = "instructions"
+
+
+def text_hash(text: str) -> str:
+    return digest({"": File(text.strip().encode())})
+
+
+def recipe_hash(template: Element, team: Element | None) -> str:
+    return digest({element.type: content_of(element)[""] for element in (template, team) if element})
+
+
+@dataclass
+class Present:
+    """An agent as it stands."""
+
+    exists: bool
+    fields: dict[str, Any]
+    instructions: str
+    record: Derived | None
+    is_blank: bool
+    """Its instructions are none, or those that every new agent gets."""
+
+    @classmethod
+    def read(cls, layout: Layout, agent_id: str, record: Derived | None) -> "Present":
+        if not os.path.lexists(path := layout.path(identity_of(agent_id))):
+            return cls(False, {}, "", None, True)
+        document = parse_document(path, read_text(path))
+        usual = parse_document(path, read_text(bundled("templates", "agent", "identity.md"))).body
+        fields = {key: value for key, value in normal_keys(plain(document.fields)).items() if value is not None}
+        return cls(True, fields, document.body, record, document.body.strip() in ("", usual.strip()))
+
+    @property
+    def given(self) -> Mapping[str, Any]:
+        return self.record.given if self.record else {}
+
+    def is_edited(self, key: str) -> bool:
+        if key == INSTRUCTIONS:
+            return text_hash(self.instructions) != self.record.instructions if self.record else not self.is_blank
+        return bool(self.fields.get(key) != self.given.get(key))
+
+    def users(self, key: str, chosen: Mapping[str, Any]) -> Any:
+        """The value that the user chooses now, or has chosen."""
+        return chosen[key] if key in chosen else self.fields.get(key) if self.is_edited(key) else None
+
+
+@dataclass
+class AgentPlan:
+    """A template laid over an agent. What the user has changed since the template last gave it stays as it is."""
+
+    agent_id: str
+    recipe: Recipe
+    present: Present
+    chosen: dict[str, Any]
+    """The user's keys, which may be dotted. They override the template's."""
+    keys: dict[str, Any] = field(default_factory=dict)
+    """All that the template gives."""
+    changes: dict[str, Any] = field(default_factory=dict)
+    instructions: str | None = None
+    """None leaves them."""
+    kept: list[str] = field(default_factory=list)
+    """Local edits of what the template would have changed."""
+    skills: list[Element] = field(default_factory=list)
+    risks: list[str] = field(default_factory=list)
+
+    def cwd(self, home: Path) -> Path:
+        if chosen := self.chosen.get("cwd"):
+            return Path(os.path.abspath(os.path.expanduser(str(chosen))))
+        written = self.present.fields.get("cwd", "." if self.present.exists else os.getcwd())
+        return home / os.path.expanduser(str(written))
+
+    def take_keys(self, settings: Settings, below: PolicyBelow, warn: Warn) -> None:
+        provider = self.present.users("provider", self.chosen)
+        if not provider and self.present.users("command", self.chosen) and not self.recipe.fields.get("provider"):
+            provider = "command"
+        self.keys = self.recipe.keys(
+            str(provider).strip().lower() if provider else None,
+            settings.default_provider.lower(),
+            below,
+            lambda text: warn(f"{self.agent_id}: {text}"),
+            has_own_model=self.present.users("model", self.chosen) is not None,
+        )
+
+    def compare(self, *, force: bool) -> None:
+        present, overridden = self.present, {normal_key(key) for key in self.chosen}
+        for key in dict.fromkeys([*self.keys, *present.given]):
+            new = self.keys.get(key)
+            if key in overridden or new == present.fields.get(key):
+                continue
+            if force or not present.is_edited(key):
+                self.changes[key] = new
+            elif new != present.given.get(key):
+                self.kept.append(key)
+        if self.recipe.instructions.strip() != present.instructions.strip():
+            if force or not present.is_edited(INSTRUCTIONS):
+                self.instructions = self.recipe.instructions
+            elif not present.record or present.record.instructions != text_hash(self.recipe.instructions):
+                self.kept.append(INSTRUCTIONS)
+                # The switch belongs to the text that stays.
+                self.changes.pop("template", None)
+
+    def find_risks(self, settings: Settings, below: PolicyBelow) -> list[str]:
+        untrusted = {key: value for key, value in self.changes.items() if key in self.recipe.untrusted}
+        others = {key: value for key, value in untrusted.items() if key != "permission"}
+        risks = list(risks_of(others, self.present.fields, settings))
+        if "permission" in untrusted:
+            risks += below.loosened_by(written) if (written := self.recipe.fields.get("permission")) else ()
+            if surfaces := dropped_limits(self.present.fields.get("permission"), untrusted["permission"]):
+                risks.append(f"loosens {self.agent_id}'s limits on {', '.join(surfaces)}")
+        return risks
+
+    def record(self, template: Element, team: Element | None) -> Derived:
+        """What was kept is remembered as before, so that it still shows as outdated."""
+        before = self.present.record
+        kept = self.kept if before else []
+        given = {key: value for key, value in self.keys.items() if key not in kept}
+        given |= {key: self.present.given[key] for key in kept if key in self.present.given}
+        return Derived(
+            template.origin,
+            team.origin if team else None,
+            before.hash if before and kept else recipe_hash(template, team),
+            given,
+            before.instructions if before and INSTRUCTIONS in kept else text_hash(self.recipe.instructions),
+        )
 
 
 class Made(NamedTuple):
@@ -53,7 +187,7 @@ class AgentMaker:
         """Add an agent, or lay the template over one. `keys` are the user's own, and may be dotted."""
         require_id(agent_id)
         element = self.index.resolve(template, TEMPLATES, refresh=True)
-        return self._carry_out([self._plan(agent_id, element, None, keys or {}, force=force)])[0]
+        return self._apply([self._plan(agent_id, element, None, keys or {}, force=force)])[0]
 
     def add_team(self, name: str, providers: str | Mapping[str, str] | None = None) -> Team:
         """Add a team's agents, or point them at this cwd. Nothing is written unless all of them can be.
@@ -77,11 +211,11 @@ class AgentMaker:
         archived = [agent.id for agent in Roster(self._layout, self._settings).all() if agent.archived]
         if lineup.lead in archived:
             raise HiveError("the team's lead is archived", fix=f"run `hive agent unarchive {lineup.lead}`")
-        made = self._carry_out([plan for plan in plans if plan.agent_id not in archived])
+        made = self._apply([plan for plan in plans if plan.agent_id not in archived])
         return Team(lineup.lead, [each.agent.id for each in made])
 
     def change(self, agent_id: str, keys: Mapping[str, Any]) -> Agent:
-        """Set the user's keys, and see to what follows: a new skill is installed, and another's model alias goes."""
+        """Set the user's keys, install any new skill, and drop a model alias that belongs to another provider."""
         record = self.installer.ledger.read().agents.get(agent_id)
         present = Present.read(self._layout, agent_id, record)
         if record and keys.get("provider") and "model" not in keys and not present.is_edited("model"):
@@ -98,8 +232,8 @@ class AgentMaker:
         return agent.provider if agent else ""
 
     def _install_named_skills(self, agent: Agent) -> None:
-        at_hand = skills_at_hand(agent.cwd, self._layout) if agent.skills else {}
-        for name in [name for name in agent.skills or () if name.lower() not in at_hand]:
+        available = available_skills(agent.cwd, self._layout) if agent.skills else {}
+        for name in [name for name in agent.skills or () if name.lower() not in available]:
             try:
                 self.installer.put(self.index.resolve(name, SKILL))
             except HiveError as error:
@@ -122,7 +256,7 @@ class AgentMaker:
             plan.compare(force=force)
             plan.risks = plan.find_risks(settings, below)
         except HiveError as error:
-            raise HiveError(f"{recipe} cannot be used: {error}") from None
+            raise HiveError(f"{recipe} cannot be used: {error.text}", fix=error.fix) from None
         return plan
 
     def _find_skills(self, plan: AgentPlan) -> None:
@@ -139,7 +273,7 @@ class AgentMaker:
         try:
             agent = parse_agent(plan.agent_id, "", text, self._layout.home, self._settings.current())
         except FileError as error:
-            raise HiveError(error.cause) from None
+            raise HiveError(error.problem, fix=error.fix) from None
         if "provider" in plan.keys:
             load_provider(agent.provider)
         for element in self._to_install(plan):
@@ -150,7 +284,7 @@ class AgentMaker:
         used = [element for element in (plan.recipe.template, plan.recipe.team) if element and element.source != LOCAL]
         return [element for element in (*used, *plan.skills) if not self.installer.is_installed(element)]
 
-    def _carry_out(self, plans: Sequence[AgentPlan]) -> list[Made]:
+    def _apply(self, plans: Sequence[AgentPlan]) -> list[Made]:
         team = plans[0].recipe.team
         risks = [f"for {plan.agent_id} {risk}" if team else risk for plan in plans for risk in plan.risks]
         require_consent(str(team or plans[0].recipe.template), risks, self.installer.confirm)
@@ -195,7 +329,7 @@ class AgentMaker:
                     edited = any(map(present.is_edited, [INSTRUCTIONS, *record.given]))
                     yield Outdated(template, identity_of(agent_id), edited, agent_id), team
             except HiveError as error:
-                self.index.warn(f"{agent_id} is passed over: {error}")
+                self.index.warn(f"{agent_id} is skipped: {error}")
 
     def _with_templates(self, names: Sequence[str]) -> list[str]:
         """An agent's id also stands for the installed elements that it follows."""
@@ -213,7 +347,7 @@ class AgentMaker:
         for outdated, team in list(self._behind(names)):
             try:
                 plan = self._plan(outdated.agent or "", outdated.element, team, {}, force=force)
-                kept = ", ".join(self._carry_out([plan])[0].kept)
+                kept = ", ".join(self._apply([plan])[0].kept)
                 reason = kept and f"its {kept} with local edits, which --force replaces"
                 outcomes.append(UpdateOutcome(outdated, "kept" if kept else "updated", reason))
             except HiveError as error:

@@ -15,7 +15,7 @@ LIBRARY = "library"
 """The hive's own folder of elements, and the `place` of those in it."""
 SIZE_LIMIT = 2 * MEGABYTE
 
-_LITTER = {".git", "__pycache__", ".DS_Store"}
+_IGNORED = {".git", "__pycache__", ".DS_Store"}
 _MOST_FILES = 2000
 _UNSAFE_NAME = re.compile(r"[/\\\x00-\x1f\x7f]|\.\.|\A[.~-]")
 _NOT_FOR_A_FILE = re.compile(r"[^\w .+@&,()-]|[. ]\Z")
@@ -116,13 +116,13 @@ def read_content(path: str) -> Content:
 def _files(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     """A link within the folder is copied as what it leads to."""
     above = (*above, folder)
-    for name in sorted(set(os.listdir(folder)) - _LITTER):
+    for name in sorted(set(os.listdir(folder)) - _IGNORED):
         path = os.path.join(folder, name)
         real = os.path.realpath(path)
         if not is_within(real, above[0]):
             raise HiveError(f"{path} is a link out of its folder", fix="replace it with a file")
         if real in above or len(above) > 32:
-            raise HiveError(f"{path} leads in a circle, or lies too deep", fix="remove it")
+            raise HiveError(f"{path} is a loop of links, or is nested too deeply", fix="remove it")
         if os.path.isdir(real):
             yield from _files(real, f"{prefix}{name}/", above)
         else:

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, TypedDict
 from hive_harness.base.errors import HiveError, cause_of, nearest
 from hive_harness.base.files import StrPath
 from hive_harness.library.elements import LIBRARY, SKILL, Element, Origin, Warn, check_type, content_of
-from hive_harness.library.priority import SourcePriorityConfig, log_warning
-from hive_harness.library.sources import Places, Source, load_source
+from hive_harness.library.sources import Places, Source, SourcePriorityConfig, load_source, log_warning
 from hive_harness.store.layout import SETTINGS, Layout
 from hive_harness.store.settings import Settings, SettingsFile
 

@@ -1,16 +1,23 @@
 """Copy elements from their sources, and keep the copies up to date."""
 
+import contextlib
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
-from hive_harness.base.errors import HiveError, nearest
+from filelock import FileLock
+
+from hive_harness.base import jsonc
+from hive_harness.base.errors import FileError, HiveError, ParseError, nearest
 from hive_harness.base.files import (
+    MEGABYTE,
     TEMPORARY_SUFFIX,
     bundled,
     decode,
+    dump_json,
     is_within,
     read_text,
     sync_files,
@@ -20,16 +27,114 @@ from hive_harness.base.files import (
 from hive_harness.identity import DEFAULT_FILE_NAMES
 from hive_harness.library import elements
 from hive_harness.library.consent import Confirm, require_consent
-from hive_harness.library.elements import LIBRARY, Content, Element, File, Origin, digest, read_content
+from hive_harness.library.elements import LIBRARY, TYPES, Content, Element, File, Origin, digest, read_content
 from hive_harness.library.index import NotFoundError, UnifiedIndex, same_element
-from hive_harness.library.ledger import LEDGER, Entries, Installed, InstallLedger
 from hive_harness.library.lenient_yaml import names_in
 from hive_harness.library.recipes import definition_of, lineup_of
 from hive_harness.library.scanning import scan_folder
 from hive_harness.permissions.layers import GLOBAL, POLICY_FILE, Layer
+from hive_harness.store.events import FilesChanged
+from hive_harness.store.layout import HUMAN
 
 if TYPE_CHECKING:
     from hive_harness.store.journal import Journal
+
+LEDGER = f"{LIBRARY}/installed.json"
+
+
+@dataclass(frozen=True)
+class Installed:
+    origin: Origin
+    hash: str
+    """Of what was written. A copy with another hash has been edited."""
+    trusted: bool
+
+
+@dataclass(frozen=True)
+class Derived:
+    """An agent that was made from a template."""
+
+    template: Origin
+    team: Origin | None
+    hash: str
+    """Of the template and the team, as they were."""
+    given: dict[str, Any]
+    """The keys that they gave. One that has another value now has been edited."""
+    instructions: str
+    """The hash of the instructions that they gave."""
+
+    @property
+    def origins(self) -> list[Origin]:
+        return [self.template, self.team] if self.team else [self.template]
+
+
+@dataclass
+class Entries:
+    elements: dict[str, Installed] = field(default_factory=dict)
+    agents: dict[str, Derived] = field(default_factory=dict)
+
+
+class InstallLedger:
+    """`library/installed.json`: where each installed element, and each agent made from one, came from.
+
+    With a journal, each change is an event, and so a commit.
+    """
+
+    def __init__(self, root: Path, journal: "Journal | None") -> None:
+        self._path, self._journal = root / LEDGER, journal
+        self._lock = FileLock(root / LIBRARY / ".lock")
+
+    def read(self) -> Entries:
+        try:
+            stored = jsonc.loads(read_text(self._path, 64 * MEGABYTE))
+            return Entries(
+                {key: _installed(**entry) for key, entry in stored.get("elements", {}).items()},
+                {key: _derived(**entry) for key, entry in stored.get("agents", {}).items()},
+            )
+        except (FileNotFoundError, NotADirectoryError):
+            return Entries()
+        except ParseError as error:
+            raise FileError(self._path, error.cause, error.line, fix="fix it, or restore it from git") from None
+        except (AttributeError, TypeError):
+            raise FileError(self._path, "an entry has missing or unknown keys", fix="restore it from git") from None
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[Entries]:
+        with self._journal.locked() if self._journal else self._lock:
+            yield self.read()
+
+    def write(self, entries: Entries) -> None:
+        stored = {"elements": _stored(entries.elements), "agents": _stored(entries.agents)}
+        write_atomic(self._path, dump_json(stored))
+
+    def log(self, change: str, files: Iterable[str]) -> None:
+        if self._journal:
+            self._journal.append(
+                FilesChanged(kind="library_changed", actor=HUMAN, change=change, files=sorted(set(files)))
+            )
+
+
+def _stored(entries: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: {name: value._asdict() if isinstance(value, Origin) else value for name, value in asdict(entry).items()}
+        for key, entry in sorted(entries.items())
+    }
+
+
+def _origin(stored: dict[str, str]) -> Origin:
+    origin = Origin(**stored)
+    if origin.type not in TYPES or not all(isinstance(part, str) for part in origin):
+        raise TypeError
+    return origin
+
+
+def _installed(origin: dict[str, str], hash: str, trusted: object) -> Installed:
+    return Installed(_origin(origin), hash, trusted is True)
+
+
+def _derived(template: dict[str, str], team: Any, hash: str, given: dict[str, Any], instructions: str) -> Derived:
+    return Derived(_origin(template), _origin(team) if team else None, hash, {**given}, instructions)
+
 
 TEMPLATES = (elements.AGENT, elements.TEMPLATE)
 """The types that an agent can start from."""
@@ -109,9 +214,9 @@ class ElementInstaller:
             present = self.index.resolve(name, type, preferred=elements.LOCAL)
             raise HiveError(f"{present.type} {present.name} is already installed, and no source has another") from None
         if source and element.source.lower() != source.lower():
-            self.index.warn(f"{source} has no {name!r}, so that of {element.source} is taken")
+            self.index.warn(f"{source} has no {name!r}, so the one from {element.source} is used")
         if not force:
-            self._require_room(element)
+            self._require_replaceable(element)
         needed = {e.key: e for e in self.needed_by(element) if not self.is_installed(e)}
         for other in needed.values():
             self.check(other)
@@ -145,7 +250,7 @@ class ElementInstaller:
             # Claude Code writes a plug-in's skill as `plugin:skill`.
             return self.part_of(agent, name.rpartition(":")[2], [elements.SKILL])
         except NotFoundError as error:
-            self.index.warn(f"{agent.name} goes without a skill: {error}")
+            self.index.warn(f"{agent.name} is missing a skill: {error}")
             return None
 
     def origin_of(self, element: Element) -> Origin:
@@ -184,7 +289,7 @@ class ElementInstaller:
             require_consent(str(element), [f"replaces the policy with:\n{decode(content[''].data)}"], self.confirm)
         with self.ledger.locked() as entries:
             if not force and (over is None or over != self._hash_of(target)):
-                self._require_room(element)
+                self._require_replaceable(element)
             replaced = self._files_at(target)
             self._write(element, content, entries)
             verb = "Update" if over else "Install"
@@ -206,7 +311,7 @@ class ElementInstaller:
             self.ledger.write(before)
             raise
 
-    def _require_room(self, element: Element) -> None:
+    def _require_replaceable(self, element: Element) -> None:
         target = target_of(element)
         if element.type == elements.POLICY and (found := self._hash_of(target)):
             record = self.ledger.read().elements.get(target)
@@ -245,7 +350,7 @@ class ElementInstaller:
         if (name := origin.place if is_local else origin.source) not in asked:
             asked[name] = self._scan(name) if is_local else self.index.ask(name, refresh=True)
         if not (element := same_element(origin, asked[name])):
-            self.index.warn(f"{origin.type} {origin.name} is not to be found in {origin.place or origin.source} now")
+            self.index.warn(f"{origin.type} {origin.name} is no longer in {origin.place or origin.source}")
         return element
 
     def outdated(self, names: Sequence[str] = ()) -> list[Outdated]:
@@ -267,7 +372,7 @@ class ElementInstaller:
         known = {record.origin.name.lower() for record in entries.elements.values()} | entries.agents.keys()
         known |= {origin.name.lower() for record in entries.agents.values() for origin in record.origins}
         for name in sorted(wanted - known):
-            hint = f"nearest: {', '.join(nearest(name, known))}" if known else "nothing is"
+            hint = f"nearest: {', '.join(nearest(name, known))}" if known else "nothing has been installed yet"
             raise NotFoundError(f"{name!r:.80} is not installed", fix=hint)
         return {
             key: record

@@ -10,8 +10,7 @@ from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.text import one_line
 from hive_harness.library.elements import TEMPLATE, Element, Warn
 from hive_harness.library.lenient_yaml import Definition, names_in, normal_keys, read_definition
-from hive_harness.library.rules import PolicyBelow, as_layer
-from hive_harness.library.tools import combined, permission_from_tools
+from hive_harness.library.rules import PolicyBelow, as_layer, combined, permission_from_tools
 from hive_harness.providers import FaultError, load_provider, provider_names
 
 # What Claude Code would run or allow by these is not taken over.
@@ -41,7 +40,7 @@ def lineup_of(team: Element) -> Lineup:
         if lead not in members:
             raise HiveError(f"`lead` is {lead!r:.80}, which is not one of {', '.join(members)}")
     except HiveError as error:
-        raise FileError(team.path, str(error)) from None
+        raise FileError(team.path, error.text, fix=error.fix) from None
     return Lineup(lead, members, body.strip())
 
 
@@ -71,7 +70,7 @@ class Recipe:
     team: Element | None
     fields: dict[str, Any]
     instructions: str
-    doubted: set[str] = field(default_factory=set)
+    untrusted: set[str] = field(default_factory=set)
     """The keys that an untrusted element decides."""
 
     @classmethod
@@ -80,16 +79,16 @@ class Recipe:
         # An element's name is not the agent's: two agents with one display name could not be told apart in mail.
         fields = {key: value for key, value in fields.items() if key != "name"}
         fields.setdefault("template", template.type == TEMPLATE)
-        doubted = set() if template.trusted else set(KEYS)
+        untrusted = set() if template.trusted else set(KEYS)
         if team:
             lineup = lineup_of(team)
             own = {key: value for key, value in lineup.members.get(agent_id, {}).items() if key != "template"}
             if "provider" in own:
                 fields = _for_provider(fields, _lower(own["provider"]))
             fields |= own
-            doubted = doubted - own.keys() if team.trusted else set(KEYS) - (fields.keys() - own.keys() - doubted)
+            untrusted = untrusted - own.keys() if team.trusted else set(KEYS) - (fields.keys() - own.keys() - untrusted)
             body = f"{body.strip()}\n\n{lineup.agreement}"
-        return cls(template, team, fields, body.strip() + "\n", doubted)
+        return cls(template, team, fields, body.strip() + "\n", untrusted)
 
     def keys(
         self, chosen_provider: str | None, default_provider: str, below: PolicyBelow, warn: Warn, *, has_own_model: bool

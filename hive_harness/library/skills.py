@@ -10,10 +10,10 @@ from hive_harness.library.elements import LIBRARY, SKILL, Element
 from hive_harness.library.scanning import scan_folder
 from hive_harness.store.layout import Layout
 
-MOST_UNASKED = 100
+MOST_BY_DEFAULT = 100
 
 
-def skills_at_hand(cwd: Path, layout: Layout) -> Mapping[str, Element]:
+def available_skills(cwd: Path, layout: Layout) -> Mapping[str, Element]:
     """By lower-cased name. The hive's copy counts first, as it is the one that every policy lets an agent read."""
     layout.make_run()
     found: dict[str, Element] = {}
@@ -30,10 +30,10 @@ def skills_of(agent: Agent, layout: Layout) -> list[Element]:
     """Raises FileError if the agent names one that is not there."""
     if agent.skills == ():
         return []
-    found = skills_at_hand(agent.cwd, layout)
+    found = available_skills(agent.cwd, layout)
     if agent.skills is None:
-        return list(found.values())[:MOST_UNASKED]
+        return list(found.values())[:MOST_BY_DEFAULT]
     if missing := [name for name in agent.skills if name.lower() not in found]:
-        cause = f"the skill {missing[0]!r:.80} is not installed; run `hive library install`, or take it out of `skills`"
-        raise FileError(layout.path(identity_of(agent.id)), cause)
+        path, fix = layout.path(identity_of(agent.id)), "run `hive library install`, or take it out of `skills`"
+        raise FileError(path, f"the skill {missing[0]!r:.80} is not installed", fix=fix)
     return [found[name.lower()] for name in agent.skills]

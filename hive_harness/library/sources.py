@@ -1,16 +1,22 @@
-"""What a source must do, and the two that read folders. Each enters through an entry point, the built-in ones too."""
+"""What a source must do, the two that read folders, and the order in which sources are searched.
+
+Each source is loaded through an entry point, the built-in ones too.
+"""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from hive_harness.base.errors import HiveError
-from hive_harness.base.files import bundled
-from hive_harness.library.elements import LIBRARY, POLICY, Element, Warn
+from hive_harness.base import jsonc
+from hive_harness.base.errors import HiveError, ParseError
+from hive_harness.base.files import StrPath, bundled
+from hive_harness.base.text import one_line
+from hive_harness.library.elements import COLLECTION, GITHUB, LIBRARY, LOCAL, POLICY, Element, Warn
 from hive_harness.library.scanning import scan_folder
-from hive_harness.store.settings import Settings
+from hive_harness.store.settings import Settings, save_setting
 
 ENTRY_POINT_GROUP = "hive_harness.library_sources"
 _PROJECT_FOLDERS = (".hive/library", ".claude/agents", ".claude/skills")
@@ -90,3 +96,91 @@ class CollectionSource:
                 yield element._replace(place="", file=f"{folder}/{element.file}", trusted=True)
         path, description = bundled("templates", "hive", "permissions.json"), "The policy that `hive init` writes."
         yield Element(POLICY, "standard", description, str(path), file="hive/permissions.json", trusted=True)
+
+
+VARIABLE = "SOURCE_PRIORITY"
+TABLE = "source_priority"
+_BUILT_IN = (LOCAL, GITHUB, COLLECTION)
+_SWITCHES = ("stop_on_first", "check_all_for_updates", "fallback_on_error")
+_SPELLINGS = {name.replace("_", ""): name for name in ("priority", *_SWITCHES)}
+
+
+def log_warning(text: str) -> None:
+    import logging
+
+    logging.getLogger("hive_harness.library").warning("%s", text)
+
+
+@dataclass(frozen=True)
+class SourcePriorityConfig:
+    priority: Sequence[str] = field(default_factory=lambda: list(_BUILT_IN))
+    """A source that is not listed is not asked."""
+    stop_on_first: bool = True
+    """Stop at the first source with a hit."""
+    check_all_for_updates: bool = False
+    """Ask every source anyway, to flag copies that differ."""
+    fallback_on_error: bool = True
+    """Warn and go on past a source that fails, rather than raise."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.priority, list | tuple):
+            names = [str(name).strip() for name in self.priority]
+            object.__setattr__(self, "priority", [n.lower() if n.lower() in _BUILT_IN else n for n in names])
+
+    @classmethod
+    def load(
+        cls,
+        options: object = None,
+        table: object = None,
+        *,
+        more_sources: Collection[str] = (),
+        warn: Warn = log_warning,
+    ) -> "SourcePriorityConfig":
+        """The first valid layer of `options`, `table` (that of `hive.toml`), $SOURCE_PRIORITY and the defaults."""
+        layers = {
+            "the options": options,
+            f"[{TABLE}] in hive.toml": table,
+            VARIABLE: os.environ.get(VARIABLE, "").strip(),
+        }
+        for where, layer in layers.items():
+            if layer in (None, "", (), {}):
+                continue
+            try:
+                return cls.parse(jsonc.loads(str(layer)) if where == VARIABLE else layer, more_sources)
+            except HiveError as error:
+                warn(f"ignoring {where}: {error.cause if isinstance(error, ParseError) else error}")
+        return cls()
+
+    @classmethod
+    def parse(cls, layer: object, more_sources: Collection[str] = ()) -> "SourcePriorityConfig":
+        """Keys may be `stop_on_first` or `stopOnFirst`. Raises HiveError, with all that is wrong."""
+        layer = asdict(layer) if isinstance(layer, cls) else layer
+        if not isinstance(layer, Mapping):
+            raise HiveError('it must be a table, such as {"priority": ["local", "collection"]}')
+        names = {key: _SPELLINGS.get(re.sub("[-_]", "", str(key)).lower()) for key in layer}
+        config = cls(**{name: layer[key] for key, name in names.items() if name and layer[key] is not None})
+        errors = config.validate(more_sources)
+        if errors := errors + [f"Unknown setting: {one_line(str(key))}" for key, name in names.items() if not name]:
+            raise HiveError("; ".join(errors))
+        return config
+
+    def validate(self, more_sources: Collection[str] = ()) -> list[str]:
+        """All its errors. `more_sources` are known besides those with an entry point."""
+        errors = [f"{name} must be true or false" for name in _SWITCHES if not isinstance(getattr(self, name), bool)]
+        if not isinstance(self.priority, list):
+            return ["Priority must be a list of sources", *errors]
+        if not self.priority:
+            errors.append("Priority list cannot be empty")
+        if len(set(self.priority)) < len(self.priority):
+            errors.append("Duplicate sources in priority list")
+        others = [name for name in dict.fromkeys(self.priority) if name not in (*_BUILT_IN, *more_sources)]
+        return errors + [f"Unknown source: {one_line(name)}" for name in others if name not in source_names()]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def save(self, path: StrPath, more_sources: Collection[str] = ()) -> None:
+        """Write it as `[source_priority]` into this `hive.toml`. Raises HiveError if it is invalid."""
+        if errors := self.validate(more_sources):
+            raise HiveError(f"the source priority is not saved: {'; '.join(errors)}")
+        save_setting(Path(path), TABLE, self.to_dict())

@@ -6,13 +6,11 @@ from pathlib import Path
 from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.library.elements import Element
 from hive_harness.library.git_source import CachedRepository, normal_address, shown
-from hive_harness.library.priority import SourcePriorityConfig
-from hive_harness.library.settings_file import save_setting
-from hive_harness.library.sources import Places
+from hive_harness.library.sources import Places, SourcePriorityConfig
 from hive_harness.store.events import FilesChanged
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, SETTINGS
-from hive_harness.store.settings import SettingsFile
+from hive_harness.store.settings import SettingsFile, save_setting
 
 
 def add_source(journal: Journal, places: Places, address: str) -> tuple[str, list[Element]]:

@@ -3,29 +3,40 @@
 import contextlib
 import functools
 import sqlite3
+from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from hive_harness.memory import backlog, digest, indexing
-from hive_harness.memory.embedder import Embedder
-from hive_harness.memory.index import Index, count_notes, rebuilding
-from hive_harness.memory.model import Model, ModelError, ModelFiles
+from hive_harness.agents.roster import memory_of
+from hive_harness.base.text import one_line
+from hive_harness.memory.dates import without_dates, without_leading_date
+from hive_harness.memory.embedder import Embedder, closeness
+from hive_harness.memory.index import (
+    SMALL_BACKLOG,
+    Index,
+    backlog_size,
+    count_notes,
+    embed_batch,
+    has_spare_vectors,
+    has_vectors_of,
+    rebuilding,
+    stale_files,
+    switch_model,
+    update_notes,
+)
+from hive_harness.memory.model import Model, ModelError, ModelFiles, keywords_only
 from hive_harness.memory.ranking import Found, rank
 from hive_harness.memory.records import MemoryHit, Mined, OnProgress, Progress, Tell
 from hive_harness.memory.sources import Sources
 from hive_harness.store.alerts import Alert
 from hive_harness.store.settings import Settings
 
-# What a search embeds before it answers, if no miner is at it: some seconds' worth, and only once.
+# What a search embeds before it answers, if the miner is not doing so: some seconds' worth, and only once.
 _SEARCH_BACKLOG = 3000
 _DOWNLOAD_PAUSE = 300
 _WAKE_UP_MATCHES = 8
 _SHORTEST_ENTRY = 25
-
-
-def _keywords_only(cause: str, fix: str) -> Alert:
-    return Alert("memory", f"memory search uses keywords only: {cause}", fix)
 
 
 class Builtin:
@@ -51,10 +62,10 @@ class Builtin:
     def _refresh(self, files: ModelFiles | None) -> tuple[int, int, int]:
         """Index the words. Gives the number of changed files, of notes, and of texts that wait for the model."""
         with self._index.open() as db:
-            changed = indexing.update(db, self._sources)
+            changed = update_notes(db, self._sources)
             if files:
-                backlog.switch_to(db, files.fingerprint())
-            return changed, count_notes(db), backlog.size(db) if files else 0
+                switch_model(db, files.fingerprint())
+            return changed, count_notes(db), backlog_size(db) if files else 0
 
     def mine(self, progress: OnProgress, tell: Tell, *, unattended: bool) -> Mined:
         was_loaded = self._loaded
@@ -78,7 +89,7 @@ class Builtin:
             tell(self._absence(model))
         embedded = self._embed_all(files, waiting, progress) if files and waiting else 0
         with self._index.open() as db:
-            if backlog.has_spares(db):
+            if has_spare_vectors(db):
                 db.execute("DELETE FROM spare_vectors")
         return Mined(changed, notes, embedded, self._sources.alerts())
 
@@ -90,9 +101,9 @@ class Builtin:
         embedded, left = 0, total
         while left:
             progress(Progress("Embedding notes", max(total - left, 0), total))
-            # While another miner is at it, this one only follows the count.
+            # While another miner embeds, this one only follows the count.
             with contextlib.suppress(Timeout), self._embedding_lock().acquire(timeout=0.25):
-                while count := backlog.embed_batch(self._index, self._embedder(files)):
+                while count := embed_batch(self._index, self._embedder(files)):
                     embedded, left = embedded + count, left - count
                     progress(Progress("Embedding notes", min(max(total - left, 0), total), total))
                 break
@@ -106,12 +117,12 @@ class Builtin:
     def _is_behind(self) -> bool:
         model = self._model
         with self._index.open() as db:
-            if indexing.doubtful_files(db, self._sources.stamps()) or backlog.has_spares(db):
+            if stale_files(db, self._sources.stamps()) or has_spare_vectors(db):
                 return True
             if not count_notes(db):
                 return False
             if files := model.files():
-                return not backlog.is_for(db, files.fingerprint()) or bool(backlog.size(db))
+                return not has_vectors_of(db, files.fingerprint()) or bool(backlog_size(db))
         return model.may_download(_DOWNLOAD_PAUSE)
 
     def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[MemoryHit]:
@@ -125,12 +136,10 @@ class Builtin:
         embedder = self._embedder_for_search(files, waiting, tell)
         vector = embedder.embed(query) if embedder else None
         with self._index.open() as db:
-            closeness = None
-            if embedder and vector is not None and backlog.is_for(db, embedder.fingerprint):
-                from hive_harness.memory import vectors
-
-                closeness = functools.partial(vectors.closeness, db, vector)
-            return [self._hit(*scored) for scored in rank(db, query, agent_id, limit, closeness)]
+            by_meaning = None
+            if embedder and vector is not None and has_vectors_of(db, embedder.fingerprint):
+                by_meaning = functools.partial(closeness, db, vector)
+            return [self._hit(*scored) for scored in rank(db, query, agent_id, limit, by_meaning)]
 
     def _embedder_for_search(self, files: ModelFiles | None, waiting: int, tell: Tell) -> Embedder | None:
         if not files:
@@ -142,13 +151,13 @@ class Builtin:
         except ModelError as error:
             tell(f"Keywords only: {error}")
             return None
-        if 0 < waiting <= backlog.FEW:
-            waiting -= backlog.embed_batch(self._index, embedder)
+        if 0 < waiting <= SMALL_BACKLOG:
+            waiting -= embed_batch(self._index, embedder)
         elif 0 < waiting <= _SEARCH_BACKLOG:
             with contextlib.suppress(Timeout), self._embedding_lock().acquire(timeout=0):
-                while waiting > 0 and (count := backlog.embed_batch(self._index, embedder)):
+                while waiting > 0 and (count := embed_batch(self._index, embedder)):
                     waiting -= count
-        if waiting > backlog.FEW:
+        if waiting > SMALL_BACKLOG:
             tell(f"{waiting:,} notes are found by keywords only, until the miner or `hive memory mine` embeds them")
         return embedder
 
@@ -163,11 +172,11 @@ class Builtin:
     def _wake_up(self, agent_id: str, mail_text: str, size: int) -> str:
         """By keywords alone: it runs in an agent's long-lived runner, which must stay small."""
         with self._index.open() as db:
-            indexing.update(db, self._sources)
+            update_notes(db, self._sources)
             newest = self._newest(db, agent_id, size // _SHORTEST_ENTRY)
             matching = [self._hit(*scored) for scored in rank(db, mail_text, None, _WAKE_UP_MATCHES)]
         # Below half of the best score are the notes that merely stand beside a match.
-        return digest.compose(newest, [hit for hit in matching if hit.score >= 0.5], size)
+        return _digest(newest, [hit for hit in matching if hit.score >= 0.5], size)
 
     def _newest(self, db: sqlite3.Connection, agent_id: str, limit: int) -> list[MemoryHit]:
         """By date, as some keep the newest on top. A note without one is as new as the last dated note above it."""
@@ -181,17 +190,15 @@ class Builtin:
         return [self._hit(Found(*db.execute(sql, [agent_id, position]).fetchone())) for _, position in chosen]
 
     def alerts(self) -> list[Alert]:
-        """Only a setting that can never work. To be offline is no fault."""
-        model = self._model
-        return [_keywords_only(*model.why_missing())] if model.name and not (model.is_on_hub or model.files()) else []
+        return self._model.alerts()
 
     def findings(self) -> list[Alert]:
         if not (files := self._model.files()):
-            return [] if self.alerts() else [_keywords_only(*self._model.why_missing())]
+            return [] if self.alerts() else [keywords_only(*self._model.why_missing())]
         try:
             Embedder(files)
         except ModelError as error:
-            return [_keywords_only(str(error), "replace or delete that folder, and run `hive memory mine`")]
+            return [keywords_only(str(error), "replace or delete that folder, and run `hive memory mine`")]
         return []
 
     def environment(self) -> dict[str, str]:
@@ -199,3 +206,43 @@ class Builtin:
 
     def release(self) -> None:
         self._loaded = None
+
+
+_LONGEST_ENTRY = 500
+_NEWEST = "Your newest notes:"
+_MATCHING = "Notes that may be relevant to this mail:"
+
+
+def _entry(hit: MemoryHit, width: int) -> str:
+    source = ", ".join(filter(None, [f"{memory_of(hit.agent)}:{hit.line}", hit.date]))
+    text = ": ".join(filter(None, [without_dates(hit.heading), without_leading_date(hit.text)]))
+    return f"- {one_line(text, width)} ({source})"
+
+
+def _fitting(title: str, hits: Iterable[MemoryHit], space: int) -> dict[MemoryHit, str]:
+    """The first hits that fit under a title, each with its line."""
+    entries, width = {}, min(_LONGEST_ENTRY, max(space // 2, 40))
+    space -= len(title) + 2
+    for hit in hits:
+        entry = _entry(hit, width)
+        space -= len(entry) + 1
+        if space < 0:
+            break
+        entries[hit] = entry
+    return entries
+
+
+def _part(title: str, entries: Iterable[str]) -> str:
+    lines = list(entries)
+    return "\n".join([title, *lines]) if lines else ""
+
+
+def _digest(newest: list[MemoryHit], matching: list[MemoryHit], size: int) -> str:
+    """The text that opens a new session. Each list, best first, gets half of `size` and whatever the other leaves."""
+    first_half = _fitting(_NEWEST, newest, size // 2)
+    shown = {hit[:3] for hit in first_half}
+    left = size - len(_part(_NEWEST, first_half.values()))
+    matches = _fitting(_MATCHING, (hit for hit in matching if hit[:3] not in shown), left)
+    shown, second = {hit[:3] for hit in matches}, _part(_MATCHING, matches.values())
+    own = _fitting(_NEWEST, (hit for hit in newest if hit[:3] not in shown), size - len(second))
+    return "\n\n".join(filter(None, [_part(_NEWEST, reversed(own.values())), second]))

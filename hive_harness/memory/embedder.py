@@ -1,7 +1,9 @@
-"""Run the embedding model. Its libraries load with it, not with this module."""
+"""Run the embedding model, and compare its vectors. The heavy libraries load on first use, not with this module."""
 
 import os
-from collections.abc import Sequence
+import sqlite3
+import struct
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -63,10 +65,8 @@ class Embedder:
     def packed(self, texts: Sequence[str], *, together: bool) -> list[bytes]:
         """With `together`, texts of one length share a run, which takes a fifth less CPU.
 
-        An int8 model scales by the whole run, so company changes a vector, by about as much as int8 itself does.
+        An int8 model scales by the whole run, so the other texts change a vector, about as much as int8 itself does.
         """
-        from hive_harness.memory.vectors import pack
-
         tokens, vectors = [self._tokens(text) for text in texts], dict[int, "Vector"]()
         by_length: dict[int, list[int]] = {}
         for place, ids in enumerate(tokens):
@@ -91,3 +91,57 @@ class Embedder:
         vectors = (output.mean(axis=1) if output.ndim == 3 else output).astype(np.float32)
         units: Vector = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
         return units
+
+
+_CHUNK = 512
+# The mean of a few notes is mostly those notes themselves, so it counts as if there were this many more at zero.
+_MEAN_DAMPING = 20
+
+
+def pack(vector: "Vector") -> bytes:
+    """A scale, then one byte for each dimension."""
+    import numpy as np
+
+    scale = max(float(np.abs(vector).max()), 1e-9) / 127
+    return struct.pack("<f", scale) + bytes(np.rint(vector / scale).astype(np.int8))
+
+
+def _read_vectors(db: sqlite3.Connection, scope: tuple[int, int], width: int) -> tuple[list[int], list[Any]]:
+    import numpy as np
+
+    layout = np.dtype([("scale", "<f4"), ("values", "i1", width)])
+    cursor = db.execute("SELECT id, vector FROM vectors WHERE id BETWEEN ? AND ?", scope)
+    ids: list[int] = []
+    chunks = []
+    while rows := cursor.fetchmany(_CHUNK):
+        keys, vectors = zip(*rows, strict=True)
+        data = b"".join(vectors)
+        if len(data) != len(keys) * layout.itemsize:
+            raise sqlite3.DatabaseError("a vector has the wrong size")
+        ids += keys
+        chunks.append(np.frombuffer(data, layout))
+    return ids, chunks
+
+
+def closeness(
+    db: sqlite3.Connection, query: "Vector", scope: tuple[int, int], given: Collection[int], closest: int
+) -> dict[int, float]:
+    """Cosines, once the mean is taken away: what all the notes have in common says nothing about which one fits."""
+    import numpy as np
+
+    ids, chunks = _read_vectors(db, scope, len(query))
+    if not ids:
+        return {}
+    total = np.sum([chunk["scale"] @ chunk["values"].astype(np.float32) for chunk in chunks], axis=0)
+    mean = total / (len(ids) + _MEAN_DAMPING)
+    direction = (query - mean) / np.linalg.norm(query - mean)
+    axes = np.stack([direction, mean], axis=1)
+    # A chunk at a time, so that no more than one is ever held as floats.
+    along, common = np.concatenate(
+        [chunk["values"].astype(np.float32) @ axes * chunk["scale"][:, None] for chunk in chunks]
+    ).T
+    cosines = (along - mean @ direction) / np.sqrt(np.maximum(1 - 2 * common + mean @ mean, 1e-6))
+    keys = np.array(ids)
+    places = np.minimum(np.searchsorted(keys, np.array(list(given), dtype=np.int64)), len(ids) - 1)
+    chosen = np.concatenate([places, np.argpartition(-cosines, min(closest, len(ids)) - 1)[:closest]])
+    return dict(zip(keys[chosen].tolist(), cosines[chosen].tolist(), strict=True))

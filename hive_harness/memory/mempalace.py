@@ -14,7 +14,7 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.files import decode_line, dump_json, read_cache, write_atomic
 from hive_harness.base.text import one_line, printable
 from hive_harness.memory.notes import Note, Parser, Place
-from hive_harness.memory.records import MemoryHit, Mined, OnProgress, Progress, Tell
+from hive_harness.memory.records import MemoryHit, Mined, NotInstalledError, OnProgress, Progress, Tell
 from hive_harness.memory.sources import Sources
 from hive_harness.store.alerts import Alert
 from hive_harness.store.settings import Settings
@@ -41,7 +41,7 @@ def results_in(output: str) -> list[PalaceResult]:
         for found in _RESULT.finditer(output)
     ]
     if not results and "No results" not in output:
-        raise HiveError(f"the output of `mempalace search` is in a form that is not known: {one_line(output, 80)}")
+        raise HiveError(f"the output of `mempalace search` has an unknown form: {one_line(output, 80)}")
     return results
 
 
@@ -55,7 +55,7 @@ class MemPalace:
     def _run(self, command: str, *arguments: str) -> str:
         quiet = {"ANONYMIZED_TELEMETRY": "False", "ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
         if missing := self.alerts():
-            raise HiveError(str(missing[0]))
+            raise NotInstalledError(missing[0].text, fix=missing[0].fix)
         try:
             done = subprocess.run(
                 [self._program, command, *arguments],

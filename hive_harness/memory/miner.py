@@ -20,7 +20,7 @@ from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.processes import end_processes, identify
 from hive_harness.base.watch import EVERYTHING, Watcher, watch
-from hive_harness.memory.records import Backend, ignore
+from hive_harness.memory.records import Backend, NotInstalledError, ignore
 from hive_harness.memory.service import MINING_PROBLEM, backend_for, to_stderr
 from hive_harness.memory.sources import Sources
 from hive_harness.store.alerts import Alert, Problems
@@ -32,7 +32,7 @@ _GRACE = 0.5
 # Notes come in bursts, and each pass pays for loading the model.
 _SETTLE = 0.25
 _REPORTED = 3
-"""The exit status of a pass that has put its own failure on *needs you*."""
+"""The exit status of a pass that has raised an alert for its own failure."""
 
 
 def _matters(path: str) -> bool:
@@ -97,7 +97,7 @@ class Miner:
     def _report(self, error: HiveError | OSError) -> None:
         cause = cause_of(error)
         try:
-            if not any(alert.text in cause for alert in self._backend().alerts()):
+            if not isinstance(error, NotInstalledError):
                 self._problems.report(MINING_PROBLEM, Alert("memory", f"mining fails: {cause}", "hive memory mine"))
         except OSError:
             to_stderr(f"mining fails: {cause}")

@@ -1,9 +1,9 @@
 """Find the embedding model on disk, and fetch it when asked to. Nothing heavy is imported here."""
 
-import hashlib
 import os
 import re
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.files import dump_json, read_cache, remove, write_atomic
 from hive_harness.base.text import one_line
 from hive_harness.memory.records import Tell
+from hive_harness.store.alerts import Alert
 
 NETWORKS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 """Where a model may keep its network, the smallest first."""
@@ -32,6 +33,8 @@ class ModelFiles(NamedTuple):
 
     def fingerprint(self) -> str:
         """Tells models apart by samples of their content, so that a copy or a new download keeps its vectors."""
+        import hashlib
+
         digest = hashlib.blake2b(digest_size=16)
         for path in self:
             with open(path, "rb") as file:
@@ -53,6 +56,10 @@ def _hub_cache() -> Path:
 def _is_offline() -> bool:
     value = os.environ.get("HF_HUB_OFFLINE") or os.environ.get("TRANSFORMERS_OFFLINE") or ""
     return value.upper() in ("1", "ON", "YES", "TRUE")
+
+
+def keywords_only(cause: str, fix: str) -> Alert:
+    return Alert("memory", f"memory search uses keywords only: {cause}", fix)
 
 
 class Model:
@@ -92,6 +99,10 @@ class Model:
             return f"{self.name} could not be downloaded: {failure[1]}", "run `hive memory mine` to try again"
         return f"{self.name} is not downloaded yet", "run `hive memory mine`"
 
+    def alerts(self) -> list[Alert]:
+        """Only for a setting that can never work. Being offline is no fault."""
+        return [keywords_only(*self.why_missing())] if self.name and not (self.is_on_hub or self.files()) else []
+
     def _last_failure(self) -> tuple[float, str] | None:
         match read_cache(self._failure):
             case [self.name, float(when), str(cause)]:
@@ -119,7 +130,7 @@ def _run_download(name: str) -> str:
     """Gives the cause, in case it has failed."""
     import subprocess
 
-    command = [sys.executable, "-P", "-m", "hive_harness.memory.download", name]
+    command = [sys.executable, "-P", "-m", "hive_harness.memory.model", name]
     environment = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     try:
         done = subprocess.run(
@@ -129,3 +140,40 @@ def _run_download(name: str) -> str:
         return f"it took more than {_DOWNLOAD_TIMEOUT} s"
     last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     return one_line(last_line) if done.returncode and last_line else "the download ended without the model's files"
+
+
+_FIRST_ANSWER_TIMEOUT = 8
+
+
+def _give_up() -> None:
+    print(f"the hub did not answer within {_FIRST_ANSWER_TIMEOUT} s", file=sys.stderr, flush=True)
+    os._exit(1)
+
+
+def _download(name: str) -> str | None:
+    """Runs as `python -m hive_harness.memory.model NAME`. Gives the cause of a failure."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    # One request that is not retried tells whether there is a network. Its own timeout would not cover DNS.
+    timer = threading.Timer(_FIRST_ANSWER_TIMEOUT, _give_up)
+    timer.start()
+    try:
+        get_hf_file_metadata(hf_hub_url(name, TOKENIZER))
+    finally:
+        timer.cancel()
+    hf_hub_download(name, TOKENIZER)
+    for network in NETWORKS:
+        try:
+            hf_hub_download(name, network)
+        except RemoteEntryNotFoundError:
+            continue
+        return None
+    return "it has no ONNX file"
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(_download(sys.argv[1]))
+    except Exception as error:  # noqa: BLE001 (The hub's client passes on the errors of whichever HTTP library it uses.)
+        sys.exit(one_line(str(error) or type(error).__name__))

@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from hive_harness.memory.index import count_notes, id_range
-from hive_harness.memory.words import terms_of
+from hive_harness.memory.index import count_notes, id_range, terms_of
 
 # A word in the note itself, in the notes before and after it, in its headings, and in its date.
 _BM25 = "bm25(words, 1, 0.25, 0.125, 0.75, 2)"

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypedDict, cast
 
+from hive_harness.base.errors import HiveError
 from hive_harness.store.alerts import Alert, AlertJson
 
 
@@ -67,7 +68,11 @@ Tell = Callable[[str], None]
 
 
 def ignore(_: object) -> None:
-    """For a caller that wants no progress, or no word."""
+    """For a caller that wants no progress or warnings."""
+
+
+class NotInstalledError(HiveError):
+    """The back end's program is missing, which `alerts` reports already."""
 
 
 class Backend(Protocol):
@@ -88,4 +93,4 @@ class Backend(Protocol):
     def environment(self) -> dict[str, str]: ...
 
     def release(self) -> None:
-        """Let go of the model."""
+        """Unload the model."""

@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable
 
-from hive_harness.agents.editing import complete_folder
 from hive_harness.agents.roster import Roster, memory_of
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.text import one_line, printable, well_formed
@@ -56,6 +55,8 @@ class Memory:
 
     def add(self, text: str, agent_id: str, actor: str = HUMAN) -> str:
         """Append a dated item to an agent's `memory.md`, and log that. Gives the file's path."""
+        from hive_harness.agents.editing import complete_folder
+
         text = printable(well_formed(text)).strip()
         first, *rest = text.removeprefix("- ").split("\n")
         if not text:
@@ -79,13 +80,13 @@ class Memory:
         return self._sources.path(agent.id)
 
     def mine(self, progress: OnProgress | None = None, tell: Tell = to_stderr) -> Mined:
-        """Index every `memory.md`. Fetches the model if it is missing, and tells of that."""
+        """Index every `memory.md`. Fetches the model if it is missing, and says so."""
         mined = self._backend().mine(progress or ignore, tell, unattended=False)
         Problems(self._journal.layout).clear(MINING_PROBLEM)
         return mined
 
     def search(self, query: str, agent: str | None = None, limit: int = 10, tell: Tell = ignore) -> list[MemoryHit]:
-        """The best notes first. `tell` hears of what the search lacks. The model stays loaded until `release`."""
+        """The best notes first. `tell` gets any warnings. The model stays loaded until `release`."""
         if isinstance(limit, bool) or not isinstance(limit, int) or limit < 0:
             raise HiveError(f"the limit must be a whole number, 0 or more, not {limit!r:.40}")
         agent_id = None if agent is None else self._id_of(agent)
@@ -100,7 +101,7 @@ class Memory:
     def wake_up(self, agent_id: str, mail_text: str = "") -> str:
         """The agent's newest notes and the team's that match the mail; "" if there are none. Loads no model.
 
-        A turn must go on without its digest, so trouble with the index is told in the text and not raised.
+        A turn must go on without its digest, so an error of the index goes into the text.
         """
         agent_id, size = self._id_of(agent_id), self._settings.current().wake_up_size
         try:
@@ -111,12 +112,18 @@ class Memory:
 
     def alerts(self) -> list[Alert]:
         """Files that are not indexed, and settings that cannot work. Opens neither the index nor the model."""
-        return [*self._sources.alerts(), *self._backend().alerts()]
+        from hive_harness.memory.model import Model
+
+        settings = self._settings.current()
+        # Every `hive status` asks, and the built-in back end is slow to import.
+        is_builtin = settings.memory_backend == "builtin"
+        checked = Model(settings.embedding_model, self._journal.layout.home) if is_builtin else self._backend()
+        return [*self._sources.alerts(), *checked.alerts()]
 
     needs = alerts  # Its released name.
 
     def findings(self) -> list[Alert]:
-        """For `hive doctor`, beside `needs`: why search is less than it could be. Tries the model."""
+        """For `hive doctor`, besides `alerts`: why search is limited. Loads the model."""
         return self._backend().findings()
 
     def environment(self) -> dict[str, str]:

@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import json
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, Literal
 
 from hive_harness.base.errors import FileError, HiveError, nearest
@@ -296,3 +298,22 @@ class SettingsFile:
         return settings, [
             Alert("settings", problem, f"fix the file; until then {source} apply", file=self._path, line=line)
         ]
+
+
+def save_setting(path: Path, name: str, value: Any) -> None:
+    """Change one key of a `hive.toml`, and keep everything else in the file."""
+    import tomlkit
+    from tomlkit.exceptions import TOMLKitError
+
+    try:
+        document = tomlkit.parse(read_text(path) if path.exists() else f"format = {FORMAT}\n")
+    except TOMLKitError as error:
+        raise FileError(path, "not valid TOML", getattr(error, "line", 1), fix="fix it first") from None
+    key = next((key for key in document if normal_key(key) == name), name)
+    if isinstance(value, Mapping) and isinstance(table := document.get(key), dict):
+        for stale in set(table) - set(value):
+            del table[stale]
+        table.update(value)
+    else:
+        document[key] = value
+    write_atomic(os.path.realpath(path), tomlkit.dumps(document))

@@ -168,7 +168,7 @@ def _grown(home: Path, count: int) -> tuple[Team, Cost]:
     """All in one file, which is the worst case. The vectors are random: real ones would take ten minutes."""
     import numpy as np
 
-    from hive_harness.memory.vectors import pack
+    from hive_harness.memory.embedder import pack
 
     team = _team(home, [])
     team.write("ada", _made_up(count))

@@ -1,9 +1,9 @@
 import pytest
 
 from hive_harness.library import AgentMaker, UnifiedIndex
-from hive_harness.library.settings_file import save_setting
 from hive_harness.providers import ToolCall
 from hive_harness.runtime.gate.policy import Policy
+from hive_harness.store.settings import save_setting
 from tests.library.shelf import Shelf
 
 

@@ -72,7 +72,7 @@ def test_an_update_takes_the_origins_change_and_keeps_a_local_edit(installer, sh
     assert [outcome.result for outcome in installer.update()] == ["updated", "kept", "updated"]
     assert (a.read_text(), b.read_text(), c.exists()) == (agent("a", body="new"), agent("b", body="mine"), True)
     assert (sorted(os.listdir(skill)), os.listdir(skill.parent)) == (["SKILL.md", "new"], ["routes"])
-    assert ["agent c is not to be found" in text for text in warnings] == [True]
+    assert ["agent c is no longer in" in text for text in warnings] == [True]
     installer.update(["b"], force=True)
     assert (b.read_text(), installer.outdated()) == (agent("b", body="new"), [])
     with pytest.raises(HiveError, match="nearest: routes"):

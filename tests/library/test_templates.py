@@ -60,7 +60,7 @@ def test_which_skills_a_prompt_lists(maker, shelf, team, warnings):
         prompt(team, "ada")
     shelf.commit({"a.md": agent("a", "skills: absent, web:routes")})
     assert maker().add("bob", "a").agent.skills == ("routes",)
-    assert "goes without a skill" in warnings[-1]
+    assert "is missing a skill" in warnings[-1]
 
 
 def test_an_instruction_template_is_filled_in(maker, team):

@@ -69,7 +69,7 @@ def test_a_failure_is_one_line_and_is_tried_again(team: Team) -> None:
         team.memory.mine()
     stand_in(team, "echo something new")
     assert team.memory.mine().files == 1
-    with pytest.raises(HiveError, match="form that is not known"):
+    with pytest.raises(HiveError, match="unknown form"):
         team.memory.search("one")
 
 
