@@ -18,10 +18,11 @@ from hive_harness.store.layout import Layout
 TRANSCRIPT = "transcript.jsonl"
 TEXT_TRANSCRIPT = "transcript.log"
 """What the first release wrote. Its runners go on writing it during an upgrade."""
+LAST_MS = 10**13
+"""A later time in a file is damage, and may be too large to show."""
 
 _ROLLS_AT, _ROLLED = 5_000_000, ".1"
 _LONGEST_TEXT = 100_000
-_LAST_MS = 10**13
 _TEXT_LINE = re.compile(r"([0-9]{2})-([0-9]{2}) ([0-9]{2}):([0-9]{2}):([0-9]{2}) (?=(\S+))(?:\S{7,}|.{7}) (.*)")
 
 
@@ -143,7 +144,7 @@ def _parse_json(data: bytes, status: os.stat_result) -> TranscriptLine | None:
     with contextlib.suppress(orjson.JSONDecodeError, KeyError, TypeError):
         record = orjson.loads(data)
         ts, kind, text = record["ts"], record["kind"], record["text"]
-        if isinstance(ts, int) and 0 < ts < _LAST_MS and isinstance(kind, str) and isinstance(text, str):
+        if isinstance(ts, int) and 0 < ts < LAST_MS and isinstance(kind, str) and isinstance(text, str):
             return TranscriptLine(ts, kind, text)
     return None
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from hive_harness.base.files import list_names
 from hive_harness.store.layout import AGENTS, APPROVALS, HARNESS, HELD, HUMAN, Layout
 
-INBOX, SENT, TURNS, DECIDED = "inbox", "sent", "turns", "decided"
+INBOX, SENT, TURNS, CALLS, DECIDED = "inbox", "sent", "turns", "calls", "decided"
 
 _PLACE = re.compile(
     rf"(?:{AGENTS}/(?P<agent>[^/]+)|(?P<other>{HUMAN}|{HARNESS}))/"
     r"(?:inbox/(?:\.aside/|\.done/(?P<shard>[0-9]{6}/)?)?(?P<inbox>[^/.][^/]*)\.json"
     r"|outbox/\.sent/[0-9]{6}/(?P<sent>[^/.][^/]*)\.json"
-    r"|turns/[0-9]{6}/(?P<turns>[^/.][^/]*)\.md)"
+    r"|turns/[0-9]{6}/(?:(?P<turns>[^/.][^/]*)\.md|(?P<calls>[^/.][^/]*)\.jsonl))"
     rf"|{APPROVALS}/\.decided/[0-9]{{6}}/(?P<decided>[^/.][^/]*)\.json"
     rf"|{HELD}/(?P<held>[^/.][^/]*)\.json"
 )
@@ -32,6 +32,7 @@ class Item(NamedTuple):
             INBOX: f"message {self.id} in the inbox of {self.owner}",
             SENT: f"message {self.id}, as {self.owner} sent it,",
             TURNS: f"the record of {self.owner}'s turn {self.id}",
+            CALLS: f"the record of the tool calls in {self.owner}'s turn {self.id}",
             DECIDED: f"the decided approval {self.id}",
             HELD: f"the held message {self.id}",
         }[self.kind]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from hive_harness.agents.roster import identity_of
 from hive_harness.audit.commits import Changes
 from hive_harness.audit.findings import Findings, Step
-from hive_harness.audit.places import INBOX, SENT, TURNS, Item, place_of
+from hive_harness.audit.places import CALLS, INBOX, SENT, TURNS, Item, place_of
 from hive_harness.base.jsonc import Json as Event
 from hive_harness.store.layout import HARNESS, HUMAN, owner_of
 
@@ -38,9 +38,9 @@ class RecordCheck:
         for event in events:
             if event["kind"] == "turn_ended":
                 self._ended_turns.add(event["turn"])
-                item = Item(TURNS, event["agent"], event["turn"])
-                if content := next(iter(self.copies.get(item, {}).values()), None):
-                    self._sealed.setdefault(item, content)
+                for item in (Item(kind, event["agent"], event["turn"]) for kind in (TURNS, CALLS)):
+                    if content := next(iter(self.copies.get(item, {}).values()), None):
+                        self._sealed.setdefault(item, content)
 
     def step(self, step: Step, changes: Changes, reverted: Collection[Item] = ()) -> None:
         """`reverted` is what the commits that this one reverts had touched."""
@@ -56,6 +56,8 @@ class RecordCheck:
                 (self.agents.add if content else self.agents.discard)(found[0])
         for item, at_rest in touched.items():
             self.last[item] = step
+            if item.kind == CALLS and at_rest and item._replace(kind=TURNS) not in touched:
+                self._check_not_added_late(item, step)
             self._judge(item, step, at_rest, item in reverted)
         for owner in [owner for owner in self._removed if self.is_gone(owner)]:
             self._excuse_removal(owner, step)
@@ -71,6 +73,12 @@ class RecordCheck:
             copies[path] = content
         else:
             copies.pop(path, None)
+
+    def _check_not_added_late(self, calls: Item, step: Step) -> None:
+        """A trace prefers this file to the Markdown, so adding one would change what a finished turn did."""
+        is_by_an_event = step.commit and step.commit.is_ours and step.commit.events
+        if calls not in self._sealed and calls._replace(kind=TURNS) in self._sealed and not is_by_an_event:
+            self._findings.fault(calls, step, "records", f"{calls} was added after the turn had ended")
 
     def _judge(self, item: Item, step: Step, at_rest: str | None, is_reverted: bool) -> None:
         contents, sealed = set(self.copies[item].values()), self._sealed.get(item)
@@ -88,7 +96,7 @@ class RecordCheck:
             self._findings.fault(item, step, _check_of(item), f"{_named(item)} was changed")
         elif sealed and not at_rest and item.kind == INBOX:
             self._findings.note(("again", item), step, "mail", f"{item} was handled, and made unread again")
-        elif at_rest and (item.kind != TURNS or item.id in self._ended_turns):
+        elif at_rest and (item.kind not in (TURNS, CALLS) or item.id in self._ended_turns):
             self._sealed[item] = at_rest
 
     def _excuse_removal(self, owner: str, step: Step) -> None:

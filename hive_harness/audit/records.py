@@ -1,19 +1,20 @@
-"""What an agent did: a record of each turn, which is committed."""
+"""The committed record of a turn: Markdown for people, and beside it JSON Lines of its tool calls for programs."""
 
 import contextlib
 import itertools
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 
-from hive_harness.agents.activity import OpenTurn
+from hive_harness.agents.activity import OpenTurn, calls_file_of
+from hive_harness.agents.transcript import LAST_MS, append_json_lines
 from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular, size_of
-from hive_harness.base.text import Masker, clip, fenced, one_line, printable
+from hive_harness.base.text import Masker, clip, fenced, one_line, printable, well_formed
 from hive_harness.history.tracking import is_inside
 from hive_harness.mail.message import timestamp
 from hive_harness.mail.turns import Work
@@ -22,9 +23,33 @@ from hive_harness.store.events import CommitRange
 from hive_harness.store.layout import Layout
 from hive_harness.work.repository import Repository
 
-# A record must stay below the size up to which files are committed.
-_MAIL_ROOM, _CALLS_END_AT, _ANSWER_ROOM = 60_000, 700_000, 30_000
-_INPUT_ROOM = 2000
+# Both files must stay below the size up to which files are committed.
+_LONGEST_MAIL, _LONGEST_ANSWER = 60_000, 30_000
+_CALLS_END_AT, _JSON_ENDS_AT = 700_000, 1_000_000
+_LONGEST_CALL, _LONGEST_LATE_CALL = 2000, 100
+_LARGEST_FILE = 4 * MEGABYTE
+_CALL = re.compile(r"[0-9]+\. (allowed|denied)(?:, by subagent (.*?))?:(?: (.*))?")
+_FENCE = re.compile("`{3,}")
+_CWD = "- cwd: "
+
+
+class RecordedCall(NamedTuple):
+    """A line of the JSON Lines file. The only other is `{"cwd": ...}`, at the end of a turn that made commits."""
+
+    ts: int | None
+    """When the call was made, in epoch ms. Markdown has no times."""
+    tool: str
+    description: str
+    allowed: bool
+    reason: str
+    subagent: str | None
+
+
+class RecordedTurn(NamedTuple):
+    cwd: str | None = None
+    calls: Sequence[RecordedCall] = ()
+    trouble: str | None = None
+    """Why it could not be read."""
 
 
 def describe_call(call: ToolCall) -> str:
@@ -52,6 +77,7 @@ class TurnRecord:
 
     def __init__(self, layout: Layout, turn: OpenTurn, mask: Masker) -> None:
         self._path, self._turn, self._mask = layout.path(turn.record), turn, mask
+        self._json_path = calls_file_of(self._path)
         self._cwd: Path | None = None
         self._before = "none"
         self._calls = 0
@@ -67,20 +93,23 @@ class TurnRecord:
         for message in work.messages:
             repeat = ", a repeat" if message.id in work.repeats else ""
             text += f"\nFrom {one_line(message.sender)}: {one_line(message.act)}, {message.id}{repeat}\n\n"
-            text += self._block(message.body, _MAIL_ROOM // len(work.messages))
+            text += self._block(message.body, _LONGEST_MAIL // len(work.messages))
         _append(self._path, text)
 
-    def add_call(self, call: ToolCall, verdict: Verdict) -> None:
+    def add_call(self, call: ToolCall, verdict: Verdict, ts: int) -> None:
+        description, reason = self._mask(describe_call(call)), one_line(self._mask(verdict.reason), 400)
+        subagent = one_line(self._mask(call.subagent), 60) if call.subagent else None
         with self._lock:
             self._calls += 1
-            heading = "\n## Tool calls\n" if self._calls == 1 else ""
-            by = f", by subagent {one_line(call.subagent, 60)}" if call.subagent else ""
-            word = "allowed" if verdict.allowed else "denied"
-            text = f"{heading}\n{self._calls}. {word}{by}: {one_line(self._mask(verdict.reason), 400)}\n\n"
-            if (size := size_of(self._path)) < _CALLS_END_AT:
-                # Past half the room, calls get one short line each, so that thousands more fit.
-                room = _INPUT_ROOM if size < _CALLS_END_AT // 2 else 100
-                _append(self._path, text + self._block(describe_call(call), room))
+            if limit := _call_limit(self._json_path, _JSON_ENDS_AT):
+                tool, clipped = one_line(self._mask(call.tool)), printable(clip(description, limit))
+                recorded = RecordedCall(ts, tool, clipped, verdict.allowed, reason, subagent)
+                append_json_lines(self._json_path, [recorded._asdict()])
+            if limit := _call_limit(self._path, _CALLS_END_AT):
+                heading = "\n## Tool calls\n" if self._calls == 1 else ""
+                word, by = "allowed" if verdict.allowed else "denied", f", by subagent {subagent}" if subagent else ""
+                block = fenced(clip(description, limit))
+                _append(self._path, f"{heading}\n{self._calls}. {word}{by}: {reason}\n\n{block}\n")
 
     def close(self, outcome: str, text: str, usage: Usage | None = None) -> CommitRange:
         """Gives the commits between which the turn's work lies, if it made any."""
@@ -94,55 +123,67 @@ class TurnRecord:
         if after := self._cwd and _head_of(self._cwd):
             facts["commit after"] = after
         heading = "Answer" if outcome == "done" else "Ending"
-        _append(self._path, f"\n## {heading}\n\n{self._block(text, _ANSWER_ROOM)}\n{_listed(facts)}")
+        _append(self._path, f"\n## {heading}\n\n{self._block(text, _LONGEST_ANSWER)}\n{_listed(facts)}")
         if not after or after in (self._before, "none"):
             return {}
+        # The agent's cwd may have changed by the time that somebody looks for these commits.
+        append_json_lines(self._json_path, [{"cwd": well_formed(str(self._cwd))}])
         return {"commit_before": None if self._before == "none" else self._before, "commit_after": after}
 
-    def _block(self, text: str, room: int) -> str:
+    def _block(self, text: str, limit: int) -> str:
         # Masked first: a secret that the cut halves would no longer be recognised.
-        return fenced(clip(self._mask(text), room)) + "\n"
+        return fenced(clip(self._mask(text), limit)) + "\n"
+
+
+def _call_limit(path: str, end: int) -> int:
+    """Characters for the next call. In the second half of a file calls are cut short, so that thousands more fit."""
+    size = size_of(path)
+    return _LONGEST_CALL if size < end // 2 else _LONGEST_LATE_CALL if size < end else 0
 
 
 def _listed(facts: dict[str, str]) -> str:
     return "".join(f"- {name}: {one_line(value, 1000)}\n" for name, value in facts.items())
 
 
-_CALL = re.compile(r"[0-9]+\. (allowed|denied)(?:, by subagent (.*?))?:(?: (.*))?")
-_FENCE = re.compile("`{3,}")
-_CWD = "- cwd: "
-
-
-class Call(NamedTuple):
-    text: str
-    allowed: bool
-    reason: str
-    subagent: str | None
-
-
-class Record(NamedTuple):
-    cwd: str | None = None
-    calls: tuple[Call, ...] = ()
-    trouble: str | None = None
-    """Why it could not be read."""
-
-
-def read_record(layout: Layout, path: str | None) -> Record:
+def read_record(layout: Layout, path: str | None) -> RecordedTurn:
+    """`path` is that of the Markdown file."""
     if not path or not is_inside(path):
-        return Record(trouble="the log names no record")
+        return RecordedTurn(trouble="the log names no record")
     try:
-        text = read_regular(layout.path(path), 4 * MEGABYTE).decode(errors="replace")
+        with contextlib.suppress(OSError, UnreadableError):
+            found = _from_json(read_regular(layout.path(calls_file_of(path)), _LARGEST_FILE))
+            return found if os.path.lexists(layout.path(path)) else found._replace(trouble=f"{path} is missing")
+        return _from_markdown(read_regular(layout.path(path), _LARGEST_FILE).decode(errors="replace"))
     except UnreadableError as error:
-        return Record(trouble=f"{path} {error}")
+        return RecordedTurn(trouble=f"{path} {error}")
     except OSError:
-        return Record(trouble=f"{path} is missing")
+        return RecordedTurn(trouble=f"{path} is missing")
+
+
+def _from_json(data: bytes) -> RecordedTurn:
+    """A line that was torn by a crash, or spoiled by hand, is skipped."""
+    cwd, calls = None, []
+    for line in data.splitlines():
+        with contextlib.suppress(orjson.JSONDecodeError, AttributeError):
+            values = orjson.loads(line)
+            call = RecordedCall(*map(values.get, RecordedCall._fields))
+            if all(map(isinstance, call, RecordedCall.__annotations__.values())) and 0 <= (call.ts or 0) < LAST_MS:
+                calls.append(call)
+            elif isinstance(values.get("cwd"), str):
+                cwd = values["cwd"]
+    return RecordedTurn(cwd, calls)
+
+
+def _from_markdown(text: str) -> RecordedTurn:
+    """For the records of the first release, which wrote no JSON Lines."""
     cwd, calls = None, []
     for line, block in _lines_with_blocks(text):
         if call := _CALL.fullmatch(line):
-            calls.append(Call(block, call[1] == "allowed", call[3] or "", call[2]))
+            tool = block.partition(": ")[0]
+            calls.append(RecordedCall(None, tool, block, call[1] == "allowed", call[3] or "", call[2]))
         elif line.startswith(_CWD):
             cwd = cwd or line.removeprefix(_CWD)
-    return Record(cwd, tuple(calls))
+    return RecordedTurn(cwd, calls)
 
 
 def _lines_with_blocks(text: str) -> Iterator[tuple[str, str]]:

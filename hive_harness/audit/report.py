@@ -105,11 +105,15 @@ class Report:
         record = read_record(self._layout, next(iter(entry.get("files", ())), None))
         account.tool_calls += len(record.calls)
         denied = [call for call in record.calls if not call.allowed]
-        account.refused += [_item(f"{one_line(call.text, 120)} ({call.reason})", entry["turn"]) for call in denied]
+        account.refused += [
+            _item(f"{one_line(call.description, 120)} ({call.reason})", entry["turn"]) for call in denied
+        ]
         for commit in self._projects.made_in(entry, record.cwd):
             account.changed.append(_item(f"commit: {commit.subject}", commit.id[:SHORT]))
         if outcome != "done":
             text = f"a turn ended as {outcome}: {entry['subject']} ({entry.get('text', '')})"
             account.trouble.append(_item(text, entry["turn"]))
         elif record.trouble:
-            account.trouble.append(_item(f"its tool calls are unknown: {record.trouble}", entry["turn"]))
+            account.trouble.append(
+                _item(f"{'' if record.calls else 'its tool calls are unknown: '}{record.trouble}", entry["turn"])
+            )

@@ -6,7 +6,7 @@ from typing import Any
 
 from hive_harness.audit.commits import SHORT, ProjectCommit, Projects
 from hive_harness.audit.events import Events, needle, sound_event
-from hive_harness.audit.records import Call, read_record
+from hive_harness.audit.records import RecordedCall, read_record
 from hive_harness.audit.targets import Target, Targets, turn_at
 from hive_harness.base.jsonc import Json
 from hive_harness.base.jsonc import Json as Event
@@ -178,7 +178,7 @@ class _Tree:
         return self._put(f"{turn} {commit.id}", "commit", text, commit.ts, [turn], **facts)
 
     def _complete_turn(self, node: Node) -> None:
-        """Tool calls have no times, so they come first; then its commits, and then the rest, in the log's order."""
+        """Its tool calls come first, then its commits, and then the rest in the log's order."""
         key, end = node["key"], node.pop("end", None)
         record, logged = read_record(self._layout, node["record"]), self._children.pop(key, [])
         node["text"] = _turn_text(node, end)
@@ -192,11 +192,11 @@ class _Tree:
                 self._children[key].append(made)
         self._children[key] += logged
 
-    def _add_call(self, key: str, turn: str, call: Call, logged: list[Node]) -> None:
-        text, by = one_line(call.text), f", by subagent {call.subagent}" if call.subagent else ""
+    def _add_call(self, key: str, turn: str, call: RecordedCall, logged: list[Node]) -> None:
+        text, by = one_line(call.description), f", by subagent {call.subagent}" if call.subagent else ""
         verdict = "allowed" if call.allowed else f"denied: {call.reason}"
-        facts = {"call": call.text, "allowed": call.allowed, "reason": call.reason, "trouble": not call.allowed}
-        self._put(key, "tool_call", one_line(f"{one_line(text, 120)} ({verdict}{by})", 400), None, [turn], **facts)
+        facts = {"call": call.description, "allowed": call.allowed, "reason": call.reason, "trouble": not call.allowed}
+        self._put(key, "tool_call", one_line(f"{one_line(text, 120)} ({verdict}{by})", 400), call.ts, [turn], **facts)
         for node in logged if "operator" in call.reason else ():
             if node["kind"] == "approval" and node["call"][:_MATCHED_LENGTH] == text[:_MATCHED_LENGTH]:
                 logged.remove(node)

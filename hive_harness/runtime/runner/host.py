@@ -36,9 +36,10 @@ from hive_harness.runtime.process_tree import GRACE, ProcessTree
 from hive_harness.runtime.runner.turn_limits import End, Meter, Repeats
 from hive_harness.runtime.sandbox import Sandbox
 from hive_harness.store.events import CommitRange, SessionOpened
+from hive_harness.store.journal import now_ms
 
-# For a provider to wind up by itself, so that its conversation is saved whole.
-_COURTESY = 1.5
+# Seconds for a provider to stop by itself, so that its session is saved whole.
+_TIME_TO_STOP = 1.5
 
 
 class AgentHost:
@@ -92,7 +93,7 @@ class AgentHost:
 
     def abort(self, running: Future[Result]) -> None:
         self._interrupt()
-        if concurrent.futures.wait([running], _COURTESY).not_done:
+        if concurrent.futures.wait([running], _TIME_TO_STOP).not_done:
             self.tree.end()
             if concurrent.futures.wait([running], GRACE).not_done:
                 self._provider = None  # It is stuck in `run`, and must not be closed there.
@@ -142,13 +143,13 @@ class AgentHost:
         return self.tree.spawn(argv, launch, stdin=stdin, stdout=stdout, stderr=stderr)
 
     def judge(self, call: ToolCall) -> Verdict:
-        record, description = self._record, describe_call(call)
+        record, description, ts = self._record, describe_call(call), now_ms()
         self.show("tool", clip(self.mask(description), 2000))
         if not record:
             return Verdict(False, "no turn is open; wait for mail")
         self.check_budget()
         verdict = Verdict(False, self.halted.text) if self.halted else self._gate.judge(call)
-        record.add_call(call, verdict)
+        record.add_call(call, verdict, ts)
         if not verdict.allowed:
             self.show("denied", verdict.reason)
             self.tool_ended(description, failed=True)
