@@ -5,19 +5,21 @@ about an id searches the bytes, which is some hundred times as quick as parsing 
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final, Literal, TypedDict
 
 import orjson
 
-from hive_harness.base.jsonc import Json as Event
+from hive_harness.agents.transcript import LAST_MS
+from hive_harness.base.files import read_own
+from hive_harness.store.events import AnyEvent, Event
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, LOG
 from hive_harness.store.log import parse_event
 
-DAMAGED = "damaged"
-"""The kind that stands in for a line that is no event."""
+DAMAGED: Final = "damaged"
 
-_LAST_MS = 10**13
+# Format 1 asks less of a line than the event types do, so these cannot be derived from them. Code that reads the log
+# through this module may count only on the fields in `_NEEDED`.
 _TEXTS = (
     *("kind", "actor", "agent", "id", "from", "act", "subject", "conversation", "in_reply_to", "caused_by", "closes"),
     *("turn", "job", "task", "record", "file", "outcome", "text", "reason", "change", "decision", "origin", "digest"),
@@ -38,10 +40,20 @@ _NEEDED = {
 }
 
 
+class DamagedLine(TypedDict):
+    """Stands in for a line that is not an event. `seq` and `ts` are its neighbour's, and `text` is its place."""
+
+    seq: int
+    ts: int
+    kind: Literal["damaged"]
+    actor: str
+    text: str
+
+
 def sound_event(line: bytes) -> Event | None:
     """The event on a line, if it has the fields of its kind, each of its type."""
     event: Any = parse_event(line)
-    if not event or not 0 <= event["ts"] < _LAST_MS:
+    if not event or not 0 <= event["ts"] < LAST_MS:
         return None
     for key, value in event.items():
         if (wanted := _TYPES.get(key)) and not isinstance(value, wanted):
@@ -56,27 +68,20 @@ def needle(text: str) -> bytes:
     return orjson.dumps(text.encode(errors="replace").decode())
 
 
-class Events:
+class LogSnapshot:
     """The log as it was when this was made. Only its newest file ever changes, so only that is read under the lock."""
 
     def __init__(self, journal: Journal) -> None:
         self._layout = journal.layout
         with journal.locked():
             self.names = journal.log.files()
-            self._newest = self._read(LOG)
-
-    def _read(self, name: str) -> bytes:
-        try:
-            with open(self._layout.path(name), "rb") as file:
-                return file.read()
-        except FileNotFoundError:
-            return b""
+            self._newest = read_own(self._layout.path(LOG))
 
     def content(self, name: str) -> bytes:
-        return self._newest if name == LOG else self._read(name)
+        return self._newest if name == LOG else read_own(self._layout.path(name))
 
-    def newest_first(self, since: int = 0) -> Iterator[Event]:
-        """The events from `since` on. A line that is no event is given as one of kind `damaged`."""
+    def newest_first(self, since: int = 0) -> Iterator[Event | DamagedLine]:
+        """The events from the time `since` on."""
         for name in reversed(self.names):
             events = self._parsed(name)
             # The whole file is looked at, as a clock that was set back leaves times out of order.
@@ -84,13 +89,14 @@ class Events:
             if events and events[0]["kind"] != DAMAGED and events[0]["ts"] < since:
                 return
 
-    def _parsed(self, name: str) -> list[Event]:
+    def _parsed(self, name: str) -> list[Event | DamagedLine]:
         found = [sound_event(line) for line in self.content(name).splitlines()]
-        neighbour, events = next(filter(None, found), {"seq": 0, "ts": 0}), []
+        neighbour = next(filter(None, found), None)
+        events: list[Event | DamagedLine] = []
         for number, event in enumerate(found, 1):
             neighbour = event or neighbour
-            place = {"seq": neighbour["seq"], "ts": neighbour["ts"], "text": f"{name}:{number}"}
-            events.append(event or {**place, "kind": DAMAGED, "actor": HARNESS})
+            seq, ts = (neighbour["seq"], neighbour["ts"]) if neighbour else (0, 0)
+            events.append(event or DamagedLine(seq=seq, ts=ts, kind=DAMAGED, actor=HARNESS, text=f"{name}:{number}"))
         return events
 
     def holding(self, part: bytes) -> Iterator[Event]:
@@ -99,12 +105,12 @@ class Events:
             if part in (data := self.content(name)):
                 yield from filter(None, (sound_event(line) for line in data.splitlines() if part in line))
 
-    def having(self, key: str, value: str) -> Iterator[Event]:
+    def having(self, key: str, value: str) -> Iterator[AnyEvent]:
         return (event for event in self.holding(needle(value)) if event.get(key) == value)
 
-    def tells_of(self, agent_id: str) -> bool:
+    def knows_agent(self, agent_id: str) -> bool:
         """Whether there is or ever was such an agent."""
         return any(self.having("agent", agent_id))
 
-    def numbered(self, seq: int) -> Event | None:
+    def numbered(self, seq: int) -> AnyEvent | None:
         return next((event for event in self.holding(b'"seq":%d,' % seq) if event["seq"] == seq), None)

@@ -5,16 +5,15 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NotRequired, TypedDict, cast
 
 from hive_harness.audit import commits
 from hive_harness.audit.commits import Commit
-from hive_harness.audit.events import DAMAGED, Events
+from hive_harness.audit.events import DAMAGED, LogSnapshot
 from hive_harness.base.errors import HiveError, nearest
-from hive_harness.base.jsonc import Json
-from hive_harness.base.jsonc import Json as Event
 from hive_harness.base.text import one_line
 from hive_harness.history.git import Git
-from hive_harness.store.events import KINDS, concerns, describe
+from hive_harness.store.events import KINDS, AnyEvent, concerns, describe
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, LOG_SEGMENTS, Layout, folder_of
 
@@ -24,6 +23,25 @@ EDIT, COMMIT = "edit", "commit"
 _KINDS = [*KINDS, EDIT, COMMIT, DAMAGED]
 _DIFFS_A_CALL = 200
 _GROWING = ("inbox", "turns", "imported", LOG_SEGMENTS)
+
+
+class HistoryEntry(TypedDict):
+    """An event's entry has all the fields of that event too."""
+
+    seq: int | None
+    """None for an edit, or a commit of the user's."""
+    ts: int
+    kind: str
+    actor: str
+    summary: str
+    commit: str | None
+    """The hive's commit that holds it; None until there is one."""
+    project_commit: NotRequired[str]
+    """For a merge, the event's own `commit`, which is in the agent's repository."""
+    files: NotRequired[list[str]]
+
+
+_Placed = tuple[tuple[int, int], HistoryEntry]
 
 
 @dataclass(frozen=True)
@@ -36,7 +54,7 @@ class Selection:
     limit: int = 0
     """The newest so many; 0 is all."""
 
-    def admits(self, entry: Json) -> bool:
+    def admits(self, entry: AnyEvent) -> bool:
         if entry["ts"] < self.since or (self.until is not None and entry["ts"] > self.until):
             return False
         if self.kinds and entry["kind"] not in self.kinds:
@@ -62,25 +80,25 @@ def read_pattern(text: str) -> re.Pattern[str]:
         return re.compile(text, re.IGNORECASE)
     except (re.error, OverflowError, RecursionError) as error:
         raise HiveError(
-            f"{text!r:.80} is no regular expression ({error})", fix="put \\ before a special character"
+            f"{text!r:.80} is not a regular expression ({error})", fix="put \\ before a special character"
         ) from None
 
 
-def summary_of(event: Event) -> str:
+def _summary_of(event: AnyEvent) -> str:
     if event["kind"] == DAMAGED:
         return f"{event['text']} is no event; `hive verify` says more"
     return str(event.get("summary") or describe(event))
 
 
-def _concerns(entry: Json, agent_id: str) -> bool:
+def _concerns(entry: AnyEvent, agent_id: str) -> bool:
     if concerns(entry, agent_id) or entry.get("assigned") == agent_id:
         return True
     folder = f"{folder_of(agent_id)}/"
     return any(path.startswith(folder) for path in entry.get("files", ()))
 
 
-def _texts(entry: Json) -> Iterator[str]:
-    yield summary_of(entry)
+def _texts(entry: AnyEvent) -> Iterator[str]:
+    yield _summary_of(entry)
     for value in entry.values():
         yield from (text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str))
 
@@ -98,17 +116,17 @@ def may_be_behind(layout: Layout) -> bool:
     return False
 
 
-def timeline(journal: Journal, selection: Selection) -> list[Json]:
-    """Oldest first. Each entry is an event with `summary` and `commit`, which is None until it is committed."""
+def timeline(journal: Journal, selection: Selection) -> list[HistoryEntry]:
+    """Oldest first."""
     git = Git(journal.layout)
     tip = git.tip() if git.exists() else None
-    chosen = filter(selection.admits, Events(journal).newest_first(selection.since))
+    chosen = filter(selection.admits, LogSnapshot(journal).newest_first(selection.since))
     events = list(itertools.islice(chosen, selection.limit or None))
     is_full = selection.limit and len(events) == selection.limit
     # A commit's time is in whole seconds.
     floor = (events[-1]["ts"] if is_full else selection.since) // 1000 * 1000
     passed = list(_back_to(git, tip, floor, events[-1]["seq"] if events else None))
-    placed = [((event["seq"], 0), entry) for event, entry in _with_commits(events[::-1], passed)]
+    placed = list(_with_commits(events[::-1], passed))
     placed += [(place, entry) for place, entry in _other_commits(git, passed, floor) if selection.admits(entry)]
     return [entry for _, entry in sorted(placed, key=lambda pair: pair[0])][-selection.limit :]
 
@@ -120,7 +138,7 @@ def _back_to(git: Git, tip: str | None, ts: int, seq: int | None) -> Iterator[Co
             return
 
 
-def _with_commits(events: list[Event], passed: list[Commit]) -> Iterator[tuple[Event, Json]]:
+def _with_commits(events: Sequence[AnyEvent], passed: list[Commit]) -> Iterator[_Placed]:
     """An event that changed files has a commit of its own. Any other has the one that put it into the log."""
     own = {seq: commit.id for commit in passed for seq in commit.events}
     logs = ((cursor, commit.id) for commit in reversed(passed) if (cursor := commit.cursor) is not None)
@@ -128,13 +146,14 @@ def _with_commits(events: list[Event], passed: list[Commit]) -> Iterator[tuple[E
     for event in events:
         while log and log[0] < event["seq"]:
             log = next(logs, None)
-        entry = event | {"summary": summary_of(event), "commit": own.get(event["seq"]) or (log[1] if log else None)}
-        if "commit" in event:  # A merge names one of the agent's repository.
+        commit = own.get(event["seq"]) or (log[1] if log else None)
+        entry = cast(HistoryEntry, {**event, "summary": _summary_of(event), "commit": commit})
+        if "commit" in event:
             entry["project_commit"] = event["commit"]
-        yield event, entry
+        yield (event["seq"], 0), entry
 
 
-def _other_commits(git: Git, passed: list[Commit], floor: int) -> Iterator[tuple[tuple[int, int], Json]]:
+def _other_commits(git: Git, passed: list[Commit], floor: int) -> Iterator[_Placed]:
     """Hand edits and the user's own commits, each with its place: after the newest event that was committed by then."""
     others, seq = [], 0
     for number, commit in enumerate(reversed(passed), 1):
@@ -148,5 +167,5 @@ def _other_commits(git: Git, passed: list[Commit], floor: int) -> Iterator[tuple
         for place, commit in page:
             kind, actor = (EDIT, commit.author) if commit.is_ours else (COMMIT, HUMAN)
             summary = one_line(f"{commit.author}: {commit.subject}", 160)
-            facts = {"files": list(changes[commit.id]), "summary": summary, "commit": commit.id}
-            yield place, {"seq": None, "ts": commit.ts, "kind": kind, "actor": actor, **facts}
+            ts, key, files = commit.ts, commit.id, list(changes[commit.id])
+            yield place, HistoryEntry(seq=None, ts=ts, kind=kind, actor=actor, files=files, summary=summary, commit=key)

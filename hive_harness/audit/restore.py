@@ -1,4 +1,4 @@
-"""Take an agent's files, or the hive's settings, back to an earlier commit: as a new act, and never mail or the log."""
+"""Take an agent's files, or the hive's settings, back to an earlier state, in a new commit. Never mail or the log."""
 
 import contextlib
 import os
@@ -11,11 +11,11 @@ from hive_harness.audit import commits
 from hive_harness.audit.commits import SHORT, Commit
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import TEMPORARY_SUFFIX, remove, write_atomic
-from hive_harness.base.jsonc import Json as Event
 from hive_harness.base.times import FORMS, read_time, shown_time
 from hive_harness.history.git import Blob, Git, blob_id
 from hive_harness.history.tracking import LeftOutError, WorkingTree, is_inside
 from hive_harness.permissions.layers import POLICY_FILE
+from hive_harness.store.events import Event, FilesChanged
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, SETTINGS, folder_of
 
@@ -44,7 +44,7 @@ class Scope(NamedTuple):
         return is_inside(path) and (len(parts) > 2 and parts[2] not in _RECORD if self.agent else parts[0] in _SETTINGS)
 
 
-class Plan(NamedTuple):
+class RestorePlan(NamedTuple):
     scope: Scope
     commit: Commit
     now: dict[str, Blob | None]
@@ -57,7 +57,7 @@ class Restorer:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._layout, self._git = journal, journal.layout, Git(journal.layout)
 
-    def plan(self, scope: Scope, when: str) -> Plan:
+    def plan(self, scope: Scope, when: str) -> RestorePlan:
         """The way from main to how things were at a commit or a time."""
         if scope.agent:
             require_id(scope.agent)
@@ -80,7 +80,7 @@ class Restorer:
         options = "-p", "--no-renames", "--no-ext-diff", "--no-textconv"
         diff = self._git.run("diff-tree", *options, tip, commit.id, "--", *paths) if paths else b""
         sides = ({path: side.get(path) for path in paths} for side in (now, then))
-        return Plan(scope, commit, next(sides), next(sides), diff.decode(errors="replace"))
+        return RestorePlan(scope, commit, next(sides), next(sides), diff.decode(errors="replace"))
 
     def _commit_at(self, tip: str, when: str) -> Commit:
         if (moment := read_time(when)) is None:
@@ -117,23 +117,23 @@ class Restorer:
                 fix="try again once they are committed, or move the file away (`hive doctor` says why it is not)",
             )
 
-    def apply(self, plan: Plan) -> Event:
+    def apply(self, plan: RestorePlan) -> Event:
         """Only what history holds is overwritten, so a restore can itself be undone."""
         contents = commits.read_blobs(self._git, (blob.id for blob in plan.then.values() if blob))
         with self._journal.locked():
             self._require_on_disk(plan.now)
             for path in (path for path, blob in plan.then.items() if blob):
-                self._require_room(path, plan)
+                self._require_no_obstacle(path, plan)
             for path in (path for path, blob in plan.then.items() if not blob):
                 remove(self._layout.path(path))
             for path, blob in plan.then.items():
                 if blob:
                     _write(self._layout.path(path), blob.mode, contents[blob.id])
             change = f"Restore {plan.scope} to {plan.commit.id[:SHORT]} of {shown_time(plan.commit.ts)}"
-            facts = {"agent": plan.scope.agent, "restored_to": plan.commit.id, "files": list(plan.then)}
-            return dict(self._journal.record("restored", HUMAN, change=change, **facts))
+            event = FilesChanged(kind="restored", actor=HUMAN, change=change, agent=plan.scope.agent)
+            return self._journal.append(event | {"restored_to": plan.commit.id, "files": list(plan.then)})
 
-    def _require_room(self, path: str, plan: Plan) -> None:
+    def _require_no_obstacle(self, path: str, plan: RestorePlan) -> None:
         """Nothing is written through a link, or over a folder that keeps files."""
         place = self._layout.path(path)
         inside = (

@@ -1,5 +1,8 @@
-"""How a timeline, the morning report, a trace, a verification and a restore look in a terminal."""
+"""How a timeline, a summary, a trace, a verification and a restore look in a terminal."""
 
+from __future__ import annotations
+
+import re
 import sys
 import time
 from collections import Counter
@@ -10,11 +13,15 @@ from hive_harness.audit.commits import SHORT
 from hive_harness.base.jsonc import Json
 from hive_harness.base.text import counted, one_line
 from hive_harness.base.times import shown_time
-from hive_harness.cli.drawing import branches, label_of
 from hive_harness.cli.output import cost_of, print_alerts, say
 
 if TYPE_CHECKING:
-    from hive_harness.audit.restore import Plan
+    from hive_harness.audit.history import HistoryEntry
+    from hive_harness.audit.replay import FindingJson
+    from hive_harness.audit.restore import RestorePlan
+    from hive_harness.audit.summary import AgentSummary, SummaryItem
+    from hive_harness.audit.trace import TraceNode
+    from hive_harness.audit.verify import VerifyJson
 
 
 _MOST_ITEMS, _MOST_FINDINGS = 8, 20
@@ -23,9 +30,14 @@ _ROUTINE = ("handled", "usage", "turn_", "session_", "supervisor_")
 _PARTS = {"did": None, "changed": None, "refused": "red", "trouble": "red"}
 _NODE_STYLES = {"message": "bold", "commit": "green", "merged": "green", "approval": "yellow", "task": "cyan"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
+_DEEPEST_INDENT = 20
+_LABEL_WIDTH = 100
+_SHAPES = {"turn": "([{}])", "tool_call": "[/{}/]", "approval": "{{{{{}}}}}", "commit": "[({})]", "task": "[[{}]]"}
+# All else is written as a number: Mermaid reads quotes, HTML, Markdown, `%%`, `$$` and `fa:` even inside a label.
+_SPECIAL = re.compile(r"[^A-Za-z0-9 ,.'/()?!+=\-:→…\u00c0-\uffff]|:(?! )")
 
 
-def print_timeline(entries: Sequence[Json]) -> None:
+def print_timeline(entries: Sequence[HistoryEntry]) -> None:
     for entry in entries:
         is_trouble = entry["kind"] in _TROUBLE or entry.get("act") == "refuse"
         is_trouble |= entry.get("outcome") in ("failed", "denied")
@@ -40,17 +52,17 @@ def print_report(report: Json) -> None:
     span = f"From {shown_time(report['since'])[:-3]} to {shown_time(report['until'])[:-3]}: "
     say((span, "bold"), f"{counted(report['turns'], 'turn')}, {report['tokens']:,} tokens, {cost_of(report)}")
     if alerts := report["open"]["needs_you"]:
-        say(("\nNeeds you", "bold"))
+        say(("\nAlerts", "bold"))
         print_alerts(alerts)
     for agent_id, account in report["agents"].items():
         say("\n", (one_line(agent_id), "bold"), "  ", (_figures(account), "dim"))
         for part, style in _PARTS.items():
             _print_items(part, style, account[part])
-    jobs = [
+    jobs: list[SummaryItem] = [
         {"text": f"{job['owner']} owes {job['asker']}: {job['subject']}", "ref": job["id"]}
         for job in report["open"]["jobs"]
     ]
-    tasks = [
+    tasks: list[SummaryItem] = [
         {"text": f"{task['title']} ({task['status']}, {task['owner'] or 'no owner'})", "ref": task["id"]}
         for task in report["open"]["tasks"]
     ]
@@ -59,19 +71,19 @@ def print_report(report: Json) -> None:
     _print_items("tasks", None, tasks)
 
 
-def _figures(account: Json) -> str:
+def _figures(account: AgentSummary) -> str:
     turns = account["turns"]
     others = ", ".join(f"{count} {one_line(outcome)}" for outcome, count in turns.items() if outcome != "done")
     parts = [
-        turns and counted(sum(turns.values()), "turn") + (f" ({others})" if others else ""),
-        account["tool_calls"] and counted(account["tool_calls"], "tool call"),
-        account["sent"] and f"{counted(account['sent'], 'message')} sent",
-        (account["tokens"] or account["usd"]) and f"{account['tokens']:,} tokens, {cost_of(account)}",
+        counted(sum(turns.values()), "turn") + (f" ({others})" if others else "") if turns else "",
+        counted(account["tool_calls"], "tool call") if account["tool_calls"] else "",
+        f"{counted(account['sent'], 'message')} sent" if account["sent"] else "",
+        f"{account['tokens']:,} tokens, {cost_of(account)}" if account["tokens"] or account["usd"] else "",
     ]
     return ", ".join(filter(None, parts))
 
 
-def _print_items(heading: str, style: str | None, items: Sequence[Json]) -> None:
+def _print_items(heading: str, style: str | None, items: Sequence[SummaryItem]) -> None:
     """The newest few, with what was the same each time said once."""
     times, refs = Counter(item["text"] for item in items), {item["text"]: item["ref"] for item in items}
     shown = list(times)[-_MOST_ITEMS:]
@@ -82,25 +94,27 @@ def _print_items(heading: str, style: str | None, items: Sequence[Json]) -> None
         say((f"  {'' if number else heading:<9}", style or "cyan"), text, (f"  {one_line(ref)}" if ref else "", "dim"))
 
 
-def print_tree(nodes: Sequence[Json]) -> None:
-    for node, branch in zip(nodes, branches(nodes), strict=True):
+def print_tree(nodes: Sequence[TraceNode]) -> None:
+    for node, branch in zip(nodes, _branches(nodes), strict=True):
         clock = shown_time(node["ts"])[-8:] if node["ts"] else ""
         style = "red" if node["trouble"] else _NODE_STYLES.get(node["kind"])
         ref = f"  {one_line(node['ref'])}" if node["ref"] and node["kind"] not in ("turn", "task") else ""
         mark = "  ◀" if node["target"] and node["depth"] else ""
-        say((f"{clock:<8}  {branch}", "dim"), (one_line(label_of(node), 600), style), (ref, "dim"), (mark, "yellow"))
+        say((f"{clock:<8}  {branch}", "dim"), (one_line(_label_of(node), 600), style), (ref, "dim"), (mark, "yellow"))
 
 
-def print_verdict(result: Json) -> None:
+def print_verdict(result: VerifyJson) -> None:
     _print_findings(result["notes"], ("note", "yellow"))
     _print_findings(result["faults"], ("FAIL", "red"))
     if result["ok"]:
-        counts = ", ".join(counted(result[f"{noun}s"], noun) for noun in ("commit", "event", "message"))
+        counts = ", ".join(
+            map(counted, (result["commits"], result["events"], result["messages"]), ("commit", "event", "message"))
+        )
         say(("ok  ", "green"), f"  The log, the mailboxes, the registry and git agree: {counts}.")
         say((f"      The newest commit is {result['tip']}.", "dim"))
 
 
-def _print_findings(findings: Sequence[Json], mark: tuple[str, str]) -> None:
+def _print_findings(findings: Sequence[FindingJson], mark: tuple[str, str]) -> None:
     for finding in findings[:_MOST_FINDINGS]:
         commit = finding["commit"]
         say(mark, f"  {finding['text']}")
@@ -110,7 +124,7 @@ def _print_findings(findings: Sequence[Json], mark: tuple[str, str]) -> None:
         say(mark, f"  and {len(findings) - _MOST_FINDINGS:,} more, which --json lists")
 
 
-def print_plan(plan: "Plan") -> None:
+def print_plan(plan: RestorePlan) -> None:
     commit = f"{plan.commit.id[:SHORT]} of {shown_time(plan.commit.ts)} ({one_line(plan.commit.subject, 60)})"
     if not plan.then:
         say(f"Nothing to restore: no change to {plan.scope} since {commit}.")
@@ -134,9 +148,41 @@ class ProgressLine:
             print(line.ljust(self._width), end="\r" if self._on_terminal else "\n", file=sys.stderr, flush=True)
             self._width, self._next = len(line) * self._on_terminal, time.monotonic() + self._pause
 
-    def __enter__(self) -> "ProgressLine":
+    def __enter__(self) -> ProgressLine:
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._width:
             print(" " * self._width, end="\r", file=sys.stderr, flush=True)
+
+
+def _branches(nodes: Sequence[TraceNode]) -> list[str]:
+    """What goes before each node's text. A very deep tree keeps only its innermost levels."""
+    last_child = {node["parent"]: node["key"] for node in nodes}
+    stems: list[str] = []
+    drawn = []
+    for node in nodes:
+        depth, is_last = node["depth"], last_child[node["parent"]] == node["key"]
+        del stems[max(depth - 1, 0) :]
+        cut = f"({depth}) " if len(stems) > _DEEPEST_INDENT else ""
+        drawn.append(cut + "".join(stems[-_DEEPEST_INDENT:]) + ("└─ " if is_last else "├─ ") if depth else "")
+        stems.append("   " if is_last else "│  ")
+    return drawn
+
+
+def _label_of(node: TraceNode) -> str:
+    awaited = ", ".join(node.get("awaits", ()))
+    return f"{node['text']} (no answer yet from {one_line(awaited)})" if awaited else node["text"]
+
+
+def mermaid(nodes: Sequence[TraceNode]) -> str:
+    names = {node["key"]: f"n{number}" for number, node in enumerate(nodes)}
+    lines = ["flowchart LR"]
+    for node in nodes:
+        label = _SPECIAL.sub(lambda match: f"#{ord(match[0])};", one_line(_label_of(node), _LABEL_WIDTH))
+        box = names[node["key"]] + _SHAPES.get(node["kind"], "[{}]").format(f'"{label}"')
+        lines.append(f"  {names[node['parent']]} --> {box}" if node["parent"] else f"  {box}")
+    for mark, style in (("trouble", "stroke:#c00,color:#c00"), ("target", "stroke-width:4px")):
+        if marked := [names[node["key"]] for node in nodes if node.get(mark)]:
+            lines += [f"  classDef {mark} {style}", f"  class {','.join(marked)} {mark}"]
+    return "\n".join(lines)

@@ -99,7 +99,7 @@ def test_it_works_inside_an_agent_where_the_others_refuse(team):
         (["--since", "1h", "--until", "2h"], 2, "later than"),
         (["--summary", "--grep", "x"], 2, "takes no"),
         (["--kind", "mesage"], 1, "nearest: message"),
-        (["--grep", "("], 1, "no regular expression"),
+        (["--grep", "("], 1, "not a regular expression"),
         (["--agent", "nobody"], 1, "there is no agent"),
     ],
 )
