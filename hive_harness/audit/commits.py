@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
 from hive_harness.base.git import GitError, GitRunner, split_paths
-from hive_harness.base.jsonc import Json as Event
 from hive_harness.base.text import one_line
 from hive_harness.history.git import CURSOR_TRAILER, Blob, Git
 from hive_harness.history.tracking import is_inside
+from hive_harness.store.events import TurnEnded
 from hive_harness.store.layout import AT_HIVE, HARNESS, Layout
 
 if TYPE_CHECKING:
@@ -242,7 +242,7 @@ class Project:
             return None
         return next(iter(self._list("--max-count=1", f"{name}^{{commit}}")), None)
 
-    def made_in(self, ended: Event, most: int = _MOST_IN_A_TURN) -> list[ProjectCommit]:
+    def made_in(self, ended: TurnEnded, most: int = _MOST_IN_A_TURN) -> list[ProjectCommit]:
         """The commits by which a turn moved HEAD, oldest first; of very many, the newest."""
         before, after = ended.get("commit_before"), ended.get("commit_after", "")
         if not _ID.fullmatch(after) or (before and not _ID.fullmatch(before)):
@@ -263,7 +263,7 @@ class Projects:
             )
         return next(iter(found.values()), None)
 
-    def made_in(self, ended: Event, cwd: str | None) -> list[ProjectCommit]:
+    def made_in(self, ended: TurnEnded, cwd: str | None) -> list[ProjectCommit]:
         """`cwd` is where the turn ran. If the repository is gone, only the last commit's id is known."""
         if not (after := ended.get("commit_after")):
             return []

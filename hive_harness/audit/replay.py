@@ -26,7 +26,7 @@ class ReplayStep(NamedTuple):
     commit: Commit | None = None
 
 
-class FindingJson(TypedDict):
+class VerifyFinding(TypedDict):
     check: str
     text: str
     commit: str | None
@@ -58,9 +58,9 @@ class Findings:
     def note(self, key: Hashable, step: ReplayStep, check: str, text: str) -> None:
         self.notes.setdefault(key, _Found(step, check, text))
 
-    def listed(self, findings: dict[Hashable, _Found]) -> list[FindingJson]:
+    def listed(self, findings: dict[Hashable, _Found]) -> list[VerifyFinding]:
         return [
-            FindingJson(
+            VerifyFinding(
                 check=check,
                 text=one_line(text, 500),
                 commit=commit.id if commit else None,

@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import TypedDict, cast
 
-from hive_harness.audit.commits import SHORT
+from hive_harness.audit.commits import SHORT, Projects
 from hive_harness.audit.history import COMMIT, EDIT, HistoryEntry
-from hive_harness.audit.projects import Projects
 from hive_harness.audit.records import read_record
 from hive_harness.base.text import one_line
 from hive_harness.mail.ledger import Ledger
+from hive_harness.store.alerts import AlertJson
 from hive_harness.store.events import AnyEvent, Event, MailDelivered, TurnEnded
 from hive_harness.store.layout import HARNESS, Layout
+from hive_harness.work.tasks import TaskEntry
 
 _CHANGES = (
     *("agent_added", "agent_changed", "state_changed", "memory_added", "board_added", "library_changed", "trusted"),
@@ -42,14 +43,33 @@ class AgentSummary(_SummaryCost):
     trouble: list[SummaryItem]
 
 
-class Summary(_SummaryCost):
+class _Totals(_SummaryCost):
     turns: int
     agents: dict[str, AgentSummary]
 
 
+class OpenJob(TypedDict):
+    id: str
+    owner: str
+    asker: str
+    subject: str
+
+
+class StillOpen(TypedDict):
+    needs_you: list[AlertJson]
+    jobs: list[OpenJob]
+    tasks: list[TaskEntry]
+
+
+class SummaryJson(_Totals):
+    since: int
+    until: int
+    open: StillOpen
+
+
 def summarise(
     entries: list[HistoryEntry], only: str | None, layout: Layout, ledger: Ledger, projects: Projects
-) -> Summary:
+) -> _Totals:
     """`only` is the one agent to keep."""
     tally = _Tally(layout, ledger, projects)
     for entry in entries:

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypedDict, Unpack, cast
 
 from hive_harness.audit import commits
-from hive_harness.audit.commits import SHORT
+from hive_harness.audit.commits import SHORT, Project, ProjectCommit, Projects
 from hive_harness.audit.events import LogSnapshot, needle, sound_event
-from hive_harness.audit.projects import Project, ProjectCommit, Projects
 from hive_harness.audit.records import RecordedCall, read_record
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import dollars, one_line

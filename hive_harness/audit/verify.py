@@ -18,19 +18,20 @@ from hive_harness.audit.replay import (
     MOVING,
     SENT,
     Contents,
-    FindingJson,
     Findings,
     Item,
     LogCheck,
     RecordCheck,
     ReplayStep,
+    VerifyFinding,
     list_record,
     place_of,
 )
 from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, HiveError, ParseError
 from hive_harness.base.files import MEGABYTE, UnreadableError, list_names, read_regular, read_text
-from hive_harness.history.git import BRANCH_REF, Git, GitError
+from hive_harness.base.git import GitError
+from hive_harness.history.git import BRANCH_REF, Git, blob_id
 from hive_harness.history.tracking import is_bookkeeping
 from hive_harness.mail.message import ID_SHAPE
 from hive_harness.store.events import AnyEvent, Event
@@ -69,8 +70,8 @@ class VerifyJson(TypedDict):
     commits: int
     events: int
     messages: int
-    faults: list[FindingJson]
-    notes: list[FindingJson]
+    faults: list[VerifyFinding]
+    notes: list[VerifyFinding]
 
 
 def verify(
@@ -198,7 +199,7 @@ class _Verification:
                 self._progress("files", number, len(paths))
             if place := place_of(path):
                 try:
-                    changes[path] = commits.blob_id(read_regular(self._layout.path(path), _LARGEST_FILE))
+                    changes[path] = blob_id(read_regular(self._layout.path(path), _LARGEST_FILE))
                 except FileNotFoundError:
                     changes[path] = None if place[1] else known.get(path, MOVING)
                 except UnreadableError as error:

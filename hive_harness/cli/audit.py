@@ -130,7 +130,7 @@ def history(
     hive history --since 8h --summary
     hive history --agent ada --kind message --grep parser
     """
-    from hive_harness.cli.audit_output import print_report, print_timeline
+    from hive_harness.cli.audit_output import print_summary, print_timeline
 
     if since is not None and until is not None and since > until:
         raise click.UsageError("--since is later than --until")
@@ -139,7 +139,7 @@ def history(
             raise click.UsageError("--summary counts everything, so it takes no --kind, --grep or --limit")
         day_before = (until or int(time.time() * 1000)) - 86_400_000
         report = ops.audit.summary(client, name, max(day_before, 0) if since is None else since, until)
-        (print_json if as_json else print_report)(report)
+        (print_json if as_json else print_summary)(report)
         return
     is_cut = limit is None and since is None
     limit = _DEFAULT_LIMIT if is_cut else min(limit or 0, sys.maxsize)
@@ -159,8 +159,7 @@ def trace(client: Client, name: str, as_mermaid: bool, as_json: bool) -> None:
 
     COMMIT is one of an agent's repository, or of the hive. A turn's or an approval's id works too.
     """
-    from hive_harness.cli.audit_output import print_tree
-    from hive_harness.cli.drawing import mermaid
+    from hive_harness.cli.audit_output import mermaid, print_tree
 
     if as_mermaid and as_json:
         raise click.UsageError("give --mermaid or --json, not both")
@@ -226,7 +225,7 @@ def restore(
     """
     from hive_harness.cli.audit_output import print_plan
 
-    def review(plan: ops.audit.Plan) -> bool:
+    def review(plan: ops.audit.RestorePlan) -> bool:
         if not as_json:
             print_plan(plan)
         if plan.then and not dry_run and not yes:

@@ -7,19 +7,18 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from hive_harness.audit.commits import SHORT
-from hive_harness.base.jsonc import Json
 from hive_harness.base.text import counted, one_line
 from hive_harness.base.times import shown_time
 from hive_harness.cli.output import cost_of, print_alerts, say
 
 if TYPE_CHECKING:
     from hive_harness.audit.history import HistoryEntry
-    from hive_harness.audit.replay import FindingJson
+    from hive_harness.audit.replay import VerifyFinding
     from hive_harness.audit.restore import RestorePlan
-    from hive_harness.audit.summary import AgentSummary, SummaryItem
+    from hive_harness.audit.summary import AgentSummary, SummaryItem, SummaryJson
     from hive_harness.audit.trace import TraceNode
     from hive_harness.audit.verify import VerifyJson
 
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
 _MOST_ITEMS, _MOST_FINDINGS = 8, 20
 _TROUBLE = ("agent_failed", "held", "set_aside", "merge_rejected", "damaged")
 _ROUTINE = ("handled", "usage", "turn_", "session_", "supervisor_")
-_PARTS = {"did": None, "changed": None, "refused": "red", "trouble": "red"}
+_PARTS: Final = ("did", "changed", "refused", "trouble")
 _NODE_STYLES = {"message": "bold", "commit": "green", "merged": "green", "approval": "yellow", "task": "cyan"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
 _DEEPEST_INDENT = 20
@@ -48,7 +47,7 @@ def print_timeline(entries: Sequence[HistoryEntry]) -> None:
         say("Nothing in the history matches.")
 
 
-def print_report(report: Json) -> None:
+def print_summary(report: SummaryJson) -> None:
     span = f"From {shown_time(report['since'])[:-3]} to {shown_time(report['until'])[:-3]}: "
     say((span, "bold"), f"{counted(report['turns'], 'turn')}, {report['tokens']:,} tokens, {cost_of(report)}")
     if alerts := report["open"]["needs_you"]:
@@ -56,8 +55,8 @@ def print_report(report: Json) -> None:
         print_alerts(alerts)
     for agent_id, account in report["agents"].items():
         say("\n", (one_line(agent_id), "bold"), "  ", (_figures(account), "dim"))
-        for part, style in _PARTS.items():
-            _print_items(part, style, account[part])
+        for part in _PARTS:
+            _print_items(part, "red" if part in ("refused", "trouble") else None, account[part])
     jobs: list[SummaryItem] = [
         {"text": f"{job['owner']} owes {job['asker']}: {job['subject']}", "ref": job["id"]}
         for job in report["open"]["jobs"]
@@ -114,7 +113,7 @@ def print_verdict(result: VerifyJson) -> None:
         say((f"      The newest commit is {result['tip']}.", "dim"))
 
 
-def _print_findings(findings: Sequence[FindingJson], mark: tuple[str, str]) -> None:
+def _print_findings(findings: Sequence[VerifyFinding], mark: tuple[str, str]) -> None:
     for finding in findings[:_MOST_FINDINGS]:
         commit = finding["commit"]
         say(mark, f"  {finding['text']}")

@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, TypedDict
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import StrPath
-from hive_harness.base.jsonc import Json
 from hive_harness.operations import Call, Effect, Who, operation
 from hive_harness.store.layout import HARNESS
 
 if TYPE_CHECKING:
-    from hive_harness.audit.restore import Plan as Plan
+    from hive_harness.audit.history import HistoryEntry
+    from hive_harness.audit.restore import RestorePlan as RestorePlan
+    from hive_harness.audit.summary import OpenJob, StillOpen, SummaryJson
+    from hive_harness.audit.trace import TraceNode
+    from hive_harness.audit.verify import VerifyJson
+    from hive_harness.importer import ImportJson
 
 _COMMIT_PATIENCE = 5.0
 
@@ -37,14 +41,14 @@ def _commit_hand_edits(call: Call) -> None:
 
 def _whose(call: Call, name: str | None) -> str | None:
     """An agent that has left the hive still has a history."""
-    from hive_harness.audit.events import Events
+    from hive_harness.audit.events import LogSnapshot
 
     if name is None:
         return None
     try:
         return call.hive.roster.mailbox(name)
     except HiveError:
-        if (key := name.strip().lower()) == HARNESS or Events(call.hive.journal).tells_of(key):
+        if (key := name.strip().lower()) == HARNESS or LogSnapshot(call.hive.journal).knows_agent(key):
             return key
         raise
 
@@ -58,7 +62,7 @@ def history(
     kinds: Sequence[str] = (),
     pattern: str | None = None,
     limit: int = 0,
-) -> list[Json]:
+) -> list[HistoryEntry]:
     """What happened, oldest first, each entry with its commit. Times are in epoch ms."""
     from hive_harness.audit import history
 
@@ -68,27 +72,27 @@ def history(
 
 
 @operation("history", Who.BOTH_BY_POLICY, Effect.READS)
-def summary(call: Call, agent: str | None = None, since: int = 0, until: int | None = None) -> Json:
+def summary(call: Call, agent: str | None = None, since: int = 0, until: int | None = None) -> SummaryJson:
     """What each agent did, changed, was refused and spent in a span of time, and what is open now."""
     from hive_harness.audit.commits import Projects
     from hive_harness.audit.history import Selection, timeline
-    from hive_harness.audit.report import Report
+    from hive_harness.audit.summary import summarise
     from hive_harness.store.journal import now_ms
 
     hive, agent_id = call.hive, _whose(call, agent)
     _commit_hand_edits(call)
     entries = timeline(hive.journal, Selection(agent_id, since, until))
-    report = Report(hive.layout, hive.ledger, Projects(hive.roster)).of(entries, agent_id)
+    report = summarise(entries, agent_id, hive.layout, hive.ledger, Projects(hive.roster))
     return {"since": since, "until": until or now_ms(), **report, "open": _still_open(call, agent_id)}
 
 
-def _still_open(call: Call, agent_id: str | None) -> Json:
+def _still_open(call: Call, agent_id: str | None) -> StillOpen:
     from hive_harness.runtime.status import alerts_of
 
     hive = call.hive
     with hive.journal.locked():
         owners = [owner for owner in hive.ledger.debtors() if agent_id in (None, owner)]
-        jobs = [
+        jobs: list[OpenJob] = [
             {"id": job.id, "owner": job.owner, "asker": job.asker, "subject": hive.inboxes.subject(job.id)}
             for job in sorted(job for owner in owners for job in hive.ledger.owed_by(owner))
         ]
@@ -97,7 +101,7 @@ def _still_open(call: Call, agent_id: str | None) -> Json:
 
 
 @operation("trace", Who.BOTH_BY_POLICY, Effect.READS)
-def trace(call: Call, name: str) -> list[Json]:
+def trace(call: Call, name: str) -> list[TraceNode]:
     """Why something happened, from the request to the result. `name` is a message, turn, approval, task or commit."""
     from hive_harness.audit.commits import Projects
     from hive_harness.audit.trace import trace
@@ -111,7 +115,7 @@ def verify(
     after: str | None = None,
     anchor: str | None = None,
     progress: Callable[[str, int, int], None] = lambda what, done, total: None,
-) -> Json:
+) -> VerifyJson:
     """Check that the log, the mailboxes, the registry and git agree."""
     from hive_harness.audit.verify import verify
 
@@ -120,7 +124,11 @@ def verify(
 
 @operation("restore", Who.OPERATOR, Effect.WRITES_IN_STEPS)
 def restore(
-    call: Call, agent: str | None, to: str, only: Sequence[str] = (), review: Callable[[Plan], bool] = lambda plan: True
+    call: Call,
+    agent: str | None,
+    to: str,
+    only: Sequence[str] = (),
+    review: Callable[[RestorePlan], bool] = lambda plan: True,
 ) -> Restored:
     """Take an agent's files, or with None the settings, back to a commit or a time, unless `review` says no."""
     from hive_harness.audit.restore import Restorer, Scope
@@ -136,7 +144,7 @@ def restore(
     return {"to": plan.commit.id, "files": list(plan.then), "diff": plan.diff, "restored": is_wanted, "commit": commit}
 
 
-def _apply(call: Call, plan: Plan) -> str | None:
+def _apply(call: Call, plan: RestorePlan) -> str | None:
     """Gives the new commit, unless commits wait."""
     from hive_harness.audit.history import Selection, timeline
     from hive_harness.audit.restore import Restorer
@@ -160,13 +168,13 @@ def _apply(call: Call, plan: Plan) -> str | None:
 
 
 @operation("import", Who.OPERATOR, Effect.WRITES_IN_STEPS)
-def import_hive(call: Call, path: StrPath) -> Json:
+def import_hive(call: Call, path: StrPath) -> ImportJson:
     """Bring over a Munder Difflin hive, which is only read. Its agents come paused. A second call adds what is new."""
     from filelock import FileLock
 
-    from hive_harness.importer import Source, bring_over
+    from hive_harness.importer import OldHive, bring_over
 
-    source = Source(os.fspath(path))
+    source = OldHive(os.fspath(path))
     source.require_apart_from(call.layout.home)
     hive = call.hive if call.has_hive else call.create_hive()
     hive.layout.make_run()
