@@ -10,7 +10,7 @@ from hive_harness.agents.definition import parse_agent
 from hive_harness.agents.state import StateFiles, render_instructions
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.store.settings import Settings
-from tests.store.repository import Repository
+from tests.history.repository import Repository
 
 
 @pytest.fixture

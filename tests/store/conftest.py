@@ -1,13 +1,3 @@
-from collections.abc import Iterator
-from pathlib import Path
+from tests.history.conftest import repo
 
-import pytest
-
-from tests.store.repository import Repository
-
-
-@pytest.fixture
-def repo(tmp_path: Path) -> Iterator[Repository]:
-    repository = Repository.create(tmp_path / "home")
-    yield repository
-    repository.journal.close()
+__all__ = ["repo"]

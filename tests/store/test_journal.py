@@ -3,7 +3,7 @@
 import pytest
 
 from hive_harness.store import log
-from tests.store.repository import Repository
+from tests.history.repository import Repository
 
 
 def test_an_exception_leaves_nothing_of_a_change(repo: Repository) -> None:

@@ -1,9 +1,12 @@
 import shutil
 import signal
+import subprocess
 
 import pytest
 
-from hive_harness.runtime.runner_pool import RunnerPool
+from hive_harness.agents.roster import workdir_of
+from hive_harness.runtime.launch import environment
+from hive_harness.runtime.runner_pool import RunnerPool, save_work, worktree_of
 from tests.team import eventually
 
 SHELL = 'subprocess.run(message["body"], shell=True, check=True) if message["subject"] == "sh" else print("noted")'
@@ -24,7 +27,6 @@ def git(team):
     hook = team.cwd / ".git/hooks/pre-commit"
     hook.write_text("#!/bin/sh\nexit 1\n")
     hook.chmod(0o755)
-    team.up()
     start = git("rev-parse", "trunk")
     yield git
     assert (git("rev-parse", "HEAD"), git("branch", "--show-current")) == (start, "trunk")
@@ -32,9 +34,22 @@ def git(team):
 
 
 def work(team, name, command):
+    """A whole turn, under a supervisor and a runner."""
+    if not team.hive.supervisor():
+        team.up()
     answer = team.answer_to(team.hive.send(name, command, subject="sh"))
     eventually(lambda: not team.hive.activity.open_turns())
     return answer
+
+
+def work_here(team, name, command):
+    """What a turn does with its worktree, without the cost of starting those. Gives the command's output."""
+    hive, agent = team.hive, team.hive.roster.named(name)
+    env = environment(hive, agent)
+    worktree_of(hive, agent).prepare(env, lambda: False, catch_up=True)
+    output = subprocess.check_output(command, shell=True, cwd=workdir_of(hive.layout, agent), env=env, text=True)
+    save_work(hive, agent, None, alone=False)
+    return output.strip()
 
 
 def test_work_is_committed_merged_and_caught_up_with(team, git):
@@ -49,15 +64,15 @@ def test_work_is_committed_merged_and_caught_up_with(team, git):
 
 def test_a_conflict_goes_to_the_agent_and_markers_are_never_committed(team, hive, git):
     for name in ("ada", "bob"):
-        work(team, name, f"echo {name} > a.txt")
+        work_here(team, name, f"echo {name} > a.txt")
     team.run("merge", "ada")
     merged = git("rev-parse", "hive/main")
     assert "conflicts with hive/main in a.txt" in team.run("merge", "bob", status=1).stderr
     assert "git merge hive/main" in hive.thread(team.events("message", to="bob")[-1]["id"])[0].body
-    work(team, "bob", "git merge hive/main; git add -A")
+    work_here(team, "bob", "git merge hive/main; git add -A")
     team.run("merge", "bob", status=1)
     assert git("rev-parse", "hive/main") == merged
-    work(team, "bob", "echo both > a.txt")
+    work_here(team, "bob", "echo both > a.txt")
     team.run("merge", "bob")
     assert git("show", "hive/main:a.txt") == "both"
 
@@ -78,7 +93,7 @@ def test_a_failed_check_counts_toward_the_job_of_whoever_merged(team, git):
 
 
 def test_a_merge_that_is_killed_changes_nothing(team, git):
-    work(team, "ada", "touch b.txt")
+    work_here(team, "ada", "touch b.txt")
     before = git("rev-parse", "hive/main")
     team.configure(merge_check=f"echo $$ > {team.cwd}/pid; exec sleep 600")
     merging = team.start("merge", "ada")
@@ -92,14 +107,15 @@ def test_a_merge_that_is_killed_changes_nothing(team, git):
 
 
 def test_hive_main_does_not_move_under_a_working_tree(team, git, tmp_path):
-    work(team, "ada", "touch b.txt")
+    work_here(team, "ada", "touch b.txt")
     git("worktree", "add", "-q", tmp_path / "look", "hive/main")
     assert "is checked out in" in team.run("merge", "ada", status=1).stderr
 
 
 @pytest.mark.parametrize("how", ["crash", "archive"])
 def test_an_edit_a_new_file_and_a_commit_on_no_branch_survive(team, hive, git, how):
-    work(team, "ada", "touch first")
+    work_here(team, "ada", "touch first")
+    team.up()
     command = "git checkout -q --detach HEAD~; touch loose; git add loose; git commit -nqm Loose"
     command += "; echo edit > a.txt; touch new"
     job = hive.send("ada", f"{command}; echo $$ > {team.cwd}/pid; sleep 600", subject="sh")
@@ -117,14 +133,14 @@ def test_an_edit_a_new_file_and_a_commit_on_no_branch_survive(team, hive, git, h
 @pytest.mark.parametrize("branch", ["hive/main", "topic"])
 def test_what_is_left_on_another_branch_is_not_committed_there(team, git, branch):
     git("branch", "topic")
-    work(team, "ada", f"git checkout -q {branch}; echo left > b.txt")
+    work_here(team, "ada", f"git checkout -q {branch}; echo left > b.txt")
     assert (git("rev-parse", branch), git("show", "hive/ada:b.txt")) == (git("rev-parse", "trunk"), "left")
 
 
 @pytest.mark.parametrize("command", ["cp ../bob/.git .", 'echo "gitdir: $(git rev-parse --git-common-dir)" > .git'])
 def test_a_git_file_that_leads_to_another_checkout_is_not_followed(team, git, command):
-    work(team, "bob", "true")
-    work(team, "ada", f"echo mine > b.txt; {command}")
+    work_here(team, "bob", "true")
+    work_here(team, "ada", f"echo mine > b.txt; {command}")
     assert (git("diff", "trunk", "hive/bob"), git("status", "--porcelain")) == ("", "")
     assert "git worktree repair" in team.alerts("worktree")[0].text
     git("worktree", "repair")
@@ -132,8 +148,7 @@ def test_a_git_file_that_leads_to_another_checkout_is_not_followed(team, git, co
 
 
 def test_a_worktree_goes_on_in_a_home_that_was_moved(team, git, tmp_path):
-    work(team, "ada", "touch .env")
-    team.run("down")
+    work_here(team, "ada", "touch .env")
     shutil.copytree(team.home, tmp_path / "moved", ignore=shutil.ignore_patterns("run"))
     shutil.rmtree(team.home / "worktrees")
     (tmp_path / "moved/worktrees/ada/b.txt").write_text("left\n")
@@ -172,7 +187,7 @@ def test_the_policy_is_the_projects_and_the_boundary_is_the_worktree(team, git):
     def state(tool, text):
         return team.json("permissions", "check", "ada", tool, text)["state"]
 
-    work(team, "ada", "true")
+    work_here(team, "ada", "true")
     (team.cwd / ".hive").mkdir()
     (team.cwd / ".hive/permissions.json").write_text('{"permission": {"bash": {"ls *": "deny"}}}')
     assert [state("bash", '{"command": "ls"}'), state("write", '{"path": "a.txt"}')] == ["deny", "allow"]
@@ -186,21 +201,21 @@ def test_no_repository_and_no_commit_are_told_before_anything_runs(team, hive):
     team.up()
     assert "not a git repository" in eventually(team.alerts)[0].text
     team.git("init", "-q", cwd=team.cwd)
-    eventually(lambda: any("has no commit" in need.text for need in team.alerts()))
+    eventually(lambda: any("has no commit" in alert.text for alert in team.alerts()))
     assert team.events("turn_started") == []
     team.git("commit", "-qm", "Start", "--allow-empty", cwd=team.cwd)
     assert team.answer_to(job).body == "ran"
 
 
 def test_a_checkout_that_was_cut_short_is_made_again_and_deletes_nothing(team, git):
-    work(team, "ada", "true")
+    work_here(team, "ada", "true")
     (team.cwd / ".git/worktrees/ada/index").unlink()
     (team.cwd / ".git/worktrees/ada/locked").write_text("initializing")
     (team.home / "worktrees/ada/a.txt").unlink()
-    assert (work(team, "ada", "cat a.txt").body, git("diff", "trunk", "hive/ada")) == ("base", "")
+    assert (work_here(team, "ada", "cat a.txt"), git("diff", "trunk", "hive/ada")) == ("base", "")
 
 
-def test_work_that_cannot_be_committed_needs_you(team, git):
+def test_work_that_cannot_be_committed_raises_an_alert(team, git):
     work(team, "ada", "git init -q nested && touch nested/x")
     assert "nested/ is a repository of its own" in team.alerts("worktree")[0].text
     work(team, "ada", "rm -r nested/.git")
@@ -211,5 +226,5 @@ def test_the_check_gets_the_agents_env_and_a_relative_diff_hides_nothing(team, g
     git("config", "diff.relative", "true")
     (team.cwd / "sub").mkdir()
     team.add("ada", cwd=team.cwd / "sub", env={"MODE": "fast"}, merge_check='test "$MODE" = fast')
-    work(team, "ada", "touch ../top")
+    work_here(team, "ada", "touch ../top")
     assert "Merged" in team.run("merge", "ada").stdout

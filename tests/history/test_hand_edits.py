@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from hive_harness.base.files import MEGABYTE, move
-from tests.store.repository import Repository
+from tests.history.repository import Repository
 
 
 @pytest.mark.parametrize(

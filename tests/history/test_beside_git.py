@@ -12,7 +12,7 @@ from hive_harness.base.processes import wait_until
 from hive_harness.history import git_locks, tracking
 from hive_harness.history.git import init_repository
 from hive_harness.store.layout import Layout
-from tests.store.repository import USER, Repository
+from tests.history.repository import USER, Repository
 
 LOCKS = ["index.lock", "HEAD.lock", "refs/heads/main.lock"]
 
@@ -137,6 +137,7 @@ def test_a_stale_lock_is_removed(repo: Repository, name: str) -> None:
 @pytest.mark.parametrize("name", LOCKS)
 def test_a_new_lock_is_waited_for_quietly(repo: Repository, name: str, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(git_locks, "STALE_AFTER", 3600)
+    monkeypatch.setattr(git_locks, "_SHORT_WAIT", 0.01)
     lock = repo.write(f".git/{name}", "")
     repo.write("note.md", "note")
     assert repo.commit({"note.md"}) == 0
@@ -189,11 +190,13 @@ def test_config_hooks_and_variables_change_nothing(tmp_path: Path, monkeypatch: 
 
 
 def test_init_twice_keeps_history(repo: Repository) -> None:
+    before = repo.git("rev-list", "main")
     init_repository(repo.layout)
     repo.assert_settled()
+    assert repo.git("rev-list", "main") == before
 
 
-def test_without_git_mail_flows_and_it_needs_you(repo: Repository, monkeypatch: pytest.MonkeyPatch) -> None:
+def test_without_git_mail_flows_and_an_alert_is_raised(repo: Repository, monkeypatch: pytest.MonkeyPatch) -> None:
     with monkeypatch.context() as patch:
         patch.setenv("PATH", str(repo.layout.home))
         with pytest.raises(HiveError, match="git is not installed"):

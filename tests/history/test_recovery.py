@@ -1,4 +1,4 @@
-"""Kills, races, damage and system."""
+"""Kills, a failing git, damage and repacking."""
 
 import shutil
 import signal
@@ -9,7 +9,7 @@ import pytest
 from hive_harness.base.processes import wait_until
 from hive_harness.history import committer
 from hive_harness.history.git import init_repository
-from tests.store.repository import Repository, git_that, start
+from tests.history.repository import Repository, git_that, start
 
 
 @pytest.mark.parametrize("action", ["kill -9 $PPID", 'real "$@"; kill -9 $PPID'], ids=["before", "after"])
@@ -26,7 +26,7 @@ def test_a_kill_at_any_step_loses_and_repeats_nothing(
 
 
 @pytest.mark.parametrize("command", ["status", "fast-import", "update-index", "update-ref"])
-def test_a_failing_git_needs_you_until_it_works(
+def test_a_failing_git_raises_an_alert_until_it_works(
     repo: Repository, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, command: str
 ) -> None:
     repo.send()
@@ -54,7 +54,7 @@ def test_a_lost_or_damaged_index_is_rebuilt(repo: Repository, damage: bytes | No
     repo.assert_settled()
 
 
-def test_a_lost_repository_needs_you_and_starts_again(repo: Repository) -> None:
+def test_a_lost_repository_raises_an_alert_and_starts_again(repo: Repository) -> None:
     repo.send()
     repo.commit()
     shutil.rmtree(repo.root / ".git")

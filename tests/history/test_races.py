@@ -13,7 +13,7 @@ import pytest
 from hive_harness.base.processes import wait_until
 from hive_harness.history import git_locks
 from hive_harness.history.git import Git
-from tests.store.repository import USER, Repository, git_that, start
+from tests.history.repository import USER, Repository, git_that, start
 
 BUSY = """
 import os

@@ -7,7 +7,7 @@ import pytest
 from hive_harness.base.files import MEGABYTE
 from hive_harness.history.commit_plan import FOLD_ABOVE
 from hive_harness.store import log
-from tests.store.repository import Repository, add_message, start
+from tests.history.repository import Repository, add_message, start
 
 
 def test_a_message_is_one_commit_by_its_sender_and_the_log_another(repo: Repository) -> None:

@@ -10,7 +10,7 @@ from hive_harness.history.log_rescue import restore_log
 from hive_harness.store import log
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import BROKEN_MARK, Layout
-from tests.store.repository import Repository
+from tests.history.repository import Repository
 
 
 def reports(repo: Repository) -> list[bytes]:

@@ -16,7 +16,7 @@ from hive_harness.store.journal import Change, Journal
 from hive_harness.store.layout import Layout, inbox_of, outbox_of
 
 CHECKOUT = Path(__file__).parents[2]
-PRELUDE = "import sys; from tests.store.repository import Repository; repo = Repository(sys.argv[1])\n"
+PRELUDE = "import sys; from tests.history.repository import Repository; repo = Repository(sys.argv[1])\n"
 USER = {
     "PATH": os.environ["PATH"],
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -65,8 +65,8 @@ class Repository:
     def blocked(self) -> Alert:
         assert self.committer.commit() == 0
         assert self.committer.waiting
-        (need,) = self.problems.all()
-        return need
+        (alert,) = self.problems.all()
+        return alert
 
     def write(self, path: str, data: str | bytes) -> Path:
         file = self.root / path

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests.store.repository import CHECKOUT, USER, Repository
+from tests.history.repository import CHECKOUT, USER, Repository
 
 
 def test_each_command_finds_something(repo: Repository) -> None:
