@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from hive_harness.base.errors import FileError, HiveError
@@ -30,6 +31,14 @@ def validated(value: object, kind: Any, error: SettingError, **limits: Any) -> A
         )
     except msgspec.ValidationError:
         raise error from None
+
+
+def unchecked(value: object, *_: object, **__: object) -> Any:
+    """In place of `validated`, for a value that has passed it before."""
+    return value
+
+
+Validator = Callable[..., Any]
 
 
 def line_of(key: str, text: str, table: str = "") -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hive_harness.base.errors import nearest
 from hive_harness.base.text import normal_key
-from hive_harness.base.toml import SettingError, validated
+from hive_harness.base.toml import SettingError, Validator, validated
 
 _MEASURES = ("usd", "tokens", "turns")
 _PER_DAY = "_per_day"
@@ -36,9 +36,9 @@ class Price(NamedTuple):
         return (fresh * self.input + cached_tokens * self.cached + output_tokens * self.output) / _MILLION
 
 
-def _amounts(name: str, table: object, keys: list[str]) -> dict[str, float]:
+def _amounts(name: str, table: object, keys: list[str], validate: Validator) -> dict[str, float]:
     amounts = {}
-    for written, value in validated(
+    for written, value in validate(
         table, dict, SettingError(f"`{name}` must hold keys, such as `{name}.{keys[0]}`")
     ).items():
         # An error, not a warning: a mistyped limit must not mean none.
@@ -46,25 +46,25 @@ def _amounts(name: str, table: object, keys: list[str]) -> dict[str, float]:
             raise SettingError(f"`{name}` has no key `{written}`", fix=f"did you mean `{nearest(key, keys, 1)[0]}`?")
         if value is not None:
             error = SettingError(f"`{name}.{key}` must be a number, 0 or more, not {value!r:.40}")
-            amounts[key] = validated(value, float, error, ge=0, lt=1e15)
+            amounts[key] = float(validate(value, float, error, ge=0, lt=1e15))
     return amounts
 
 
-def read_budget(table: object) -> tuple[Limit, ...]:
+def read_budget(table: object, validate: Validator = validated) -> tuple[Limit, ...]:
     """Raises SettingError."""
-    amounts = _amounts("budget", table, _KEYS)
+    amounts = _amounts("budget", table, _KEYS, validate)
     return tuple(Limit(key.removesuffix(_PER_DAY), key.endswith(_PER_DAY), amount) for key, amount in amounts.items())
 
 
-def read_prices(table: object) -> tuple[Price, ...]:
+def read_prices(table: object, validate: Validator = validated) -> tuple[Price, ...]:
     """Raises SettingError."""
     fix = 'under [prices], write "MODEL" = { input = 1.25, output = 10 }, with the name in quotes'
     prices = []
-    for pattern, entry in validated(table, dict, SettingError("`prices` must be a table", fix=fix)).items():
+    for pattern, entry in validate(table, dict, SettingError("`prices` must be a table", fix=fix)).items():
         # A name with a dot and no quotes gives a table within the table.
         if not isinstance(entry, dict) or any(isinstance(value, dict) for value in entry.values()):
             raise SettingError(f"the price of `{pattern}` cannot be read", fix=fix)
-        usd = _amounts(f"prices.{pattern}", entry, ["input", "cached", "output"])
+        usd = _amounts(f"prices.{pattern}", entry, ["input", "cached", "output"], validate)
         if not {"input", "output"} <= usd.keys():
             raise SettingError(f"the price of `{pattern}` needs both `input` and `output`", fix=fix)
         prices.append(Price(pattern.lower(), usd["input"], usd.get("cached", usd["input"]), usd["output"]))

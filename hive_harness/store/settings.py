@@ -13,7 +13,7 @@ from typing import Any, Literal
 from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.base.files import read_text, write_atomic
 from hive_harness.base.text import normal_key
-from hive_harness.base.toml import SettingError, line_of, line_of_section, load_toml, validated
+from hive_harness.base.toml import SettingError, Validator, line_of, line_of_section, load_toml, unchecked, validated
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.budgets import Limit, Price, read_budget, read_prices
 from hive_harness.store.layout import SETTINGS, Layout
@@ -30,7 +30,7 @@ def _setting(
     return field(default=default, metadata={"meaning": meaning, "per_agent": per_agent, "table": table, **limits})
 
 
-def _section(read: Callable[[object], Any], meaning: str, example: str) -> Any:
+def _section(read: Callable[[object, Validator], Any], meaning: str, example: str) -> Any:
     """A table that is read whole. `read` raises SettingError."""
     return field(default=(), metadata={"read": read, "meaning": meaning, "example": example})
 
@@ -107,7 +107,7 @@ class Settings:
     )
     # Kept as it is written: the library knows the sources, and skips an invalid table with a warning.
     source_priority: object = _section(
-        lambda table: table,
+        unchecked,
         "The search order of library sources. Also: stop_on_first, check_all_for_updates, fallback_on_error.",
         'priority = ["local", "github", "collection"]',
     )
@@ -119,24 +119,21 @@ PER_AGENT = [name for name, setting in FIELDS.items() if setting.metadata["per_a
 _TABLES = {setting.metadata["table"] for setting in FIELDS.values()} - {""}
 
 
-def check_setting(name: str, value: object) -> Any:
+def check_setting(name: str, value: object, validate: Validator = validated) -> Any:
     """The value as its plain type. Raises SettingError, which says what the setting takes."""
-    kind, default = FIELDS[name].type, getattr(Settings, name)
-    least, choices = FIELDS[name].metadata["least"], FIELDS[name].metadata["choices"]
-    # A new hive.toml spells out every default, and no command should import msgspec just for those.
-    if repr(value) == repr([] if default == () else default):
-        return float(default) if kind is float else default
+    setting = FIELDS[name]
+    kind, least, choices = setting.type, setting.metadata["least"], setting.metadata["choices"]
     if choices:
         error = SettingError(f"`{name}` must be {' or '.join(map(json.dumps, choices))}, not {value!r:.40}")
-        return validated(str(value).strip().lower(), Literal[*choices], error)
+        return validate(str(value).strip().lower(), Literal[*choices], error)
     if kind is str:
-        return validated(value, str, SettingError(f"`{name}` must be text in quotes"), pattern=_NO_NUL).strip()
+        return validate(value, str, SettingError(f"`{name}` must be text in quotes"), pattern=_NO_NUL).strip()
     if kind in (int, float):
         wanted = "a whole number" if kind is int else "a number of seconds"
         error = SettingError(f"`{name}` must be {wanted}, {least} or more, not {value!r:.40}")
-        return kind(validated(value, float, error, ge=least, lt=1e12, multiple_of=1 if kind is int else None))
+        return kind(validate(value, float, error, ge=least, lt=1e12, multiple_of=1 if kind is int else None))
     error = SettingError(f'`{name}` must be a list of strings, such as ["one", "two"]')
-    entries = (validated(entry, str, error, pattern=_NO_NUL).strip() for entry in validated(value, list, error))
+    entries = (validate(entry, str, error, pattern=_NO_NUL).strip() for entry in validate(value, list, error))
     return tuple(filter(None, entries))
 
 
@@ -190,18 +187,18 @@ def _warning(table: str, key: str) -> tuple[str, str] | None:
     return None
 
 
-def _parse(path: str, text: str) -> tuple[Settings, list[Alert]]:
+def _parse(path: str, text: str, validate: Validator = validated) -> tuple[Settings, list[Alert]]:
     values, warnings = {}, list[Alert]()
     document = load_toml(path, text)
     for table, key, value in _entries(document):
         if name := _spellings(table).get(normal_key(key)):
             try:
-                values[name] = check_setting(name, value)
+                values[name] = check_setting(name, value, validate)
             except SettingError as error:
                 raise FileError(path, error.text, line_of(key, text, table), fix=error.fix) from None
         elif not table and (section := _SECTIONS.get(normal_key(key))):
             try:
-                values[section.name] = section.metadata["read"](value)
+                values[section.name] = section.metadata["read"](value, validate)
             except SettingError as error:
                 raise FileError(path, error.text, line_of_section(key, text), fix=error.fix) from None
         elif len(warnings) < MOST_OF_A_KIND and (warning := _warning(table, key)):
@@ -214,16 +211,16 @@ def _parse(path: str, text: str) -> tuple[Settings, list[Alert]]:
 
 
 @functools.lru_cache(4)
-def _outcome(path: str, text: str) -> tuple[Settings, list[Alert]] | FileError:
+def _outcome(path: str, text: str, validate: Validator) -> tuple[Settings, list[Alert]] | FileError:
     try:
-        return _parse(path, text)
+        return _parse(path, text, validate)
     except FileError as error:
         return error
 
 
-def _parse_once(path: str, text: str) -> tuple[Settings, list[Alert]]:
+def _parse_once(path: str, text: str, validate: Validator = validated) -> tuple[Settings, list[Alert]]:
     """A broken file is asked for as often as a good one."""
-    if isinstance(found := _outcome(path, text), FileError):
+    if isinstance(found := _outcome(path, text, validate), FileError):
         raise FileError(path, found.problem, found.line, fix=found.fix)
     return found
 
@@ -281,11 +278,15 @@ class SettingsFile:
         if (cached := self._cached) and cached[0] == text:
             return cached[1:]
         self._refuse_newer(text)
-        settings, warnings = _parse_once(self._path, text)
+        is_known_good = False
+        with contextlib.suppress(OSError):
+            is_known_good = self._last_good.read_bytes() == text.encode()
+        # Only the first command after an edit pays for importing the validator.
+        settings, warnings = _parse_once(self._path, text, unchecked if is_known_good else validated)
         self._cached = text, settings, warnings
         # Only a safety net: a full disk must not make good settings unreadable.
         with contextlib.suppress(OSError):
-            if not self._last_good.exists() or self._last_good.read_bytes() != text.encode():
+            if not is_known_good:
                 self._layout.make_run()
                 write_atomic(self._last_good, text, sync=False)
         return settings, warnings

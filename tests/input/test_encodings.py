@@ -1,8 +1,5 @@
 """Short texts in every script and encoding are read, and appended to, exactly. Statistical detectors fail this."""
 
-import subprocess
-import sys
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -47,13 +44,3 @@ def test_a_code_page_is_refused_as_a_file_and_read_as_a_line_of_notes(text):
 @pytest.mark.parametrize("start", [b"\0" * 512 + b"- note", b"\0- note", b"\0asm\1", b"\0\0\0\x18ftyp", b"\0\1\0\0"])
 def test_other_zero_bytes_do_not_pass_for_utf_16_or_32(start):
     assert encoding_of(start) == "utf-8"
-
-
-def test_default_settings_and_front_matter_import_no_heavy_library():
-    code = (
-        "import sys, hive_harness.base.frontmatter\n"
-        "from hive_harness.store.settings import _parse, default_text\n"
-        "_parse('hive.toml', default_text())\n"
-        "assert not {'msgspec', 'ruamel.yaml'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -36,9 +36,9 @@ POLICIES = [
 
 @pytest.fixture
 def add(maker, team):
-    def add(more):
+    def add(more, agent_id="ada"):
         write(team.cwd, {".claude/agents/a.md": agent("a", more)})
-        maker(lambda *_: True).add("ada", "a", {"cwd": team.cwd})
+        maker(lambda *_: True).add(agent_id, "a", {"cwd": team.cwd})
 
     return add
 
@@ -83,17 +83,24 @@ def test_the_forms_of_tools(add, verdict, more, expected):
     assert " ".join([verdict("ada", "edit", path="a"), *commands]) == expected
 
 
-@pytest.mark.parametrize("more", LISTS)
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("layer", ["global", "project"])
-def test_no_call_is_judged_more_loosely_than_without(add, team, more, policy, layer):
+def test_no_call_is_judged_more_loosely_than_without(add, team, policy, layer):
     if policy:
         write(team.root if layer == "global" else team.cwd / ".hive", {"permissions.json": policy})
     team.add("plain")
-    add(more)
-    narrowed, plain = (Policy(team.hive.layout, name, team.cwd) for name in ("ada", "plain"))
     calls = [ToolCall(tool, fields, str(team.cwd)) for tool, fields in CALLS]
-    assert [c for c in calls if STRICTNESS[narrowed.check(c).state] < STRICTNESS[plain.check(c).state]] == []
+
+    def strictness(agent_id):
+        judge = Policy(team.hive.layout, agent_id, team.cwd)
+        return [STRICTNESS[judge.check(call).state] for call in calls]
+
+    plain = strictness("plain")
+    for number, more in enumerate(LISTS):
+        add(more, agent_id := f"ada-{number}")
+        assert [
+            call for call, own, least in zip(calls, strictness(agent_id), plain, strict=True) if own < least
+        ] == [], more
 
 
 def test_a_program_with_no_reading_tools_keeps_the_commands_that_read(add, verdict):

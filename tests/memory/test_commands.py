@@ -16,11 +16,12 @@ from hive_harness.operations import Client
 from hive_harness.rpc import Server
 from hive_harness.runtime.runner_pool import new_socket, remove_socket
 from tests.memory.team import Team
+from tests.team import new_hive, run_in_process
 
 
 @pytest.fixture
 def team(tmp_path: Path) -> Team:
-    hive = Hive.init(tmp_path / "home")
+    hive = new_hive(tmp_path / "home")
     for agent_id in ("ada", "bob"):
         hive.ensure_agent(agent_id, provider="external")
     hive.close()
@@ -32,7 +33,7 @@ def command(team: Team, *arguments: str) -> list[str]:
 
 
 def run(team: Team, *arguments: str, stdin: str = "", **env: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command(team, *arguments), input=stdin, env=os.environ | env, capture_output=True, text=True)
+    return run_in_process(["--home", str(team.home), "memory", *arguments], stdin, os.environ | env, team.home)
 
 
 def test_add_search_and_wake_up(team: Team) -> None:
