@@ -34,7 +34,11 @@ def _settings(team):
 
 def _verdict(command):
     def read(team):
-        return policy_of(team.hive, team.hive.roster.find("ada")).check(ToolCall("bash", {"command": command})).state
+        return (
+            policy_of(team.hive.layout, team.hive.roster.find("ada"))
+            .check(ToolCall("bash", {"command": command}))
+            .state
+        )
 
     return read
 

@@ -1,6 +1,7 @@
 import pytest
 
 from hive_harness.library import AgentMaker, UnifiedIndex
+from hive_harness.operations import command_rules
 from hive_harness.providers import ToolCall
 from hive_harness.runtime.gate.policy import Policy
 from hive_harness.store.settings import save_setting
@@ -40,6 +41,10 @@ def maker(team, shelf, warnings):
 @pytest.fixture
 def verdict(team):
     def check(agent_id, tool, **fields):
-        return Policy(team.hive.layout, agent_id, team.cwd).check(ToolCall(tool, fields, str(team.cwd))).state
+        return (
+            Policy(team.hive.layout, agent_id, team.cwd, commands=command_rules)
+            .check(ToolCall(tool, fields, str(team.cwd)))
+            .state
+        )
 
     return check
