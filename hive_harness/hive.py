@@ -1,6 +1,7 @@
 """`Hive`, the Python interface: every operation is a method."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -85,9 +86,13 @@ def _log_warning(text: str) -> None:
 
 def _as_method(operation: Operation[..., Any]) -> Callable[..., Any]:
     @functools.wraps(operation.function)
-    def method(self: Hive, /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: Hive, *args: Any, **kwargs: Any) -> Any:
         return operation(self._client(), *args, **kwargs)
 
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    vars(method)["__signature__"] = operation.signature.replace(
+        parameters=[own, *operation.signature.parameters.values()]
+    )
     return method
 
 

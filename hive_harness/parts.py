@@ -5,7 +5,7 @@ import functools
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from hive_harness.agents.activity import Activity, ActivityView
 from hive_harness.agents.approvals import Approvals, ApprovalsView
@@ -84,19 +84,6 @@ class Parts:
         self.spending = Spending(self.journal)
         self._committing, self._calling = threading.Lock(), threading.local()
 
-    @classmethod
-    def create(cls, home: StrPath | None = None) -> Self:
-        """Make a hive, or open the one that is there and add what it lacks."""
-        from hive_harness.history.git import init_repository
-
-        scaffold.write_settings(Layout(find_home(home)))
-        parts = cls(home)
-        scaffold.make_folders(parts.layout)
-        init_repository(parts.layout)
-        scaffold.complete(parts.journal)
-        parts.catch_up()
-        return parts
-
     @property
     def home(self) -> Path:
         return self.layout.home
@@ -167,3 +154,16 @@ class Parts:
     def close(self) -> None:
         """Let go of the index. The hive may still be used: it opens it again."""
         self.journal.close()
+
+
+def create_hive(home: StrPath | None = None) -> Parts:
+    """Make a hive, or open the one that is there and add what it lacks."""
+    from hive_harness.history.git import init_repository
+
+    scaffold.write_settings(Layout(find_home(home)))
+    parts = Parts(home)
+    scaffold.make_folders(parts.layout)
+    init_repository(parts.layout)
+    scaffold.complete(parts.journal)
+    parts.catch_up()
+    return parts

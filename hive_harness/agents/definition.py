@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from hive_harness.base.errors import FileError, HiveError, hint, located_in, nearest
 from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import normal_key, one_line, well_formed
+from hive_harness.base.toml import SettingError
 from hive_harness.providers import FaultError, Traits, load_provider
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.budgets import Limit, read_budget
@@ -46,25 +47,25 @@ class Schedule(NamedTuple):
 
 
 def read_schedule(value: object) -> Schedule:
-    """Raises ValueError."""
+    """Raises SettingError."""
     request = ""
     if isinstance(value, Mapping):
         keys = {str(key).strip().lower(): entry for key, entry in value.items()}
         whens, texts = ([keys[key] for key in names if key in keys] for names in (_WHEN_KEYS, _TEXT_KEYS))
         for key in keys.keys() - {*_WHEN_KEYS, *_TEXT_KEYS}:
             if close := hint(key, _WHEN_KEYS + _TEXT_KEYS):
-                raise ValueError(f"has no key `{key:.40}`{close}")
+                raise SettingError(f"has no key `{key:.40}`", fix=close.removeprefix("; "))
         if len(whens) != 1 or len(texts) > 1 or len(keys) != 1 + len(texts):
-            raise ValueError(_SHAPE)
+            raise SettingError(_SHAPE)
         value, request = whens[0], well_formed(str(texts[0] or "")) if texts else ""
     when = " ".join(str(value).lower().split())
     schedule = Schedule(when, _seconds(when.removeprefix("every ")), request)
     if schedule.interval is not None and not _SHORTEST <= schedule.interval <= _LONGEST:
-        raise ValueError("must be between one second and ten years")
+        raise SettingError("must be between one second and ten years")
     try:
         schedule.next_after(1_800_000_000)
     except (ValueError, KeyError, IndexError):
-        raise ValueError(_SHAPE) from None
+        raise SettingError(_SHAPE) from None
     return schedule
 
 
@@ -145,12 +146,18 @@ def traits_of(agent: Agent) -> Traits:
         return Traits()
 
 
+def missing_cwd(agent: Agent) -> FaultError | None:
+    if os.path.isdir(agent.cwd):
+        return None
+    return FaultError(f"its cwd, {agent.cwd}, is not a folder", f"make that folder, or hive agent edit {agent.id}")
+
+
 def _text(value: object) -> str:
     if isinstance(value, Mapping | list):
-        raise ValueError("must be text; put it in quotes")
+        raise SettingError("must be text", fix="put it in quotes")
     text = well_formed(as_written(value))
     if "\0" in text:
-        raise ValueError("holds a zero byte")
+        raise SettingError("holds a zero byte")
     return text
 
 
@@ -161,19 +168,19 @@ def _trimmed(value: object) -> str:
 def _flag(value: object) -> bool:
     word = _trimmed(value).lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise ValueError("must be true or false")
+        raise SettingError("must be true or false")
     return word in ("true", "yes", "on", "1")
 
 
 def _environment(value: object) -> dict[str, str]:
     if not isinstance(value, Mapping) or not all(_VARIABLE.fullmatch(str(name)) for name in value):
-        raise ValueError("must be indented `NAME: value` lines")
+        raise SettingError("must be indented `NAME: value` lines")
     return {str(name): "" if entry is None else _text(entry) for name, entry in value.items()}
 
 
 def _names(value: object) -> tuple[str, ...]:
     if isinstance(value, Mapping):
-        raise ValueError("must be a list of names")
+        raise SettingError("must be a list of names")
     entries = value if isinstance(value, list) else _text(value).split(",")
     return tuple(dict.fromkeys(filter(None, map(_trimmed, entries))))
 
@@ -183,7 +190,7 @@ def _sandbox(value: object) -> SandboxOptions | None:
         return SandboxOptions() if _flag(value) else None
     options = {normal_key(key): entry for key, entry in value.items() if entry is not None}
     for key in options.keys() - set(SandboxOptions._fields):
-        raise ValueError(f"has no key `{key}`; did you mean `{nearest(key, SandboxOptions._fields, 1)[0]}`?")
+        raise SettingError(f"has no key `{key}`", fix=f"did you mean `{nearest(key, SandboxOptions._fields, 1)[0]}`?")
     return SandboxOptions(
         _flag(options.get("network", True)), *(_names(options.get(key, [])) for key in ("write", "hide"))
     )
@@ -215,12 +222,12 @@ def _read_value(name: str, value: object) -> Any:
         return read_budget(value)
     try:
         return _READERS[name](value) if name in _READERS else None
-    except ValueError as error:
-        raise ValueError(f"`{name}` {error}") from None
+    except SettingError as error:
+        raise SettingError(f"`{name}` {error.text}", fix=error.fix) from None
 
 
 def key_meant_by(name: str) -> str | None:
-    """The key that an unknown one is a slip for. One that is like none is the user's own."""
+    """The key that an unknown one is a typo for. One that is like none is the user's own."""
     return None if name in KEYS else next(iter(nearest(name, KEYS, 1, cutoff=0.8)), None)
 
 
@@ -235,14 +242,14 @@ def _read_fields(path: str, document: Document) -> tuple[dict[str, Any], list[Al
             raise FileError(path, f"`{name}` is given twice", line, fix="keep one")
         try:
             values[name] = _read_value(name, value)
-        except ValueError as error:
-            raise FileError(path, str(error), line) from None
+        except SettingError as error:
+            raise FileError(path, error.text, line, fix=error.fix) from None
         if meant := key_meant_by(name):
             cause, fix = f"`{key}` is not a known key, and does nothing", f"rename it to `{meant}`, or remove it"
             if meant in ("sandbox", "budget"):  # To run on would be less safe than was asked.
                 raise FileError(path, cause, line, fix=fix)
-            warnings.append(Alert("agent", str(FileError(path, cause, line)), fix))
-    return {name: value for name, value in values.items() if value not in (None, "")}, warnings
+            warnings.append(Alert.of_file("agent", FileError(path, cause, line), fix))
+    return {name: value for name, value in values.items() if value not in (None, "")}, warnings[:MOST_OF_A_KIND]
 
 
 def parse_document(path: str, text: str) -> Document:
@@ -250,18 +257,48 @@ def parse_document(path: str, text: str) -> Document:
         return Document.parse(text)
 
 
-def parse_agent(agent_id: str, path: str, text: str, home: Path, settings: Settings) -> Agent:
-    """Raises FileError."""
+def read_definition(path: str, text: str) -> dict[str, Any]:
+    """All that the file says, whatever the hive's settings are. Raises FileError."""
     if not text.strip():
         raise FileError(path, "the file is empty")
     document = parse_document(path, text)
     if document.body == text and _BARE_KEY.match(text):
         raise FileError(path, "the settings must stand between two `---` lines")
     values, warnings = _read_fields(path, document)
+    return values | {
+        "instructions": document.body,
+        "instructions_line": document.body_line,
+        "warnings": tuple(warnings),
+    }
+
+
+_FROM_JSON: dict[str, Callable[[Any], Any]] = {
+    "budget": lambda rows: tuple(map(Limit._make, rows)),
+    "warnings": lambda rows: tuple(map(Alert._make, rows)),
+    "sandbox": lambda row: SandboxOptions(row[0], tuple(row[1]), tuple(row[2])),
+    "schedule": Schedule._make,
+    "skills": tuple,
+    "error": Alert._make,
+}
+
+
+def definition_from_json(values: dict[str, Any]) -> dict[str, Any]:
+    return values | {key: _FROM_JSON[key](values[key]) for key in values.keys() & _FROM_JSON}
+
+
+def agent_of(agent_id: str, definition: Mapping[str, Any], home: Path, settings: Settings) -> Agent:
+    values = dict(definition)
     overrides = {name: values.pop(name) for name in PER_AGENT if name in values}
-    values["cwd"] = Path(os.path.normpath(home / os.path.expanduser(values.get("cwd", "."))))
+    values["cwd"] = _folder(home, values.get("cwd", "."))
     values.setdefault("name", agent_id)
     values.setdefault("provider", "command" if "command" in values else settings.default_provider.lower())
-    settings = replace(settings, **overrides)
-    values |= {"instructions": document.body, "instructions_line": document.body_line}
-    return Agent(agent_id, settings=settings, warnings=tuple(warnings[:MOST_OF_A_KIND]), **values)
+    return Agent(agent_id, settings=replace(settings, **overrides) if overrides else settings, **values)
+
+
+def _folder(home: Path, written: str) -> Path:
+    return Path(os.path.normpath(os.path.join(home, os.path.expanduser(written))))
+
+
+def parse_agent(agent_id: str, path: str, text: str, home: Path, settings: Settings) -> Agent:
+    """Raises FileError."""
+    return agent_of(agent_id, read_definition(path, text), home, settings)

@@ -3,11 +3,13 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from hive_harness.agents.definition import Agent, is_id, parse_agent
+from hive_harness.agents.definition import Agent, agent_of, definition_from_json, is_id, read_definition
 from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.base.files import list_names, read_cache, read_text
 from hive_harness.store.alerts import Alert
+from hive_harness.store.cache import FileCache
 from hive_harness.store.layout import AGENTS, BROADCAST, HUMAN, REGISTRY, Layout, folder_of, inbox_of
 from hive_harness.store.settings import Settings, SettingsFile
 
@@ -31,12 +33,20 @@ def workdir_of(layout: Layout, agent: Agent) -> Path:
     return layout.worktree(agent.id) / subfolder_of(agent) if agent.worktree else agent.cwd
 
 
+def _read(agent_id: str, path: str) -> dict[str, Any]:
+    try:
+        return read_definition(path, read_text(path))
+    except FileError as error:
+        return {"error": Alert.of_file("agent", error, f"hive agent edit {agent_id}")._replace(agent=agent_id)}
+
+
 class Roster:
-    """Reads the files at every call, so that an edit applies at once; only changed text is parsed again."""
+    """Looks at the files at every call, so that an edit applies at once; only a changed file is parsed again."""
 
     def __init__(self, layout: Layout, settings: SettingsFile) -> None:
         self._layout, self._settings = layout, settings
-        self._parsed: dict[str, tuple[str, Settings, Agent | str]] = {}
+        self._definitions = FileCache(layout, "agents", definition_from_json)
+        self._agents: dict[str, tuple[dict[str, Any], Settings, Agent]] = {}
 
     def folders(self) -> list[str]:
         """The ids that have a folder, whether or not it holds a definition yet."""
@@ -44,7 +54,9 @@ class Roster:
 
     def all(self) -> list[Agent]:
         settings = self._settings.current()
-        return [agent for agent_id in self.folders() if (agent := self._load(agent_id, settings))]
+        agents = [agent for agent_id in self.folders() if (agent := self._load(agent_id, settings))]
+        self._definitions.save(self._layout.path(identity_of(agent.id)) for agent in agents)
+        return agents
 
     def find(self, agent_id: str) -> Agent | None:
         return self._load(agent_id, self._settings.current()) if is_id(agent_id) else None
@@ -105,10 +117,12 @@ class Roster:
         alerts = []
         for name in list_names(self._layout.path(AGENTS)):
             path = self._layout.path(f"{AGENTS}/{name}")
+            if is_id(name) and os.path.exists(f"{path}/identity.md"):
+                continue
             found = [file for file in list_names(path) if file.lower().strip() in ("identity.md", "identity.md.txt")]
             if found and not is_id(name):
                 alerts.append(Alert("agent", f"{path} is ignored: its name is not an id", "use 1 to 64 of a-z 0-9 _ -"))
-            elif found and not os.path.exists(f"{path}/identity.md"):
+            elif found:
                 alerts.append(Alert("agent", f"{path}/{found[0]} is ignored", "rename it to identity.md"))
         return alerts
 
@@ -117,29 +131,20 @@ class Roster:
     def _load(self, agent_id: str, settings: Settings) -> Agent | None:
         path = self._layout.path(identity_of(agent_id))
         try:
-            text = read_text(path)
-            cached = self._parsed.get(agent_id)
-            if not cached or cached[:2] != (text, settings):
-                cached = self._parsed[agent_id] = text, settings, self._parse(agent_id, path, text, settings)
-            found = cached[2]
-        except FileError as error:
-            found = str(error)
+            definition = self._definitions.get(path, [path], lambda: _read(agent_id, path))
         except (FileNotFoundError, NotADirectoryError):
             # Some editors save by removing the file first. An agent is gone only when nothing of it is left.
             if os.path.exists(self._layout.path(memory_of(agent_id))) or self._has_mail(agent_id):
                 missing = Alert("agent", f"{path} is missing", "restore it, or remove the agent's folder")
                 return self._broken(agent_id, settings, missing)
             return None
-        if isinstance(found, Agent):
-            return found
-        return self._broken(agent_id, settings, Alert("agent", found, f"hive agent edit {agent_id}", agent=agent_id))
-
-    def _parse(self, agent_id: str, path: str, text: str, settings: Settings) -> Agent | str:
-        """The agent, or what is wrong: a broken file is asked for as often as a good one."""
-        try:
-            return parse_agent(agent_id, path, text, self._layout.home, settings)
-        except FileError as error:
-            return str(error)
+        if "error" in definition:
+            return self._broken(agent_id, settings, definition["error"])
+        known = self._agents.get(agent_id)
+        if not known or known[0] is not definition or known[1] is not settings:
+            known = definition, settings, agent_of(agent_id, definition, self._layout.home, settings)
+            self._agents[agent_id] = known
+        return known[2]
 
     def _has_mail(self, agent_id: str) -> bool:
         return any(not name.startswith(".") for name in list_names(self._layout.path(inbox_of(agent_id))))

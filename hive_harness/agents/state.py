@@ -98,7 +98,7 @@ class StateFiles:
             try:
                 found += _misspelt(place.path)[:MOST_OF_A_KIND]
             except FileError as error:
-                found.append(Alert("state", str(error), f"fix {place.path} in an editor, or remove it"))
+                found.append(Alert.of_file("state", error, f"fix {place.path} in an editor, or remove it"))
         return found
 
     needs = alerts  # Its released name.
@@ -190,7 +190,9 @@ def _misspelt(path: str) -> list[Alert]:
         prefix, colon, name = key.rpartition(":")
         if not is_state_key(key) and is_state_key(meant := prefix.strip().lower() + colon + name.strip()):
             alerts.append(
-                Alert("state", f"{path}: the key {key!r:.80} is not read", f"write it as `{one_line(meant)}`")
+                Alert(
+                    "state", f"{path}: the key {key!r:.80} is not read", f"write it as `{one_line(meant)}`", file=path
+                )
             )
     return alerts
 
@@ -246,8 +248,8 @@ def render_instructions(agent: Agent, state: StateFiles) -> str:
     try:
         return well_formed(inject_session_state(agent.instructions, _TemplateState(agent, state), artifacts))
     except TemplateError as error:
-        cause = f"{error.cause}, or put `template: false` in the front matter"
+        fix = f"{error.fix}, or put `template: false` in the front matter"
         if error.kind == "missing_key":
-            cause += f"; to fill it, run `{_set_command(error.name, agent.id)}`"
+            fix += f"; to fill it, run `{_set_command(error.name, agent.id)}`"
         path = state.layout.path(identity_of(agent.id))
-        raise FileError(path, cause, agent.instructions_line + error.line - 1) from None
+        raise FileError(path, error.problem, agent.instructions_line + error.line - 1, fix=fix) from None

@@ -51,14 +51,14 @@ def identify(processes: "Iterable[psutil.Process]") -> list[ProcessId]:
     return [found for process in processes if (found := ProcessId.of(process.pid)) and process.is_running()]
 
 
-def wait_until(condition: Callable[[], object], timeout: float) -> bool:
+def wait_until(condition: Callable[[], object], timeout: float, longest_pause: float = 0.05) -> bool:
     """Poll for something that sends no event, such as the end of a process that is not our child."""
-    deadline, pause = time.monotonic() + timeout, 0.002
+    deadline, pause = time.monotonic() + timeout, 0.001
     while not condition():
         if time.monotonic() >= deadline:
             return False
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.05)
+        pause = min(pause * 1.5, longest_pause)
     return True
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -43,21 +44,41 @@ def print_json(value: object) -> None:
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """On a terminal, cells wrap to fit; in a pipe, each row is one whole line."""
+    cells = [["-" if value in (None, "") else one_line(str(value), 300) for value in row] for row in rows]
+    lines: list[list[tuple[str, str | None]]] = [[(heading, "bold") for heading in headings]]
+    lines += [
+        [
+            (cell, STATUS_COLOURS.get(cell) if name == "STATUS" else None)
+            for name, cell in zip(headings, row, strict=True)
+        ]
+        for row in cells
+    ]
+    widths = [max(map(len, column)) + 2 for column in zip(headings, *cells, strict=True)]
+    available = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
+    # Importing rich takes as long as starting Python, so it is left for what needs wrapping or has wide characters.
+    if sum(widths) - 2 > available or not all(cell.isascii() for row in cells for cell in row[:-1]):
+        _print_wrapped(lines, available)
+        return
+    for line in lines:
+        print(
+            "".join(
+                styled(*cell) + " " * (width - len(cell[0])) for cell, width in zip(line, widths, strict=True)
+            ).rstrip()
+        )
+    sys.stdout.flush()
+
+
+def _print_wrapped(lines: list[list[tuple[str, str | None]]], width: int) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     table = Table(box=None, pad_edge=False, header_style="bold")
-    for number, heading in enumerate(headings):
+    for number, (heading, _) in enumerate(lines[0]):
         table.add_column(heading, overflow="fold", no_wrap=number == 0)
-    for row in rows:
-        cells = ["-" if value in (None, "") else one_line(str(value), 300) for value in row]
-        styles = [
-            STATUS_COLOURS.get(cell, "") if name == "STATUS" else "" for name, cell in zip(headings, cells, strict=True)
-        ]
-        table.add_row(*map(Text, cells, styles))
-    colours = "standard" if _has_colour(sys.stdout) else None
-    console = Console(width=None if sys.stdout.isatty() else 10_000, color_system=colours)  # type: ignore[arg-type]
+    for line in lines[1:]:
+        table.add_row(*(Text(text, style or "") for text, style in line))
+    console = Console(width=width, color_system="standard" if _has_colour(sys.stdout) else None)
     with console.capture() as capture:
         console.print(table)
     print("\n".join(line.rstrip() for line in capture.get().splitlines()), flush=True)

@@ -40,7 +40,7 @@ def _agents(hive: Parts) -> Iterator[Finding]:
     """In this shell's environment, which the supervisor's may differ from."""
     for agent in hive.roster.all():
         if agent.archived or agent.error or hive.activity.of(agent.id).fault:
-            continue  # On *needs you* already, as a missing cwd is.
+            continue  # It has an alert already, as a missing cwd is.
         try:
             if not os.path.isdir(agent.cwd):
                 system_prompt(hive, agent)
@@ -58,6 +58,7 @@ def _agents(hive: Parts) -> Iterator[Finding]:
 
 def _policies(hive: Parts) -> Iterator[Finding]:
     policies = [policy_of(hive.layout, agent) for agent in hive.roster.all() if not agent.archived and not agent.error]
+    policies = list({policy.layers(): policy for policy in policies}.values())
     dead = dict.fromkeys(rule for policy in policies for rule in policy.dead_rules())
     yield from (Finding("policy", NOTE, str(rule), "fix or remove that rule") for rule in dead)
     if policies and not dead and not any(alert.kind != "trust" for policy in policies for alert in policy.alerts()):

@@ -21,6 +21,8 @@ from hive_harness.store.journal import Journal, now_ms
 from hive_harness.store.layout import HARNESS, HUMAN, folder_of
 from hive_harness.store.settings import Settings
 
+STEADY_AFTER = 60
+"""Seconds after which a program that is kept running counts as having started well."""
 _MOST_IN_A_TURN = 20
 _LOOK_AHEAD = 200
 _LONGEST_BACK_OFF = 300

@@ -129,9 +129,9 @@ class Call:
         return self.client._hive
 
     def create_hive(self) -> Parts:
-        from hive_harness.parts import Parts
+        from hive_harness.parts import create_hive
 
-        self.client._hive = Parts.create(self.client.home)
+        self.client._hive = create_hive(self.client.home)
         return self.client._hive
 
     def current(self) -> Parts:

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from hive_harness.agents.definition import Agent, traits_of
+from hive_harness.agents.definition import Agent, missing_cwd, traits_of
 from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import write_atomic
@@ -81,12 +81,6 @@ def as_fault() -> Iterator[None]:
         raise
     except HiveError as error:
         raise FaultError(error.text, error.fix or "fix that") from None
-
-
-def missing_cwd(agent: Agent) -> FaultError | None:
-    if os.path.isdir(agent.cwd):
-        return None
-    return FaultError(f"its cwd, {agent.cwd}, is not a folder", f"make that folder, or hive agent edit {agent.id}")
 
 
 def prepare(hive: Parts, agent: Agent, socket: str | None = None) -> Launch:

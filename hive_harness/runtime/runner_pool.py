@@ -20,7 +20,7 @@ from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.files import list_names, new_socket_path, remove
 from hive_harness.base.processes import ProcessId, wait_until
 from hive_harness.base.text import Masker, clip, one_line, well_formed
-from hive_harness.mail.turns import Ending, back_off, setback_facts
+from hive_harness.mail.turns import STEADY_AFTER, Ending, back_off, setback_facts
 from hive_harness.parts import Parts
 from hive_harness.providers import Style
 from hive_harness.runtime.launch import confinement, hive_command, python_command
@@ -33,8 +33,6 @@ from hive_harness.work.worktrees import Worktree
 POKE = signal.SIGURG
 """Tells a runner to look at the hive again. Unlike most signals, it is harmless before there is a handler."""
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-STEADY_AFTER = 60
-"""Seconds after which a program that is kept running counts as having started well."""
 _PATIENCE = 20
 
 

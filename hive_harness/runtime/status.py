@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from typing import Any, TypedDict
 
 from hive_harness.agents.activity import State
-from hive_harness.agents.definition import Agent, traits_of
+from hive_harness.agents.definition import Agent, missing_cwd, traits_of
 from hive_harness.agents.registry import RegistryEntry
 from hive_harness.agents.roster import identity_of
 from hive_harness.base.disk_space import is_disk_full, tells_of_shortage
 from hive_harness.base.files import list_names
 from hive_harness.base.text import one_line
 from hive_harness.mail.message import seconds_since
+from hive_harness.mail.turns import STEADY_AFTER
 from hive_harness.parts import Parts
 from hive_harness.providers import Style
-from hive_harness.runtime.gate.policy import policy_of
-from hive_harness.runtime.launch import missing_cwd
-from hive_harness.runtime.runner_pool import STEADY_AFTER
+from hive_harness.runtime.gate.policy import policy_alerts
 from hive_harness.store.alerts import Alert, AlertJson
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY
@@ -57,9 +56,10 @@ class Status(TypedDict):
 
 
 def status_of(hive: Parts) -> Status:
+    active = [agent for agent in hive.roster.all() if not agent.archived]
     with hive.journal.locked():
-        agents = [agent_status(hive, agent) for agent in hive.roster.all() if not agent.archived]
-    return _status_of(hive, agents, alerts_of(hive))
+        agents = [agent_status(hive, agent) for agent in active]
+    return _status_of(hive, agents, _alerts(hive, active))
 
 
 def status_on_full_disk(hive: Parts) -> Status:
@@ -127,7 +127,10 @@ def agent_details(hive: Parts, agent: Agent) -> AgentDetails:
 
 
 def alerts_of(hive: Parts) -> list[Alert]:
-    agents = [agent for agent in hive.roster.all() if not agent.archived]
+    return _alerts(hive, [agent for agent in hive.roster.all() if not agent.archived])
+
+
+def _alerts(hive: Parts, agents: list[Agent]) -> list[Alert]:
     with hive.journal.locked():
         alerts = [*hive.approvals.alerts(), *hive.stuck.alerts(), *hive.task_flow.alerts()]
         alerts += [alert for agent in agents for alert in _of_agent(hive, agent)]
@@ -169,11 +172,10 @@ def _overdue(hive: Parts, agent: Agent) -> Iterator[Alert]:
 
 
 def _of_policies(hive: Parts, agents: list[Agent]) -> Iterator[Alert]:
-    for agent in agents:
-        if not agent.error:
-            alerts = policy_of(hive.layout, agent).alerts()
-            # Trust changes nothing for an agent that the policy does not apply to.
-            yield from (alert for alert in alerts if alert.kind != "trust" or traits_of(agent).gated)
+    for agent, alert in policy_alerts(hive.layout, (agent for agent in agents if not agent.error)):
+        # Trust changes nothing for an agent that the policy does not apply to.
+        if alert.kind != "trust" or traits_of(agent).gated:
+            yield alert
 
 
 def _rescued_logs(hive: Parts) -> Iterator[Alert]:

@@ -21,11 +21,9 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
-from filelock import FileLock, Timeout
-
 from hive_harness.base.disk_space import require_space
-from hive_harness.base.errors import HiveError
 from hive_harness.base.files import list_names, move, remove, sync_files, write_new
+from hive_harness.base.locks import FileLock
 from hive_harness.base.text import well_formed
 from hive_harness.store.events import AnyEvent, Event
 from hive_harness.store.layout import STAGED, Layout, Shards
@@ -102,7 +100,7 @@ class Journal:
         self._index: sqlite3.Connection | None = None
         self._index_inode = 0
         self._threads = threading.RLock()
-        self._processes = FileLock(layout.run / "hive.lock", _LOCK_TIMEOUT, thread_local=False, poll_interval=0.001)
+        self._processes = FileLock(layout.run / "hive.lock", _LOCK_TIMEOUT)
         self._depth = 0
         self._holder: int | None = None
 
@@ -116,7 +114,8 @@ class Journal:
                     yield
                     return
                 self._holder = threading.get_ident()
-                with self._acquire():
+                self.layout.make_run()
+                with self._processes:
                     self._catch_up()
                     self._finish_staged()
                     yield
@@ -135,15 +134,6 @@ class Journal:
         """As `locked`, for a change that somebody asked for. Unless it is part of a larger one, it is committed too."""
         with contextlib.nullcontext() if self._holder == threading.get_ident() else self._call(), self.locked():
             yield
-
-    def _acquire(self) -> contextlib.AbstractContextManager[object]:
-        self.layout.make_run()
-        try:
-            return self._processes.acquire()
-        except Timeout:
-            raise HiveError(
-                f"another process has held {self._processes.lock_file} for {_LOCK_TIMEOUT} s", fix="resume or end it"
-            ) from None
 
     @contextlib.contextmanager
     def change(self) -> Iterator[Change]:

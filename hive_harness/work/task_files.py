@@ -1,18 +1,18 @@
 """Tasks as files: `tasks/<id>.md`, with front matter and notes."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import orjson
-
 from hive_harness.agents.definition import parse_document
 from hive_harness.base.errors import FileError, hint
-from hive_harness.base.files import read_cache, read_text, settled_stamp, write_atomic
+from hive_harness.base.files import list_names, read_text
 from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import normal_key, one_line, well_formed
+from hive_harness.store.cache import FileCache
 from hive_harness.store.layout import TASKS, Layout
 
 OPEN, DOING, BLOCKED, DONE = STATUSES = "open", "doing", "blocked", "done"
@@ -34,6 +34,8 @@ class Task(NamedTuple):
     error: str | None = None
     """Why the file cannot be used. Then nothing else is known of the task."""
     warning: str | None = None
+    line: int = 0
+    """Of the error or the warning."""
 
 
 def read_status(value: object) -> str:
@@ -66,7 +68,8 @@ def _name_of(key: object) -> str:
     return _OTHER_KEYS.get(normal_key(key), normal_key(key))
 
 
-def _parse(task_id: str, file: str, path: str) -> Task:
+def _parse(path: str) -> Task:
+    task_id, file = os.path.basename(path)[:-3].lower(), f"{TASKS}/{os.path.basename(path)}"
     values: dict[str, Any] = {}
     try:
         document = parse_document(path, text := read_text(path))
@@ -74,9 +77,10 @@ def _parse(task_id: str, file: str, path: str) -> Task:
             raise FileError(path, "the file is empty")
         for key, value in document.fields.items():
             if (name := _name_of(key)) not in _READERS:
-                if slip := hint(name, _READERS, cutoff=0.8):
-                    cause = f"`{key}` is not a known key{slip}"
+                if typo := hint(name, _READERS, cutoff=0.8):
+                    cause = f"`{key}` is not a known key{typo}"
                     values["warning"] = well_formed(str(FileError(path, cause, document.line_of(key))))
+                    values["line"] = document.line_of(key)
             elif value is not None and name in values:
                 raise FileError(path, f"`{name}` is given twice", document.line_of(key), fix="keep one")
             elif value is not None:
@@ -85,54 +89,35 @@ def _parse(task_id: str, file: str, path: str) -> Task:
                 except ValueError as error:
                     raise FileError(path, str(error), document.line_of(key)) from None
     except FileError as error:
-        return Task(task_id, file, task_id, error=well_formed(str(error)))
+        return Task(task_id, file, task_id, error=well_formed(str(error)), line=error.line)
     title = values.pop("title", "") or one_line(document.body.strip().partition("\n")[0].lstrip("# "))
     return Task(task_id, file, title or task_id, **values)
 
 
+def _from_json(row: list[Any]) -> Task:
+    return Task._make(tuple(value) if isinstance(value, list) else value for value in row)
+
+
 class TaskFiles:
-    """Hold the journal's lock. Parsing YAML is slow, so what was read is cached in `run/`, by each file's stamp."""
+    """Hold the journal's lock."""
 
     def __init__(self, layout: Layout) -> None:
-        self._layout, self._cache_path = layout, layout.run / "tasks.json"
-        self._cache: dict[str, tuple[str, Task]] | None = None
+        self._layout = layout
+        self._cache = FileCache(layout, "tasks", _from_json)
 
     def all(self) -> dict[str, Task]:
-        try:
-            entries = [entry for entry in os.scandir(self._layout.path(TASKS)) if _NAME.fullmatch(entry.name)]
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
-        if self._cache is None:
-            self._cache = self._stored() if entries else {}
-        found = {entry.name: known for entry in entries if entry.name.isprintable() and (known := self._load(entry))}
-        if found != self._cache:
-            rows = {name: [stamp, *task] for name, (stamp, task) in found.items()}
-            with contextlib.suppress(OSError):  # Tasks can be read on a full disk too.
-                write_atomic(self._cache_path, orjson.dumps(rows), sync=False)
-        self._cache = found
-        tasks: dict[str, Task] = {}
-        for _, task in found.values():
-            if twin := tasks.get(task.id):
-                names = " and ".join(sorted([twin.file, task.file]))
-                task = Task(task.id, task.file, task.id, error=f"{names} have one id; rename one")
-            tasks[task.id] = task
+        folder, tasks = self._layout.path(TASKS), dict[str, Task]()
+        paths = [f"{folder}/{name}" for name in list_names(folder) if _NAME.fullmatch(name) and name.isprintable()]
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):
+                task = self._cache.get(path, [path], functools.partial(_parse, path))
+                if twin := tasks.get(task.id):
+                    task = Task(
+                        task.id, task.file, task.id, error=f"{twin.file} and {task.file} have one id; rename one"
+                    )
+                tasks[task.id] = task
+        self._cache.save(paths)
         return tasks
-
-    def _load(self, entry: os.DirEntry[str]) -> tuple[str, Task] | None:
-        try:
-            stamp = settled_stamp(entry.stat())
-            if (known := (self._cache or {}).get(entry.name)) and known[0] == stamp:
-                return known
-            return stamp or "", _parse(entry.name[:-3].lower(), f"{TASKS}/{entry.name}", entry.path)
-        except FileNotFoundError:
-            return None
-
-    def _stored(self) -> dict[str, tuple[str, Task]]:
-        try:
-            rows = read_cache(self._cache_path).items()
-            return {name: (row[0], Task._make([*row[1:7], tuple(row[7]), *row[8:]])) for name, row in rows}
-        except (AttributeError, TypeError, IndexError):
-            return {}
 
     def document(self, task: Task) -> Document:
         path = self._layout.path(task.file)

@@ -185,10 +185,13 @@ class TaskFlow:
     def _wake_owners(self, tasks: dict[str, Task]) -> None:
         live = assignments(self._journal)
         owned = [task for task in tasks.values() if task.owner and task.status in (OPEN, DOING)]
-        for task in sorted(owned, key=lambda task: (PRIORITIES.index(task.priority), len(task.id), task.id)):
-            if task.id not in live and (owner := self.mailbox_of(task)):
+        owned.sort(key=lambda task: (PRIORITIES.index(task.priority), len(task.id), task.id))
+        # Each name is looked up once: for one that is not an id, that goes over every agent.
+        mailboxes = {name: self.mailbox_of(task) for name, task in {task.owner: task for task in owned}.items()}
+        for task in owned:
+            if task.id not in live and (owner := mailboxes[task.owner]):
                 self.write(task, HUMAN, f"is assigned to {owner}", {}, assigned=owner, claimed=owner == HUMAN)
-                live = assignments(self._journal)
+                live[task.id] = Assignment(task.id, owner, HUMAN, None, owner == HUMAN, None, "live")
             assignment = live.get(task.id)
             if not assignment or assignment.claimed or assignment.request:
                 continue
@@ -258,7 +261,11 @@ class TaskFlow:
     def alerts(self) -> list[Alert]:
         with self._journal.locked():
             tasks = self.files.all()
-            alerts = [alert._replace(task=task.id) for task in tasks.values() for alert in self._alerts_of(task, tasks)]
+            alerts = [
+                alert._replace(task=task.id, file=self._journal.layout.path(task.file), line=task.line)
+                for task in tasks.values()
+                for alert in self._alerts_of(task, tasks)
+            ]
             for left in filter(self._is_left, assignments(self._journal).values()):
                 text = f"{left.owner} claimed task {left.task}, and has gone idle without finishing it"
                 fix = f"hive task assign {left.task} {left.owner}, or hive task done {left.task}"

@@ -118,7 +118,7 @@ def run(scratch, options):
     yield Figure("outbox to inbox, p99", statistics.quantiles(times, n=100)[98], "ms", floor, "the same", 40)
 
     floor, delivered, committed = map(statistics.median, zip(*bursts(scratch), strict=True))
-    yield Figure("2,000 messages among 10 agents, delivered", delivered, "s", floor, "writing 2,000 files", 5)
+    yield Figure("2,000 messages among 10 agents, delivered", delivered, "s", floor, "writing 2,000 files", 4)
     yield Figure("2,000 messages among 10 agents, committed", committed, "s", floor, "the same", 15)
 
     hive = os.path.join(os.path.dirname(sys.executable), "hive")

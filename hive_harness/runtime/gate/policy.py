@@ -1,6 +1,7 @@
 """The policy of one agent in a hive: the built-in rules, then the four layers, then the grants."""
 
 import contextlib
+import functools
 import itertools
 import os
 import shlex
@@ -24,8 +25,9 @@ from hive_harness.permissions.layers import digest_of
 from hive_harness.permissions.steps import BASH, MCP, PATH_SURFACES, SKILL
 from hive_harness.providers.protocol import ToolCall
 from hive_harness.runtime.gate.builtin_rules import BuiltinRules, CommandRules
-from hive_harness.runtime.gate.trust import is_trusted, trust_error
+from hive_harness.runtime.gate.trust import TRUST, is_trusted, trust_error
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
+from hive_harness.store.cache import FileCache
 from hive_harness.store.layout import Layout
 
 _WITH_PATTERNS = PATH_SURFACES | {BASH, MCP, SKILL}
@@ -108,6 +110,12 @@ class Policy:
                 alerts.append(Alert("trust", f"{layer.path} is not trusted as it stands, so it can only tighten", fix))
         return alerts
 
+    def layers(self) -> tuple[tuple[str, str], ...]:
+        """Equal for agents whose rules are the same."""
+        return tuple(
+            (layer.path, layer.digest) for layer in self._manager.layers(self._agent_id) if layer.rules or layer.error
+        )
+
     def dead_rules(self) -> list[DeadRule]:
         return self._manager.dead_rules(self._agent_id)
 
@@ -117,6 +125,22 @@ def policy_of(layout: Layout, agent: Agent, commands: Callable[[], CommandRules]
     policy = Policy(layout, agent.id, agent.cwd, workdir_of(layout, agent), commands)
     policy.grant(read_cache(layout.grants(agent.id)) or [])
     return policy
+
+
+def policy_alerts(layout: Layout, agents: Iterable[Agent]) -> Iterator[tuple[Agent, Alert]]:
+    """They are cached, as parsing the layers takes longer than all the rest of `hive status`."""
+    cache, keys = FileCache(layout, "policy-alerts", lambda rows: list(map(Alert._make, rows))), []
+    for agent in agents:
+        cwd = os.path.realpath(agent.cwd)
+        paths = [path for _, path in FilePolicyLoader(layout.root).files(cwd, agent.id)]
+        keys.append(key := "\n".join(paths))
+        alerts = cache.get(key, [*paths, layout.path(TRUST)], functools.partial(_alerts_of, layout, agent))
+        yield from ((agent, alert) for alert in alerts)
+    cache.save(keys)
+
+
+def _alerts_of(layout: Layout, agent: Agent) -> list[Alert]:
+    return Policy(layout, agent.id, agent.cwd).alerts()
 
 
 def _broken(error: FileError, meanwhile: str) -> Alert:

@@ -4,10 +4,9 @@ import math
 import subprocess
 import time
 
-from hive_harness.mail.turns import back_off
+from hive_harness.mail.turns import STEADY_AFTER, back_off
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import python_command
-from hive_harness.runtime.runner_pool import STEADY_AFTER
 from hive_harness.store.alerts import Alert
 
 _KEY = "miner"
