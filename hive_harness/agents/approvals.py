@@ -36,6 +36,8 @@ class Approval(TypedDict):
     subagent: NotRequired[str | None]
     why: NotRequired[str]
     always_grants: NotRequired[list[Any]]
+    truncated: NotRequired[bool]
+    """Set if the middle of a text was left out, as it was too long to keep."""
     decision: NotRequired[str | None]
     reason: NotRequired[str]
     error: NotRequired[str]

@@ -95,10 +95,9 @@ def top(client: Client) -> None:
     is_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
     if not is_terminal or os.environ.get("TERM") == "dumb":
         raise HiveError("`hive top` needs a terminal", fix="`hive status` prints how things stand")
-    from hive_harness.hive import Hive
     from hive_harness.tui.app import Top
 
-    app = Top(Hive(client.home))
+    app = Top(Client(client.home, passive=True))
     app.run()
     sys.exit(app.return_code)
 

@@ -1,35 +1,37 @@
 """A tool call that waits for approval, set out whole: every field of its input, with changes to files as diffs."""
 
+from __future__ import annotations
+
 import difflib
 import json
 import os
-import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import read_text
 from hive_harness.base.text import one_line
-from hive_harness.tui.background import attempt
+from hive_harness.operations.dashboard import attempt
 from hive_harness.tui.lines import AMBER, BLUE, FAINT, GREEN, JOINERS, RED, Line, fact
+
+if TYPE_CHECKING:
+    from hive_harness.agents.approvals import Approval
 
 _BEFORE_AND_AFTER = [("old_string", "new_string"), ("oldString", "newString"), ("oldText", "newText")]
 _PATCHES = ("patch", "diff")
 _SIGNS = {"+": GREEN, "-": RED, "@": BLUE, "*": BLUE}
-_CUT = re.compile(r"\[… [0-9,]+ characters left out …\]")
 
 
-def call_lines(approval: Mapping[str, Any]) -> list[Line]:
+def call_lines(approval: Approval) -> list[Line]:
     if error := approval.get("error"):
         return [*fact("call", approval["subject"]), *fact("broken", str(error), RED)]
-    given = approval.get("input")
-    fields = dict(given) if isinstance(given, dict) else {"input": given}
+    fields = dict(given) if isinstance(given := approval.get("input"), dict) else {"input": given}
     lines = list(_fields(fields, is_write=approval.get("tool") == "write"))
-    if any(_CUT.search(line.text) for line in lines):
+    if approval.get("truncated"):
         lines.insert(0, Line("Part of this call was too long to keep, and cannot be shown.", f"bold {RED}"))
     lines.append(Line())
     for name, key in [("in", "cwd"), ("by", "subagent"), ("why", "why")]:
-        lines += fact(name, str(approval[key])) if approval.get(key) else []
+        lines += fact(name, str(value)) if (value := approval.get(key)) else []
     return lines + fact("always", _grants(approval.get("always_grants")))
 
 

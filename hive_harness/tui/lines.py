@@ -20,14 +20,16 @@ Span = tuple[str, str]
 
 
 class Line(NamedTuple):
-    """One line of a document. If it is wrapped, the rest hangs below `text`, clear of the `margin`."""
+    """One line of text. If it is wrapped, the rest hangs below `text`, clear of the `margin`."""
 
     text: str = ""
     style: str = ""
     margin: tuple[Span, ...] = ()
 
 
-class Document(NamedTuple):
+class Details(NamedTuple):
+    """The text of one pane."""
+
     title: str
     lines: list[Line]
     from_end: bool = False

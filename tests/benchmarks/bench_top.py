@@ -6,7 +6,7 @@ import psutil
 
 from hive_harness.mail.drafts import Draft
 from hive_harness.mail.message import Act
-from hive_harness.tui.snapshot import take
+from hive_harness.operations import Client, dashboard
 from tests.benchmarks.figures import Figure, in_turns, median_ms
 from tests.team import Team
 from tests.tui.driving import Terminal
@@ -38,7 +38,7 @@ def fill(team, events):
 
 
 def first_screen(terminal):
-    for text in ("Needs you · 1", f"Agents · {len(AGENTS)}", "$ deploy"):
+    for text in ("Alerts · 1", f"Agents · {len(AGENTS)}", "$ deploy"):
         terminal.shows(text)
 
 
@@ -67,7 +67,9 @@ def run(scratch, options):
         fill(long, 100_000)
         floor, value = in_turns(lambda: first_screen_ms(short), lambda: first_screen_ms(long), runs=RUNS)
         yield Figure("first screen, 100,000 events", value, "ms", floor, "1,000 events", 2)
-        floor, value = (median_ms(lambda team=team: take(team.hive, 1), 21) for team in (short, long))
+        floor, value = (
+            median_ms(lambda team=team: dashboard.overview(Client(team.hive)), 21) for team in (short, long)
+        )
         yield Figure("one reading of the hive, 100,000 events", value, "ms", floor, "1,000 events")
         yield Figure("idle, 100,000 events, of one core", idle_percent(long), "%", target=2)
         short.up()

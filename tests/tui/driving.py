@@ -13,7 +13,7 @@ import subprocess
 import termios
 import time
 
-from hive_harness import Hive
+from hive_harness.operations import Client
 from hive_harness.tui.app import Top
 from tests.team import HIVE, PATIENCE
 
@@ -57,13 +57,13 @@ class User:
 
 @contextlib.asynccontextmanager
 async def top(team, size=(80, 24)):
-    hive = Hive(team.home)
-    async with Top(hive).run_test(size=size) as pilot:
+    client = Client(team.home, passive=True)
+    async with Top(client).run_test(size=size) as pilot:
         user = User(pilot)
-        await user.until(lambda: user.app.snapshot.edition)
+        await user.until(lambda: user.app.refresher.snapshot.version)
         await pilot.pause()
         yield user
-    hive.close()
+    client.close()
 
 
 class Terminal:

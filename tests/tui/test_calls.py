@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from rich.style import Style
 
-from hive_harness.base.text import clip
 from hive_harness.tui.calls import call_lines
 from hive_harness.tui.lines import Line, fitted, flat, wrapped
 from hive_harness.tui.widgets import strip
@@ -39,7 +38,7 @@ def test_a_write_is_compared_with_the_file(tmp_path):
 
 def test_invisible_characters_and_cuts_are_told():
     assert shown("bash", command="ls\u200b\r\nrm") == [r"$ ls\u200b\r", "> rm"]
-    assert "too long to keep" in shown("bash", command=clip("x" * 100, 10))[0]
+    assert "too long to keep" in call_lines({"tool": "bash", "input": {"command": "x"}, "truncated": True})[0].text
 
 
 def test_a_run_of_joiners_can_be_cut():

@@ -8,7 +8,8 @@ import threading
 import pytest
 
 from hive_harness.agents.transcript import Transcript
-from hive_harness.tui import feed, snapshot
+from hive_harness.runtime import status
+from hive_harness.tui import background
 from tests import scripted
 from tests.tui.driving import piloted, top
 
@@ -19,7 +20,7 @@ AS_TEXT = r"[/x][b]\x1b[2J\u202e[@click=app.quit]"
 @piloted
 async def test_an_empty_hive_says_what_to_do_and_q_quits(team):
     async with top(team) as user:
-        await user.sees("Nothing needs you", "hive agent add", "down: u starts", "q quit")
+        await user.sees("No alerts", "hive agent add", "down: u starts", "q quit")
         for key, text in [("2", "No mail yet"), ("right", "hive task add"), ("?", "take over")]:
             await user.press(key)
             await user.sees(text)
@@ -28,19 +29,19 @@ async def test_an_empty_hive_says_what_to_do_and_q_quits(team):
 
 
 @piloted
-async def test_what_needs_you_is_first_and_has_the_cursor(team, hive):
+async def test_alerts_are_first_and_have_the_cursor(team, hive):
     team.add("ada", role="reviews")
     hive.send("human", "Which port?\n\n8080 is taken.", sender="ada", act="query")
     async with top(team) as user:
         await user.sees("▌question", "8080 is taken.", "a answer", "reviews")
-        assert user.screen.index("Needs you") < user.screen.index("Agents")
+        assert user.screen.index("Alerts") < user.screen.index("Agents")
         await user.press("down")
         await user.sees("▌ada", "ada has not run yet", "p pause")
 
 
 @piloted
 async def test_it_follows_an_agent_at_work(team, hive, monkeypatch):
-    monkeypatch.setattr(feed, "_SWEEP_EVERY", 3600)
+    monkeypatch.setattr(background, "_SWEEP_EVERY", 3600)
     team.up()
     async with top(team) as user:
         team.script("ada", "print('step one', flush=True); until('go'); print('step two', flush=True); until('end')")
@@ -54,14 +55,14 @@ async def test_it_follows_an_agent_at_work(team, hive, monkeypatch):
 
 @piloted
 async def test_a_killed_supervisor_is_noticed_and_started_again(team, hive, monkeypatch):
-    monkeypatch.setattr(feed, "_SWEEP_EVERY", 3600)
+    monkeypatch.setattr(background, "_SWEEP_EVERY", 3600)
     supervisor = team.up()
     async with top(team) as user:
         await user.sees("● up")
         supervisor.signal(signal.SIGKILL)
         await user.sees("the supervisor has died")
         await user.press("u")
-        await user.sees("● up", "Nothing needs you")
+        await user.sees("● up", "No alerts")
 
 
 @piloted
@@ -94,7 +95,7 @@ async def test_a_transcript_stands_still_while_it_is_scrolled_back(team, hive):
         await user.sees("end follows")
         before = user.screen
         transcript.add("output", "the newest")
-        await user.until(lambda: user.app.screen.page.reader._withheld)
+        await user.until(lambda: user.app.screen.page.reader._pending)
         assert user.screen == before
         await user.press("end")
         await user.sees("the newest")
@@ -178,12 +179,12 @@ async def test_escapes_and_markup_stay_text_on_every_screen(team, hive, size):
             await user.press(*keys)
             await user.sees(landmark, AS_TEXT)
             assert not {"\x1b", "\u202e"} & set(user.screen)
-        user.app.screen.tell(NASTY)
+        user.app.screen.notice.show(NASTY)
         await user.until(lambda: AS_TEXT in user.screen.split("\n")[-2])
 
 
 @piloted
-async def test_broken_files_are_findings_and_the_rest_still_shows(team, hive):
+async def test_broken_files_are_alerts_and_the_rest_still_shows(team, hive):
     team.add("ada")
     team.add("bob", role="still here")
     hive.tasks.add("A good task", "human")
@@ -205,27 +206,27 @@ async def test_broken_files_are_findings_and_the_rest_still_shows(team, hive):
 
 
 @piloted
-async def test_a_part_that_cannot_be_read_or_watched_is_a_finding(team, hive, monkeypatch):
+async def test_a_part_that_cannot_be_read_or_watched_is_an_alert(team, hive, monkeypatch):
     def fail(*_):
         raise OSError(errno.EIO, "Input/output error")
 
     team.add("ada", role="still here")
     hive.approvals.ask("ada", "bash: deploy", {"tool": "bash", "input": {"command": "deploy"}})
     with monkeypatch.context() as broken:
-        broken.setattr(snapshot, "alerts_of", fail)
-        broken.setattr(feed, "watch", fail)
+        broken.setattr(status, "alerts_of", fail)
+        broken.setattr(background, "watch", fail)
         async with top(team) as user:
             await user.sees("cannot be read: Input/output error", "cannot be watched", "bash: deploy", "still here")
             broken.undo()
-            await user.sees("Needs you · 1")
+            await user.sees("Alerts · 1")
 
 
 @piloted
 async def test_looking_changes_nothing_and_wakes_nobody(team, hive, monkeypatch):
-    monkeypatch.setattr(feed, "_SWEEP_EVERY", 3600)
-    monkeypatch.setattr(feed, "_CHECK_PROCESSES_EVERY", 0.01)
+    monkeypatch.setattr(background, "_SWEEP_EVERY", 3600)
+    monkeypatch.setattr(background, "_CHECK_PROCESSES_EVERY", 0.01)
     rounds = []
-    monkeypatch.setattr(feed.Feed, "_has_lost_a_process", lambda self: rounds.append(1))
+    monkeypatch.setattr(background.Refresher, "_has_lost_a_process", lambda self: rounds.append(1))
     team.add("ada")
     hive.send("human", "A note for you", sender="ada", act="inform")
     (team.root / "tasks/t1.md").write_text("---\ntitle: Made by hand\nowner: ada\n---\n")
@@ -241,7 +242,7 @@ async def test_looking_changes_nothing_and_wakes_nobody(team, hive, monkeypatch)
             await user.sees(text)
         rounds.clear()
         await user.until(lambda: len(rounds) > 3)
-        assert user.app.snapshot.edition == 1
+        assert user.app.refresher.snapshot.version == 1
     assert state() == before
 
 

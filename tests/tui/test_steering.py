@@ -30,7 +30,7 @@ async def test_approve_once_always_and_deny_with_a_reason(team, gated):
             await user.sees(f"$ {command}", "y approve")
             await user.press(*keys)
         await user.press("enter")
-        await user.sees("Nothing needs you", "○ idle")
+        await user.sees("No alerts", "○ idle")
     assert team.answer_to(job).act == "done"
     decided = [(e["decision"], e["reason"], e["actor"]) for e in team.events("approval_decided")]
     assert decided == [("allow", "", "human"), ("always", "", "human"), ("deny", "Not quite yet", "human")]
@@ -112,7 +112,7 @@ async def test_mail_is_marked_as_read(team, hive):
     hive.send("human", "Look at this", sender="ada", act="inform", needs_human=True)
     async with top(team) as user:
         await user.press("x")
-        await user.sees("Nothing needs you", "Mail (1)")
+        await user.sees("No alerts", "Mail (1)")
         await user.press("2")
         await user.sees("Plain news")
         await user.press("down", "x")
@@ -131,14 +131,14 @@ async def test_held_mail_is_released_or_dropped(team, hive):
             message = hive.send(to, subject, sender=sender, act="inform", in_reply_to=message.id, subject=subject)
     first, _ = hive.ledger.held()
     async with top(team) as user:
-        await user.sees("Needs you · 2", "r release")
+        await user.sees("Alerts · 2", "r release")
         await user.press("r")
-        await user.sees("Needs you · 1")
+        await user.sees("Alerts · 1")
         await user.press("x", "n", "x")
         await user.sees("Drop it?")
         assert len(hive.ledger.held()) == 1
         await user.press("y")
-        await user.sees("Nothing needs you")
+        await user.sees("No alerts")
     assert [message.id for message in hive.inbox("ada") if message.sender == "bob"] == [first.id]
 
 
@@ -158,7 +158,7 @@ async def test_pause_resume_interrupt_and_release(team, hive):
         assert team.answer_to(job).act == "refuse"
         (team.cwd / "go").touch()
         await user.press("tab", "r")
-        await user.sees("Nothing needs you", "finished")
+        await user.sees("No alerts", "finished")
 
 
 @piloted
@@ -168,5 +168,5 @@ async def test_a_job_that_is_overdue_is_withdrawn(team, hive):
     async with top(team) as user:
         await user.sees("▌overdue")
         await user.press("x", "y")
-        await user.sees("Nothing needs you")
+        await user.sees("No alerts")
     assert team.answer_to(job).act == "refuse"

@@ -46,7 +46,7 @@ def test_a_broken_file_opens_at_its_line_and_the_edit_is_committed(team, tmp_pat
     identity = team.root / "agents/ada/identity.md"
     good = identity.read_text()
     identity.write_text("---\nname: [ada\n---\n")
-    (tmp_path / "good").write_text(good + "Mended.\n")
+    (tmp_path / "good").write_text(good + "Fixed.\n")
     editor = tmp_path / "nano"
     editor.write_text(f'#!/bin/sh\necho "opened $1 $2"; read answer; cp {tmp_path}/good "$3"\n')
     editor.chmod(0o755)
@@ -55,9 +55,9 @@ def test_a_broken_file_opens_at_its_line_and_the_edit_is_committed(team, tmp_pat
         terminal.type("e")
         terminal.shows("opened -w +2")
         terminal.type("\n")
-        terminal.shows("Nothing needs you")
+        terminal.shows("No alerts")
         assert terminal.quit() == 0
-    assert "Mended." in team.git("show", "HEAD:agents/ada/identity.md")
+    assert "Fixed." in team.git("show", "HEAD:agents/ada/identity.md")
 
 
 def test_a_missing_editor_and_a_refused_takeover_are_one_line_each(team):

@@ -101,10 +101,16 @@ class Gate:
                         approvals.decide(approval_id, DENY, reason, HARNESS)
         raise AssertionError("changes() has no end")
 
-    def _shown(self, value: Any) -> Any:
-        """A value as an approval's file may hold it: that is committed."""
-        if isinstance(value, dict):
-            return {well_formed(str(key)): self._shown(entry) for key, entry in value.items()}
-        if isinstance(value, list | tuple):
-            return [self._shown(entry) for entry in value]
-        return clip(self._mask(well_formed(value)), _SHOWN_LENGTH) if isinstance(value, str) else value
+    def _shown(self, details: dict[str, Any]) -> Any:
+        """As an approval's file may hold them: that is committed."""
+        whole = _map_texts(details, lambda text: self._mask(well_formed(text)))
+        shown = _map_texts(whole, lambda text: clip(text, _SHOWN_LENGTH))
+        return shown if shown == whole else shown | {"truncated": True}
+
+
+def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {well_formed(str(key)): _map_texts(entry, change) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_map_texts(entry, change) for entry in value]
+    return change(value) if isinstance(value, str) else value

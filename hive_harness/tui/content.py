@@ -1,0 +1,261 @@
+"""The rows of each list, and the details beside a row. What takes a `Client` runs off the thread that draws."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+from hive_harness import operations as ops
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import read_text
+from hive_harness.base.text import clip, counted, dollars, one_line
+from hive_harness.operations import HUMAN, Client, dashboard
+from hive_harness.operations.dashboard import AgentOverview, AlertDetails, MessageDetails, ThreadSummary, attempt
+from hive_harness.tui.calls import call_lines
+from hive_harness.tui.lines import AMBER, BLUE, FAINT, GREEN, RED, VIOLET, Details, Line, Span, fact, paragraph
+
+if TYPE_CHECKING:
+    from hive_harness.agents.spending import Spend
+
+AGENT, THREAD, TASK, NOTE, ALERT, EVENTS, HELP = "agent", "thread", "task", "note", "alert", "events", "help"
+
+_STATUSES = {"working": ("●", GREEN), "waiting": ("◐", AMBER), "paused": ("‖", BLUE), "failed": ("✗", RED)}
+_TASK_COLOURS = {"broken": RED, "doing": GREEN, "blocked": AMBER, "open": "", "done": FAINT}
+_ACT_COLOURS = {"request": BLUE, "query": BLUE, "propose": BLUE, "done": GREEN, "agree": GREEN, "refuse": RED}
+_THREAD_COLOURS = {"asks you": AMBER, "held": RED, "open": BLUE, **_ACT_COLOURS}
+_KIND_COLOURS = {"mail": BLUE, "tool": VIOLET, "denied": RED, "stderr": AMBER, "notice": AMBER, "turn": GREEN}
+_MOST_HITS, _NEWEST_EVENTS, _LONGEST_BODY, _LINES_AROUND = 30, 60, 20_000, 3
+_KEYS = {
+    "Move": {
+        "1 2 3 4  ← →": "Hive, Mail, Tasks, Memory. / searches memory",
+        "↑ ↓  j k  g G": "Choose a row. tab changes between alerts and agents",
+        "pgup pgdn": "Scroll the text. home and end go to its ends",
+        "enter  esc": "Open the text on a screen of its own, and go back",
+    },
+    "Answer": {
+        "y  A  d": "In a review: approve, approve always, deny with a reason",
+        "s  a": "Send mail; answer a question or a thread",
+        "r  x": "Release or drop stuck mail. x also marks your mail as read",
+    },
+    "Control": {
+        "p  r  R": "Pause, resume or restart the agent",
+        "i  t": "Interrupt its turn; take over its session",
+        "e  m": "Open the row's file, or the agent's memory, in $EDITOR",
+        "u": "Start the supervisor",
+        "q": "Quit. The agents keep working",
+    },
+}
+
+
+class RowTarget(NamedTuple):
+    """What a row stands for: it decides what is shown beside the row, and what the keys do."""
+
+    kind: str
+    key: str = ""
+    """The same for as long as the thing lasts, so that the cursor stays on it when rows move."""
+    agent: str = ""
+    file: str = ""
+    line: int = 0
+    alert: AlertDetails | None = None
+    thread: ThreadSummary | None = None
+    note: str = ""
+
+
+class Row(NamedTuple):
+    target: RowTarget
+    cells: tuple[Span, ...]
+    aside: str = ""
+    """Follows the last cell, faintly, if it fits."""
+
+
+def money(spent: Spend | None) -> str:
+    """An agent that reports no usage may still spend, so that is no zero."""
+    return dollars(spent["usd"], spent["unpriced_tokens"]) if spent and (spent["usd"] or spent["tokens"]) else "-"
+
+
+def _names(whom: object) -> str:
+    return ", ".join("you" if name == HUMAN else str(name) for name in (whom if isinstance(whom, list) else [whom]))
+
+
+def _clock(seconds: float) -> str:
+    """`14:05` today, else `12-24 14:05`. Unlike an age, it needs no redrawing."""
+    return time.strftime("%m-%d %H:%M", time.localtime(seconds)).removeprefix(time.strftime("%m-%d "))
+
+
+def alert_row(alert: AlertDetails, root: str) -> Row:
+    kind = alert["kind"].replace("_", " "), AMBER if alert["kind"] in ("approval", "question", "attention") else RED
+    text = one_line(alert["text"].replace(f"{root}/", ""), 400)
+    return Row(RowTarget(ALERT, repr(alert), alert["agent"], alert["file"], alert["line"], alert), (kind, (text, "")))
+
+
+def agent_row(agent: AgentOverview, last_line: str, root: str) -> Row:
+    mark, colour = _STATUSES.get(agent["status"], ("○", FAINT))
+    cells = (
+        (agent["id"], "bold"),
+        (f"{mark} {agent['status']}", colour),
+        (f"{agent['unread']:,}", "") if agent["unread"] else ("-", FAINT),
+        (spent := money(agent["spent"]), FAINT if spent == "-" else ""),
+        (one_line(agent["doing"].replace(f"{root}/", "")), RED if agent["status"] == "failed" else ""),
+    )
+    aside = f"› {last_line}" if last_line else "" if agent["doing"] else agent["role"]
+    return Row(RowTarget(AGENT, agent["id"], agent["id"], agent["file"]), cells, one_line(aside))
+
+
+def thread_row(thread: ThreadSummary) -> Row:
+    weight = "bold" if thread["unread"] else ""
+    cells = (
+        ("●" if thread["unread"] else " ", AMBER),
+        (_clock(thread["ts"] / 1000) if thread["ts"] else "", FAINT),
+        (one_line(_names(thread["parties"])) or "?", weight),
+        (str(thread["count"]), FAINT),
+        (thread["state"], _THREAD_COLOURS.get(thread["state"], FAINT)),
+        (one_line(thread["subject"]), weight),
+    )
+    return Row(RowTarget(THREAD, thread["id"], thread["reply_to"], thread["file"], thread=thread), cells)
+
+
+def task_rows(client: Client, root: str) -> Iterator[Row]:
+    for task in sorted(ops.work.task_list(client), key=lambda task: not task["error"]):
+        key, owner, waits = task["id"], task["owner"] or "", ", ".join(task["waits_for"])
+        status, title = ("broken", task["error"]) if task["error"] else (task["status"], task["title"])
+        notes = [f"after {waits}"] * bool(waits) + [task["priority"]] * (task["priority"] != "normal")
+        shade = FAINT if status == "done" else ""
+        cells = (key, shade or "bold"), (status, _TASK_COLOURS[status]), (_names(owner or "-"), shade)
+        target = RowTarget(TASK, key, "" if owner == HUMAN else owner, task["file"])
+        yield Row(target, (*cells, (title.replace(f"{root}/", ""), shade)), f"({', '.join(notes)})" if notes else "")
+
+
+def note_rows(client: Client, query: str) -> Iterator[Row]:
+    """`@ada` at the start keeps the search to one agent."""
+    first, _, rest = query.strip().partition(" ")
+    agent, words = (first[1:], rest) if first.startswith("@") and rest else (None, query)
+    for hit in ops.memory.memory_search(client, words, agent, _MOST_HITS):
+        owner, line, note = hit["agent"], hit["line"], hit["text"]
+        target = RowTarget(NOTE, f"{owner}:{line}", owner, hit["path"], line, note=note)
+        text = one_line(note.removeprefix("- ").removeprefix(f"{hit['date']}: "), 400)
+        yield Row(target, ((owner, "bold"), (hit["date"] or "-", FAINT), (text, "")))
+
+
+def _transcript(client: Client, agent: str) -> Iterator[Line]:
+    if not (tail := dashboard.transcript_tail(client, agent)):
+        yield Line(f"{agent} has not run yet. s sends it mail.", FAINT)
+    before = time.strftime("%m-%d"), "", ""
+    for entry in tail:
+        ts, kind, text = entry["ts"], entry["kind"], entry["text"]
+        day, clock = time.strftime("%m-%d %H:%M:%S", time.localtime(ts // 1000)).split() if ts else ("", "")
+        if day and day != before[0]:
+            yield Line(f"── {day} ──", FAINT)
+        elif before[2] == "turn" != kind:
+            yield Line()
+        colour = RED if kind == "turn" and text != "done" else _KIND_COLOURS.get(kind, FAINT)
+        # Each call keeps its label, or two in one second would read as one.
+        goes_on = (day, clock, kind) == before and kind != "tool"
+        margin = ((" " * 17, ""),) if goes_on else ((f"{clock:<9}", FAINT), (f"{kind:<7} ", colour))
+        yield Line(text, colour if kind in ("denied", "turn") else "", margin)
+        before = (day, clock, kind) if day else before
+
+
+def _thread(client: Client, thread: ThreadSummary) -> Details:
+    messages = dashboard.thread_details(client, thread["id"])
+    left_out = thread["count"] - len(messages)
+    lines = [Line(f"{counted(left_out, 'earlier message')}: hive thread {thread['id']}", FAINT)] if left_out > 0 else []
+    for message in messages:
+        lines += [*_message_lines(message), Line()]
+    return Details(thread["subject"], lines[:-1], from_end=True)
+
+
+def _message_lines(details: MessageDetails) -> list[Line]:
+    message, awaits = details["message"], details["awaits"]
+    heading = (
+        (one_line(f"{_names(message['from'])} → {_names(message['to'])}", 60), "bold"),
+        (f"  {one_line(message['act'], 12)}", _ACT_COLOURS.get(message["act"], FAINT)),
+        (f"  {_when(message['created_at'])}", FAINT),
+        ("  held" if details["held"] else "", RED),
+        ("  unread" if details["unread"] else "", AMBER),
+        (f"  awaits {_names(awaits)}" if awaits else "", AMBER if HUMAN in awaits else FAINT),
+    )
+    body, indent = clip(message["body"].strip("\n"), _LONGEST_BODY), ("  ", "")
+    has_subject = not body.lstrip().startswith(message["subject"].rstrip("…"))
+    subject = paragraph(one_line(message["subject"], 1000), "bold", indent) if has_subject else []
+    # Indented, so that no line of a body can pass for the start of another message.
+    return [Line(margin=heading), *subject, *paragraph(body, "", indent)]
+
+
+def _when(created_at: str) -> str:
+    try:
+        return _clock(datetime.fromisoformat(created_at).timestamp())
+    except (ValueError, OverflowError):
+        return ""
+
+
+def _task(client: Client, task_id: str) -> list[Line]:
+    task = ops.work.task_show(client, task_id)
+    facts = [task["status"], f"owner: {_names(task['owner'] or 'nobody')}", f"{task['priority']} priority"]
+    facts += [f"after {', '.join(task['after'])}"] if task["after"] else []
+    notes = clip(task["notes"].strip("\n"), 10 * _LONGEST_BODY)
+    head = [*paragraph(task["title"], "bold"), *paragraph(" · ".join(facts), FAINT), Line()]
+    return head + (paragraph(notes) if notes else [Line("No notes.", FAINT)])
+
+
+def _approval(client: Client, approval_id: str) -> Details:
+    for approval in ops.approvals.approval_list(client):
+        if approval["id"] == approval_id:
+            title = f"{approval['agent']} asks to use {approval.get('tool') or 'a tool'} · {approval_id}"
+            return Details(title, call_lines(approval))
+    return Details(approval_id, [Line("This call no longer waits.", FAINT)])
+
+
+def _alert(client: Client, alert: AlertDetails) -> Details:
+    more = attempt(lambda: _context(client, alert))
+    context = paragraph(str(more), RED) if isinstance(more, HiveError) else more
+    if alert["kind"] in ("question", "attention") and context:
+        return Details(alert["kind"], context)
+    parts = filter(None, [paragraph(alert["text"], "bold"), context, fact("fix", alert["fix"])])
+    return Details(alert["kind"].replace("_", " "), [line for part in parts for line in (Line(), *part)][1:])
+
+
+def _context(client: Client, alert: AlertDetails) -> list[Line]:
+    """The message, the task or the lines of a file that an alert is about."""
+    if alert["message"] and (message := dashboard.message_details(client, alert["message"])):
+        return _message_lines(message)
+    if not (line := alert["line"]):
+        return _task(client, alert["task"])[1:] if alert["task"] else []
+    if isinstance(text := attempt(lambda: read_text(alert["file"])), HiveError):
+        return []
+    around = list(enumerate(text.split("\n"), 1))[max(line - 1 - _LINES_AROUND, 0) : line + _LINES_AROUND]
+    return [Line(x[:1000], RED if number == line else "", ((f"{number:>4}  ", FAINT),)) for number, x in around]
+
+
+def _events(client: Client) -> Iterator[Line]:
+    for event in ops.status.log(client, limit=_NEWEST_EVENTS):
+        if event["kind"] not in ("handled", "usage", "turn_resumed"):
+            is_trouble = event["kind"] in ("agent_failed", "held", "set_aside") or event.get("act") == "refuse"
+            style = RED if is_trouble else "" if event["kind"] == "message" else FAINT
+            when = time.strftime("%H:%M:%S ", time.localtime(event["ts"] / 1000))
+            yield Line(one_line(event["summary"], 160), style, ((when, FAINT),))
+
+
+def _help(client: Client) -> Iterator[Line]:
+    for heading, keys in _KEYS.items():
+        yield Line(heading, "bold")
+        yield from (Line(text, "", ((f"  {names:<15}", AMBER),)) for names, text in keys.items())
+        yield Line()
+    yield Line(str(client.find_home()), "", (("This hive: ", "bold"),))
+
+
+def details_of(client: Client, target: RowTarget) -> Details:
+    if alert := target.alert:
+        return _approval(client, alert["approval"]) if alert["kind"] == "approval" else _alert(client, alert)
+    if target.thread:
+        return _thread(client, target.thread)
+    if target.kind == AGENT:
+        return Details(f"{target.agent} · transcript", list(_transcript(client, target.agent)), from_end=True)
+    if target.kind == TASK:
+        return Details(target.key, _task(client, target.key))
+    if target.kind == NOTE:
+        return Details(f"{target.agent} · memory.md, line {target.line}", paragraph(target.note))
+    if target.kind == EVENTS:
+        return Details("Events", list(_events(client)), from_end=True)
+    return Details("Keys", list(_help(client)))
