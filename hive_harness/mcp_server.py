@@ -62,7 +62,7 @@ def _plain_tool(client: Client, operation: Operation[..., Any]) -> Callable[...,
 
     parameters = [one.replace(annotation=operation.types[name]) for name, one in operation.signature.parameters.items()]
     vars(tool)["__signature__"] = inspect.Signature(parameters)
-    tool.__name__, tool.__doc__ = str(operation.tool), operation.doc
+    tool.__name__, tool.__doc__ = str(operation.tool), inspect.getdoc(operation.function)
     return tool
 
 

@@ -24,7 +24,7 @@ from hive_harness.mail.stuck import StuckMail
 from hive_harness.mail.turns import Turns
 from hive_harness.store import scaffold
 from hive_harness.store.alerts import Problems
-from hive_harness.store.journal import Journal, View
+from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HUMAN, Layout, find_home
 from hive_harness.store.log import EventLog
 from hive_harness.store.pid_file import PidFile
@@ -39,15 +39,7 @@ if TYPE_CHECKING:
     from hive_harness.memory import Memory
 
 
-_VIEWS: tuple[type[View], ...] = (
-    LedgerView,
-    ActivityView,
-    ApprovalsView,
-    SpendingView,
-    AssignmentsView,
-    SchedulesView,
-    RunsView,
-)
+_VIEWS = (LedgerView, ActivityView, ApprovalsView, SpendingView, AssignmentsView, SchedulesView, RunsView)
 
 
 def _restore_log(layout: Layout, log: EventLog) -> None:
@@ -152,7 +144,7 @@ class Parts:
         self.router.empty_trash()
 
     def close(self) -> None:
-        """Let go of the index. The hive may still be used: it opens it again."""
+        """Close the index. The hive may still be used: it opens it again."""
         self.journal.close()
 
 

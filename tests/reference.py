@@ -153,8 +153,12 @@ def _attributes():
         opened.close()
 
 
+def _defined_in(module):
+    return [name for name, one in vars(module).items() if name[0] != "_" and inspect.getmodule(one) is module]
+
+
 def _exports(module):
-    for name in module.__all__:
+    for name in getattr(module, "__all__", None) or _defined_in(module):
         member = getattr(module, name)
         if typing.is_typeddict(member):
             yield f"- `{name}`, a dict: {', '.join(_fields(member))}"

@@ -40,7 +40,7 @@ def test_the_gate_denies_just_the_commands_that_the_cli_refuses_an_agent(team, h
             required = ["x" for one in command.params if isinstance(one, click.Argument) and one.required]
             words = [*name.split(), *EXTRA.get(name, required)]
             said = team.run(*words, status=None, env={"AGENT_ID": "ada"}).stderr
-            refused |= {name} if f"`hive {name}` is for the operator, and this is agent ada" in said else set()
+            refused |= {name} if f"`hive {name}` is for the operator, not for agent ada" in said else set()
             verdict = policy.check(ToolCall("bash", {"command": f"hive {name}"}))
             denied |= {name} if verdict.state == "deny" and "for the operator" in verdict.reason else set()
     assert refused == denied
@@ -50,7 +50,7 @@ def test_the_gate_denies_just_the_commands_that_the_cli_refuses_an_agent(team, h
 
 def test_every_operation_names_a_real_command_and_is_a_documented_method(hive):
     assert {op.command for op in TABLE.values()} - {None, *dict(commands())} == set()
-    assert [name for name, op in TABLE.items() if not op.doc] == []
+    assert [name for name, op in TABLE.items() if not op.function.__doc__] == []
     assert TABLE.keys() & {*vars(hive), *vars(Parts)} == set()
     assert {name for name, op in TABLE.items() if op.who is not Who.AGENT} <= vars(Hive).keys()
 
@@ -126,7 +126,7 @@ def test_the_socket_calls_as_its_agent_and_refuses_the_rest(exchange, hive):
     assert exchange(request("send", to="human", body="hello"))["result"]["from"] == "ada"
     assert exchange(request("approve", approval_id="x")) == {
         "version": RPC_VERSION,
-        "error": "`hive approve` is for the operator, and this is agent ada",
+        "error": "`hive approve` is for the operator, not for agent ada",
         "fix": "ask `human` by mail",
     }
     for wrong, said in [

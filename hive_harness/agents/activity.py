@@ -1,4 +1,4 @@
-"""What each agent is doing, as the log tells it: its open turn, its failures, its conversation."""
+"""What each agent is doing, as the log tells it: its open turn, its failures, its session."""
 
 import sqlite3
 from dataclasses import dataclass, field

@@ -115,9 +115,7 @@ class Approvals:
         with self._journal.action():
             rows = self._journal.query("SELECT agent, subject FROM approvals WHERE id = ?", approval_id)
             if not rows:
-                raise HiveError(
-                    f"there is no approval {approval_id!r:.80}", fix="`hive approvals` lists those that wait"
-                )
+                raise HiveError(f"there is no approval {approval_id!r:.80}", fix="`hive approvals` lists the ids")
             if earlier := self._logged(approval_id):
                 why = f" ({earlier.reason})" if earlier.reason else ""
                 raise HiveError(f"{approval_id} was {_OUTCOMES[earlier.word]} already, by {earlier.actor}{why}")
@@ -125,7 +123,7 @@ class Approvals:
             with self._journal.change() as change:
                 kept_at = change.shards.place(f"{APPROVALS}/.decided", os.path.basename(path))
                 data = dump_json(
-                    {**self._salvage(approval_id), "decision": word, "reason": reason, "decided_by": actor}
+                    {**self._content_to_keep(approval_id), "decision": word, "reason": reason, "decided_by": actor}
                 )
                 change.append(
                     ApprovalDecided(
@@ -183,13 +181,9 @@ class Approvals:
             raise FileError(path, "the file is missing") from None
         if not isinstance(content, dict):
             raise FileError(path, "the file must hold one object")
-        try:
-            return _checked(content)
-        except ValueError as error:
-            cause, key = error.args
-            raise FileError(path, cause, text.count("\n", 0, max(text.lower().find(key), 0)) + 1) from None
+        return _checked(content, path, text)
 
-    def _salvage(self, approval_id: str) -> dict[str, Any]:
+    def _content_to_keep(self, approval_id: str) -> dict[str, Any]:
         """What the file holds, for the record: even text that does not parse is kept."""
         try:
             return {key: value for key, value in self._read(approval_id).items() if key != "how"}
@@ -200,8 +194,12 @@ class Approvals:
                 return {"id": approval_id}
 
 
-def _checked(written: Mapping[str, Any]) -> dict[str, Any]:
-    """With its keys in lower case. Raises ValueError, with the cause and the key."""
+def _checked(written: Mapping[str, Any], path: str, text: str) -> dict[str, Any]:
+    """With its keys in lower case. Raises FileError."""
+
+    def line_of(key: str) -> int:
+        return text.count("\n", 0, max(text.lower().find(key), 0)) + 1
+
     content: dict[str, Any] = {}
     for spelling, value in written.items():
         key = spelling.strip().lower()
@@ -210,13 +208,13 @@ def _checked(written: Mapping[str, Any]) -> dict[str, Any]:
         if content.get(key) in (None, ""):
             content[key] = value
         elif value not in (None, "", content[key]):
-            raise ValueError(f"`{key:.40}` is given twice, with different values; keep one", key)
+            raise FileError(path, f"`{key:.40}` is given twice, with different values", line_of(key), fix="keep one")
     if content.get("decision") in (None, ""):
         for key in content.keys() - {"decision"}:
             if close := hint(key, ["decision"], cutoff=0.75):
-                raise ValueError(f"`{key:.40}` decides nothing{close}", key)
+                raise FileError(path, f"`{key:.40}` decides nothing", line_of(key), fix=close)
     elif not _word(content):
-        raise ValueError(f'"decision" must be "{ALLOW}", "{ALWAYS}" or "{DENY}"', "decision")
+        raise FileError(path, f'"decision" must be "{ALLOW}", "{ALWAYS}" or "{DENY}"', line_of("decision"))
     return content
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from hive_harness.base.errors import FileError, HiveError, hint, located_in, nearest
 from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import normal_key, one_line, well_formed
+from hive_harness.base.times import span_parts
 from hive_harness.base.toml import SettingError
 from hive_harness.providers import FaultError, Traits, load_provider
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
@@ -18,8 +19,6 @@ from hive_harness.store.budgets import Limit, read_budget
 from hive_harness.store.layout import BROADCAST, HARNESS, HUMAN, has_id_shape
 from hive_harness.store.settings import PER_AGENT, Settings, check_setting
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_SPAN = r"(\d+(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?|w(?:eeks?)?)\s*"
 _SHORTEST, _LONGEST = 1, 10 * 366 * 86400
 _WHEN_KEYS = ("cron", "every", "interval")
 _TEXT_KEYS = ("request", "body", "message", "prompt")
@@ -54,7 +53,7 @@ def read_schedule(value: object) -> Schedule:
         whens, texts = ([keys[key] for key in names if key in keys] for names in (_WHEN_KEYS, _TEXT_KEYS))
         for key in keys.keys() - {*_WHEN_KEYS, *_TEXT_KEYS}:
             if close := hint(key, _WHEN_KEYS + _TEXT_KEYS):
-                raise SettingError(f"has no key `{key:.40}`", fix=close.removeprefix("; "))
+                raise SettingError(f"has no key `{key:.40}`", fix=close)
         if len(whens) != 1 or len(texts) > 1 or len(keys) != 1 + len(texts):
             raise SettingError(_SHAPE)
         value, request = whens[0], well_formed(str(texts[0] or "")) if texts else ""
@@ -72,9 +71,7 @@ def read_schedule(value: object) -> Schedule:
 def _seconds(text: str) -> float | None:
     if re.fullmatch(r"\d+(\.\d+)?", text):
         return float(text)
-    if len(text) < 100 and re.fullmatch(f"(?:{_SPAN})+", text):
-        return sum(float(number) * _UNITS[unit[0]] for number, unit in re.findall(_SPAN, text))
-    return None
+    return sum(count * unit for count, unit in parts) if (parts := span_parts(text)) else None
 
 
 _WINDOWS_NAMES = {"con", "prn", "aux", "nul", *(f"{port}{number}" for port in ("com", "lpt") for number in range(10))}
@@ -92,7 +89,7 @@ def require_id(text: str) -> None:
     if text in _RESERVED:
         raise HiveError(f"the id {text!r} is reserved", fix="choose another")
     if not is_id(text):
-        raise HiveError(f"{text!r:.80} is not an id: use 1 to 64 of a-z 0-9 _ -, starting with a letter or digit")
+        raise HiveError(f"{text!r:.80} is not an id", fix="use 1 to 64 of a-z 0-9 _ -, starting with a letter or digit")
 
 
 class SandboxOptions(NamedTuple):
@@ -190,7 +187,7 @@ def _sandbox(value: object) -> SandboxOptions | None:
         return SandboxOptions() if _flag(value) else None
     options = {normal_key(key): entry for key, entry in value.items() if entry is not None}
     for key in options.keys() - set(SandboxOptions._fields):
-        raise SettingError(f"has no key `{key}`", fix=f"did you mean `{nearest(key, SandboxOptions._fields, 1)[0]}`?")
+        raise SettingError(f"has no key `{key}`", fix=hint(key, SandboxOptions._fields, cutoff=0))
     return SandboxOptions(
         _flag(options.get("network", True)), *(_names(options.get(key, [])) for key in ("write", "hide"))
     )
@@ -231,7 +228,7 @@ def key_meant_by(name: str) -> str | None:
     return None if name in KEYS else next(iter(nearest(name, KEYS, 1, cutoff=0.8)), None)
 
 
-def _read_fields(path: str, document: Document) -> tuple[dict[str, Any], list[Alert]]:
+def _read_fields(path: str, document: Document) -> tuple[dict[str, Any], tuple[Alert, ...]]:
     values: dict[str, Any] = {}
     warnings = []
     for key, value in document.fields.items():
@@ -249,7 +246,7 @@ def _read_fields(path: str, document: Document) -> tuple[dict[str, Any], list[Al
             if meant in ("sandbox", "budget"):  # To run on would be less safe than was asked.
                 raise FileError(path, cause, line, fix=fix)
             warnings.append(Alert.of_file("agent", FileError(path, cause, line), fix))
-    return {name: value for name, value in values.items() if value not in (None, "")}, warnings[:MOST_OF_A_KIND]
+    return {name: value for name, value in values.items() if value not in (None, "")}, (*warnings[:MOST_OF_A_KIND],)
 
 
 def parse_document(path: str, text: str) -> Document:
@@ -263,13 +260,9 @@ def read_definition(path: str, text: str) -> dict[str, Any]:
         raise FileError(path, "the file is empty")
     document = parse_document(path, text)
     if document.body == text and _BARE_KEY.match(text):
-        raise FileError(path, "the settings must stand between two `---` lines")
+        raise FileError(path, "the settings are not in front matter", fix="put them between two `---` lines")
     values, warnings = _read_fields(path, document)
-    return values | {
-        "instructions": document.body,
-        "instructions_line": document.body_line,
-        "warnings": tuple(warnings),
-    }
+    return values | {"instructions": document.body, "instructions_line": document.body_line, "warnings": warnings}
 
 
 _FROM_JSON: dict[str, Callable[[Any], Any]] = {
@@ -289,14 +282,10 @@ def definition_from_json(values: dict[str, Any]) -> dict[str, Any]:
 def agent_of(agent_id: str, definition: Mapping[str, Any], home: Path, settings: Settings) -> Agent:
     values = dict(definition)
     overrides = {name: values.pop(name) for name in PER_AGENT if name in values}
-    values["cwd"] = _folder(home, values.get("cwd", "."))
+    values["cwd"] = Path(os.path.normpath(os.path.join(home, os.path.expanduser(values.get("cwd", ".")))))
     values.setdefault("name", agent_id)
     values.setdefault("provider", "command" if "command" in values else settings.default_provider.lower())
     return Agent(agent_id, settings=replace(settings, **overrides) if overrides else settings, **values)
-
-
-def _folder(home: Path, written: str) -> Path:
-    return Path(os.path.normpath(os.path.join(home, os.path.expanduser(written))))
 
 
 def parse_agent(agent_id: str, path: str, text: str, home: Path, settings: Settings) -> Agent:

@@ -43,7 +43,9 @@ def ensure_agent(journal: Journal, settings: Settings, agent_id: str, changes: M
         try:
             agent = parse_agent(agent_id, path, text, layout.home, settings)
         except FileError as error:
-            raise (error if not changed else HiveError(f"{path} is unchanged: {error.cause}")) from None
+            raise (
+                error if not changed else HiveError(f"{path} is unchanged: {error.problem}", fix=error.fix)
+            ) from None
         if "provider" in changed:
             load_provider(agent.provider)
         if changed:
@@ -52,11 +54,8 @@ def ensure_agent(journal: Journal, settings: Settings, agent_id: str, changes: M
         if is_new:
             journal.append(AgentMarked(kind="agent_added", actor=HUMAN, agent=agent_id, files=files))
         elif changed:
-            journal.append(
-                AgentChanged(
-                    kind="agent_changed", actor=HUMAN, agent=agent_id, change=_summary(agent, changed), files=files
-                )
-            )
+            change = _summary(agent, changed)
+            journal.append(AgentChanged(kind="agent_changed", actor=HUMAN, agent=agent_id, change=change, files=files))
     return agent
 
 
@@ -71,9 +70,7 @@ def _plain(key: str, value: Any) -> Any:
     if key == "cwd" and isinstance(value, str | Path):
         path = os.path.abspath(os.path.expanduser(value))
         if well_formed(path) != path:
-            raise HiveError(
-                f"{path!a} is not UTF-8, so identity.md cannot name it", fix="rename it, or give a link to it"
-            )
+            raise HiveError(f"{path!a} is not UTF-8, so identity.md cannot name it", fix="rename it, or link to it")
         return path
     if isinstance(value, Mapping):
         return {name: _plain("", entry) for name, entry in value.items()}

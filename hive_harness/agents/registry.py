@@ -78,7 +78,7 @@ class Registry:
             before = self._read()
             known = before["agents"] if before else {}
             agents = self._roster.all()
-            self._log_comings_and_goings(agents, known)
+            self._log_added_and_removed(agents, known)
             entries = {agent.id: {**known.get(agent.id, {}), **self.entry(agent)} for agent in agents}
             if (after := {**(before or {}), "agents": entries}) != before:
                 self._write(after)
@@ -94,13 +94,12 @@ class Registry:
             if not is_disk_full(self._layout.root):
                 raise
 
-    def _log_comings_and_goings(self, agents: list[Agent], known: dict[str, Json]) -> None:
+    def _log_added_and_removed(self, agents: list[Agent], known: dict[str, Json]) -> None:
         with self._journal.change() as change:
             for agent in agents:
                 if not agent.error and complete_folder(self._layout, agent):
-                    change.append(
-                        AgentMarked(kind="agent_found", actor=HARNESS, agent=agent.id, files=[memory_of(agent.id)])
-                    )
+                    files = [memory_of(agent.id)]
+                    change.append(AgentMarked(kind="agent_found", actor=HARNESS, agent=agent.id, files=files))
             for agent_id in known.keys() - {agent.id for agent in agents}:
                 change.append(AgentMarked(kind="agent_gone", actor=HARNESS, agent=agent_id))
 

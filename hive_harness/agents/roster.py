@@ -95,15 +95,11 @@ class Roster:
             elif name.strip().lower() == HUMAN:
                 found.append(HUMAN)
             elif (agent := self.named(name)).archived:
-                raise HiveError(
-                    f"{agent.id} is archived and gets no mail", fix=f"`hive agent unarchive {agent.id}` restores it"
-                )
+                raise HiveError(f"{agent.id} is archived and gets no mail", fix=f"hive agent unarchive {agent.id}")
             else:
                 found.append(agent.id)
         if not found:
-            raise HiveError(
-                "a broadcast would reach nobody, as there is no other agent", fix="write to `human` instead"
-            )
+            raise HiveError("a broadcast would reach nobody: there is no other agent", fix="write to `human` instead")
         return list(dict.fromkeys(found))
 
     def _split(self, entry: str) -> list[str]:

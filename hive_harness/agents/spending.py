@@ -14,7 +14,7 @@ from hive_harness.store.journal import Journal, now_ms
 _SUMS = "total(usd) AS usd, total(tokens) AS tokens, total(turns) AS turns, total(unpriced) AS unpriced"
 _COLUMNS = "usd, tokens, turns, unpriced"
 _ADD = ", ".join(f"{name} = {name} + excluded.{name}" for name in _COLUMNS.split(", "))
-_MOST_CONVERSATIONS = 1000
+_MOST_THREADS = 1000
 # Sums of cents are not exact in binary.
 _ROUNDING = 1e-9
 
@@ -87,11 +87,9 @@ class Spending:
         self._journal, self._query = journal, journal.query
 
     def report(self) -> CostReport:
-        """The totals, and the same by agent, by day and by conversation (the newest thousand)."""
+        """The totals, and the same by agent, by day and by thread (the newest thousand)."""
         with self._journal.locked():
-            newest = (
-                f"SELECT * FROM spent_on WHERE tokens OR usd ORDER BY conversation DESC LIMIT {_MOST_CONVERSATIONS}"
-            )
+            newest = f"SELECT * FROM spent_on WHERE tokens OR usd ORDER BY conversation DESC LIMIT {_MOST_THREADS}"
             return {
                 **_figures(self._query(f"SELECT {_SUMS} FROM spent")[0]),
                 "agents": self._by("agent"),
@@ -125,7 +123,7 @@ class Spending:
         for limit, owner, used in self._used(agent):
             if limit.measure == "usd" and (name := self._lacks_price(agent)):
                 fix = f'under [prices] in hive.toml, write "{name}" = {{ input = DOLLARS, output = DOLLARS }}'
-                return FaultError(f"{limit.key} cannot be held, as the price of {name} is unknown", fix)
+                return FaultError(f"{limit.key} cannot be enforced, as the price of {name} is unknown", fix)
             if used >= limit.amount - _ROUNDING and (before_turn or limit.measure != "turns"):
                 amount = f"${limit.amount:g}" if limit.measure == "usd" else f"{limit.amount:,.0f}"
                 fix = f"hive agent add {owner} --set {limit.key}=MORE" if owner else f"raise `{limit.key}` in hive.toml"

@@ -29,7 +29,7 @@ _SHARED_PREFIXES = ("app:", "user:")
 _TEMP_PREFIX = "temp:"
 
 
-class _Place(NamedTuple):
+class _StateFile(NamedTuple):
     path: str
     tracked_as: str | None
     """The path in `hive/`; None for the file of `temp:` keys, which is outside it."""
@@ -47,16 +47,16 @@ class StateFiles:
         self._require_agent(agent_id)
         return {
             key: value
-            for place in _places(self.layout, agent_id)
-            for key, value in _read(place.path).items()
+            for file in _files(self.layout, agent_id)
+            for key, value in _read(file.path).items()
             # A key in the wrong file is not read: an agent may write its own file, and must not mask a shared key.
-            if is_state_key(key) and key not in BUILT_INS and _place_of(self.layout, key, agent_id) == place
+            if is_state_key(key) and key not in BUILT_INS and _file_of(self.layout, key, agent_id) == file
         }
 
     def get(self, key: str, agent_id: str | None = None) -> Any:
         """Raises HiveError for a key that is not set, since None is a value."""
         _refuse_built_in(key)
-        found = _read(self._checked_place(key, agent_id).path)
+        found = _read(self._require_file(key, agent_id).path)
         if key not in found:
             raise HiveError(f"`{one_line(key)}` is not set", fix=f"set it with `{_set_command(key, agent_id)}`")
         return found[key]
@@ -64,24 +64,24 @@ class StateFiles:
     def set(self, key: str, value: object, agent_id: str | None, actor: str) -> bool:
         """Tells whether anything changed."""
         _refuse_built_in(key)
-        place, text = self._checked_place(key, agent_id), _as_json(key, value)
+        file, text = self._require_file(key, agent_id), _as_json(key, value)
         with self._journal.action():
-            found = _read(place.path)
+            found = _read(file.path)
             # As text, because Python takes 1, 1.0 and true for equal.
             if key in found and json.dumps(found[key]) == text:
                 return False
-            self._save(place, found | {key: json.loads(text)}, key, actor)
+            self._save(file, found | {key: json.loads(text)}, key, actor)
         return True
 
     def unset(self, key: str, agent_id: str | None, actor: str) -> bool:
         """Tells whether the key was set."""
-        place = self._checked_place(key, agent_id)
+        file = self._require_file(key, agent_id)
         with self._journal.action():
-            found = _read(place.path)
+            found = _read(file.path)
             if key not in found:
                 return False
             del found[key]
-            self._save(place, found, key, actor)
+            self._save(file, found, key, actor)
         return True
 
     def clear_temp(self, agent_id: str) -> None:
@@ -92,13 +92,13 @@ class StateFiles:
 
     def alerts(self) -> list[Alert]:
         agent_ids = filter(is_id, list_names(self.layout.path(AGENTS)))
-        own = (place(self.layout, agent_id) for agent_id in agent_ids for place in (_own, _temp))
+        own = (file(self.layout, agent_id) for agent_id in agent_ids for file in (_own, _temp))
         found = []
-        for place in (_shared(self.layout), *own):
+        for file in (_shared(self.layout), *own):
             try:
-                found += _misspelt(place.path)[:MOST_OF_A_KIND]
+                found += _misspelt(file.path)[:MOST_OF_A_KIND]
             except FileError as error:
-                found.append(Alert.of_file("state", error, f"fix {place.path} in an editor, or remove it"))
+                found.append(Alert.of_file("state", error, f"fix {file.path} in an editor, or remove it"))
         return found
 
     needs = alerts  # Its released name.
@@ -107,30 +107,26 @@ class StateFiles:
         if agent_id is not None and not (is_id(agent_id) and os.path.isdir(self.layout.path(folder_of(agent_id)))):
             raise HiveError(f"there is no agent {agent_id!r:.80}", fix="`hive agent list` shows the ids")
 
-    def _checked_place(self, key: str, agent_id: str | None) -> _Place:
+    def _require_file(self, key: str, agent_id: str | None) -> _StateFile:
         if not is_state_key(key):
-            raise HiveError(
-                f"{key!r:.80} is not a key: use letters, digits and _, with no digit first, "
-                "optionally after app:, user: or temp:"
-            )
+            fix = "use letters, digits and _, with no digit first, optionally after app:, user: or temp:"
+            raise HiveError(f"{key!r:.80} is not a key", fix=fix)
         self._require_agent(agent_id)
-        if place := _place_of(self.layout, key, agent_id):
-            return place
-        shared = one_line(key.removeprefix(_TEMP_PREFIX))
-        raise HiveError(
-            f"`{one_line(key)}` belongs to one agent", fix=f"add --agent ID, or use the shared key app:{shared}"
-        )
+        if file := _file_of(self.layout, key, agent_id):
+            return file
+        fix = f"add --agent ID, or use the shared key app:{one_line(key.removeprefix(_TEMP_PREFIX))}"
+        raise HiveError(f"`{one_line(key)}` belongs to one agent", fix=fix)
 
-    def _save(self, place: _Place, values: dict[str, Any], key: str, actor: str) -> None:
+    def _save(self, file: _StateFile, values: dict[str, Any], key: str, actor: str) -> None:
         if jsonc.is_too_deep(values):
-            raise HiveError(f"{place.path} is unchanged: {jsonc.TOO_DEEP}")
+            raise HiveError(f"{file.path} is unchanged: {jsonc.TOO_DEEP}")
         if jsonc.indentation(values) > MEGABYTE or len(data := _dump(values)) > MEGABYTE:
-            raise HiveError(f"{place.path} is unchanged: it would be over 1 MB", fix="keep long text in an artifact")
-        write_atomic(os.path.realpath(place.path), data)
+            raise HiveError(f"{file.path} is unchanged: it would be over 1 MB", fix="keep long text in an artifact")
+        write_atomic(os.path.realpath(file.path), data)
         # The log is in git too, so a `temp:` key has no event.
-        if place.tracked_as:
+        if file.tracked_as:
             self._journal.append(
-                StateChanged(kind="state_changed", actor=actor, agent=place.owner, key=key, files=[place.tracked_as])
+                StateChanged(kind="state_changed", actor=actor, agent=file.owner, key=key, files=[file.tracked_as])
             )
 
 
@@ -143,24 +139,24 @@ def value_of(text: str) -> Any:
         return text
 
 
-def _shared(layout: Layout) -> _Place:
-    return _Place(layout.path(STATE), STATE, None)
+def _shared(layout: Layout) -> _StateFile:
+    return _StateFile(layout.path(STATE), STATE, None)
 
 
-def _own(layout: Layout, agent_id: str) -> _Place:
+def _own(layout: Layout, agent_id: str) -> _StateFile:
     relative = f"{folder_of(agent_id)}/{STATE}"
-    return _Place(layout.path(relative), relative, agent_id)
+    return _StateFile(layout.path(relative), relative, agent_id)
 
 
-def _temp(layout: Layout, agent_id: str) -> _Place:
-    return _Place(str(layout.agent_run(agent_id) / "temp-state.json"), None, agent_id)
+def _temp(layout: Layout, agent_id: str) -> _StateFile:
+    return _StateFile(str(layout.agent_run(agent_id) / "temp-state.json"), None, agent_id)
 
 
-def _places(layout: Layout, agent_id: str | None) -> list[_Place]:
+def _files(layout: Layout, agent_id: str | None) -> list[_StateFile]:
     return [_shared(layout), *([_own(layout, agent_id), _temp(layout, agent_id)] if agent_id else [])]
 
 
-def _place_of(layout: Layout, key: str, agent_id: str | None) -> _Place | None:
+def _file_of(layout: Layout, key: str, agent_id: str | None) -> _StateFile | None:
     """The one file that holds a key; None if that takes an agent and there is none."""
     if key.startswith(_SHARED_PREFIXES):
         return _shared(layout)
@@ -189,11 +185,8 @@ def _misspelt(path: str) -> list[Alert]:
     for key in _read(path):
         prefix, colon, name = key.rpartition(":")
         if not is_state_key(key) and is_state_key(meant := prefix.strip().lower() + colon + name.strip()):
-            alerts.append(
-                Alert(
-                    "state", f"{path}: the key {key!r:.80} is not read", f"write it as `{one_line(meant)}`", file=path
-                )
-            )
+            text = f"{path}: the key {key!r:.80} is not read"
+            alerts.append(Alert("state", text, f"write it as `{one_line(meant)}`", file=path))
     return alerts
 
 
@@ -230,8 +223,8 @@ class _TemplateState(Mapping[str, Any]):
         self._built_ins = dict(zip(BUILT_INS, facts, strict=True))
 
     def __getitem__(self, key: str) -> Any:
-        place = None if key in BUILT_INS else _place_of(self._state.layout, key, self._agent_id)
-        return self._read(place.path)[key] if place else self._built_ins[key]
+        file = None if key in BUILT_INS else _file_of(self._state.layout, key, self._agent_id)
+        return self._read(file.path)[key] if file else self._built_ins[key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._built_ins | self._state.values(self._agent_id))

@@ -52,8 +52,8 @@ def nearest(word: str, known: Iterable[str], limit: int = 3, cutoff: float = 0.0
 
 
 def hint(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """The end of a sentence that names the known word that `word` may be a slip for; "" if there is none."""
-    return "".join(f"; did you mean `{close}`?" for close in nearest(word.strip(), known, 1, cutoff))
+    """The fix for a typo: it names the known word that `word` looks like. Empty if there is none."""
+    return "".join(f"did you mean `{close}`?" for close in nearest(word.strip(), known, 1, cutoff))
 
 
 def cause_of(error: Exception) -> str:

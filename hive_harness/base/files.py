@@ -32,6 +32,7 @@ _LONGEST_SOCKET_FOLDER = 70
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _CODE_PAGE = "cp1252"
 _SAMPLE_SIZE = 4096
+_UNREADABLE = {errno.ELOOP: "is a symbolic link", errno.ENXIO: "is not a regular file", errno.EACCES: "is unreadable"}
 
 
 class UnreadableError(Exception):
@@ -188,13 +189,8 @@ def read_regular(path: StrPath, limit: int = MEGABYTE, *, follow_links: bool = F
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | (0 if follow_links else os.O_NOFOLLOW))
     except OSError as error:
-        causes = {
-            errno.ELOOP: "is a symbolic link",
-            errno.ENXIO: "is not a regular file",
-            errno.EACCES: "is unreadable",
-        }
-        if error.errno in causes:
-            raise UnreadableError(causes[error.errno]) from None
+        if error.errno in _UNREADABLE:
+            raise UnreadableError(_UNREADABLE[error.errno]) from None
         raise
     try:
         status = os.fstat(descriptor)

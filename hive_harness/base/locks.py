@@ -48,9 +48,7 @@ class FileLock:
 
     def __enter__(self) -> Self:
         if not self.acquire(self.timeout):
-            raise LockTimeoutError(
-                f"another process has held {self.path} for {self.timeout:g} s", fix="resume or end it"
-            )
+            raise LockTimeoutError(f"a process has held {self.path} for {self.timeout:g} s", fix="resume or end it")
         return self
 
     def __exit__(self, *_: object) -> None:

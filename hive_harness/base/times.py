@@ -15,10 +15,15 @@ _SECONDS = {
     **dict.fromkeys(["d", "day", "days"], 86_400),
     **dict.fromkeys(["w", "week", "weeks"], 604_800),
 }
-# Few digits, so that the id of a commit that ends in `d` is not read as days.
-_PART = re.compile(r"([0-9]{1,5}(?:\.[0-9]+)?) *([a-z]+) *")
+_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?) *([a-z]+) *")
 _CLOCK = re.compile(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?")
 _DAYS_BACK = {"today": 0, "yesterday": 1}
+
+
+def span_parts(text: str) -> list[tuple[float, int]]:
+    """`1h 30m` as counts, each with its unit in seconds. Empty if the text is no span."""
+    parts = _PART.findall(text) if len(text) < 100 and not _PART.sub("", text) else []
+    return [(float(count), _SECONDS[unit]) for count, unit in parts] if all(p[1] in _SECONDS for p in parts) else []
 
 
 def read_time(text: str) -> int | None:
@@ -47,13 +52,12 @@ def _moment(text: str) -> datetime | None:
         return moment if moment <= now else moment - timedelta(1)
     if re.match("[0-9]{4}-", text):
         return datetime.fromisoformat(text.upper())
-    parts = _PART.findall(span := text.removesuffix(" ago"))
-    if not parts or _PART.sub("", span) or any(unit not in _SECONDS for _, unit in parts):
+    parts = span_parts(text.removesuffix(" ago"))
+    units = [unit for _, unit in parts]
+    # Few digits and falling units, so that the id of a commit, such as `1d23456d`, is not read as days.
+    if not parts or re.search(r"(?<![.0-9])[0-9]{6}", text) or units != sorted(set(units), reverse=True):
         return None
-    sizes = [_SECONDS[unit] for _, unit in parts]
-    if sizes != sorted(set(sizes), reverse=True):
-        return None
-    return datetime.fromtimestamp(max(time.time() - sum(float(count) * _SECONDS[unit] for count, unit in parts), 0))
+    return datetime.fromtimestamp(max(time.time() - sum(count * unit for count, unit in parts), 0))
 
 
 def shown_time(epoch_ms: int) -> str:

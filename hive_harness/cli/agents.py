@@ -13,14 +13,7 @@ from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError, ParseError
 from hive_harness.base.text import counted
 from hive_harness.cli.arguments import agent_argument, json_option
-from hive_harness.cli.output import (
-    ago,
-    print_alerts,
-    print_event,
-    print_json,
-    print_table,
-    say,
-)
+from hive_harness.cli.output import ago, print_alerts, print_event, print_json, print_table, say
 from hive_harness.operations import HUMAN, Client
 
 commands = click.Group()

@@ -9,11 +9,7 @@ import click
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.cli.arguments import agent_argument, json_option, text_argument
-from hive_harness.cli.output import (
-    print_approval,
-    print_json,
-    say,
-)
+from hive_harness.cli.output import print_approval, print_json, say
 from hive_harness.operations import Client
 
 commands = click.Group()

@@ -10,12 +10,7 @@ import click
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.cli.arguments import TAKES_TEXT, complete_agent, json_option, text_argument
-from hive_harness.cli.output import (
-    print_json,
-    print_message,
-    say,
-    warn,
-)
+from hive_harness.cli.output import print_json, print_message, say, warn
 from hive_harness.operations import Client
 
 commands = click.Group()

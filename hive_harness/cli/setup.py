@@ -11,10 +11,7 @@ from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, one_line
 from hive_harness.cli.arguments import json_option
-from hive_harness.cli.output import (
-    print_json,
-    say,
-)
+from hive_harness.cli.output import print_json, say
 from hive_harness.operations import HUMAN, Client
 
 commands = click.Group()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hive_harness.base import jsonc
-from hive_harness.base.errors import HiveError, hint, nearest
+from hive_harness.base.errors import HiveError, hint
 from hive_harness.base.files import decode, dump_json
 from hive_harness.base.text import well_formed
 from hive_harness.mail.message import KEYS, SIZE_LIMIT, Act
@@ -16,7 +16,7 @@ _FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)[ \w]*+")
 _MOST_ADDRESSES = 1000
 _SPELLINGS = {key.replace("_", ""): key for key in KEYS} | {"replyto": "in_reply_to"}
 _OTHER_WORDS_FOR_BODY = ("text", "message", "content")
-_LIKENESS = dict.fromkeys(["subject", "in_reply_to", "needs_human"], 0.85)
+_TYPO_CUTOFFS = dict.fromkeys(["subject", "in_reply_to", "needs_human"], 0.85)
 _MOST_KEYS_SUSPECTED = 20
 _ACTS = {act.value: act for act in Act}
 # The harness adds these for `command` agents, and a sender must not be able to forge them.
@@ -53,7 +53,7 @@ def read_draft(values: Any) -> Draft:
         raise HiveError('a file holds one message, as an object: {"to": "...", "body": "..."}')
     known, extra = _sort_keys(values)
     if extra:
-        _refuse_slips(known, extra)
+        _refuse_typos(known, extra)
     if "body" not in known:
         known["body"] = _find_body(known, extra)
     in_reply_to = _as_text(known.get("in_reply_to", "")).strip()[:100] or None
@@ -98,16 +98,16 @@ def _sort_keys(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any
     return known, extra
 
 
-def _refuse_slips(known: Mapping[str, Any], extra: Mapping[str, Any]) -> None:
-    """Other keys are the sender's own. But one that is all but a missing key of ours would change the meaning."""
+def _refuse_typos(known: Mapping[str, Any], extra: Mapping[str, Any]) -> None:
+    """Other keys are the sender's own. But a typo for a missing key of ours would change the meaning."""
     missing = {"to": 0.5} if "in_reply_to" not in known else {}
     if not any(key.strip().lower() in _OTHER_WORDS_FOR_BODY for key in extra):
         missing["body"] = 0.75
     for key, value in itertools.islice(extra.items(), _MOST_KEYS_SUSPECTED):
         is_act = isinstance(value, str) and value in _ACTS
-        for name, cutoff in (missing | _LIKENESS | ({"act": 0.66} if is_act else {})).items():
+        for name, cutoff in (missing | _TYPO_CUTOFFS | ({"act": 0.66} if is_act else {})).items():
             if name not in known and abs(len(key) - len(name)) < 2 and (close := hint(key, [name], cutoff)):
-                raise HiveError(f"a message has no key {key!r:.40}{close}")
+                raise HiveError(f"a message has no key {key!r:.40}", fix=close)
 
 
 def _find_body(known: Mapping[str, Any], extra: dict[str, Any]) -> Any:
@@ -141,8 +141,8 @@ def _addresses(to: object, in_reply_to: str | None) -> list[str]:
 def _act(value: object) -> Act | None:
     word = _as_text(value).strip().lower()
     if word and word not in _ACTS:
-        close = "".join(f"did you mean `{act}`? " for act in nearest(word, _ACTS, 1, cutoff=0.7))
-        raise HiveError(f"there is no act {word!r:.40}", fix=f"{close}use one of {', '.join(_ACTS)}")
+        fix = f"{hint(word, _ACTS, cutoff=0.7)} use one of {', '.join(_ACTS)}".strip()
+        raise HiveError(f"there is no act {word!r:.40}", fix=fix)
     return _ACTS.get(word)
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from typing import Literal
 
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import list_names, move, move_below
@@ -70,7 +69,7 @@ class Inboxes:
             return Message(entry.id, entry.conversation, entry.sender, "", entry.act, entry.subject, body, "")
 
     def thread(self, message_id: str) -> list[Message]:
-        """The whole conversation that a message is part of, oldest first."""
+        """The whole thread that a message is part of, oldest first."""
         entry = self._ledger.entry(message_id)
         if not (entries := self._ledger.conversation(entry.conversation if entry else message_id)):
             raise HiveError(f"there is no message {message_id!r:.80}", fix="`hive inbox` and `hive log` show ids")
@@ -104,37 +103,20 @@ class Inboxes:
             self.mark_handled(owner, ids, owner, below=DONE)
 
     def put_aside(self, owner: str, message_id: str, reason: str, job: str | None, actor: str = HARNESS) -> None:
-        self._shift("set_aside", actor, owner, message_id, ("", ASIDE), reason=reason, job=job)
+        event = MailMoved(kind="set_aside", actor=actor, agent=owner, id=message_id, subject=self.subject(message_id))
+        self._move(event, ("", ASIDE), job, reason)
 
     def bring_back(self, owner: str, message_id: str, actor: str) -> None:
-        """Return set-aside mail to the inbox. The job that was refused for it is owed again."""
-        self._shift("reopened", actor, owner, message_id, (ASIDE, ""), job=self._ledger.aside(owner, message_id)[1])
+        """Return set-aside mail to the inbox. The job that was refused for it is open again."""
+        event = MailMoved(kind="reopened", actor=actor, agent=owner, id=message_id, subject=self.subject(message_id))
+        self._move(event, (ASIDE, ""), self._ledger.aside(owner, message_id)[1])
 
-    def _shift(
-        self,
-        kind: Literal["set_aside", "reopened"],
-        actor: str,
-        owner: str,
-        message_id: str,
-        folders: tuple[str, str],
-        job: str | None,
-        reason: str | None = None,
-    ) -> None:
-        files = [os.path.join(inbox_of(owner), folder, f"{message_id}.json") for folder in folders]
+    def _move(self, event: MailMoved, folders: tuple[str, str], job: str | None, reason: str | None = None) -> None:
+        files = [os.path.join(inbox_of(event["agent"]), folder, f"{event['id']}.json") for folder in folders]
         with self._journal.locked():
             if move(*map(self._layout.path, files)):
-                self._journal.append(
-                    MailMoved(
-                        kind=kind,
-                        actor=actor,
-                        agent=owner,
-                        id=message_id,
-                        subject=self.subject(message_id),
-                        files=files,
-                        reason=reason,
-                        job=job,
-                    )
-                )
+                event.update({"files": files, "reason": reason, "job": job})
+                self._journal.append(event)
 
     def subject(self, message_id: str) -> str:
         entry = self._ledger.entry(message_id)

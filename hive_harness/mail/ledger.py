@@ -33,7 +33,7 @@ class Entry(NamedTuple):
 
 
 class Job(NamedTuple):
-    """One recipient's debt: a job with three recipients is three of these."""
+    """The answer that one recipient owes. A request to three recipients is three of these."""
 
     id: str
     owner: str

@@ -120,9 +120,7 @@ class Outboxes:
         for owner in self.owners():
             outbox = self._layout.path(outbox_of(owner))
             if _is_linked(outbox):
-                alerts.append(
-                    Alert("outbox", f"{outbox} is not read: it leads through a link", "make it a real folder")
-                )
+                alerts.append(Alert("outbox", f"{outbox} is not read: it has a symbolic link", "make it a real folder"))
                 continue
             strays = (name for name in list_names(outbox) if _is_stray(name) and not is_fresh(f"{outbox}/{name}"))
             for name in itertools.islice(strays, MOST_OF_A_KIND):

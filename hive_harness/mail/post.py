@@ -20,7 +20,7 @@ from hive_harness.store.layout import BROADCAST, HARNESS, HELD, HUMAN, inbox_of,
 from hive_harness.store.settings import Settings, SettingsFile
 
 _SUBJECT_WIDTH = 72
-_ECHO_MS = 300_000
+_RECENT_MS = 300_000
 
 
 class Post:
@@ -110,9 +110,8 @@ class Batch:
     def refuse_file(self, owner: str, message_id: str, draft: Draft, kept_at: str, *, was_ask: bool) -> Message:
         """Tell a sender why its file was not sent. This counts as a hop, or a stubborn sender would never stop."""
         parent, turn = self._ledger.entry(draft.in_reply_to), self._turns.get(owner)
-        message = self._stamp(
-            HARNESS, replace(draft, in_reply_to=None), owner, None, turn, message_id, hops=_hops_on(parent, turn)
-        )
+        hops = _hops_on(parent, turn)
+        message = self._stamp(HARNESS, replace(draft, in_reply_to=None), owner, None, turn, message_id, hops=hops)
         message = message if was_ask else replace(message, caused_by=None)
         return self._pass_or_hold(message, [owner], {"refused_file": kept_at, "files": [kept_at]})
 
@@ -122,9 +121,8 @@ class Batch:
     def close_job(self, job: Job, act: Act, text: str) -> None:
         """Answer for an agent that cannot. Never held: it ends work, and somebody may be waiting for it."""
         parent = self._ledger.entry(job.id)
-        message = self._stamp(
-            HARNESS, Draft([], text, act=act), job.asker, parent, None, hops=self._hops_back(parent) if parent else 0
-        )
+        hops = self._hops_back(parent) if parent else 0
+        message = self._stamp(HARNESS, Draft([], text, act=act), job.asker, parent, None, hops=hops)
         self.deliver(message, self._present([job.asker]), {"closes": job.owner})
 
     def ask_for(
@@ -138,9 +136,7 @@ class Batch:
 
     def remind(self, job: Job, text: str) -> None:
         parent = self._ledger.entry(job.id)
-        message = self._stamp(
-            HARNESS, Draft([], text, act=Act.INFORM), job.owner, parent, None, hops=_hops_on(parent, None)
-        )
+        message = self._stamp(HARNESS, Draft([], text), job.owner, parent, None, hops=_hops_on(parent, None))
         self._pass_or_hold(message, [job.owner], {})
 
     def answer(self, job: Job, text: str) -> None:
@@ -226,7 +222,7 @@ class Batch:
         """An always-on agent has no turns, so mail with no parent is taken to follow from the last that it got."""
         if sender not in self._serving:
             self._serving[sender] = self._activity.of(sender).serving
-        heard = self._ledger.hops_heard(sender, now_ms() - _ECHO_MS) if self._serving[sender] else None
+        heard = self._ledger.hops_heard(sender, now_ms() - _RECENT_MS) if self._serving[sender] else None
         return 0 if heard is None else heard + 1
 
     def _hops_back(self, job: Entry) -> int:

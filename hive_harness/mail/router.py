@@ -1,8 +1,8 @@
 """Take files out of outboxes, exactly once.
 
 A file is claimed by renaming it into `.claimed/` under its new id. The journal then logs the event and delivers the
-copies, or does neither. Last, the claim is let go. So after a crash, a claim whose id is in the log only needs
-letting go, and any other is routed again.
+copies, or does neither. Last, the claim is released. So after a crash, a claim whose id is in the log only needs
+releasing, and any other is routed again.
 """
 
 import os
@@ -47,11 +47,11 @@ class Router:
             for file in claimed:
                 self._send_or_refuse(batch, file)
         for file in (*logged, *claimed):
-            self._let_go(file)
+            self._release_claim(file)
         self._outboxes.forget_the_gone()
 
     def _sort_out_logged(self, files: list[OutboxFile]) -> tuple[list[OutboxFile], list[OutboxFile]]:
-        """The claims that only need letting go, and the other files."""
+        """The claims that only need releasing, and the other files."""
         logged, others = [], []
         for file in files:
             entry = self._ledger.entry(file.id)
@@ -91,7 +91,7 @@ class Router:
         refusal = Draft([], body, subject, Act.REFUSE, draft.in_reply_to if draft else None)
         batch.refuse_file(file.owner, file.id, refusal, file.kept_at, was_ask=bool(draft and draft.act in ASKING))
 
-    def _let_go(self, file: OutboxFile) -> None:
+    def _release_claim(self, file: OutboxFile) -> None:
         if file.kept_at:
             move(file.path, self._layout.path(file.kept_at))
             return

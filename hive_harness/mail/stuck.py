@@ -30,9 +30,7 @@ class StuckMail:
                 for owner in owners:
                     self._inboxes.bring_back(owner, message_id, HUMAN)
             else:
-                raise HiveError(
-                    f"no message {message_id!r:.80} is held or set aside", fix="`hive status` lists those that are"
-                )
+                raise HiveError(f"no message {message_id!r:.80} is held or set aside", fix="see `hive status` for ids")
 
     def dismiss(self, message_id: str) -> bool:
         """Give up on held or set-aside mail; its file is kept. Tells whether there was any."""
@@ -62,9 +60,8 @@ class StuckMail:
         try:
             message = replace(read_message(path, entry.id), hops=0, sender=entry.sender)
         except FileNotFoundError:
-            raise HiveError(
-                f"{path} is missing", fix=f"restore it from git, or drop it with `hive ack {entry.id}`"
-            ) from None
+            fix = f"restore it from git, or drop it with `hive ack {entry.id}`"
+            raise HiveError(f"{path} is missing", fix=fix) from None
         to = message.to if isinstance(message.to, list) else [message.to]
         recipients = self._roster.recipients([str(name) for name in to], entry.sender)
         with self._post.batch() as batch:
@@ -83,30 +80,27 @@ class StuckMail:
 
     def alerts(self) -> list[Alert]:
         alerts = [
-            _choice("held", f"mail from {entry.sender} is held, {entry.held}: {one_line(entry.subject)}", entry.id)
+            _release_or_drop(
+                "held", f"mail from {entry.sender} is held, {entry.held}: {one_line(entry.subject)}", entry.id
+            )
             for entry in self._ledger.held()
         ]
         for owner in self._roster.folders():
             for message_id in self._inboxes.set_aside(owner):
                 subject, reason = self._inboxes.subject(message_id), self._ledger.aside(owner, message_id)[0]
                 text = f"mail to {owner} was set aside: {one_line(subject)} ({reason})"
-                alerts.append(_choice("set_aside", text, message_id))
+                alerts.append(_release_or_drop("set_aside", text, message_id))
         return alerts + self._for_the_human()
 
     needs = alerts  # Its released name.
 
     def _for_the_human(self) -> list[Alert]:
         questions = {job.id: job for job in self._ledger.owed_by(HUMAN) if self._roster.is_active(job.asker)}
-        alerts = [
-            Alert(
-                "question",
-                f"{job.asker} asks you: {one_line(self._inboxes.subject(job.id))}",
-                f'hive send {job.asker} "YOUR ANSWER" --reply-to {job.id}',
-                agent=job.asker,
-                message=job.id,
-            )
-            for job in questions.values()
-        ]
+        alerts = []
+        for job in questions.values():
+            text = f"{job.asker} asks you: {one_line(self._inboxes.subject(job.id))}"
+            fix = f'hive send {job.asker} "YOUR ANSWER" --reply-to {job.id}'
+            alerts.append(Alert("question", text, fix, agent=job.asker, message=job.id))
         for entry in self._ledger.flagged():
             if entry.id not in questions and self._inboxes.is_unread(HUMAN, entry.id):
                 text = f"{entry.sender} wants you to see: {one_line(entry.subject)}"
@@ -115,5 +109,5 @@ class StuckMail:
         return alerts
 
 
-def _choice(kind: str, text: str, message_id: str) -> Alert:
+def _release_or_drop(kind: str, text: str, message_id: str) -> Alert:
     return Alert(kind, text, f"hive release {message_id} (or, to drop it, hive ack {message_id})", message=message_id)

@@ -27,8 +27,8 @@ _MOST_IN_A_TURN = 20
 _LOOK_AHEAD = 200
 _LONGEST_BACK_OFF = 300
 _RATE_LIMIT_BACK_OFF = 30
-_LONGEST_WAIT_FOR_ROOM = 30
-_REMINDER = "Nothing that you asked for this job is still open, and it has no answer yet. Your final text will be that."
+_LONGEST_WAIT_FOR_SPACE = 30
+_REMINDER = "You have not answered this job, and no reply is still to come. Your final text will be the answer."
 
 
 Promised = Callable[[str, str], list[Job]]
@@ -116,7 +116,7 @@ class Turns:
     def begin(self, agent_id: str, messages: list[Message], signature: str) -> None:
         job = self._job_of(agent_id, messages[0].id)
         cause = self._ledger.entry(job) or messages[0]
-        # Mail that only rides along must not use up the hops of a job.
+        # Notices that are only added to the turn must not use up the hops of a job.
         starters = [message for message in messages if self._job_of(agent_id, message.id) == job]
         with self._post.batch() as batch:
             turn_id = batch.new_id()
@@ -278,7 +278,7 @@ def _delay(state: State, settings: Settings, ending: Ending, attempts: int, retr
     elif ending is Ending.RATE_LIMITED:
         seconds = retry_after or back_off(_RATE_LIMIT_BACK_OFF, state.setbacks + 1)
     elif ending is Ending.STOPPED and retry_after:
-        seconds = min(back_off(retry_after, state.setbacks + 1), _LONGEST_WAIT_FOR_ROOM)
+        seconds = min(back_off(retry_after, state.setbacks + 1), _LONGEST_WAIT_FOR_SPACE)
     else:
         return {}
     return setback_facts(state.setbacks + 1, seconds)

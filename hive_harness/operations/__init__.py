@@ -19,6 +19,7 @@ import importlib
 import inspect
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
@@ -88,9 +89,7 @@ class Client:
 
     def require_operator(self, command: str) -> None:
         if self.caller != HUMAN:
-            raise HiveError(
-                f"`{command}` is for the operator, and this is agent {self.caller}", fix="ask `human` by mail"
-            )
+            raise HiveError(f"`{command}` is for the operator, not for agent {self.caller}", fix="ask `human` by mail")
 
     def find_home(self) -> Path:
         return find_home(self.home)
@@ -122,9 +121,7 @@ class Call:
 
             hive = Parts(self.client.home)
             if self.caller != HUMAN and not hive.roster.find(self.caller):
-                raise HiveError(
-                    f"$AGENT_ID is {self.caller!r:.80}, which is no agent of {hive.home}", fix="fix or unset it"
-                )
+                raise HiveError(f"$AGENT_ID {self.caller!r:.80} is no agent of {hive.home}", fix="fix or unset it")
             self.client._hive = hive
         return self.client._hive
 
@@ -141,19 +138,18 @@ class Call:
         return self.hive
 
 
+@dataclass
 class Operation(Generic[P, R]):
-    def __init__(
-        self,
-        function: Callable[Concatenate[Call, P], R],
-        command: str | None,
-        who: Who,
-        effect: Effect,
-        tool: str | bool,
-        local: bool,
-    ) -> None:
-        self.function, self.name, self.doc = function, function.__name__, inspect.getdoc(function) or ""
-        self.command, self.who, self.effect, self.local = command, who, effect, local
-        self.tool = tool if isinstance(tool, str) else self.name if tool and who in (Who.AGENT, Who.BOTH) else None
+    function: Callable[Concatenate[Call, P], R]
+    command: str | None
+    who: Who
+    effect: Effect
+    tool: str | None
+    local: bool
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -192,7 +188,13 @@ def operation(
     `command` is the `hive` command that calls it, if one does. `tool` is its MCP tool's name, if that is another, or
     False for none. A `local` one runs in the caller's process even inside an agent, and not in the agent's runner.
     """
-    return lambda function: Operation(function, command, who, effect, tool, local)
+    is_tool = tool and who in (Who.AGENT, Who.BOTH)
+
+    def declare(function: Callable[Concatenate[Call, P], R]) -> Operation[P, R]:
+        name = tool if isinstance(tool, str) else function.__name__
+        return Operation(function, command, who, effect, name if is_tool else None, local)
+
+    return declare
 
 
 @functools.cache

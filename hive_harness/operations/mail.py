@@ -28,10 +28,10 @@ class Answers(TypedDict):
     """What the recipient asks first. It ends an agent's wait early."""
 
 
-def _draft(call: Call, **values: object) -> Draft:
+def _draft(call: Call, *values: object) -> Draft:
     from hive_harness.mail.drafts import read_draft
 
-    draft = read_draft(values)
+    draft = read_draft(dict(zip(("to", "body", "subject", "act", "in_reply_to", "needs_human"), values, strict=True)))
     call.hive.router.route([call.caller])  # What the sender wrote earlier arrives earlier.
     return draft
 
@@ -48,8 +48,7 @@ def send(
     needs_human: bool = False,
 ) -> MessageJson:
     """Put a message into each inbox. With no `act` it is a request, or `done` if it answers one."""
-    draft = _draft(call, to=to, body=body, subject=subject, act=act, in_reply_to=in_reply_to, needs_human=needs_human)
-    return call.hive.post.send(call.caller, draft).to_dict()
+    return call.hive.post.send(call.caller, _draft(call, to, body, subject, act, in_reply_to, needs_human)).to_dict()
 
 
 @operation("send", Who.BOTH, Effect.WRITES_IN_STEPS, tool=False)
@@ -70,16 +69,12 @@ def ask(
 
     hive, new_events = call.hive, event_reader(call, call.hive.journal.seq)
     with hive.call():
-        draft = _draft(
-            call, to=to, body=body, subject=subject, act=act, in_reply_to=in_reply_to, needs_human=needs_human
-        )
+        draft = _draft(call, to, body, subject, act, in_reply_to, needs_human)
         message, job_id = waiting.send_to_wait(hive, call.caller, draft)
     if not job_id:
         return {"message": message.to_dict(), "answers": [], "remarks": [], "question": None}
     if call.caller == HUMAN and not hive.supervisor():
-        raise HiveError(
-            "no supervisor is up, so nobody will answer yet", fix=f"the mail ({job_id}) waits for `hive up`"
-        )
+        raise HiveError(f"no supervisor is up, so nobody will answer {job_id} yet", fix="start one with `hive up`")
     wait = waiting.Wait(hive, call.caller, job_id)
     warn_of_delays = _delay_warner(call, lambda: [job.owner for job in wait.pending()])
 

@@ -1,4 +1,4 @@
-"""How the hive stands: its alerts, its newest events, transcripts and spending."""
+"""The hive's status: its alerts, its newest events, transcripts and spending."""
 
 from __future__ import annotations
 

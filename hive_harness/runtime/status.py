@@ -1,4 +1,4 @@
-"""How the hive stands, and all that needs the operator. Worked out from the files each time, so it cannot go stale."""
+"""The hive's status and its alerts. They are worked out from the files each time, so they cannot go stale."""
 
 from collections.abc import Iterator
 from typing import Any, TypedDict
@@ -91,7 +91,7 @@ def _status_of(hive: Parts, agents: list[AgentStatus], alerts: list[Alert]) -> S
 
 def _full_disk(hive: Parts) -> Alert:
     text = f"the disk that holds {hive.home} is full, so mail, turns and commits wait"
-    return Alert("disk", text, "free some space; the hive then goes on by itself")
+    return Alert("disk", text, "free some space; the hive then continues by itself")
 
 
 def agent_status(hive: Parts, agent: Agent) -> AgentStatus:
@@ -100,12 +100,7 @@ def agent_status(hive: Parts, agent: Agent) -> AgentStatus:
     doing = state.turn.subject if state.turn and runner else None
     if not doing and entry["status"] == "waiting":
         doing = f"tries again in {max(state.not_before - now_ms(), 0) / 1000:.0f} s: {state.last_error}"
-    return {
-        **entry,
-        "pid": runner.pid if runner else None,
-        "unread": len(hive.inboxes.unread(agent.id)),
-        "doing": doing,
-    }
+    return {**entry, "pid": runner and runner.pid, "unread": len(hive.inboxes.unread(agent.id)), "doing": doing}
 
 
 def agent_details(hive: Parts, agent: Agent) -> AgentDetails:
@@ -151,9 +146,7 @@ def _of_agent(hive: Parts, agent: Agent) -> Iterator[Alert]:
     elif fault := missing_cwd(agent) or state.fault:
         yield Alert("fault", f"{agent.id} cannot work: {fault.text}", fault.fix, agent.id)
     elif state.setbacks and tells_of_shortage(state.last_error) and hive.inboxes.unread(agent.id):
-        yield Alert(
-            "room", f"{agent.id} could not work: {state.last_error}", "free some space; it tries again by itself"
-        )
+        yield Alert("room", f"{agent.id} could not work: {state.last_error}", "free some space; it retries by itself")
     elif is_unsteady and not agent.paused and traits_of(agent).style is Style.ALWAYS_ON:
         text = f"{agent.id}'s program keeps exiting, and is restarted"
         yield Alert("restarts", text, f"hive logs {agent.id}", agent.id)
@@ -166,7 +159,7 @@ def _overdue(hive: Parts, agent: Agent) -> Iterator[Alert]:
     allowed, job = agent.settings.turn_timeout, hive.ledger.oldest_debt(agent.id)
     entry = hive.ledger.entry(job.id) if job and traits_of(agent).style is not Style.TURNS else None
     if job and entry and 0 < allowed < seconds_since(hive.inboxes.archived(entry).created_at):
-        text = f"{agent.id} has owed {job.asker} an answer for over {allowed:g} s"
+        text = f"{agent.id} has not answered {job.asker} for over {allowed:g} s"
         fix = f"run {agent.id}, or refuse for it: hive ack {job.id} --agent {agent.id}"
         yield Alert("overdue", f"{text}: {one_line(hive.inboxes.subject(job.id))}", fix, agent.id, job.id)
 

@@ -11,7 +11,7 @@ from hive_harness.store.layout import Layout
 
 MOST_OF_A_KIND = 20
 """Entries about one file or folder. The next show once those are fixed."""
-_GOES_ON = "fix that; the hive then goes on by itself"
+_FIX = "fix that; the hive then continues by itself"
 
 
 class AlertJson(TypedDict):
@@ -48,7 +48,7 @@ class Alert(NamedTuple):
 
 
 class Problems:
-    """Troubles that one process meets and another must show, such as commits that wait. One for each key."""
+    """Alerts that one process meets and another must show, such as commits that wait. One for each key."""
 
     def __init__(self, layout: Layout) -> None:
         self._folder = layout.run / "problems"
@@ -70,7 +70,7 @@ class Problems:
     @contextlib.contextmanager
     def reporting(self, key: str, what: str) -> Iterator[None]:
         """For a step of a long-lived process, which must not die of it: the failure is shown until the step works."""
-        fix = _GOES_ON
+        fix = _FIX
         try:
             yield
             self.clear(key)
@@ -96,4 +96,4 @@ class Problems:
         except OSError:
             entry = read_cache(self._folder / name)
             return Alert(*entry) if entry else None
-        return Alert("supervisor", text, _GOES_ON)
+        return Alert("supervisor", text, _FIX)

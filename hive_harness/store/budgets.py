@@ -3,7 +3,7 @@
 import fnmatch
 from typing import NamedTuple
 
-from hive_harness.base.errors import nearest
+from hive_harness.base.errors import hint
 from hive_harness.base.text import normal_key
 from hive_harness.base.toml import SettingError, Validator, validated
 
@@ -43,7 +43,7 @@ def _amounts(name: str, table: object, keys: list[str], validate: Validator) -> 
     ).items():
         # An error, not a warning: a mistyped limit must not mean none.
         if (key := normal_key(written)) not in keys:
-            raise SettingError(f"`{name}` has no key `{written}`", fix=f"did you mean `{nearest(key, keys, 1)[0]}`?")
+            raise SettingError(f"`{name}` has no key `{written}`", fix=hint(key, keys, cutoff=0))
         if value is not None:
             error = SettingError(f"`{name}.{key}` must be a number, 0 or more, not {value!r:.40}")
             amounts[key] = float(validate(value, float, error, ge=0, lt=1e15))

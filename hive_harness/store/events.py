@@ -328,7 +328,7 @@ _SENTENCES = {
     "reopened": "{agent} gets another try at: {subject}",
     "turn_started": "{agent} starts a turn: {subject}",
     "turn_waiting": "{agent} waits for {awaited}",
-    "turn_resumed": "{agent} goes on",
+    "turn_resumed": "{agent} continues",
     "turn_interrupted": "Interrupt {agent}",
     "turn_ended": "{agent} ends a turn, {outcome}: {subject}",
     "approval_asked": "{agent} asks for approval: {subject}",

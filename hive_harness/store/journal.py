@@ -137,7 +137,7 @@ class Journal:
 
     @contextlib.contextmanager
     def change(self) -> Iterator[Change]:
-        """Gather events, and make them real on leaving. An exception leaves nothing of them. Not to be nested."""
+        """Gather events, and write them on leaving. An exception leaves nothing of them. Not to be nested."""
         with self.locked():
             index = self._connection()
             change = Change(self.layout, index, self._views, self.seq)
@@ -145,7 +145,7 @@ class Journal:
             try:
                 yield change
                 if change.events:
-                    self._make_real(change)
+                    self._write(change)
                 index.execute("COMMIT")
             except BaseException:
                 index.rollback()
@@ -154,7 +154,7 @@ class Journal:
                 self._finish_staged()
                 raise
 
-    def _make_real(self, change: Change) -> None:
+    def _write(self, change: Change) -> None:
         for file in change.files:
             write_new(file.staged, file.data)
         sync_files([file.staged for file in change.files])

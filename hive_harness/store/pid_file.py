@@ -25,7 +25,7 @@ class PidFile:
 
     @classmethod
     def of_takeover(cls, layout: Layout, agent_id: str) -> "PidFile":
-        """The `hive takeover` that has an agent's conversation. The agent is paused for just as long as it lives."""
+        """The `hive takeover` that has an agent's session. The agent is paused for just as long as it lives."""
         return cls(layout.agent_run(agent_id) / "takeover.json")
 
     def live(self) -> ProcessId | None:
@@ -51,9 +51,8 @@ class PidFile:
 
     def announce(self, process: ProcessId) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomic(
-            self._path, dump_json({**process._asdict(), "folder": self._folder(), "rpc": RPC_VERSION}), sync=False
-        )
+        record = {**process._asdict(), "folder": self._folder(), "rpc": RPC_VERSION}
+        write_atomic(self._path, dump_json(record), sync=False)
 
     def _folder(self) -> int:
         return self._path.parent.stat().st_ino

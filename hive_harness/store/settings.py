@@ -40,48 +40,28 @@ class Settings:
     default_provider: str = _setting("claude", "The provider for agents that set neither `provider` nor `command`.")
     notify: str = _setting("", "A shell command to run for each new alert. It gets the alert as JSON on stdin.")
     max_running: int = _setting(4, "How many turns may run at once. Turns that wait for a reply do not count.", least=1)
-    max_hops: int = _setting(
-        40, "The longest chain of agents' messages after one of yours. More mail is held.", least=1
-    )
+    max_hops: int = _setting(40, "The longest chain of messages between agents. More mail is held.", least=1)
     max_turns: int = _setting(200, "The most turns in one mail thread. After that, its mail is held.", least=1)
     max_attempts: int = _setting(3, "How often a message is tried before it is set aside.", least=1, per_agent=True)
-    retry_delay: float = _setting(
-        1, "Seconds before the first retry or restart. The delay doubles each time.", per_agent=True
-    )
-    turn_timeout: float = _setting(
-        3600,
-        "Seconds that a turn may work before it is stopped and counts as failed. 0 means no limit.",
-        per_agent=True,
-    )
+    retry_delay: float = _setting(1, "Seconds before a retry or restart. It doubles each time.", per_agent=True)
+    turn_timeout: float = _setting(3600, "Seconds of work after which a turn fails. 0 means no limit.", per_agent=True)
     idle_timeout: float = _setting(120, "Seconds without mail before an agent's processes exit.", per_agent=True)
-    approval_timeout: float = _setting(
-        3600, "Seconds that a tool call waits for your approval before it is denied.", per_agent=True
-    )
+    approval_timeout: float = _setting(3600, "Seconds until a tool call with no approval is denied.", per_agent=True)
     max_repeats: int = _setting(
-        10,
-        "Stop an agent when the same tool call fails this many times with no progress in between.",
-        least=2,
-        per_agent=True,
+        10, "Stop an agent when one tool call fails this often with no progress between.", least=2, per_agent=True
     )
     merge_check: str = _setting(
         "", "A shell command that must pass on the merged files before `hive merge` moves hive/main.", per_agent=True
     )
-    worktree_setup: str = _setting(
-        "", "A shell command that prepares a new worktree, such as `npm ci`.", per_agent=True
-    )
+    worktree_setup: str = _setting("", "A shell command to prepare a new worktree, such as `npm ci`.", per_agent=True)
     check_timeout: float = _setting(
         1800, "Seconds that `merge_check` or `worktree_setup` may take.", least=0.1, per_agent=True
     )
     git_sources: tuple[str, ...] = _setting((), "Git repositories (URLs or paths) to search for agents and skills.")
     git_timeout: float = _setting(60, "Seconds that fetching one of `git_sources` may take.", least=0.1)
-    git_refresh: float = _setting(
-        3600, "Seconds that a search uses its cached copy of a remote source before fetching."
-    )
+    git_refresh: float = _setting(3600, "Seconds until a search fetches a remote source again.")
     mine_interval: float = _setting(
-        600,
-        "Seconds between full checks for notes to index. A saved change is indexed at once.",
-        least=0.1,
-        table="memory",
+        600, "Seconds between full checks for new notes. A saved change is indexed at once.", least=0.1, table="memory"
     )
     embedding_model: str = _setting(
         "Xenova/all-MiniLM-L6-v2",
@@ -202,9 +182,8 @@ def _parse(path: str, text: str, validate: Validator = validated) -> tuple[Setti
             except SettingError as error:
                 raise FileError(path, error.text, line_of_section(key, text), fix=error.fix) from None
         elif len(warnings) < MOST_OF_A_KIND and (warning := _warning(table, key)):
-            warnings.append(
-                Alert.of_file("settings", FileError(path, warning[0], line_of(key, text, table)), warning[1])
-            )
+            problem, fix = warning
+            warnings.append(Alert.of_file("settings", FileError(path, problem, line_of(key, text, table)), fix))
     if {normal_key(key): value for key, value in document.items()}.get("format") != FORMAT:
         raise FileError(path, f"the file must say `format = {FORMAT}`", line_of("format", text))
     return Settings(**values), warnings
@@ -248,10 +227,8 @@ class SettingsFile:
         top_level = re.split(r"^[ \t]*\[", text, maxsplit=1, flags=re.MULTILINE)[0]
         found = re.search(r"^[ \t]*[\"']?format[\"']?[ \t]*=[ \t]*[\"']?([0-9]{1,9})", top_level, re.M | re.I)
         if found and int(found[1]) > FORMAT:
-            raise HiveError(
-                f"{self._path} has format {found[1]}, and this release reads format {FORMAT}",
-                fix="upgrade hive-harness",
-            )
+            text = f"{self._path} has format {found[1]}, and this release reads format {FORMAT}"
+            raise HiveError(text, fix="upgrade hive-harness")
 
     def current(self) -> Settings:
         return self._read()[0]
@@ -296,9 +273,8 @@ class SettingsFile:
             settings, source = _parse_once(self._path, read_text(self._last_good))[0], "its last good settings"
         except (FileNotFoundError, FileError):
             settings, source = Settings(), "the defaults"
-        return settings, [
-            Alert("settings", problem, f"fix the file; until then {source} apply", file=self._path, line=line)
-        ]
+        fix = f"fix the file; until then {source} apply"
+        return settings, [Alert("settings", problem, fix, file=self._path, line=line)]
 
 
 def save_setting(path: Path, name: str, value: Any) -> None:

@@ -78,7 +78,7 @@ def _parse(path: str) -> Task:
         for key, value in document.fields.items():
             if (name := _name_of(key)) not in _READERS:
                 if typo := hint(name, _READERS, cutoff=0.8):
-                    cause = f"`{key}` is not a known key{typo}"
+                    cause = f"`{key}` is not a known key; {typo}"
                     values["warning"] = well_formed(str(FileError(path, cause, document.line_of(key))))
                     values["line"] = document.line_of(key)
             elif value is not None and name in values:

@@ -492,7 +492,7 @@ class Tasks:
 def _find(tasks: Mapping[str, Task], name: str) -> Task:
     key = name.strip().lower()
     if not (task := tasks.get(key) or tasks.get(f"t{key}")):
-        fix = hint(key, tasks, cutoff=0.7).removeprefix("; ") or "`hive task list` shows the ids"
+        fix = hint(key, tasks, cutoff=0.7) or "`hive task list` shows the ids"
         raise HiveError(f"there is no task {name!r:.80}", fix=fix)
     if task.error:
         raise HiveError(task.error, fix="fix that file first")

@@ -73,7 +73,7 @@ def _read(layout: Layout) -> tuple[dict[str, object], dict[str, object]]:
     if isinstance(document, dict) and _FILES not in document:
         for key in document:
             if close := hint(key, [_FILES], cutoff=0.75):
-                raise FileError(path, f"the key {key!r:.40} is not read{close}")
+                raise FileError(path, f"the key {key!r:.40} is not read", fix=close)
     if not isinstance(document, dict) or not isinstance(files := document.get(_FILES, {}), dict):
         raise FileError(path, f'the file must be {{"{_FILES}": {{PATH: "{_HASH}..."}}}}')
     return document, files
