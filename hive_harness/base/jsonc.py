@@ -30,12 +30,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if found.setdefault(key, value) is not value and found[key] != value:
-            raise _RepeatedKeyError(key)
+            raise KeyError(key)
     return found
-
-
-class _RepeatedKeyError(Exception):
-    pass
 
 
 _DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_without_repeats)
@@ -98,7 +94,7 @@ def _decode(text: str) -> Any:
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         raise ParseError(f"not valid JSON: {cause} at column {error.colno}", error.lineno) from None
-    except _RepeatedKeyError as error:
+    except KeyError as error:
         key = json.dumps(error.args[0], ensure_ascii=False)
         line = text.count("\n", 0, max(text.rfind(key), 0)) + 1
         raise ParseError(f"the key {key[:80]} has two values", line, fix="keep one") from None

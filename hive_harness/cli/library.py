@@ -12,24 +12,14 @@ from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, one_line
 from hive_harness.cli.arguments import json_option
-from hive_harness.cli.output import (
-    print_json,
-    print_table,
-    say,
-    warn,
-)
+from hive_harness.cli.output import print_json, print_table, say, warn
 from hive_harness.operations import Client
 
 commands = click.Group()
 _TYPES = click.Choice(["agent", "skill", "team", "template", "identity", "policy"], case_sensitive=False)
 _type_option = click.option("--type", "kind", metavar="T", type=_TYPES, help=f"One of {', '.join(_TYPES.choices)}.")
-_cwd_option = click.option(
-    "--cwd",
-    metavar="DIR",
-    default=".",
-    type=click.Path(exists=True, file_okay=False),
-    help="The project. Default: here.",
-)
+_FOLDER = click.Path(exists=True, file_okay=False)
+_cwd_option = click.option("--cwd", metavar="DIR", default=".", type=_FOLDER, help="The project. Default: here.")
 _yes_option = click.option("--yes", is_flag=True, help="Accept the commands and permissions that it sets.")
 
 
@@ -66,7 +56,7 @@ def search(
     if more := result["total"] - len(result["hits"]):
         warn(f"{more:,} more match; raise --limit")
     if result["not_asked"]:
-        warn(f"--all also asks {', '.join(result['not_asked'])}")
+        warn(f"Not searched: {', '.join(result['not_asked'])}. Pass --all to search every source.")
 
 
 def _where(element: Mapping[str, Any]) -> str:
@@ -108,9 +98,7 @@ def outdated(client: Client, names: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         print_json(entries)
     elif entries:
-        rows = [
-            [one["name"], one["type"], _where(one), one["file"], "yes" if one["edited"] else "no"] for one in entries
-        ]
+        rows = [[e["name"], e["type"], _where(e), e["file"], "yes" if e["edited"] else "no"] for e in entries]
         print_table(["NAME", "TYPE", "CHANGED IN", "COPY", "EDITED"], rows)
     else:
         say("No changes were found.")

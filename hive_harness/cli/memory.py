@@ -5,25 +5,25 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import click
 
 from hive_harness import operations as ops
+from hive_harness.base.dates import without_dates, without_leading_date
 from hive_harness.base.jsonc import as_text
 from hive_harness.base.text import counted, one_line, printable
 from hive_harness.cli.arguments import TAKES_TEXT, complete_agent, json_option, text_argument
-from hive_harness.cli.output import (
-    print_json,
-    print_table,
-    say,
-)
+from hive_harness.cli.output import print_json, print_table, say
 from hive_harness.operations import Client
+
+if TYPE_CHECKING:
+    from hive_harness.memory.records import HitJson, OnProgress
 
 commands = click.Group()
 _agent_option = click.option(
-    "--agent", "name", metavar="ID", shell_complete=complete_agent, help="Whose bare and temp: keys."
+    "--agent", "name", metavar="ID", shell_complete=complete_agent, help="Use this agent's own keys."
 )
 
 
@@ -55,7 +55,7 @@ def add(client: Client, text: str, agent: str | None, as_json: bool) -> None:
 @memory.command(context_settings=TAKES_TEXT)
 @click.argument("query")
 @click.option("--agent", metavar="ID", shell_complete=complete_agent, help="Search this agent's notes alone.")
-@click.option("--limit", metavar="N", type=click.IntRange(1), default=10, show_default=True, help="The most hits.")
+@click.option("--limit", metavar="N", type=click.IntRange(1), default=10, show_default=True, help="Show N at most.")
 @json_option
 @click.pass_obj
 def search(client: Client, query: str, agent: str | None, limit: int, as_json: bool) -> None:
@@ -75,16 +75,9 @@ def search(client: Client, query: str, agent: str | None, limit: int, as_json: b
             _print_hit(hit)
 
 
-def _print_hit(hit: Mapping[str, Any]) -> None:
-    from hive_harness.memory.dates import without_dates, without_leading_date
-
-    about = [hit["date"], one_line(without_dates(hit["heading"]), 60)]
-    say(
-        (f"{hit['path']}:{hit['line']}", "cyan"),
-        "  ",
-        (one_line(hit["agent"]), "bold"),
-        ("".join(f"  {part}" for part in about if part), "dim"),
-    )
+def _print_hit(hit: HitJson) -> None:
+    about = "".join(f"  {part}" for part in (hit["date"], one_line(without_dates(hit["heading"]), 60)) if part)
+    say((f"{hit['path']}:{hit['line']}", "cyan"), "  ", (one_line(hit["agent"]), "bold"), (about, "dim"))
     # Indented, so that no line of a note can pass for the start of another hit.
     say("\n".join(f"  {line}" for line in printable(without_leading_date(hit["text"])).split("\n")))
 
@@ -119,7 +112,7 @@ def mine(client: Client, as_json: bool) -> None:
 
 
 @contextlib.contextmanager
-def _progress_bar() -> Iterator[Callable[[ops.memory.Progress], None] | None]:
+def _progress_bar() -> Iterator[OnProgress | None]:
     """On a terminal alone: in a log, a bar is noise."""
     if not sys.stderr.isatty():
         yield None
@@ -129,14 +122,8 @@ def _progress_bar() -> Iterator[Callable[[ops.memory.Progress], None] | None]:
 
     columns = bars.TextColumn("{task.description}"), bars.BarColumn(), bars.MofNCompleteColumn()
     with bars.Progress(*columns, bars.TimeRemainingColumn(), console=Console(stderr=True), transient=True) as bar:
-        tasks: dict[str, bars.TaskID] = {}
-
-        def show(progress: ops.memory.Progress) -> None:
-            if progress.step not in tasks:
-                tasks[progress.step] = bar.add_task(progress.step)
-            bar.update(tasks[progress.step], completed=progress.done, total=progress.total)
-
-        yield show
+        task = bar.add_task("")
+        yield lambda now: bar.update(task, description=now.step, completed=now.done, total=now.total)
 
 
 @commands.group(invoke_without_command=True)

@@ -5,26 +5,19 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hive_harness.library.agents import AgentMaker, Made, Team
-    from hive_harness.library.consent import Confirm, UnconfirmedError
     from hive_harness.library.elements import Element
-    from hive_harness.library.index import Hit, LibraryHit, LibraryHitJson, NotFoundError, SearchResult, UnifiedIndex
-    from hive_harness.library.installer import ElementInstaller, Outdated, OutdatedJson, UpdateOutcome
+    from hive_harness.library.index import Hit, NotFoundError, SearchResult, UnifiedIndex
+    from hive_harness.library.installer import ElementInstaller, UnconfirmedError
     from hive_harness.library.scanning import scan_folder
-    from hive_harness.library.sources import Places, Source, SourcePriorityConfig, source_names
-    from hive_harness.library.subscriptions import add_source, remove_source, save_priority
+    from hive_harness.library.sources import Places, Source, SourcePriorityConfig
 
 __all__ = [
     "AgentMaker",
-    "Confirm",
     "Element",
     "ElementInstaller",
     "Hit",
-    "LibraryHit",
-    "LibraryHitJson",
     "Made",
     "NotFoundError",
-    "Outdated",
-    "OutdatedJson",
     "Places",
     "SearchResult",
     "Source",
@@ -32,14 +25,9 @@ __all__ = [
     "Team",
     "UnconfirmedError",
     "UnifiedIndex",
-    "UpdateOutcome",
-    "add_source",
-    "remove_source",
-    "save_priority",
     "scan_folder",
-    "source_names",
 ]
-_MODULES = ("elements", "scanning", "sources", "index", "consent", "installer", "agents", "subscriptions")
+_MODULES = ("elements", "scanning", "sources", "index", "installer", "agents")
 
 
 def __getattr__(name: str) -> object:

@@ -13,23 +13,25 @@ from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import MEGABYTE, StrPath, bundled, read_text, write_atomic
 from hive_harness.base.frontmatter import Document
 from hive_harness.base.text import normal_key
-from hive_harness.library.consent import Confirm, require_consent, risks_of
-from hive_harness.library.elements import LIBRARY, LOCAL, SKILL, TEAM, Element, File, Warn, content_of, digest
-from hive_harness.library.index import UnifiedIndex
-from hive_harness.library.installer import (
-    LEDGER,
+from hive_harness.library.elements import (
+    LIBRARY,
+    LOCAL,
+    SKILL,
+    TEAM,
     TEMPLATES,
-    Derived,
-    ElementInstaller,
-    Outdated,
-    UpdateOutcome,
-    target_of,
+    Element,
+    File,
+    Warn,
+    content_of,
+    digest,
 )
+from hive_harness.library.index import UnifiedIndex
+from hive_harness.library.installer import AgentRecord, Confirm, ElementInstaller, Outdated, UpdateOutcome, target_of
 from hive_harness.library.lenient_yaml import normal_keys, plain
-from hive_harness.library.recipes import Recipe, lineup_of
 from hive_harness.library.rules import PolicyBelow, dropped_limits
 from hive_harness.library.skills import available_skills
 from hive_harness.library.sources import log_warning
+from hive_harness.library.templates import AgentTemplate, lowered, risks_of, team_of
 from hive_harness.providers import load_provider
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import Layout
@@ -42,23 +44,22 @@ def text_hash(text: str) -> str:
     return digest({"": File(text.strip().encode())})
 
 
-def recipe_hash(template: Element, team: Element | None) -> str:
+def template_hash(template: Element, team: Element | None) -> str:
     return digest({element.type: content_of(element)[""] for element in (template, team) if element})
 
 
-@dataclass
-class Present:
-    """An agent as it stands."""
+class AgentFile(NamedTuple):
+    """An agent's `identity.md` as it stands, and what a template last gave it."""
 
     exists: bool
     fields: dict[str, Any]
     instructions: str
-    record: Derived | None
+    record: AgentRecord | None
     is_blank: bool
     """Its instructions are none, or those that every new agent gets."""
 
     @classmethod
-    def read(cls, layout: Layout, agent_id: str, record: Derived | None) -> "Present":
+    def read(cls, layout: Layout, agent_id: str, record: AgentRecord | None) -> "AgentFile":
         if not os.path.lexists(path := layout.path(identity_of(agent_id))):
             return cls(False, {}, "", None, True)
         document = parse_document(path, read_text(path))
@@ -75,7 +76,7 @@ class Present:
             return text_hash(self.instructions) != self.record.instructions if self.record else not self.is_blank
         return bool(self.fields.get(key) != self.given.get(key))
 
-    def users(self, key: str, chosen: Mapping[str, Any]) -> Any:
+    def users_value(self, key: str, chosen: Mapping[str, Any]) -> Any:
         """The value that the user chooses now, or has chosen."""
         return chosen[key] if key in chosen else self.fields.get(key) if self.is_edited(key) else None
 
@@ -85,8 +86,8 @@ class AgentPlan:
     """A template laid over an agent. What the user has changed since the template last gave it stays as it is."""
 
     agent_id: str
-    recipe: Recipe
-    present: Present
+    wanted: AgentTemplate
+    current: AgentFile
     chosen: dict[str, Any]
     """The user's keys, which may be dotted. They override the template's."""
     keys: dict[str, Any] = field(default_factory=dict)
@@ -102,61 +103,57 @@ class AgentPlan:
     def cwd(self, home: Path) -> Path:
         if chosen := self.chosen.get("cwd"):
             return Path(os.path.abspath(os.path.expanduser(str(chosen))))
-        written = self.present.fields.get("cwd", "." if self.present.exists else os.getcwd())
+        written = self.current.fields.get("cwd", "." if self.current.exists else os.getcwd())
         return home / os.path.expanduser(str(written))
 
     def take_keys(self, settings: Settings, below: PolicyBelow, warn: Warn) -> None:
-        provider = self.present.users("provider", self.chosen)
-        if not provider and self.present.users("command", self.chosen) and not self.recipe.fields.get("provider"):
+        provider = self.current.users_value("provider", self.chosen)
+        if not provider and self.current.users_value("command", self.chosen) and not self.wanted.fields.get("provider"):
             provider = "command"
-        self.keys = self.recipe.keys(
-            str(provider).strip().lower() if provider else None,
-            settings.default_provider.lower(),
-            below,
-            lambda text: warn(f"{self.agent_id}: {text}"),
-            has_own_model=self.present.users("model", self.chosen) is not None,
-        )
+        has_own_model = self.current.users_value("model", self.chosen) is not None
+        default = settings.default_provider.lower()
+        self.keys = self.wanted.keys(lowered(provider), default, below, warn, has_own_model=has_own_model)
 
     def compare(self, *, force: bool) -> None:
-        present, overridden = self.present, {normal_key(key) for key in self.chosen}
-        for key in dict.fromkeys([*self.keys, *present.given]):
+        current, overridden = self.current, {normal_key(key) for key in self.chosen}
+        for key in dict.fromkeys([*self.keys, *current.given]):
             new = self.keys.get(key)
-            if key in overridden or new == present.fields.get(key):
+            if key in overridden or new == current.fields.get(key):
                 continue
-            if force or not present.is_edited(key):
+            if force or not current.is_edited(key):
                 self.changes[key] = new
-            elif new != present.given.get(key):
+            elif new != current.given.get(key):
                 self.kept.append(key)
-        if self.recipe.instructions.strip() != present.instructions.strip():
-            if force or not present.is_edited(INSTRUCTIONS):
-                self.instructions = self.recipe.instructions
-            elif not present.record or present.record.instructions != text_hash(self.recipe.instructions):
+        if self.wanted.instructions.strip() != current.instructions.strip():
+            if force or not current.is_edited(INSTRUCTIONS):
+                self.instructions = self.wanted.instructions
+            elif not current.record or current.record.instructions != text_hash(self.wanted.instructions):
                 self.kept.append(INSTRUCTIONS)
                 # The switch belongs to the text that stays.
                 self.changes.pop("template", None)
 
     def find_risks(self, settings: Settings, below: PolicyBelow) -> list[str]:
-        untrusted = {key: value for key, value in self.changes.items() if key in self.recipe.untrusted}
+        untrusted = {key: value for key, value in self.changes.items() if key in self.wanted.untrusted}
         others = {key: value for key, value in untrusted.items() if key != "permission"}
-        risks = list(risks_of(others, self.present.fields, settings))
+        risks = list(risks_of(others, self.current.fields, settings))
         if "permission" in untrusted:
-            risks += below.loosened_by(written) if (written := self.recipe.fields.get("permission")) else ()
-            if surfaces := dropped_limits(self.present.fields.get("permission"), untrusted["permission"]):
+            risks += below.loosened_by(written) if (written := self.wanted.fields.get("permission")) else ()
+            if surfaces := dropped_limits(self.current.fields.get("permission"), untrusted["permission"]):
                 risks.append(f"loosens {self.agent_id}'s limits on {', '.join(surfaces)}")
         return risks
 
-    def record(self, template: Element, team: Element | None) -> Derived:
+    def record(self, template: Element, team: Element | None) -> AgentRecord:
         """What was kept is remembered as before, so that it still shows as outdated."""
-        before = self.present.record
+        before = self.current.record
         kept = self.kept if before else []
         given = {key: value for key, value in self.keys.items() if key not in kept}
-        given |= {key: self.present.given[key] for key in kept if key in self.present.given}
-        return Derived(
+        given |= {key: self.current.given[key] for key in kept if key in self.current.given}
+        return AgentRecord(
             template.origin,
             team.origin if team else None,
-            before.hash if before and kept else recipe_hash(template, team),
+            before.hash if before and kept else template_hash(template, team),
             given,
-            before.instructions if before and INSTRUCTIONS in kept else text_hash(self.recipe.instructions),
+            before.instructions if before and INSTRUCTIONS in kept else text_hash(self.wanted.instructions),
         )
 
 
@@ -180,6 +177,7 @@ class AgentMaker:
         self, journal: Journal, cwd: StrPath, confirm: Confirm | None = None, warn: Warn = log_warning
     ) -> None:
         self._journal, self._layout, self._settings = journal, journal.layout, SettingsFile(journal.layout)
+        self._roster = Roster(self._layout, self._settings)
         self.index = UnifiedIndex(cwd, journal.layout.root, warn=warn)
         self.installer = ElementInstaller(self.index, journal, confirm)
 
@@ -195,41 +193,36 @@ class AgentMaker:
         `providers` is one for all members, or a map from a member's id, its template's name or `*`.
         """
         team = self.index.resolve(name, TEAM, refresh=True)
-        lineup = lineup_of(team)
+        definition = team_of(team)
         chosen = {"*": providers} if isinstance(providers, str) else dict(providers or {})
-        known = {"*", *lineup.members, *(member["template"] for member in lineup.members.values())}
+        known = {"*", *definition.members, *(member["template"] for member in definition.members.values())}
         for unknown in sorted(chosen.keys() - known):
-            raise HiveError(
-                f"team {team.name} has no member {unknown!r:.80}", fix=f"it has {', '.join(lineup.members)}"
-            )
+            members = ", ".join(definition.members)
+            raise HiveError(f"team {team.name} has no member {unknown!r:.80}", fix=f"choose from {members}")
         plans = []
-        for agent_id, member in lineup.members.items():
+        for agent_id, member in definition.members.items():
             provider = chosen.get(agent_id) or chosen.get(member["template"]) or chosen.get("*")
             keys = {"cwd": self.index.places.cwd, **({"provider": provider} if provider else {})}
             template = self.installer.part_of(team, member["template"], TEMPLATES)
             plans.append(self._plan(agent_id, template, team, keys, force=False))
-        archived = [agent.id for agent in Roster(self._layout, self._settings).all() if agent.archived]
-        if lineup.lead in archived:
-            raise HiveError("the team's lead is archived", fix=f"run `hive agent unarchive {lineup.lead}`")
+        archived = [agent.id for agent in self._roster.all() if agent.archived]
+        if definition.lead in archived:
+            raise HiveError("the team's lead is archived", fix=f"run `hive agent unarchive {definition.lead}`")
         made = self._apply([plan for plan in plans if plan.agent_id not in archived])
-        return Team(lineup.lead, [each.agent.id for each in made])
+        return Team(definition.lead, [each.agent.id for each in made])
 
     def change(self, agent_id: str, keys: Mapping[str, Any]) -> Agent:
         """Set the user's keys, install any new skill, and drop a model alias that belongs to another provider."""
-        record = self.installer.ledger.read().agents.get(agent_id)
-        present = Present.read(self._layout, agent_id, record)
-        if record and keys.get("provider") and "model" not in keys and not present.is_edited("model"):
-            aliases = load_provider(str(keys["provider"]).lower()).traits.model_aliases
-            if keys["provider"] != self._provider_of(agent_id) and present.fields.get("model") not in (None, *aliases):
-                self.index.warn(f"{agent_id}: its template's model, {present.fields['model']!r}, is left out")
+        record = self.installer.manifest.read().agents.get(agent_id)
+        current = AgentFile.read(self._layout, agent_id, record)
+        if record and keys.get("provider") and "model" not in keys and not current.is_edited("model"):
+            aliases, old = load_provider(lowered(keys["provider"])).traits.model_aliases, self._roster.find(agent_id)
+            if keys["provider"] != (old and old.provider) and current.fields.get("model") not in (None, *aliases):
+                self.index.warn(f"{agent_id}: its template's model, {current.fields['model']!r}, is left out")
                 keys = {**keys, "model": None}
         agent = editing.ensure_agent(self._journal, self._settings.current(), agent_id, keys)
         self._install_named_skills(agent)
         return agent
-
-    def _provider_of(self, agent_id: str) -> str:
-        agent = Roster(self._layout, self._settings).find(agent_id)
-        return agent.provider if agent else ""
 
     def _install_named_skills(self, agent: Agent) -> None:
         available = available_skills(agent.cwd, self._layout) if agent.skills else {}
@@ -243,30 +236,27 @@ class AgentMaker:
         self, agent_id: str, template: Element, team: Element | None, chosen: Mapping[str, Any], *, force: bool
     ) -> AgentPlan:
         installer, settings = self.installer, self._settings.current()
-        present = Present.read(self._layout, agent_id, installer.ledger.read().agents.get(agent_id))
-        recipe = Recipe.of(agent_id, installer.with_trust(template), team and installer.with_trust(team))
-        plan = AgentPlan(agent_id, recipe, present, dict(chosen))
+        current = AgentFile.read(self._layout, agent_id, installer.manifest.read().agents.get(agent_id))
+        wanted = AgentTemplate.of(agent_id, installer.with_trust(template), team and installer.with_trust(team))
+        plan = AgentPlan(agent_id, wanted, current, dict(chosen))
         if provider := chosen.get("provider"):
-            load_provider(str(provider).strip().lower())
+            load_provider(lowered(provider))
         below = PolicyBelow(self._layout.root, plan.cwd(self._layout.home))
         try:
-            plan.take_keys(settings, below, self.index.warn)
-            self._find_skills(plan)
+            plan.take_keys(settings, below, lambda text: self.index.warn(f"{agent_id}: {text}"))
+            if "skills" in plan.keys:
+                found = [installer.skill_for(wanted.template, name) for name in plan.keys["skills"]]
+                plan.skills = [skill for skill in found if skill]
+                plan.keys["skills"] = [skill.name for skill in plan.skills]
             self._check(plan)
             plan.compare(force=force)
             plan.risks = plan.find_risks(settings, below)
         except HiveError as error:
-            raise HiveError(f"{recipe} cannot be used: {error.text}", fix=error.fix) from None
+            raise HiveError(f"{wanted} cannot be used: {error.text}", fix=error.fix) from None
         return plan
 
-    def _find_skills(self, plan: AgentPlan) -> None:
-        if "skills" in plan.keys:
-            found = [self.installer.skill_for(plan.recipe.template, name) for name in plan.keys["skills"]]
-            plan.skills = [skill for skill in found if skill]
-            plan.keys["skills"] = [skill.name for skill in plan.skills]
-
     def _check(self, plan: AgentPlan) -> None:
-        document = Document.parse(f"---\n---\n{plan.recipe.instructions}")
+        document = Document.parse(f"---\n---\n{plan.wanted.instructions}")
         document.fields.update(plan.keys)
         if len((text := document.render()).encode()) > MEGABYTE:
             raise HiveError("an identity.md may have at most 1 MB")
@@ -281,22 +271,22 @@ class AgentMaker:
 
     def _to_install(self, plan: AgentPlan) -> list[Element]:
         """A project's template is used where it lies. Its skills are copied, so that they outlast a change of cwd."""
-        used = [element for element in (plan.recipe.template, plan.recipe.team) if element and element.source != LOCAL]
+        used = [element for element in (plan.wanted.template, plan.wanted.team) if element and element.source != LOCAL]
         return [element for element in (*used, *plan.skills) if not self.installer.is_installed(element)]
 
     def _apply(self, plans: Sequence[AgentPlan]) -> list[Made]:
-        team = plans[0].recipe.team
+        team = plans[0].wanted.team
         risks = [f"for {plan.agent_id} {risk}" if team else risk for plan in plans for risk in plan.risks]
-        require_consent(str(team or plans[0].recipe.template), risks, self.installer.confirm)
+        self.installer.require_consent(str(team or plans[0].wanted.template), risks)
         with self._journal.locked():
             for plan in plans:
-                if Present.read(self._layout, plan.agent_id, plan.present.record) != plan.present:
+                if AgentFile.read(self._layout, plan.agent_id, plan.current.record) != plan.current:
                     raise HiveError(f"{plan.agent_id} was changed meanwhile", fix="run the command again")
             copied = {element for plan in plans for element in self._to_install(plan)}
             return [self._write(plan, copied) for plan in plans]
 
     def _write(self, plan: AgentPlan, copied: set[Element]) -> Made:
-        agent_id, template, team = plan.agent_id, plan.recipe.template, plan.recipe.team
+        agent_id, template, team = plan.agent_id, plan.wanted.template, plan.wanted.team
         editing.ensure_agent(self._journal, self._settings.current(), agent_id, plan.changes | plan.chosen)
         path = self._layout.path(identity_of(agent_id))
         if plan.instructions is not None:
@@ -304,13 +294,13 @@ class AgentMaker:
             write_atomic(os.path.realpath(path), document.render())
         for element in self._to_install(plan):
             self.installer.put(element)
-        with self.installer.ledger.locked() as entries:
+        with self.installer.manifest.locked() as entries:
             record = plan.record(_followed(template, copied), team and _followed(team, copied))
             if entries.agents.get(agent_id) != record or plan.instructions is not None:
                 entries.agents[agent_id] = record
-                self.installer.ledger.write(entries)
-                rewritten = [identity_of(agent_id)] if plan.present.exists and plan.instructions is not None else []
-                self.installer.ledger.log(f"{agent_id} follows {template}", [LEDGER, *rewritten])
+                self.installer.manifest.write(entries)
+                rewritten = [identity_of(agent_id)] if plan.current.exists and plan.instructions is not None else []
+                self.installer.manifest.log(f"{agent_id} follows {template}", rewritten)
         agent = parse_agent(agent_id, path, read_text(path), self._layout.home, self._settings.current())
         self._install_named_skills(agent)
         return Made(agent, template, plan.kept)
@@ -318,22 +308,22 @@ class AgentMaker:
     def _behind(self, names: Sequence[str]) -> Iterator[tuple[Outdated, Element | None]]:
         """Each agent whose template or team has changed, with its team."""
         asked: dict[str, list[Element]] = {}
-        for agent_id, record in self.installer.ledger.read().agents.items():
+        for agent_id, record in self.installer.manifest.read().agents.items():
             if not _is_meant(agent_id, record, names) or not os.path.exists(self._layout.path(identity_of(agent_id))):
                 continue
             template = self.installer.find_again(record.template, asked)
             team = record.team and self.installer.find_again(record.team, asked)
             try:
-                if template and (team or not record.team) and recipe_hash(template, team) != record.hash:
-                    present = Present.read(self._layout, agent_id, record)
-                    edited = any(map(present.is_edited, [INSTRUCTIONS, *record.given]))
+                if template and (team or not record.team) and template_hash(template, team) != record.hash:
+                    current = AgentFile.read(self._layout, agent_id, record)
+                    edited = any(map(current.is_edited, [INSTRUCTIONS, *record.given]))
                     yield Outdated(template, identity_of(agent_id), edited, agent_id), team
             except HiveError as error:
                 self.index.warn(f"{agent_id} is skipped: {error}")
 
     def _with_templates(self, names: Sequence[str]) -> list[str]:
         """An agent's id also stands for the installed elements that it follows."""
-        entries = self.installer.ledger.read()
+        entries = self.installer.manifest.read()
         records = [record for name in names if (record := entries.agents.get(name.lower()))]
         origins = [origin for record in records for origin in record.origins]
         return [*names, *(origin.name for origin in origins if target_of(origin) in entries.elements)]
@@ -348,7 +338,7 @@ class AgentMaker:
             try:
                 plan = self._plan(outdated.agent or "", outdated.element, team, {}, force=force)
                 kept = ", ".join(self._apply([plan])[0].kept)
-                reason = kept and f"its {kept} with local edits, which --force replaces"
+                reason = kept and f"you have edited its {kept}; --force replaces your edits"
                 outcomes.append(UpdateOutcome(outdated, "kept" if kept else "updated", reason))
             except HiveError as error:
                 outcomes.append(UpdateOutcome(outdated, "failed", str(error)))
@@ -362,6 +352,6 @@ def _followed(element: Element, copied: set[Element]) -> Element:
     return element._replace(source=LOCAL, place=LIBRARY, file=target_of(element).removeprefix(f"{LIBRARY}/"))
 
 
-def _is_meant(agent_id: str, record: Derived, names: Sequence[str]) -> bool:
+def _is_meant(agent_id: str, record: AgentRecord, names: Sequence[str]) -> bool:
     own = {agent_id, *(origin.name.lower() for origin in record.origins)}
     return not names or any(name.lower() in own for name in names)

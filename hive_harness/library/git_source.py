@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from filelock import FileLock, Timeout
-
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import dump_json, list_names, read_cache, write_atomic
 from hive_harness.base.git import GitError, GitRunner, GitTimeoutError
+from hive_harness.base.locks import FileLock, LockTimeoutError
 from hive_harness.base.text import one_line
 from hive_harness.library.elements import Element
 from hive_harness.library.scanning import scan_folder
@@ -25,11 +24,12 @@ from hive_harness.library.sources import Places
 _REMOTE = re.compile(r"(?!file://)[^/]+:")
 _SECRET = re.compile(r"(?<=://)[^/@]*:[^/@]*@|(?<=https://)[^/@]{20,}@")
 _RETRY_AFTER = 60
+_CREDENTIALS = "set up a git credential helper or an SSH key"
 _VARIABLES = {"GIT_ASKPASS": "", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never", "GIT_LFS_SKIP_SMUDGE": "1"}
 _CONFIG = ("protocol.ext.allow=never", "core.autocrlf=false")
 
 
-def shown(address: str) -> str:
+def without_secret(address: str) -> str:
     return _SECRET.sub("", address)
 
 
@@ -41,12 +41,21 @@ def normal_address(address: str, start: Path) -> str:
     return os.path.abspath(start / os.path.expanduser(address))
 
 
+def checked_address(address: str) -> str:
+    """The normal form of an address that is to be saved. Raises HiveError."""
+    if address.strip()[:1] in ("", "-") or "::" in address.split("/")[0] or not address.isprintable():
+        raise HiveError(f"{without_secret(address)!r:.200} is not a git URL or a path")
+    if without_secret(address) != address:
+        raise HiveError("the URL holds a password, which would be committed", fix=_CREDENTIALS)
+    return normal_address(address, Path.cwd())
+
+
 class GitSource:
     display_name = "Git repositories"
 
     def __init__(self, places: Places) -> None:
         self._places = places
-        self.places = [shown(address) for address in places.settings.git_sources]
+        self.places = [without_secret(address) for address in places.settings.git_sources]
 
     def elements(self, *, refresh: bool) -> Iterator[Element]:
         for address in dict.fromkeys(self._places.settings.git_sources):
@@ -59,7 +68,7 @@ class CachedRepository:
     def __init__(self, address: str, places: Places) -> None:
         self._places = places
         address = normal_address(address, places.root.parent if places.root else places.cwd)
-        self.name = shown(address)
+        self.name = without_secret(address)
         self._url, _, self._branch = (address, "", "") if os.path.isdir(address) else address.partition("#")
         local = unquote(self._url.removeprefix("file://")) if self._url.startswith("file://") else self._url
         self._local = None if _REMOTE.match(self._url) else Path(local)
@@ -73,12 +82,11 @@ class CachedRepository:
         if refresh or self._is_stale(state):
             state = self._fetch()
         if state.get("error"):
-            serving = "; its cached copy is used" if state.get("commit") else ""
-            places.failed(f"{self.name} cannot be fetched: {state['error']}{serving}")
+            cached = ", so only a cached copy is available" if state.get("commit") else ""
+            places.failed(f"{self.name} cannot be fetched{cached}: {state['error']}")
         if not state.get("commit"):
             return []
-        version = self._folder / state["commit"]
-        files = self._files(version)
+        files = self._files(version := self._folder / state["commit"])
 
         def warn(text: str) -> None:
             """The file is fixed in the repository, so its place in the cache is of no use."""
@@ -134,13 +142,13 @@ class CachedRepository:
                 try:
                     state["commit"] = self._clone_if_new(old, time.monotonic() + timeout)
                 except HiveError as error:
-                    state["error"] = shown(self._cause(error))
+                    state["error"] = without_secret(self._cause(error))
                 write_atomic(self._folder / "state.json", dump_json(state | {"asked": time.time()}), sync=False)
                 # The version before stays for whoever is reading it now.
                 for name in set(list_names(self._folder)) - {"lock", "state.json", old, state["commit"]}:
                     shutil.rmtree(self._folder / name, ignore_errors=True)
                 return state
-        except Timeout:
+        except LockTimeoutError:
             return self._state() | {"error": "another process is still fetching it"}
 
     def _clone_if_new(self, old: str | None, deadline: float) -> str:
@@ -175,5 +183,5 @@ class CachedRepository:
             return f"no answer within {self._places.settings.git_timeout:g} s (`git_timeout`)"
         stderr = error.stderr if isinstance(error, GitError) else ""
         if "terminal prompts disabled" in stderr:
-            return "it asks for a password, or does not exist; set up a git credential helper or an SSH key"
+            return f"it asks for a password, or does not exist; {_CREDENTIALS}"
         return one_line(stderr.split("\n\n")[0].replace("fatal: ", ""), 300) or str(error)

@@ -3,14 +3,14 @@
 import functools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 from hive_harness.base.errors import HiveError, cause_of, nearest
 from hive_harness.base.files import StrPath
-from hive_harness.library.elements import LIBRARY, SKILL, Element, Origin, Warn, check_type, content_of
+from hive_harness.library.elements import LIBRARY, SKILL, Element, Warn, check_type, content_of
 from hive_harness.library.sources import Places, Source, SourcePriorityConfig, load_source, log_warning
 from hive_harness.store.layout import SETTINGS, Layout
 from hive_harness.store.settings import Settings, SettingsFile
@@ -135,7 +135,7 @@ class UnifiedIndex:
         self._load_source = functools.cache(load_source)  # Reading the entry points takes longer than most searches.
         self._tell, self._warnings, self._told = warn, list[str](), set[str]()
         folder = Path(os.path.abspath(os.path.expanduser(root))) if root else None
-        settings, default_cache = self._surroundings(folder)
+        settings, default_cache = self._settings_and_cache(folder)
         if git_sources is not None:
             settings = replace(settings, git_sources=tuple(map(str, git_sources)))
         here = Path(os.path.abspath(os.path.expanduser(cwd)))
@@ -143,7 +143,7 @@ class UnifiedIndex:
         table = settings.source_priority
         self.config = SourcePriorityConfig.load(config, table, more_sources=self._own_sources, warn=self.warn)
 
-    def _surroundings(self, root: Path | None) -> tuple[Settings, Path]:
+    def _settings_and_cache(self, root: Path | None) -> tuple[Settings, Path]:
         if root and (root / SETTINGS).is_file() and (layout := Layout(root.parent)).root == root:
             layout.make_run()
             settings = SettingsFile(layout)
@@ -179,7 +179,7 @@ class UnifiedIndex:
     def _failed(self, name: str, error: Exception, config: SourcePriorityConfig) -> None:
         cause = cause_of(error) or type(error).__name__
         if not self._fallback(name, error, config):
-            raise SourceError(f"source {name}: {cause.removesuffix('; its cached copy is used')}") from error
+            raise SourceError(f"source {name}: {cause}") from error
         self.warn(f"source {name}: {cause}")
 
     def order(self, preferred: str | None = None, priority: Sequence[str] | None = None) -> list[str]:
@@ -204,7 +204,7 @@ class UnifiedIndex:
         refresh: bool = False,
     ) -> SearchResult:
         """Each word of the query must be in a name, description, tag or path. The best match comes first."""
-        type = check_type(type)
+        kind = None if type is None else check_type(type)
         result, copies, self._warnings = SearchResult(), dict[str, list[Element]](), []
         config = SourcePriorityConfig.load(options, self.config, more_sources=self._own_sources, warn=self.warn)
         names = self.order(preferred, config.priority if priority is None else priority)
@@ -215,7 +215,12 @@ class UnifiedIndex:
                 result.not_asked.append(name)
                 continue
             started = time.perf_counter()
-            _gather(self.ask(name, refresh=refresh, config=config), type, words, copies, ranks)
+            for element in self.ask(name, refresh=refresh, config=config):
+                if kind in (None, element.type):
+                    # Copies that do not match are kept too, since one of them may shadow a copy that does.
+                    copies.setdefault(key := element.key, []).append(element)
+                    if (rank := _rank(element, words)) is not None:
+                        ranks[key] = min(rank, ranks.get(key, rank))
             result.timings[name] = time.perf_counter() - started
         best = sorted(ranks, key=ranks.__getitem__)[: None if limit is None else max(limit, 0)]
         result.hits = [self._merge(copies[key]) for key in best]
@@ -237,35 +242,11 @@ class UnifiedIndex:
             seen += (offered := self.ask(source, refresh=refresh))
             found = [e for e in offered if e.name.lower() == name.strip().lower() and accept(e)]
             if len(kinds := sorted({element.type for element in found})) > 1 and not types:
-                raise HiveError(
-                    f"{source} has more than one {name!r:.80}", fix=f"choose with --type {' or '.join(kinds)}"
-                )
+                raise HiveError(f"{source} has more than one {name!r:.80}", fix=f"pass --type {' or '.join(kinds)}")
             for kind in types or kinds:
                 if copies := [element for element in found if element.type == kind]:
                     return self._merge(copies).element
         raise _not_found(name, types, seen)
-
-
-def same_element(origin: Origin, offered: Iterable[Element]) -> Element | None:
-    """The element where it came from, even if it has moved or has a new name there."""
-    here = [element for element in offered if (element.type, element.place) == (origin.type, origin.place)]
-    named = [element for element in here if element.name.lower() == origin.name.lower()]
-    return next((element for element in named or here if element.file == origin.file), named[0] if named else None)
-
-
-def _gather(
-    found: Iterable[Element],
-    kind: str | None,
-    words: list[str],
-    copies: dict[str, list[Element]],
-    ranks: dict[str, int],
-) -> None:
-    """Copies that do not match are kept too, since one of them may shadow a copy that does."""
-    for element in found:
-        if kind in (None, element.type):
-            copies.setdefault(key := element.key, []).append(element)
-            if (rank := _rank(element, words)) is not None:
-                ranks[key] = min(rank, ranks.get(key, rank))
 
 
 def _rank(element: Element, words: list[str]) -> int | None:
@@ -277,14 +258,9 @@ def _rank(element: Element, words: list[str]) -> int | None:
     return 0 if name in (" ".join(words), "-".join(words)) else 1 + sum(word not in name for word in words)
 
 
-def _not_found(name: str, types: Sequence[str | None], seen: list[Element]) -> NotFoundError:
-    def spellings() -> Iterator[tuple[str, str]]:
-        for element in seen:
-            if not types or element.type in types:
-                yield Path(element.file).stem.lower(), element.name
-                yield element.name.lower(), element.name
-
-    names = dict(spellings())
+def _not_found(name: str, types: Sequence[str], seen: list[Element]) -> NotFoundError:
+    fitting = [element for element in seen if not types or element.type in types]
+    names = {word.lower(): element.name for element in fitting for word in (Path(element.file).stem, element.name)}
     close = list(dict.fromkeys(names[word] for word in nearest(name, names, 6)))[:3]
     hint = f"nearest: {', '.join(close)}" if close else "`hive library search --all` lists what there is"
     if other := next((e for e in seen if e.name.lower() == name.lower() and types and e.type not in types), None):

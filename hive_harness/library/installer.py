@@ -2,36 +2,21 @@
 
 import contextlib
 import os
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
-
-from filelock import FileLock
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, HiveError, ParseError, nearest
-from hive_harness.base.files import (
-    MEGABYTE,
-    TEMPORARY_SUFFIX,
-    bundled,
-    decode,
-    dump_json,
-    is_within,
-    read_text,
-    sync_files,
-    write_atomic,
-    write_new,
-)
+from hive_harness.base.files import MEGABYTE, bundled, decode, dump_json, is_within, read_text, write_atomic
+from hive_harness.base.locks import FileLock
 from hive_harness.identity import DEFAULT_FILE_NAMES
 from hive_harness.library import elements
-from hive_harness.library.consent import Confirm, require_consent
 from hive_harness.library.elements import LIBRARY, TYPES, Content, Element, File, Origin, digest, read_content
-from hive_harness.library.index import NotFoundError, UnifiedIndex, same_element
+from hive_harness.library.index import NotFoundError, UnifiedIndex
 from hive_harness.library.lenient_yaml import names_in
-from hive_harness.library.recipes import definition_of, lineup_of
 from hive_harness.library.scanning import scan_folder
+from hive_harness.library.templates import definition_of, team_of
 from hive_harness.permissions.layers import GLOBAL, POLICY_FILE, Layer
 from hive_harness.store.events import FilesChanged
 from hive_harness.store.layout import HUMAN
@@ -39,19 +24,26 @@ from hive_harness.store.layout import HUMAN
 if TYPE_CHECKING:
     from hive_harness.store.journal import Journal
 
-LEDGER = f"{LIBRARY}/installed.json"
+MANIFEST = f"{LIBRARY}/installed.json"
+
+Confirm = Callable[[str, Sequence[str]], bool]
+"""Is given what an element is, and a line for each thing that it would do."""
 
 
-@dataclass(frozen=True)
-class Installed:
+class UnconfirmedError(HiveError):
+    def __init__(self, what: str, risks: Sequence[str]) -> None:
+        super().__init__(f"this needs your consent: {what} {'; '.join(risks)}", fix="pass --yes to accept it")
+        self.what, self.risks = what, risks
+
+
+class ElementRecord(NamedTuple):
     origin: Origin
     hash: str
     """Of what was written. A copy with another hash has been edited."""
     trusted: bool
 
 
-@dataclass(frozen=True)
-class Derived:
+class AgentRecord(NamedTuple):
     """An agent that was made from a template."""
 
     template: Origin
@@ -68,56 +60,53 @@ class Derived:
         return [self.template, self.team] if self.team else [self.template]
 
 
-@dataclass
-class Entries:
-    elements: dict[str, Installed] = field(default_factory=dict)
-    agents: dict[str, Derived] = field(default_factory=dict)
+class Manifest(NamedTuple):
+    elements: dict[str, ElementRecord]
+    agents: dict[str, AgentRecord]
 
 
-class InstallLedger:
+class ManifestFile:
     """`library/installed.json`: where each installed element, and each agent made from one, came from.
 
     With a journal, each change is an event, and so a commit.
     """
 
     def __init__(self, root: Path, journal: "Journal | None") -> None:
-        self._path, self._journal = root / LEDGER, journal
-        self._lock = FileLock(root / LIBRARY / ".lock")
+        self._path, self._journal = root / MANIFEST, journal
 
-    def read(self) -> Entries:
+    def read(self) -> Manifest:
         try:
             stored = jsonc.loads(read_text(self._path, 64 * MEGABYTE))
-            return Entries(
-                {key: _installed(**entry) for key, entry in stored.get("elements", {}).items()},
-                {key: _derived(**entry) for key, entry in stored.get("agents", {}).items()},
+            return Manifest(
+                {key: _element_record(**entry) for key, entry in stored.get("elements", {}).items()},
+                {key: _agent_record(**entry) for key, entry in stored.get("agents", {}).items()},
             )
         except (FileNotFoundError, NotADirectoryError):
-            return Entries()
+            return Manifest({}, {})
         except ParseError as error:
             raise FileError(self._path, error.cause, error.line, fix="fix it, or restore it from git") from None
         except (AttributeError, TypeError):
             raise FileError(self._path, "an entry has missing or unknown keys", fix="restore it from git") from None
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[Entries]:
-        with self._journal.locked() if self._journal else self._lock:
+    def locked(self) -> Iterator[Manifest]:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._journal.locked() if self._journal else FileLock(self._path.with_name(".lock")):
             yield self.read()
 
-    def write(self, entries: Entries) -> None:
-        stored = {"elements": _stored(entries.elements), "agents": _stored(entries.agents)}
-        write_atomic(self._path, dump_json(stored))
+    def write(self, entries: Manifest) -> None:
+        write_atomic(self._path, dump_json({"elements": _stored(entries.elements), "agents": _stored(entries.agents)}))
 
     def log(self, change: str, files: Iterable[str]) -> None:
         if self._journal:
-            self._journal.append(
-                FilesChanged(kind="library_changed", actor=HUMAN, change=change, files=sorted(set(files)))
-            )
+            paths = sorted({MANIFEST, *files})
+            self._journal.append(FilesChanged(kind="library_changed", actor=HUMAN, change=change, files=paths))
 
 
-def _stored(entries: dict[str, Any]) -> dict[str, Any]:
+def _stored(records: dict[str, Any]) -> dict[str, Any]:
     return {
-        key: {name: value._asdict() if isinstance(value, Origin) else value for name, value in asdict(entry).items()}
-        for key, entry in sorted(entries.items())
+        key: {name: value._asdict() if isinstance(value, Origin) else value for name, value in record._asdict().items()}
+        for key, record in sorted(records.items())
     }
 
 
@@ -128,26 +117,12 @@ def _origin(stored: dict[str, str]) -> Origin:
     return origin
 
 
-def _installed(origin: dict[str, str], hash: str, trusted: object) -> Installed:
-    return Installed(_origin(origin), hash, trusted is True)
+def _element_record(origin: dict[str, str], hash: str, trusted: object) -> ElementRecord:
+    return ElementRecord(_origin(origin), hash, trusted is True)
 
 
-def _derived(template: dict[str, str], team: Any, hash: str, given: dict[str, Any], instructions: str) -> Derived:
-    return Derived(_origin(template), _origin(team) if team else None, hash, {**given}, instructions)
-
-
-TEMPLATES = (elements.AGENT, elements.TEMPLATE)
-"""The types that an agent can start from."""
-
-
-class OutdatedJson(TypedDict):
-    name: str
-    type: str
-    source: str
-    place: str
-    file: str
-    edited: bool
-    agent: str | None
+def _agent_record(template: Any, team: Any, hash: str, given: dict[str, Any], instructions: str) -> AgentRecord:
+    return AgentRecord(_origin(template), _origin(team) if team else None, hash, {**given}, instructions)
 
 
 class Outdated(NamedTuple):
@@ -158,12 +133,6 @@ class Outdated(NamedTuple):
     edited: bool
     agent: str | None = None
     """Set if the copy is this agent's `identity.md`."""
-
-    def to_dict(self) -> OutdatedJson:
-        type, name, source, place, _ = self.element.origin
-        return OutdatedJson(
-            name=name, type=type, source=source, place=place, file=self.target, edited=self.edited, agent=self.agent
-        )
 
 
 class UpdateOutcome(NamedTuple):
@@ -191,7 +160,7 @@ def _content_to_write(element: Element) -> Content:
     if element.type == elements.POLICY:
         Layer.parse(GLOBAL, element.path, read_text(element.path))
     elif element.type == elements.TEAM:
-        lineup_of(element)
+        team_of(element)
     return elements.content_of(element)
 
 
@@ -202,7 +171,7 @@ class ElementInstaller:
         if not index.places.root:
             raise HiveError("there is nowhere to install to", fix="give the index a `root`")
         self.index, self.root, self.confirm = index, index.places.root, confirm
-        self.ledger = InstallLedger(self.root, journal)
+        self.manifest = ManifestFile(self.root, journal)
 
     def install(
         self, name: str, type: str | None = None, *, source: str | None = None, force: bool = False
@@ -224,10 +193,10 @@ class ElementInstaller:
 
     def needed_by(self, element: Element) -> Iterator[Element]:
         if element.type == elements.TEAM:
-            for member in lineup_of(element).members.values():
-                yield (template := self.part_of(element, member["template"], TEMPLATES))
+            for member in team_of(element).members.values():
+                yield (template := self.part_of(element, member["template"], elements.TEMPLATES))
                 yield from self.needed_by(template)
-        elif element.type in TEMPLATES:
+        elif element.type in elements.TEMPLATES:
             for name in names_in(definition_of(element).fields.get("skills")):
                 if skill := self.skill_for(element, name):
                     yield skill
@@ -242,7 +211,7 @@ class ElementInstaller:
         own = [e for e in fitting(local) if e.in_library or e.place.endswith(f"/.hive/{LIBRARY}")]
         origin = self.origin_of(whole)
         beside = own or fitting(local if origin.source == elements.LOCAL else self.index.ask(origin.source))
-        nearby = own or sorted(beside, key=lambda e: (e.place != origin.place, -_shared(e.file, origin.file)))
+        nearby = own or sorted(beside, key=lambda e: (e.place != origin.place, -_shared_length(e.file, origin.file)))
         return nearby[0] if nearby else self.index.resolve(name, types)
 
     def skill_for(self, agent: Element, name: str) -> Element | None:
@@ -254,14 +223,14 @@ class ElementInstaller:
             return None
 
     def origin_of(self, element: Element) -> Origin:
-        record = self.ledger.read().elements.get(target_of(element)) if element.in_library else None
+        record = self.manifest.read().elements.get(target_of(element)) if element.in_library else None
         return record.origin if record else element.origin
 
     def with_trust(self, element: Element) -> Element:
         """An installed copy is trusted as its origin is. What the user wrote into the library is trusted."""
         if not element.in_library:
             return element
-        records = self.ledger.read().elements
+        records = self.manifest.read().elements
         record = records.get(f"{LIBRARY}/{element.file}") or records.get(target_of(element))
         return element._replace(trusted=record.trusted if record else True)
 
@@ -279,52 +248,44 @@ class ElementInstaller:
         """What would be written. Raises HiveError if the element cannot be installed."""
         folder = (self.root / target_of(element)).parent
         if not is_within(os.path.realpath(folder), os.path.realpath(self.root)):
-            raise HiveError(f"{folder} is a link out of {self.root}", fix="nothing is installed through it")
+            raise HiveError(f"{folder} is a link out of {self.root}", fix="replace it with a real folder")
         return _content_to_write(element)
 
     def put(self, element: Element, *, force: bool = False, over: str | None = None) -> Path:
         """Install just this element. It may replace a copy whose hash is `over`."""
         target, content = target_of(element), self.check(element)
         if element.type == elements.POLICY and not element.trusted:
-            require_consent(str(element), [f"replaces the policy with:\n{decode(content[''].data)}"], self.confirm)
-        with self.ledger.locked() as entries:
+            self.require_consent(str(element), [f"replaces the policy with:\n{decode(content[''].data)}"])
+        with self.manifest.locked() as before:
             if not force and (over is None or over != self._hash_of(target)):
                 self._require_replaceable(element)
-            replaced = self._files_at(target)
-            self._write(element, content, entries)
-            verb = "Update" if over else "Install"
-            self.ledger.log(f"{verb} {element}", [LEDGER, *replaced, *self._files_at(target)])
+            replaced, record = self._files_at(target), ElementRecord(element.origin, digest(content), element.trusted)
+            # The record comes first: a copy that a crash left without one would pass for the user's own.
+            self.manifest.write(Manifest(before.elements | {target: record}, before.agents))
+            try:
+                elements.write_content(self.root / target, content)
+            except BaseException:
+                self.manifest.write(before)
+                raise
+            self.manifest.log(f"{'Update' if over else 'Install'} {element}", [*replaced, *self._files_at(target)])
         return self.root / target
 
-    def _write(self, element: Element, content: Content, entries: Entries) -> None:
-        target = target_of(element)
-        before = Entries(dict(entries.elements), entries.agents)
-        entries.elements[target] = Installed(element.origin, digest(content), element.trusted)
-        # The record comes first: a copy that a crash left without one would pass for the user's own.
-        self.ledger.write(entries)
-        try:
-            if "" in content:
-                write_atomic(self.root / target, content[""].data)
-            else:
-                _replace_folder(self.root / target, content)
-        except BaseException:
-            self.ledger.write(before)
-            raise
+    def require_consent(self, what: str, risks: Sequence[str]) -> None:
+        if risks and not (self.confirm and self.confirm(what, risks)):
+            raise UnconfirmedError(what, risks)
 
     def _require_replaceable(self, element: Element) -> None:
         target = target_of(element)
         if element.type == elements.POLICY and (found := self._hash_of(target)):
-            record = self.ledger.read().elements.get(target)
+            record = self.manifest.read().elements.get(target)
+            if record and (record.hash, record.origin) == (found, element.origin):
+                raise HiveError(f"policy {element.name} is already installed", fix="pass --force to write it again")
             # A policy that nobody has edited can be had again, so another may take its place.
-            if found in (digest(read_content(str(bundled("templates", "hive", target)))), record and record.hash):
-                if record and record.hash == found and record.origin == element.origin:
-                    raise HiveError(f"policy {element.name} is already installed", fix="pass --force to write it again")
-                return
-            raise HiveError(f"{self.root / target} has been edited", fix="pass --force to replace it")
-        if path := self._copy_of(element):
-            raise HiveError(
-                f"{element.type} {element.name} is already installed as {path}", fix="pass --force to replace it"
-            )
+            if found not in (digest(read_content(str(bundled("templates", "hive", target)))), record and record.hash):
+                raise HiveError(f"{self.root / target} has been edited", fix="pass --force to replace it")
+        elif path := self._copy_of(element):
+            cause = f"{element.type} {element.name} is already installed as {path}"
+            raise HiveError(cause, fix="pass --force to replace it")
 
     def _hash_of(self, target: str) -> str | None:
         try:
@@ -349,7 +310,10 @@ class ElementInstaller:
         is_local = origin.source == elements.LOCAL
         if (name := origin.place if is_local else origin.source) not in asked:
             asked[name] = self._scan(name) if is_local else self.index.ask(name, refresh=True)
-        if not (element := same_element(origin, asked[name])):
+        # It may have moved there, or have a new name.
+        here = [e for e in asked[name] if (e.type, e.place) == (origin.type, origin.place)]
+        named = [e for e in here if e.name.lower() == origin.name.lower()]
+        if not (element := next((e for e in named or here if e.file == origin.file), named[0] if named else None)):
             self.index.warn(f"{origin.type} {origin.name} is no longer in {origin.place or origin.source}")
         return element
 
@@ -367,52 +331,29 @@ class ElementInstaller:
                     found.append(Outdated(element._replace(name=record.origin.name), target, present != record.hash))
         return found
 
-    def _chosen(self, names: Sequence[str]) -> dict[str, Installed]:
-        entries, wanted = self.ledger.read(), {name.lower() for name in names}
+    def _chosen(self, names: Sequence[str]) -> dict[str, ElementRecord]:
+        entries, wanted = self.manifest.read(), {name.lower() for name in names}
         known = {record.origin.name.lower() for record in entries.elements.values()} | entries.agents.keys()
         known |= {origin.name.lower() for record in entries.agents.values() for origin in record.origins}
         for name in sorted(wanted - known):
             hint = f"nearest: {', '.join(nearest(name, known))}" if known else "nothing has been installed yet"
             raise NotFoundError(f"{name!r:.80} is not installed", fix=hint)
-        return {
-            key: record
-            for key, record in entries.elements.items()
-            if not wanted or record.origin.name.lower() in wanted
-        }
+        return {key: one for key, one in entries.elements.items() if not wanted or one.origin.name.lower() in wanted}
 
     def update(self, names: Sequence[str] = (), *, force: bool = False) -> list[UpdateOutcome]:
         """An edited copy is kept, unless forced. One element's failure does not stop the others."""
         outcomes = []
         for outdated in self.outdated(names):
             if outdated.edited and not force:
-                outcomes.append(UpdateOutcome(outdated, "kept", "it has local edits, which --force replaces"))
+                outcomes.append(UpdateOutcome(outdated, "kept", "you have edited it; --force replaces your edits"))
                 continue
             try:
-                self.put(outdated.element, force=force, over=self.ledger.read().elements[outdated.target].hash)
+                self.put(outdated.element, force=force, over=self.manifest.read().elements[outdated.target].hash)
                 outcomes.append(UpdateOutcome(outdated, "updated"))
             except HiveError as error:
                 outcomes.append(UpdateOutcome(outdated, "failed", str(error)))
         return outcomes
 
 
-def _shared(one: str, other: str) -> int:
+def _shared_length(one: str, other: str) -> int:
     return len(os.path.commonpath([f"/{one}", f"/{other}"]))
-
-
-def _replace_folder(path: Path, content: Content) -> None:
-    staging = path.with_name(f".{os.urandom(4).hex()}{TEMPORARY_SUFFIX}")
-    new, old = staging / "new", staging / "old"
-    try:
-        for name, file in content.items():
-            (new / name).parent.mkdir(parents=True, exist_ok=True)
-            write_new(new / name, file.data)
-            if file.executable:
-                (new / name).chmod(0o755)
-        sync_files([new / name for name in content])
-        if os.path.lexists(path):
-            path.rename(old)
-        new.rename(path)
-    finally:
-        if os.path.lexists(old) and not os.path.lexists(path):
-            old.rename(path)
-        shutil.rmtree(staging, ignore_errors=True)

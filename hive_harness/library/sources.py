@@ -137,12 +137,8 @@ class SourcePriorityConfig:
         warn: Warn = log_warning,
     ) -> "SourcePriorityConfig":
         """The first valid layer of `options`, `table` (that of `hive.toml`), $SOURCE_PRIORITY and the defaults."""
-        layers = {
-            "the options": options,
-            f"[{TABLE}] in hive.toml": table,
-            VARIABLE: os.environ.get(VARIABLE, "").strip(),
-        }
-        for where, layer in layers.items():
+        variable = os.environ.get(VARIABLE, "").strip()
+        for where, layer in [("the options", options), (f"[{TABLE}] in hive.toml", table), (VARIABLE, variable)]:
             if layer in (None, "", (), {}):
                 continue
             try:

@@ -3,32 +3,19 @@
 import contextlib
 import functools
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from hive_harness.agents.roster import memory_of
+from hive_harness.base.dates import without_dates, without_leading_date
+from hive_harness.base.locks import FileLock, LockTimeoutError
 from hive_harness.base.text import one_line
-from hive_harness.memory.dates import without_dates, without_leading_date
+from hive_harness.memory import index
 from hive_harness.memory.embedder import Embedder, closeness
-from hive_harness.memory.index import (
-    SMALL_BACKLOG,
-    Index,
-    backlog_size,
-    count_notes,
-    embed_batch,
-    has_spare_vectors,
-    has_vectors_of,
-    rebuilding,
-    stale_files,
-    switch_model,
-    update_notes,
-)
+from hive_harness.memory.files import NoteFiles
 from hive_harness.memory.model import Model, ModelError, ModelFiles, keywords_only
 from hive_harness.memory.ranking import Found, rank
 from hive_harness.memory.records import MemoryHit, Mined, OnProgress, Progress, Tell
-from hive_harness.memory.sources import Sources
 from hive_harness.store.alerts import Alert
 from hive_harness.store.settings import Settings
 
@@ -36,18 +23,18 @@ from hive_harness.store.settings import Settings
 _SEARCH_BACKLOG = 3000
 _DOWNLOAD_PAUSE = 300
 _WAKE_UP_MATCHES = 8
-_SHORTEST_ENTRY = 25
+_SHORTEST_ENTRY, _LONGEST_ENTRY = 25, 500
+_NEWEST = "Your newest notes:"
+_MATCHING = "Notes that may be relevant to this mail:"
 
 
 class Builtin:
-    def __init__(self, home: Path, sources: Sources, settings: Settings) -> None:
-        self._home, self._sources, self._settings = home, sources, settings
-        self._index = Index(home / "palace")
+    def __init__(self, home: Path, note_files: NoteFiles, settings: Settings) -> None:
+        self._note_files, self._model = note_files, Model(settings.embedding_model, home)
+        self._index = index.Index(home / "palace")
+        # It only saves work: two processes that embed at once store the same vectors.
+        self._embedding_lock = home / "palace" / "embedding.lock"
         self._loaded: Embedder | None = None
-
-    @property
-    def _model(self) -> Model:
-        return Model(self._settings.embedding_model, self._home)
 
     def _embedder(self, files: ModelFiles) -> Embedder:
         loaded = self._loaded
@@ -55,55 +42,48 @@ class Builtin:
             loaded = self._loaded = Embedder(files)
         return loaded
 
-    def _embedding_lock(self) -> FileLock:
-        """Only saves work: two that embed at once store the same vectors."""
-        return FileLock(self._index.path.with_name("embedding.lock"))
-
     def _refresh(self, files: ModelFiles | None) -> tuple[int, int, int]:
         """Index the words. Gives the number of changed files, of notes, and of texts that wait for the model."""
         with self._index.open() as db:
-            changed = update_notes(db, self._sources)
+            changed = index.update_notes(db, self._note_files)
             if files:
-                switch_model(db, files.fingerprint())
-            return changed, count_notes(db), backlog_size(db) if files else 0
+                index.switch_model(db, files.fingerprint())
+            return changed, index.count_notes(db), index.backlog_size(db) if files else 0
 
+    @index.retried_after_damage
     def mine(self, progress: OnProgress, tell: Tell, *, unattended: bool) -> Mined:
-        was_loaded = self._loaded
-        try:
-            return rebuilding(lambda: self._mine(progress, tell, unattended))
-        finally:
-            self._loaded = was_loaded
-
-    def _mine(self, progress: OnProgress, tell: Tell, unattended: bool) -> Mined:
+        """`unattended` is the miner, which does not repeat a download that has just failed."""
         model = self._model
         progress(Progress("Reading notes", 0, 1))
         changed, notes, waiting = self._refresh(model.files())
         progress(Progress("Reading notes", 1, 1))
-        # By hand it fetches even with no notes, so that a hive can be made ready for work offline.
+        # Run by hand, it fetches even with no notes, so that a hive can be made ready for work offline.
         fetches = bool(notes) and model.may_download(_DOWNLOAD_PAUSE) if unattended else model.may_download()
         if fetches:
             model.download(tell)
             _, notes, waiting = self._refresh(model.files())
         files = model.files()
-        if model.name and not files and (fetches or not unattended):
-            tell(self._absence(model))
+        if not files and (fetches or not unattended):
+            self._tell_why_missing(tell)
         embedded = self._embed_all(files, waiting, progress) if files and waiting else 0
         with self._index.open() as db:
-            if has_spare_vectors(db):
+            if index.has_spare_vectors(db):
                 db.execute("DELETE FROM spare_vectors")
-        return Mined(changed, notes, embedded, self._sources.alerts())
+        return Mined(changed, notes, embedded, self._note_files.alerts())
 
-    @staticmethod
-    def _absence(model: Model) -> str:
-        return "Keywords only: {}; {}".format(*model.why_missing())
+    def _tell_why_missing(self, tell: Tell) -> None:
+        if self._model.name:
+            tell(str(self._model.why_missing()))
 
     def _embed_all(self, files: ModelFiles, total: int, progress: OnProgress) -> int:
+        # Loaded for this pass alone, unless a search keeps it already.
+        embedder = functools.cache(lambda: self._embedder(files) if self._loaded else Embedder(files))
         embedded, left = 0, total
         while left:
             progress(Progress("Embedding notes", max(total - left, 0), total))
             # While another miner embeds, this one only follows the count.
-            with contextlib.suppress(Timeout), self._embedding_lock().acquire(timeout=0.25):
-                while count := embed_batch(self._index, self._embedder(files)):
+            with contextlib.suppress(LockTimeoutError), FileLock(self._embedding_lock, 0.25):
+                while count := index.embed_batch(self._index, embedder()):
                     embedded, left = embedded + count, left - count
                     progress(Progress("Embedding notes", min(max(total - left, 0), total), total))
                 break
@@ -111,24 +91,20 @@ class Builtin:
         progress(Progress("Embedding notes", total, total))
         return embedded
 
+    @index.retried_after_damage
     def is_behind(self) -> bool:
-        return rebuilding(self._is_behind)
-
-    def _is_behind(self) -> bool:
-        model = self._model
+        """Whether the miner has work. Cheap, and loads no model."""
         with self._index.open() as db:
-            if stale_files(db, self._sources.stamps()) or has_spare_vectors(db):
+            if index.stale_files(db, self._note_files.stamps()) or index.has_spare_vectors(db):
                 return True
-            if not count_notes(db):
+            if not index.count_notes(db):
                 return False
-            if files := model.files():
-                return not has_vectors_of(db, files.fingerprint()) or bool(backlog_size(db))
-        return model.may_download(_DOWNLOAD_PAUSE)
+            if files := self._model.files():
+                return not index.has_vectors_of(db, files.fingerprint()) or bool(index.backlog_size(db))
+        return self._model.may_download(_DOWNLOAD_PAUSE)
 
+    @index.retried_after_damage
     def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[MemoryHit]:
-        return rebuilding(lambda: self._search(query, agent_id, limit, tell))
-
-    def _search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[MemoryHit]:
         files = self._model.files()
         _, notes, waiting = self._refresh(files)
         if not notes:
@@ -137,42 +113,38 @@ class Builtin:
         vector = embedder.embed(query) if embedder else None
         with self._index.open() as db:
             by_meaning = None
-            if embedder and vector is not None and has_vectors_of(db, embedder.fingerprint):
+            if embedder and vector is not None and index.has_vectors_of(db, embedder.fingerprint):
                 by_meaning = functools.partial(closeness, db, vector)
             return [self._hit(*scored) for scored in rank(db, query, agent_id, limit, by_meaning)]
 
     def _embedder_for_search(self, files: ModelFiles | None, waiting: int, tell: Tell) -> Embedder | None:
         if not files:
-            if self._model.name:
-                tell(self._absence(self._model))
+            self._tell_why_missing(tell)
             return None
         try:
             embedder = self._embedder(files)
         except ModelError as error:
-            tell(f"Keywords only: {error}")
+            tell(str(keywords_only(error.text, error.fix)))
             return None
-        if 0 < waiting <= SMALL_BACKLOG:
-            waiting -= embed_batch(self._index, embedder)
+        if 0 < waiting <= index.SMALL_BACKLOG:
+            waiting -= index.embed_batch(self._index, embedder)
         elif 0 < waiting <= _SEARCH_BACKLOG:
-            with contextlib.suppress(Timeout), self._embedding_lock().acquire(timeout=0):
-                while waiting > 0 and (count := embed_batch(self._index, embedder)):
+            with contextlib.suppress(LockTimeoutError), FileLock(self._embedding_lock, 0):
+                while waiting > 0 and (count := index.embed_batch(self._index, embedder)):
                     waiting -= count
-        if waiting > SMALL_BACKLOG:
+        if waiting > index.SMALL_BACKLOG:
             tell(f"{waiting:,} notes are found by keywords only, until the miner or `hive memory mine` embeds them")
         return embedder
 
     def _hit(self, note: Found, score: float = 0) -> MemoryHit:
-        return MemoryHit(
-            note.agent, note.line, note.text, score, self._sources.path(note.agent), note.date, note.heading
-        )
+        path = self._note_files.path(note.agent)
+        return MemoryHit(note.agent, note.line, note.text, score, path, note.date, note.heading)
 
+    @index.retried_after_damage
     def wake_up(self, agent_id: str, mail_text: str, size: int) -> str:
-        return rebuilding(lambda: self._wake_up(agent_id, mail_text, size))
-
-    def _wake_up(self, agent_id: str, mail_text: str, size: int) -> str:
         """By keywords alone: it runs in an agent's long-lived runner, which must stay small."""
         with self._index.open() as db:
-            update_notes(db, self._sources)
+            index.update_notes(db, self._note_files)
             newest = self._newest(db, agent_id, size // _SHORTEST_ENTRY)
             matching = [self._hit(*scored) for scored in rank(db, mail_text, None, _WAKE_UP_MATCHES)]
         # Below half of the best score are the notes that merely stand beside a match.
@@ -194,23 +166,15 @@ class Builtin:
 
     def findings(self) -> list[Alert]:
         if not (files := self._model.files()):
-            return [] if self.alerts() else [keywords_only(*self._model.why_missing())]
+            return [] if self._model.alerts() else [self._model.why_missing()]
         try:
             Embedder(files)
         except ModelError as error:
-            return [keywords_only(str(error), "replace or delete that folder, and run `hive memory mine`")]
+            return [keywords_only(error.text, error.fix)]
         return []
 
     def environment(self) -> dict[str, str]:
         return {}
-
-    def release(self) -> None:
-        self._loaded = None
-
-
-_LONGEST_ENTRY = 500
-_NEWEST = "Your newest notes:"
-_MATCHING = "Notes that may be relevant to this mail:"
 
 
 def _entry(hit: MemoryHit, width: int) -> str:
@@ -232,9 +196,8 @@ def _fitting(title: str, hits: Iterable[MemoryHit], space: int) -> dict[MemoryHi
     return entries
 
 
-def _part(title: str, entries: Iterable[str]) -> str:
-    lines = list(entries)
-    return "\n".join([title, *lines]) if lines else ""
+def _part(title: str, entries: Collection[str]) -> str:
+    return "\n".join([title, *entries]) if entries else ""
 
 
 def _digest(newest: list[MemoryHit], matching: list[MemoryHit], size: int) -> str:
@@ -245,4 +208,4 @@ def _digest(newest: list[MemoryHit], matching: list[MemoryHit], size: int) -> st
     matches = _fitting(_MATCHING, (hit for hit in matching if hit[:3] not in shown), left)
     shown, second = {hit[:3] for hit in matches}, _part(_MATCHING, matches.values())
     own = _fitting(_NEWEST, (hit for hit in newest if hit[:3] not in shown), size - len(second))
-    return "\n\n".join(filter(None, [_part(_NEWEST, reversed(own.values())), second]))
+    return "\n\n".join(filter(None, [_part(_NEWEST, [*reversed(own.values())]), second]))

@@ -20,6 +20,9 @@ _MOST_TOKENS = 256
 _MOST_CHARACTERS = 4000
 # Enough to share the reading of the weights; with more, a run no longer fits the processor's cache.
 _TOKENS_A_RUN = 320
+_CHUNK = 512
+# The mean of a few notes is mostly those notes themselves, so it counts as if there were this many more at zero.
+_MEAN_DAMPING = 20
 
 
 def _load_tokenizer(files: ModelFiles) -> Any:
@@ -55,12 +58,12 @@ class Embedder:
             self._inputs = [entry.name for entry in self._network.get_inputs()]
             self.embed("a trial")
         except Exception as error:  # Neither library has a base class for its errors.
-            raise ModelError(f"the model at {files.tokenizer.parent} does not load: {one_line(str(error))}") from error
+            cause = f"the model at {files.tokenizer.parent} does not load: {one_line(str(error))}"
+            raise ModelError(cause, fix="replace or delete that folder, and run `hive memory mine`") from error
 
     def embed(self, text: str) -> "Vector":
         """A unit vector."""
-        vector: Vector = self._run([self._tokens(text)])[0]
-        return vector
+        return self._run([self._tokens(text)])[0]
 
     def packed(self, texts: Sequence[str], *, together: bool) -> list[bytes]:
         """With `together`, texts of one length share a run, which takes a fifth less CPU.
@@ -81,7 +84,7 @@ class Embedder:
     def _tokens(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text[:_MOST_CHARACTERS]).ids)
 
-    def _run(self, rows: Sequence[list[int]]) -> "Vector":
+    def _run(self, rows: Sequence[list[int]]) -> "list[Vector]":
         """A unit vector for each row. The rows have one length, so that no work goes into padding."""
         import numpy as np
 
@@ -89,13 +92,7 @@ class Embedder:
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         output = self._network.run(None, {name: known[name] for name in self._inputs})[0]
         vectors = (output.mean(axis=1) if output.ndim == 3 else output).astype(np.float32)
-        units: Vector = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
-        return units
-
-
-_CHUNK = 512
-# The mean of a few notes is mostly those notes themselves, so it counts as if there were this many more at zero.
-_MEAN_DAMPING = 20
+        return list(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9))
 
 
 def pack(vector: "Vector") -> bytes:

@@ -11,26 +11,21 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar
 
-from filelock import FileLock, Timeout
-
+from hive_harness.base.dates import in_words, without_dates, without_leading_date
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import remove
-from hive_harness.memory.dates import in_words, without_dates, without_leading_date
-from hive_harness.memory.notes import Note, Parser, Place
-from hive_harness.memory.sources import Sources
-
-if TYPE_CHECKING:
-    from hive_harness.memory.embedder import Embedder
-
-TOKENIZER = "porter unicode61 remove_diacritics 2"
+from hive_harness.base.locks import FileLock
+from hive_harness.memory.embedder import Embedder
+from hive_harness.memory.files import NoteFiles
+from hive_harness.memory.notes import Checkpoint, Note, NoteParser
 
 _LONGEST_QUERY = 4000
-_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_CAMEL_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _WORD = re.compile(r"[^\W_]+")
 _COMPOUND = re.compile(r"[^\W_]+(?:[-_./\\:@]+[^\W_]+)*")
-_ENDING = re.compile(r"(?<=\w)(?:n['’]t|['’](?:s|d|m|ll|re|ve))\b", re.IGNORECASE)
+_CONTRACTION = re.compile(r"(?<=\w)(?:n['’]t|['’](?:s|d|m|ll|re|ve))\b", re.IGNORECASE)
 _STOP_WORDS = frozenset(
     """a about after again all also am an and any are as at be because been before being both but by can could did do
     does doing during each for from had has have having he her here hers him his how i if in into is it its just me more
@@ -55,9 +50,9 @@ def indexed(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text)
         text = _unspaced().sub(lambda run: f" {' '.join([*run[0], *_pairs(run[0])])} ", text)
-    if not _HUMP.search(text):
+    if not _CAMEL_BREAK.search(text):
         return text
-    return " ".join([text, *(_HUMP.sub(" ", word) for word in _WORD.findall(text) if _HUMP.search(word))])
+    return " ".join([text, *(_CAMEL_BREAK.sub(" ", word) for word in _WORD.findall(text) if _CAMEL_BREAK.search(word))])
 
 
 def terms_of(query: str) -> list[str]:
@@ -68,20 +63,22 @@ def terms_of(query: str) -> list[str]:
         query = unicodedata.normalize("NFKC", query)
         terms += [pair for run in _unspaced().findall(query) for pair in _pairs(run) or [run]]
         query = _unspaced().sub(" ", query)
-    for compound in _COMPOUND.findall(_ENDING.sub("", query)):
+    for compound in _COMPOUND.findall(_CONTRACTION.sub("", query)):
         words = _WORD.findall(compound)
-        parts = [part for word in words for part in _HUMP.split(word)]
+        parts = [part for word in words for part in _CAMEL_BREAK.split(word)]
         # As phrases too, so that the very path or identifier beats a note that merely has the same words.
         terms += [" ".join(words), " ".join(parts), *words, *parts]
     terms = list(dict.fromkeys(term.lower() for term in terms))
     return [f'"{term}"' for term in [term for term in terms if term not in _STOP_WORDS] or terms]
 
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 IDS_PER_AGENT = 1 << 40
 """An agent's notes have the ids from its file's number times this, so that a search of one agent reads one range."""
 
+_TOKENIZER = "porter unicode61 remove_diacritics 2"
 _SCHEMA = f"""
 -- Raise this number when the same text would be cut or tokenized differently: 2
 CREATE TABLE files (
@@ -92,7 +89,7 @@ CREATE TABLE notes (
     text TEXT, words_hash INTEGER, meaning_hash INTEGER, embedded INTEGER);
 CREATE INDEX notes_in_order ON notes (agent, position);
 CREATE INDEX notes_by_meaning ON notes (embedded, meaning_hash);
-CREATE VIRTUAL TABLE words USING fts5 (text, before, after, heading, date, tokenize = '{TOKENIZER}');
+CREATE VIRTUAL TABLE words USING fts5 (text, before, after, heading, date, tokenize = '{_TOKENIZER}');
 CREATE TABLE vectors (id INTEGER PRIMARY KEY, vector BLOB);
 CREATE TABLE spare_vectors (meaning_hash INTEGER PRIMARY KEY, vector BLOB);
 CREATE TABLE model (fingerprint TEXT);
@@ -100,25 +97,22 @@ CREATE TABLE model (fingerprint TEXT);
 _PAGE_SIZE = 8192
 _LOCK_TIMEOUT = 120
 # Building the index again would not help with these.
-_NOT_DAMAGE = {
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR,
-    sqlite3.SQLITE_READONLY,
-    sqlite3.SQLITE_CANTOPEN,
-    sqlite3.SQLITE_BUSY,
-}
+_NOT_DAMAGE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_BUSY")
 
 
-class DamagedError(HiveError):
+class DamagedIndexError(HiveError):
     """The index was unusable, and is gone now."""
 
 
-def rebuilding(action: Callable[[], T]) -> T:
-    """Run something that starts by bringing the index up to date, and once more if it meets damage."""
-    try:
-        return action()
-    except DamagedError:
-        return action()
+def retried_after_damage(action: Callable[P, T]) -> Callable[P, T]:
+    """For a function that starts by bringing the index up to date, so that a second call rebuilds it."""
+
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        with contextlib.suppress(DamagedIndexError):
+            return action(*args, **kwargs)
+        return action(*args, **kwargs)
+
+    return run
 
 
 def id_range(db: sqlite3.Connection, agent_id: str | None) -> tuple[int, int]:
@@ -142,43 +136,28 @@ class Index:
     def open(self) -> Iterator[sqlite3.Connection]:
         """One transaction, alone. Nobody keeps the file open outside the lock, so it can be replaced safely."""
         self.path.parent.mkdir(exist_ok=True)
-        lock = FileLock(self.path.with_name("index.lock"), _LOCK_TIMEOUT, poll_interval=0.002)
-        try:
-            with lock, self._discarded_if_damaged(), contextlib.closing(self._connect()) as db:
-                db.execute("BEGIN")
-                yield db
-                db.execute("COMMIT")
-        except Timeout:
-            raise HiveError(
-                f"another process has held {lock.lock_file} for {_LOCK_TIMEOUT} s", fix="resume or end it"
-            ) from None
+        with FileLock(self.path.with_name("index.lock"), _LOCK_TIMEOUT):
+            try:
+                with contextlib.closing(sqlite3.connect(self.path, isolation_level=None)) as db:
+                    self._begin(db)
+                    yield db
+                    db.execute("COMMIT")
+            except sqlite3.DatabaseError as error:
+                cause = f"{self.path}: {error}"
+                if getattr(error, "sqlite_errorname", "").startswith(_NOT_DAMAGE):
+                    raise HiveError(cause, fix="check that its folder is writable and the disk is not full") from error
+                remove(self.path)
+                remove(f"{self.path}-journal")
+                raise DamagedIndexError(cause, fix="it will be rebuilt, so try again") from error
 
-    def _connect(self) -> sqlite3.Connection:
-        db = sqlite3.connect(self.path, isolation_level=None)
-        try:
-            db.executescript(f"PRAGMA page_size = {_PAGE_SIZE}; PRAGMA synchronous = NORMAL")
-            if not db.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
-                db.executescript(f"BEGIN; {_SCHEMA} COMMIT")
-            # SQLite notices a missing page, but reads the missing part of one as zeros.
-            if self.path.stat().st_size % _PAGE_SIZE:
-                raise sqlite3.DatabaseError("the file is cut short")
-        except BaseException:
-            db.close()
-            raise
-        return db
-
-    @contextlib.contextmanager
-    def _discarded_if_damaged(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_DAMAGE:
-                raise HiveError(
-                    f"{self.path}: {error}", fix="check that its folder is writable and the disk is not full"
-                ) from error
-            remove(self.path)
-            remove(f"{self.path}-journal")
-            raise DamagedError(f"{self.path}: {error}", fix="it will be rebuilt, so try again") from error
+    def _begin(self, db: sqlite3.Connection) -> None:
+        db.executescript(f"PRAGMA page_size = {_PAGE_SIZE}; PRAGMA synchronous = NORMAL")
+        if not db.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
+            db.executescript(f"BEGIN; {_SCHEMA} COMMIT")
+        # SQLite notices a missing page, but reads the missing part of one as zeros.
+        if self.path.stat().st_size % _PAGE_SIZE:
+            raise sqlite3.DatabaseError("the file is cut short")
+        db.execute("BEGIN")
 
 
 class _Entry(NamedTuple):
@@ -204,13 +183,13 @@ def stale_files(db: sqlite3.Connection, stamps: dict[str, str | None]) -> list[s
     return sorted(agent for agent in {*known, *stamps} if not stamps.get(agent) or stamps[agent] != known.get(agent))
 
 
-def update_notes(db: sqlite3.Connection, sources: Sources) -> int:
+def update_notes(db: sqlite3.Connection, note_files: NoteFiles) -> int:
     """Bring notes and words in line with the files, touching only what changed. Gives the number of changed files."""
     # Stamps first: a file that changes between the two steps is then read again, not missed.
-    stamps, changed = sources.stamps(), 0
+    stamps, changed = note_files.stamps(), 0
     for agent_id in stale_files(db, stamps):
         db.execute("INSERT OR IGNORE INTO files VALUES (NULL, ?, NULL, 0, 0, '[]', 0)", [agent_id])
-        changed += _update_file(db, agent_id, sources.read(agent_id))
+        changed += _update_file(db, agent_id, note_files.read(agent_id))
         if agent_id in stamps:
             db.execute("UPDATE files SET stamp = ? WHERE agent = ?", [stamps[agent_id], agent_id])
         else:
@@ -224,8 +203,8 @@ def _update_file(db: sqlite3.Connection, agent_id: str, data: bytes) -> bool:
     has_only_grown = len(data) >= size and checksum == known
     if has_only_grown and len(data) == size:
         return False
-    start = Place(*json.loads(resume)) if has_only_grown else Place()
-    parser = Parser(data, start)
+    start = Checkpoint(*json.loads(resume)) if has_only_grown else Checkpoint()
+    parser = NoteParser(data, start)
     _replace_from(db, agent_id, start.position, parser.notes)
     checksum = zlib.crc32(memoryview(data)[size:], checksum)
     db.execute(
@@ -273,11 +252,8 @@ def _replace_from(db: sqlite3.Connection, agent_id: str, position: int, notes: l
 
 def _delete(db: sqlite3.Connection, ids: list[tuple[int]]) -> None:
     # Kept until the next mining: a file that is caught empty while an editor saves it must not lose all its vectors.
-    db.executemany(
-        "INSERT OR IGNORE INTO spare_vectors SELECT meaning_hash, vector FROM notes JOIN vectors USING (id) "
-        "WHERE id = ?",
-        ids,
-    )
+    vector = "SELECT meaning_hash, vector FROM notes JOIN vectors USING (id) WHERE id = ?"
+    db.executemany(f"INSERT OR IGNORE INTO spare_vectors {vector}", ids)
     for table in ("notes", "words", "vectors"):
         db.executemany(f"DELETE FROM {table} WHERE rowid = ?", ids)
 
@@ -294,10 +270,8 @@ def _insert(db: sqlite3.Connection, agent_id: str, entries: list[tuple[int, _Ent
         ).fetchone()
         row = [note_id, agent_id, position, *note, words_hash, meaning_hash, bool(known)]
         db.execute("INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-        db.execute(
-            "INSERT INTO words (rowid, text, before, after, heading, date) VALUES (?, ?, ?, ?, ?, ?)",
-            [note_id, *columns],
-        )
+        sql = "INSERT INTO words (rowid, text, before, after, heading, date) VALUES (?, ?, ?, ?, ?, ?)"
+        db.execute(sql, [note_id, *columns])
         if known:
             db.execute("INSERT INTO vectors VALUES (?, ?)", [note_id, known[0]])
 
@@ -331,16 +305,15 @@ def backlog_size(db: sqlite3.Connection) -> int:
     return int(db.execute("SELECT count(DISTINCT meaning_hash) FROM notes WHERE embedded = 0").fetchone()[0])
 
 
-def embed_batch(index: Index, embedder: "Embedder") -> int:
+def embed_batch(index: Index, embedder: Embedder) -> int:
     """Embeds outside the index's lock. Gives the number of texts: 0 if none is left, or the model has changed."""
     sql = "SELECT meaning_hash, heading, text FROM notes WHERE embedded = 0 GROUP BY meaning_hash LIMIT ?"
     with index.open() as db:
         waiting = db.execute(sql, [_BATCH]).fetchall()
     if not waiting:
         return 0
-    packed = embedder.packed(
-        [meaning_text(heading, text) for _, heading, text in waiting], together=len(waiting) > SMALL_BACKLOG
-    )
+    texts = [meaning_text(heading, text) for _, heading, text in waiting]
+    packed = embedder.packed(texts, together=len(waiting) > SMALL_BACKLOG)
     vectors = [(vector, key) for vector, (key, _, _) in zip(packed, waiting, strict=True)]
     # By hash, not by id: the files may have changed meanwhile.
     chosen = "WHERE embedded = 0 AND meaning_hash = ?"

@@ -6,20 +6,19 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
-from typing import NamedTuple
-
-from filelock import FileLock
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import decode_line, dump_json, read_cache, write_atomic
+from hive_harness.base.locks import FileLock
 from hive_harness.base.text import one_line, printable
-from hive_harness.memory.notes import Note, Parser, Place
+from hive_harness.memory.files import NoteFiles
+from hive_harness.memory.notes import Checkpoint, Note, NoteParser
 from hive_harness.memory.records import MemoryHit, Mined, NotInstalledError, OnProgress, Progress, Tell
-from hive_harness.memory.sources import Sources
 from hive_harness.store.alerts import Alert
 from hive_harness.store.settings import Settings
 
 _TIMEOUTS = {"mine": 4 * 3600, "search": 60, "wake-up": 20}
+_QUIET = {"ANONYMIZED_TELEMETRY": "False", "ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
 _LONGEST_QUERY = 4000
 _INSTALL = "install it with `pipx install mempalace`, or set `program` under [memory] in hive.toml"
 # The text of a result is indented further than its frame, so no note can pass for one.
@@ -28,44 +27,30 @@ _RESULT = re.compile(
 )
 
 
-class PalaceResult(NamedTuple):
-    wing: str
-    source: str
-    text: str
-
-
-def results_in(output: str) -> list[PalaceResult]:
-    """What `mempalace search` printed. It has no output for programs."""
-    results = [
-        PalaceResult(found["wing"], found["source"], re.sub(r"(?m)^ {6}", "", found["text"]).strip())
-        for found in _RESULT.finditer(output)
-    ]
+def results_in(output: str) -> list[tuple[str, str, str]]:
+    """The wing, source and text of each result that `mempalace search` printed. It has no output for programs."""
+    results = [(wing, source, re.sub(r"(?m)^ {6}", "", text).strip()) for wing, source, text in _RESULT.findall(output)]
     if not results and "No results" not in output:
         raise HiveError(f"the output of `mempalace search` has an unknown form: {one_line(output, 80)}")
     return results
 
 
 class MemPalace:
-    def __init__(self, home: Path, sources: Sources, settings: Settings) -> None:
-        self._palace, self._sources = home / "palace", sources
+    def __init__(self, home: Path, note_files: NoteFiles, settings: Settings) -> None:
+        self._palace, self._note_files = home / "palace", note_files
         program = os.path.expanduser(settings.memory_program)
         self._program = str(home / program) if os.sep in program else program
         self._record = self._palace / "mined.json"
 
     def _run(self, command: str, *arguments: str) -> str:
-        quiet = {"ANONYMIZED_TELEMETRY": "False", "ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
         if missing := self.alerts():
             raise NotInstalledError(missing[0].text, fix=missing[0].fix)
+        argv, env = [self._program, command, *arguments], {**os.environ, **_QUIET, **self.environment()}
+        timeout = _TIMEOUTS[command]
         try:
-            done = subprocess.run(
-                [self._program, command, *arguments],
-                env={**os.environ, **quiet, **self.environment()},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_TIMEOUTS[command],
-            )
+            done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
         except subprocess.TimeoutExpired:
-            raise HiveError(f"`mempalace {command}` did not end within {_TIMEOUTS[command]} s") from None
+            raise HiveError(f"`mempalace {command}` did not end within {timeout} s") from None
         if done.returncode:
             cause = (done.stderr.strip() or done.stdout.strip()).decode(errors="replace").rpartition("\n")[2]
             raise HiveError(f"`mempalace {command}` failed with status {done.returncode}: {one_line(cause)}")
@@ -73,7 +58,7 @@ class MemPalace:
 
     def _text(self, agent_id: str) -> str:
         """The file in the one encoding that MemPalace reads, with its lines where they were."""
-        lines = self._sources.read(agent_id).split(b"\n")
+        lines = self._note_files.read(agent_id).split(b"\n")
         return "\n".join(decode_line(line).rstrip("\r").replace("\r", " ") for line in lines)
 
     def _mined(self) -> dict[str, str]:
@@ -83,7 +68,7 @@ class MemPalace:
 
     def _changed(self) -> dict[str, str]:
         mined = self._mined()
-        texts = ((agent_id, self._text(agent_id)) for agent_id in self._sources.stamps())
+        texts = ((agent_id, self._text(agent_id)) for agent_id in self._note_files.stamps())
         return {agent_id: text for agent_id, text in texts if text and mined.get(agent_id) != _hash(text)}
 
     def is_behind(self) -> bool:
@@ -103,7 +88,7 @@ class MemPalace:
         if failures:
             raise failures[0]
         progress(Progress("Mining with MemPalace", len(changed), len(changed)))
-        return Mined(len(changed), None, 0, self._sources.alerts())
+        return Mined(len(changed), None, 0, self._note_files.alerts())
 
     def _mine_one(self, agent_id: str, text: str) -> None:
         # MemPalace mines all of a folder, which would take in the mail; and it knows a file by its path.
@@ -120,21 +105,20 @@ class MemPalace:
         query = (" " if query.startswith("-") else "") + query[:_LONGEST_QUERY]
         output = self._run("search", query, "--results", str(limit), *(["--wing", agent_id] if agent_id else []))
         # It prints two measures, and sorts by neither alone.
-        hits = (self._hit(result, round(1 / place, 4)) for place, result in enumerate(results_in(output), 1))
+        hits = (self._hit(*result, round(1 / place, 4)) for place, result in enumerate(results_in(output), 1))
         return [hit for hit in hits if hit]
 
-    def _hit(self, result: PalaceResult, score: float) -> MemoryHit | None:
+    def _hit(self, wing: str, source: str, text: str, score: float) -> MemoryHit | None:
         """None for text that has left its file since it was mined."""
-        wing, source, text = result
         if source != "memory.md":
             return MemoryHit(wing, 1, text, score, source)
-        whole = self._text(wing) if wing in self._sources.stamps() else ""
+        whole = self._text(wing) if wing in self._note_files.stamps() else ""
         if (start := whole.find(text)) < 0:
             return None
         line, end = whole.count("\n", 0, start) + 1, start + len(text)
-        notes = Parser(whole[:end].encode(), Place()).notes
+        notes = NoteParser(whole[:end].encode(), Checkpoint()).notes
         first = next((note for note in notes if note.line >= line), notes[-1] if notes else Note(0, 0, "", None, ""))
-        return MemoryHit(wing, line, text, score, self._sources.path(wing), first.date, first.heading)
+        return MemoryHit(wing, line, text, score, self._note_files.path(wing), first.date, first.heading)
 
     def wake_up(self, agent_id: str, mail_text: str, size: int) -> str:
         text = printable(self._run("wake-up", "--wing", agent_id)).strip()
@@ -149,9 +133,6 @@ class MemPalace:
 
     def environment(self) -> dict[str, str]:
         return {"MEMPALACE_PALACE_PATH": str(self._palace)}
-
-    def release(self) -> None:
-        """The model is in MemPalace's own processes."""
 
 
 def _hash(text: str) -> str:

@@ -20,9 +20,9 @@ from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.processes import end_processes, identify
 from hive_harness.base.watch import EVERYTHING, Watcher, watch
-from hive_harness.memory.records import Backend, NotInstalledError, ignore
-from hive_harness.memory.service import MINING_PROBLEM, backend_for, to_stderr
-from hive_harness.memory.sources import Sources
+from hive_harness.memory import MINING_PROBLEM, backend_for, to_stderr
+from hive_harness.memory.files import NoteFiles
+from hive_harness.memory.records import NotInstalledError, ignore
 from hive_harness.store.alerts import Alert, Problems
 from hive_harness.store.layout import AGENTS, SETTINGS, Layout, owner_of
 from hive_harness.store.settings import SettingsFile
@@ -48,12 +48,9 @@ class Miner:
     def __init__(self, layout: Layout) -> None:
         self._layout, self._settings, self._problems = layout, SettingsFile(layout), Problems(layout)
         self._settings.require_known_format()
-        self._sources = Sources(layout, Roster(layout, self._settings))
+        self._note_files = NoteFiles(layout, Roster(layout, self._settings))
 
-    def _backend(self) -> Backend:
-        return backend_for(self._layout, self._sources, self._settings.current())
-
-    def run(self) -> None:
+    def run(self) -> NoReturn:
         with contextlib.closing(watch(self._layout.root, _is_watched)) as watcher:
             while True:
                 self._look()
@@ -61,7 +58,7 @@ class Miner:
 
     def _look(self) -> None:
         try:
-            if self._backend().is_behind():
+            if backend_for(self._layout, self._note_files, self._settings.current()).is_behind():
                 self._run_pass()
             else:
                 self._problems.clear(MINING_PROBLEM)
@@ -87,7 +84,8 @@ class Miner:
 
     def mine_once(self) -> int:
         try:
-            self._backend().mine(ignore, to_stderr, unattended=True)
+            backend = backend_for(self._layout, self._note_files, self._settings.current())
+            backend.mine(ignore, to_stderr, unattended=True)
             self._problems.clear(MINING_PROBLEM)
         except (HiveError, OSError) as error:
             self._report(error)
@@ -137,10 +135,7 @@ def main(arguments: list[str]) -> int:
     except HiveError as error:
         to_stderr(str(error))
         return 1
-    if arguments[1:]:
-        return miner.mine_once()
-    miner.run()
-    return 0
+    return miner.mine_once() if arguments[1:] else miner.run()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Find the embedding model on disk, and fetch it when asked to. Nothing heavy is imported here."""
 
+import contextlib
 import os
 import re
 import sys
@@ -19,7 +20,7 @@ NETWORKS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onn
 TOKENIZER = "tokenizer.json"
 
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
-_DOWNLOAD_TIMEOUT = 600
+_FIRST_ANSWER_TIMEOUT, _DOWNLOAD_TIMEOUT = 8, 600
 _SAMPLES, _SAMPLE_SIZE = 16, 4096
 
 
@@ -69,7 +70,10 @@ class Model:
         self.name = name
         self._folder = home / os.path.expanduser(name)
         self._failure = home / "palace" / "download-failure.json"
-        self.is_on_hub = bool(_HUB_NAME.fullmatch(name)) and not os.path.isdir(self._folder)
+
+    @property
+    def is_on_hub(self) -> bool:
+        return bool(_HUB_NAME.fullmatch(self.name)) and not os.path.isdir(self._folder)
 
     def files(self) -> ModelFiles | None:
         """None unless the whole model is on this machine."""
@@ -86,22 +90,24 @@ class Model:
         except (OSError, ValueError):
             return None
 
-    def why_missing(self) -> tuple[str, str]:
-        """The cause, and the fix."""
+    def why_missing(self) -> Alert:
         if not self.name:
-            return '`embedding_model` is ""', "name a model in hive.toml, if you want search by meaning"
-        if not self.is_on_hub:
+            cause, fix = '`embedding_model` is ""', "name a model in hive.toml, if you want search by meaning"
+        elif not self.is_on_hub:
             cause = f"{one_line(str(self._folder), 300)} is not a folder with {TOKENIZER} and model.onnx"
-            return cause, "set `embedding_model` in hive.toml to such a folder, or to a hub name: OWNER/MODEL"
-        if _is_offline():
-            return f"{self.name} is not downloaded, and HF_HUB_OFFLINE is set", "unset it, and run `hive memory mine`"
-        if failure := self._last_failure():
-            return f"{self.name} could not be downloaded: {failure[1]}", "run `hive memory mine` to try again"
-        return f"{self.name} is not downloaded yet", "run `hive memory mine`"
+            fix = "set `embedding_model` in hive.toml to such a folder, or to a hub name: OWNER/MODEL"
+        elif _is_offline():
+            cause = f"{self.name} is not downloaded, and HF_HUB_OFFLINE is set"
+            fix = "unset it, and run `hive memory mine`"
+        elif failure := self._last_failure():
+            cause, fix = f"{self.name} could not be downloaded: {failure[1]}", "run `hive memory mine` to try again"
+        else:
+            cause, fix = f"{self.name} is not downloaded yet", "run `hive memory mine`"
+        return keywords_only(cause, fix)
 
     def alerts(self) -> list[Alert]:
         """Only for a setting that can never work. Being offline is no fault."""
-        return [keywords_only(*self.why_missing())] if self.name and not (self.is_on_hub or self.files()) else []
+        return [self.why_missing()] if self.name and not (self.is_on_hub or self.files()) else []
 
     def _last_failure(self) -> tuple[float, str] | None:
         match read_cache(self._failure):
@@ -130,7 +136,7 @@ def _run_download(name: str) -> str:
     """Gives the cause, in case it has failed."""
     import subprocess
 
-    command = [sys.executable, "-P", "-m", "hive_harness.memory.model", name]
+    command = [sys.executable, "-P", "-m", "hive_harness.memory.model", name, str(_FIRST_ANSWER_TIMEOUT)]
     environment = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     try:
         done = subprocess.run(
@@ -142,21 +148,18 @@ def _run_download(name: str) -> str:
     return one_line(last_line) if done.returncode and last_line else "the download ended without the model's files"
 
 
-_FIRST_ANSWER_TIMEOUT = 8
-
-
-def _give_up() -> None:
-    print(f"the hub did not answer within {_FIRST_ANSWER_TIMEOUT} s", file=sys.stderr, flush=True)
+def _give_up(timeout: float) -> None:
+    print(f"the hub did not answer within {timeout:g} s", file=sys.stderr, flush=True)
     os._exit(1)
 
 
-def _download(name: str) -> str | None:
-    """Runs as `python -m hive_harness.memory.model NAME`. Gives the cause of a failure."""
+def _download(name: str, timeout: float) -> str | None:
+    """Runs as `python -m hive_harness.memory.model NAME TIMEOUT`. Gives the cause of a failure."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
     # One request that is not retried tells whether there is a network. Its own timeout would not cover DNS.
-    timer = threading.Timer(_FIRST_ANSWER_TIMEOUT, _give_up)
+    timer = threading.Timer(timeout, _give_up, [timeout])
     timer.start()
     try:
         get_hf_file_metadata(hf_hub_url(name, TOKENIZER))
@@ -164,16 +167,14 @@ def _download(name: str) -> str | None:
         timer.cancel()
     hf_hub_download(name, TOKENIZER)
     for network in NETWORKS:
-        try:
+        with contextlib.suppress(RemoteEntryNotFoundError):
             hf_hub_download(name, network)
-        except RemoteEntryNotFoundError:
-            continue
-        return None
+            return None
     return "it has no ONNX file"
 
 
 if __name__ == "__main__":
     try:
-        sys.exit(_download(sys.argv[1]))
+        sys.exit(_download(sys.argv[1], float(sys.argv[2])))
     except Exception as error:  # noqa: BLE001 (The hub's client passes on the errors of whichever HTTP library it uses.)
         sys.exit(one_line(str(error) or type(error).__name__))

@@ -3,11 +3,10 @@
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from hive_harness.base.dates import date_in, leading_date
 from hive_harness.base.files import decode_line
-from hive_harness.memory.dates import date_in, leading_date
 
 LONGEST = 800
 """Characters in a note. About as much as a small embedding model reads, and as a reader wants in a hit."""
@@ -31,7 +30,7 @@ class Note(NamedTuple):
     text: str
 
 
-class Place(NamedTuple):
+class Checkpoint(NamedTuple):
     """The start of a block, with all that is needed to parse on from there."""
 
     offset: int = 0
@@ -45,17 +44,16 @@ class Place(NamedTuple):
     """The date that the last unindented block starts with. What is indented below that block shares it."""
 
 
-@dataclass
-class _Block:
-    start: Place
+class _Block(NamedTuple):
+    start: Checkpoint
     is_indented: bool
-    lines: list[str] = field(default_factory=list)
+    lines: list[str]
 
 
-class Parser:
+class NoteParser:
     """Reads from `start` to the end. After lines are appended, parsing from `resume` gives all that changed."""
 
-    def __init__(self, data: bytes, start: Place) -> None:
+    def __init__(self, data: bytes, start: Checkpoint) -> None:
         self.notes: list[Note] = []
         self.resume = self._start = start
         self._section, self._headings = start.section, tuple(start.headings)
@@ -76,8 +74,10 @@ class Parser:
     def _take(self, text: str) -> None:
         self._is_indented = text[:1].isspace()
         # A fence that was never closed must not swallow all that `hive memory add` appends from then on.
-        if self._fence and not _ADDED_ITEM.match(text):
-            self._take_code(text)
+        if self._block and self._fence and not _ADDED_ITEM.match(text):
+            self._block.lines.append(text)
+            if text.strip().startswith(self._fence) and not text.strip().strip(self._fence[0]):
+                self._fence = ""
         elif not text or _RULE.fullmatch(text):
             self._close()
         elif heading := _HEADING.match(text):
@@ -89,17 +89,11 @@ class Parser:
         else:
             self._append(text.strip())
 
-    def _take_code(self, text: str) -> None:
-        assert self._block
-        self._block.lines.append(text)
-        if text.strip().startswith(self._fence) and not text.strip().strip(self._fence[0]):
-            self._fence = ""
-
     def _append(self, text: str) -> None:
         if not self._block:
             position = self._start.position + len(self.notes)
-            start = Place(self._offset, self._line, position, self._section, self._headings, self._item_date)
-            self._block = _Block(start, self._is_indented)
+            start = Checkpoint(self._offset, self._line, position, self._section, self._headings, self._item_date)
+            self._block = _Block(start, self._is_indented, [])
         self._block.lines.append(text)
         self._fence = fence[1] if (fence := _FENCE.match(text)) else ""
 

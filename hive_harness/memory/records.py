@@ -1,7 +1,7 @@
-"""What memory gives its callers, and what it asks of a back end."""
+"""What memory gives its callers."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypedDict, cast
+from typing import NamedTuple, TypedDict, cast
 
 from hive_harness.base.errors import HiveError
 from hive_harness.store.alerts import Alert, AlertJson
@@ -58,8 +58,7 @@ class Mined(NamedTuple):
     """The files that could not be read."""
 
     def to_dict(self) -> MinedJson:
-        skipped = [alert.to_dict() for alert in self.skipped]
-        return MinedJson(files=self.files, notes=self.notes, embedded=self.embedded, skipped=skipped)
+        return cast(MinedJson, self._asdict() | {"skipped": [alert.to_dict() for alert in self.skipped]})
 
 
 OnProgress = Callable[[Progress], None]
@@ -73,24 +72,3 @@ def ignore(_: object) -> None:
 
 class NotInstalledError(HiveError):
     """The back end's program is missing, which `alerts` reports already."""
-
-
-class Backend(Protocol):
-    def mine(self, progress: OnProgress, tell: Tell, *, unattended: bool) -> Mined:
-        """Bring the index up to date. `unattended` is the miner, which does not repeat a download that just failed."""
-
-    def is_behind(self) -> bool:
-        """Whether the miner has work. Cheap, and loads no model."""
-
-    def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[MemoryHit]: ...
-
-    def wake_up(self, agent_id: str, mail_text: str, size: int) -> str: ...
-
-    def alerts(self) -> list[Alert]: ...
-
-    def findings(self) -> list[Alert]: ...
-
-    def environment(self) -> dict[str, str]: ...
-
-    def release(self) -> None:
-        """Unload the model."""

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
-from hive_harness.base.errors import HiveError
+from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.base.files import StrPath
 from hive_harness.operations import Call, Effect, Who, operation
+from hive_harness.store.events import FilesChanged
+from hive_harness.store.layout import HUMAN, SETTINGS
+from hive_harness.store.settings import SettingsFile, save_setting
 
 if TYPE_CHECKING:
-    from hive_harness.library import AgentMaker, LibraryHitJson, OutdatedJson, UnifiedIndex
+    from hive_harness.library.agents import AgentMaker
+    from hive_harness.library.index import LibraryHitJson, UnifiedIndex
 
 
-class SearchAnswer(TypedDict):
+class LibrarySearch(TypedDict):
     hits: list[LibraryHitJson]
     total: int
     """Before the limit."""
@@ -22,12 +28,22 @@ class SearchAnswer(TypedDict):
     not_asked: list[str]
 
 
-class Installed(TypedDict):
+class InstalledElement(TypedDict):
     element: str
     path: str
 
 
-class Updated(TypedDict):
+class OutdatedJson(TypedDict):
+    name: str
+    type: str
+    source: str
+    place: str
+    file: str
+    edited: bool
+    agent: str | None
+
+
+class UpdatedElement(TypedDict):
     name: str
     what: str
     result: str
@@ -64,7 +80,6 @@ def agent_maker(call: Call, cwd: StrPath, *, yes: bool = False) -> AgentMaker:
 def _index(call: Call, cwd: StrPath = ".") -> UnifiedIndex:
     """Searching needs no hive, and opens none."""
     from hive_harness.library import UnifiedIndex
-    from hive_harness.store.settings import SettingsFile
 
     if not call.has_hive and not (call.layout.root / ".git").exists():
         return UnifiedIndex(cwd, warn=call.warn)
@@ -83,12 +98,10 @@ def library_search(
     limit: int | None = None,
     refresh: bool = False,
     cwd: StrPath = ".",
-) -> SearchAnswer:
+) -> LibrarySearch:
     """Search names and descriptions. Without `include_all` it stops at the first source with a hit."""
-    priority = list(dict.fromkeys(sources)) or None
-    found = _index(call, cwd).search(
-        query, type, priority=priority, include_all=include_all, limit=limit, refresh=refresh
-    )
+    index, priority = _index(call, cwd), list(dict.fromkeys(sources)) or None
+    found = index.search(query, type, priority=priority, include_all=include_all, limit=limit, refresh=refresh)
     hits = [hit.to_dict() for hit in found.hits]
     return {"hits": hits, "total": found.total, "timings": found.timings, "not_asked": found.not_asked}
 
@@ -103,7 +116,7 @@ def library_install(
     force: bool = False,
     yes: bool = False,
     cwd: StrPath = ".",
-) -> list[Installed]:
+) -> list[InstalledElement]:
     """Copy an element into the hive, with the members and skills that it needs."""
     installed = agent_maker(call, cwd, yes=yes).installer.install(name, type, source=source, force=force)
     return [{"element": str(element), "path": str(path)} for element, path in installed]
@@ -112,11 +125,16 @@ def library_install(
 @operation("library outdated", Who.BOTH_BY_POLICY, Effect.READS, local=True)
 def library_outdated(call: Call, names: Sequence[str] = ()) -> list[OutdatedJson]:
     """The elements and agents whose origin has changed."""
-    return [entry.to_dict() for entry in agent_maker(call, ".").outdated(names)]
+    return [
+        OutdatedJson(name=e.name, type=e.type, source=e.source, place=e.place, file=file, edited=edited, agent=agent)
+        for e, file, edited, agent in agent_maker(call, ".").outdated(names)
+    ]
 
 
 @operation("library update", Who.OPERATOR, Effect.WRITES)
-def library_update(call: Call, names: Sequence[str] = (), *, force: bool = False, yes: bool = False) -> list[Updated]:
+def library_update(
+    call: Call, names: Sequence[str] = (), *, force: bool = False, yes: bool = False
+) -> list[UpdatedElement]:
     """Update elements, and the agents made from them. Local edits stay, unless `force` is set."""
     return [
         {
@@ -150,29 +168,57 @@ def source_list(call: Call) -> list[SourceEntry]:
 @operation("library sources add", Who.OPERATOR, Effect.WRITES)
 def source_add(call: Call, url: str) -> SourceAdded:
     """Add a git repository, by URL or path. `URL#BRANCH` names a branch or tag."""
-    from hive_harness.library.subscriptions import add_source
+    from hive_harness.library.git_source import CachedRepository, checked_address
 
-    index = _index(call)
-    address, elements = add_source(call.hive.journal, index.places, url)
+    index, address = _index(call), checked_address(url)
+    with call.hive.journal.locked():
+        if address not in (listed := _git_sources(call)):
+            save_setting(call.layout.root / SETTINGS, "git_sources", [*listed.values(), address])
+            _log(call, f"Add the source {address}")
+    # One that is out of reach is added all the same, with a warning.
+    elements = CachedRepository(address, index.places).elements(refresh=True)
     if "github" not in index.config.priority:
-        call.warn("git sources are not asked; name github in `hive library sources order`")
+        call.warn("git sources are not searched; add `github` with `hive library sources order`")
     return {"address": address, "elements": len(elements)}
 
 
 @operation("library sources remove", Who.OPERATOR, Effect.WRITES)
 def source_remove(call: Call, url: str) -> str:
     """Remove a git repository, and return its address. What was installed from it stays."""
-    from hive_harness.library.subscriptions import remove_source
+    from hive_harness.library.git_source import CachedRepository, normal_address, without_secret
 
-    return remove_source(call.hive.journal, _index(call).places, url)
+    with call.hive.journal.locked():
+        listed = _git_sources(call)
+        named = (address for address, written in listed.items() if url in (written, without_secret(address)))
+        shown = without_secret(address := next(named, normal_address(url, Path.cwd())))
+        if not listed.pop(address, None):
+            hint = f"nearest: {', '.join(map(without_secret, nearest(address, listed)))}"
+            raise HiveError(f"{shown} is not one of the git sources", fix=hint if listed else "there are none")
+        save_setting(call.layout.root / SETTINGS, "git_sources", list(listed.values()))
+        _log(call, f"Remove the source {shown}")
+    CachedRepository(address, _index(call).places).forget()
+    return shown
 
 
 @operation("library sources order", Who.OPERATOR, Effect.WRITES)
 def source_order(call: Call, names: Sequence[str]) -> list[str]:
     """Set which sources are asked, first to last."""
-    from dataclasses import replace
-
-    from hive_harness.library.subscriptions import save_priority
-
-    save_priority(call.hive.journal, config := replace(_index(call).config, priority=tuple(names)))
+    config = replace(_index(call).config, priority=tuple(names))
+    with call.hive.journal.locked():
+        config.save(call.layout.root / SETTINGS)
+        _log(call, f"Ask the sources in the order {', '.join(config.priority)}")
     return list(config.priority)
+
+
+def _git_sources(call: Call) -> dict[str, str]:
+    """Each source's normal address, and how it is written."""
+    from hive_harness.library.git_source import normal_address
+
+    try:
+        return {normal_address(written, call.hive.home): written for written in call.hive.settings.saved().git_sources}
+    except FileError as error:
+        raise HiveError(error, fix="fix it first") from None
+
+
+def _log(call: Call, change: str) -> None:
+    call.hive.journal.append(FilesChanged(kind="library_changed", actor=HUMAN, change=change, files=[SETTINGS]))

@@ -11,8 +11,7 @@ from hive_harness.operations import Call, Effect, Who, operation
 from hive_harness.store.layout import HUMAN
 
 if TYPE_CHECKING:
-    from hive_harness.memory import HitJson, MinedJson
-    from hive_harness.memory import Progress as Progress
+    from hive_harness.memory.records import HitJson, MinedJson, Progress
 
 
 def _owner(call: Call, name: str | None, *, to_write: bool = False) -> str | None:

@@ -16,7 +16,7 @@ def model_files(tmp_path_factory: pytest.TempPathFactory) -> ModelFiles:
     model = Model(MODEL, tmp_path_factory.mktemp("download"))
     if model.may_download():
         model.download(print)
-    return model.files() or pytest.fail("; ".join(model.why_missing()), pytrace=False)
+    return model.files() or pytest.fail(str(model.why_missing()), pytrace=False)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hive_harness.base.errors import HiveError
-from hive_harness.memory.sources import LIMIT
+from hive_harness.memory.files import LIMIT
 from tests.memory.team import Team, many_notes
 
 

@@ -3,12 +3,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hive_harness.memory.index import Index
-from hive_harness.memory.notes import LONGEST, Note, Parser, Place
+from hive_harness.memory.notes import LONGEST, Checkpoint, Note, NoteParser
 from tests.memory.team import Team
 
 
 def parse(text: str) -> list[Note]:
-    return Parser(text.encode(), Place()).notes
+    return NoteParser(text.encode(), Checkpoint()).notes
 
 
 def test_items_and_paragraphs_are_notes_with_their_headings() -> None:

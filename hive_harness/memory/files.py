@@ -1,5 +1,6 @@
 """The `memory.md` files: read them however they were saved, and append in the same encoding."""
 
+import contextlib
 import os
 import stat
 
@@ -22,7 +23,7 @@ def _fault(status: os.stat_result) -> tuple[str, str] | None:
     return None
 
 
-class Sources:
+class NoteFiles:
     def __init__(self, layout: Layout, roster: Roster) -> None:
         self._layout, self._roster = layout, roster
 
@@ -32,10 +33,8 @@ class Sources:
     def _statuses(self) -> dict[str, os.stat_result]:
         found = {}
         for agent_id in self._roster.folders():
-            try:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 found[agent_id] = os.lstat(self.path(agent_id))
-            except (FileNotFoundError, NotADirectoryError, PermissionError):
-                continue
         return found
 
     def stamps(self) -> dict[str, str | None]:

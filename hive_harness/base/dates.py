@@ -1,4 +1,4 @@
-"""The dates of notes, as `YYYY-MM-DD`."""
+"""Find the dates in notes and headings, as `YYYY-MM-DD`, or take them out."""
 
 import datetime
 import functools
