@@ -55,7 +55,7 @@ def down(client: Client, keep_agents: bool) -> None:
 @json_option
 @click.pass_obj
 def status(client: Client, as_json: bool) -> None:
-    """Show the alerts that need your attention, and what each agent is doing."""
+    """Show the alerts, and what each agent is doing."""
     facts = ops.status.status(client)
     if as_json:
         print_json(facts)
