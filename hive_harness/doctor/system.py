@@ -99,7 +99,7 @@ def _holders(path: str) -> str:
 
 
 def commit_locks(layout: Layout) -> Finding | None:
-    return _held(commit_lock(layout), "nothing is committed")
+    return _held(FileLock(commit_lock(layout).path), "nothing is committed")
 
 
 def git_locks(layout: Layout) -> Iterator[Finding]:

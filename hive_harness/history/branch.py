@@ -10,7 +10,7 @@ from typing import IO
 from hive_harness.base.files import TEMPORARY_SUFFIX, list_names, remove, stamp_of, write_atomic
 from hive_harness.base.git import GitError, split_paths
 from hive_harness.history.commit_plan import NewCommit
-from hive_harness.history.git import BRANCH_REF, EMPTY_TREE, Blob, Git, blob_id, join_paths
+from hive_harness.history.git import BRANCH_REF, EMPTY_TREE, Blob, Git, blob_id
 from hive_harness.history.git_locks import RetryLaterError, index_locked, require_main, wait_for_index_readers
 from hive_harness.store.layout import AT_HIVE, HARNESS, has_id_shape
 
@@ -45,12 +45,8 @@ class FastImport:
         return git.run("fast-import", "--quiet", "--done", stdin=self._spool).decode().strip()
 
     def _write(self, commit: NewCommit) -> None:
-        lines = [
-            b"commit %b\nmark :1\n" % _REF,
-            b"author %b\n" % _signature(commit.author, commit.time_ms),
-            b"committer %b\n" % _signature(HARNESS, None),
-            _data(commit.message().encode()),
-        ]
+        people = b"author %b\ncommitter %b\n" % (_signature(commit.author, commit.time_ms), _signature(HARNESS, None))
+        lines = [b"commit %b\nmark :1\n" % _REF, people, _data(commit.message().encode())]
         # A file that gave way to a folder is gone already, and deleting its path would take the folder too.
         gone = [path for path, blob in commit.files.items() if not blob and path not in self._folders]
         lines += [b"D %b\n" % _quoted(path) for path in gone]
@@ -83,6 +79,7 @@ _MARKER = "hive-moving"
 _ABSENT = Blob("0", "0" * 40)
 # Up to about 2,000 files, checking them all against the disk costs no more than starting git.
 _SMALL_INDEX = 256 * 1024
+_REFRESH = ["-q", "--unmerged", "--ignore-submodules", "--refresh"]
 _LEFTOVER_AGE = 3600
 
 
@@ -141,11 +138,10 @@ class Branch:
 
     def assume_unchanged(self, paths: Collection[str], wanted: bool) -> None:
         """Have git stop, or start again, comparing tracked files with the disk. Untracked paths are skipped."""
-        tracked = set(paths) & set(split_paths(self._git.run("ls-files", "-z", "--cached")))
-        if tracked:
+        if tracked := set(paths) & set(split_paths(self._git.run("ls-files", "-z", "--cached"))):
             flag = "--assume-unchanged" if wanted else "--no-assume-unchanged"
             with index_locked(self._git), self._index_copy() as copy:
-                self._git.run("update-index", flag, "-z", "--stdin", stdin=join_paths(tracked), index=copy)
+                self._update_index(copy, [flag, "--stdin"], tracked)
 
     def refresh(self) -> None:
         """Note the size and time of newly committed files, so that `git status` need not read them."""
@@ -154,7 +150,7 @@ class Branch:
             return
         # The slow part runs unlocked, and is thrown away if the user's git has written the index meanwhile.
         with contextlib.ExitStack() as lock, self._index_copy() as copy:
-            self._refresh(copy)
+            self._update_index(copy, _REFRESH)
             lock.enter_context(index_locked(self._git))
             if stamp != self.index_stamp():
                 raise RetryLaterError
@@ -184,13 +180,14 @@ class Branch:
         return set(split_paths(self._git.run("diff-index", "--cached", "--name-only", "-z", tip or EMPTY_TREE, "--")))
 
     def _set_entries(self, index: str, entries: Mapping[str, Blob]) -> None:
-        records = join_paths(f"{blob.mode} {blob.id}\t{path}" for path, blob in entries.items())
-        self._git.run("update-index", "-z", "--index-info", stdin=records, index=index)
+        records = [f"{blob.mode} {blob.id}\t{path}" for path, blob in entries.items()]
+        self._update_index(index, ["--index-info"], records)
         if os.path.exists(index) and os.path.getsize(index) <= _SMALL_INDEX:
-            self._refresh(index)
+            self._update_index(index, _REFRESH)
 
-    def _refresh(self, index: str) -> None:
-        self._git.run("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh", index=index)
+    def _update_index(self, index: str, options: Sequence[str], records: Collection[str] = ()) -> None:
+        stdin = os.fsencode("".join(f"{record}\0" for record in records))
+        self._git.run("update-index", "-z", *options, stdin=stdin, index=index)
 
     @contextlib.contextmanager
     def _index_copy(self) -> Iterator[str]:

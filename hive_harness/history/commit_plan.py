@@ -120,28 +120,23 @@ def log_commit(events: Sequence[AnyEvent], seq: int, files: Files) -> NewCommit:
 
 def commits_for_edits(edits: Files, before: Files) -> list[NewCommit]:
     """One commit for each inferred author. `edits` holds only what differs from `before`."""
-    done = {_place_in_inbox(path) for path, blob in edits.items() if blob and f"/{INBOX_DONE}" in path}
+    filed = (path.partition(f"/{INBOX_DONE}") for path, blob in edits.items() if blob)
+    done = {f"{folder}/inbox/{os.path.basename(rest)}" for folder, _, rest in filed if rest}
     by_author = defaultdict(list)
     for path in sorted(edits):
         by_author[_author(path, edits, done)].append(path)
     commits = []
     for author, paths in by_author.items():
-        lines = [f"{_verb(path, edits, before)} {spelled(path)}" for path in paths]
+        verbs = ["Remove" if not edits[path] else "Edit" if before.get(path) else "Add" for path in paths]
+        lines = [f"{verb} {spelled(path)}" for verb, path in zip(verbs, paths, strict=True)]
         moved = sum(path in done and not edits[path] for path in paths)
-        subject = f"{author} has handled {counted(moved, 'message')}" if moved * 2 == len(paths) else _summary(lines)
+        handled = f"{author} has handled {counted(moved, 'message')}"
+        subject = handled if moved * 2 == len(paths) else _summary(verbs, list(map(spelled, paths)))
         rest = [f"and {len(lines) - _MOST_EDITS_LISTED:,} more"] if len(lines) > _MOST_EDITS_LISTED else []
         details = [*lines[:_MOST_EDITS_LISTED], *rest] if len(lines) > 1 else []
         files = {path: edits[path] for path in paths}
         commits.append(NewCommit(author, subject, files, [("Hive-Attribution", "inferred")], details))
     return commits
-
-
-def _verb(path: str, edits: Files, before: Files) -> str:
-    return "Remove" if not edits[path] else "Edit" if before.get(path) else "Add"
-
-
-def _place_in_inbox(handled: str) -> str:
-    return f"{handled.partition(f'/{INBOX_DONE}')[0]}/inbox/{os.path.basename(handled)}"
 
 
 def _author(path: str, edits: Files, done: Collection[str]) -> str:
@@ -154,10 +149,9 @@ def _author(path: str, edits: Files, done: Collection[str]) -> str:
     return owner if own or (path in done and not edits[path]) else HUMAN
 
 
-def _summary(lines: list[str]) -> str:
-    if len(lines) == 1:
-        return lines[0]
-    verbs, paths = zip(*(line.split(" ", 1) for line in lines), strict=True)
+def _summary(verbs: list[str], paths: list[str]) -> str:
+    if len(paths) == 1:
+        return f"{verbs[0]} {paths[0]}"
     verb = verbs[0] if len(set(verbs)) == 1 else "Change"
     folder = os.path.commonpath(paths)
     names = ", ".join(path.removeprefix(f"{folder}/") for path in paths[:4])

@@ -5,44 +5,30 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import IO
 
-from filelock import Timeout
-
 from hive_harness.base.disk_space import require_space
 from hive_harness.base.errors import HiveError, cause_of
-from hive_harness.base.files import remove, size_of
+from hive_harness.base.files import read_own, remove, size_of
 from hive_harness.base.git import GitError
+from hive_harness.base.locks import LockTimeoutError
 from hive_harness.base.text import printable
-from hive_harness.history import commit_plan
+from hive_harness.history import commit_plan, git_locks, tracking
 from hive_harness.history.branch import Branch, FastImport
-from hive_harness.history.commit_plan import NewCommit
 from hive_harness.history.git import Blob, Git, commit_lock
-from hive_harness.history.git_locks import (
-    RetryLaterError,
-    require_main,
-    require_no_commit_open,
-    require_no_locks,
-    waiting_alert,
-)
+from hive_harness.history.git_locks import RetryLaterError, waiting
 from hive_harness.history.log_rescue import restore_log
-from hive_harness.history.tracking import (
-    LeftOutError,
-    WorkingTree,
-    is_bookkeeping,
-    is_inside,
-    is_transient,
-    is_unrouted,
-    moved_to_done,
-    read_exclusions,
-    scan,
-    spelled,
-    status,
-    write_exclusions,
-)
-from hive_harness.store.alerts import Alert, Problems
+from hive_harness.history.tracking import is_bookkeeping, is_inside, is_transient, read_exclusions, write_exclusions
+from hive_harness.store.alerts import Problems
 from hive_harness.store.events import Event
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import LOG, LOG_SEGMENTS, REGISTRY
 from hive_harness.store.log import parse_event
+
+PROBLEM_KEY = "commits"
+TIDY_PACKS, BUSY_PACKS = 20, 100
+"""How many packs are too many when the hive is quiet, and when it never is or has no supervisor."""
+
+_ATTEMPTS, _MOST_HINTS = 3, 50_000
+_DAMAGED_INDEX = "index file (corrupt|smaller than expected)"
 
 
 class CommitBatch:
@@ -51,7 +37,7 @@ class CommitBatch:
     def __init__(self, journal: Journal, git: Git, branch: Branch, spool: IO[bytes], tip: str | None, seq: int) -> None:
         self._journal, self._layout, self._git, self._branch = journal, journal.layout, git, branch
         self._import = FastImport(spool)
-        self._working_tree = WorkingTree(journal.layout, self._import.add_blob)
+        self._working_tree = tracking.WorkingTree(journal.layout, self._import.add_blob)
         self._events: list[tuple[Event, list[str]]] = []
         self._disk: dict[str, Blob | None] = {}
         self._left_out: dict[str, str] = {}
@@ -84,7 +70,7 @@ class CommitBatch:
         self._exclude()
         commits, edited = self._plan()
         if commits:
-            require_no_commit_open(self._git)
+            git_locks.require_no_commit_open(self._git)
             tip = self._import.run(self._git, self.tip, commits)
             self._branch.advance(self.tip, tip, edited, self._index_stamp)
             self.tip, self.seq = tip, self._newest()
@@ -106,7 +92,7 @@ class CommitBatch:
             try:
                 self._disk[path] = self._working_tree.read(path)
                 self._left_out.pop(path, None)
-            except LeftOutError as error:
+            except tracking.LeftOutError as error:
                 self._left_out[path] = str(error)
                 self._disk.pop(path, None)
 
@@ -119,16 +105,16 @@ class CommitBatch:
         returned = self._include_again(hints)
         places = None
         if hints is not None:
-            places = {path for path in hints - self._disk.keys() if _may_be_edit(path)} | returned
-            places |= moved_to_done(self._layout, filter(is_inside, hints)) - self._disk.keys()
+            inside = set(filter(is_inside, hints))
+            places = {path for path in inside if not is_transient(path) and not tracking.is_unrouted(path)}
+            places = ((places | tracking.moved_to_done(self._layout, inside)) - self._disk.keys()) | returned
             # These two are read anyway, which is cheaper than asking git about them.
             self._found = places & {LOG, REGISTRY}
             places -= self._found
         self._index_stamp = self._branch.index_stamp()
         if places is None or places:
-            changes = scan(self._git, self._layout, places)
-            self._found |= changes.changed
-            self.postponed = changes.staged
+            changed, self.postponed = tracking.scan(self._git, self._layout, places)
+            self._found |= changed
         self._read([path for path in self._found - self._disk.keys() if not is_bookkeeping(path)])
 
     def _add_bookkeeping(self) -> None:
@@ -147,12 +133,9 @@ class CommitBatch:
             raise RetryLaterError
 
     def _first_seq(self, name: str) -> int:
-        try:
-            with open(self._layout.path(name), "rb") as file:
-                event = parse_event(file.readline())
-        except FileNotFoundError:
-            return 0
-        return event["seq"] if event else 0
+        with contextlib.suppress(FileNotFoundError), open(self._layout.path(name), "rb") as file:
+            return event["seq"] if (event := parse_event(file.readline())) else 0
+        return 0
 
     def _include_again(self, hints: set[str] | None) -> set[str]:
         """Let git see again the excluded files that are gone or have become small text."""
@@ -172,7 +155,7 @@ class CommitBatch:
             # An exclusion means nothing for a file that is tracked already.
             self._branch.assume_unchanged(self._left_out, True)
 
-    def _plan(self) -> tuple[list[NewCommit], list[str]]:
+    def _plan(self) -> tuple[list[commit_plan.NewCommit], list[str]]:
         """The commits to make, and the paths in them that were edited by hand."""
         tree: dict[str, Blob | None] = dict(self._git.files_beside(self.tip, [*self._disk, *self._left_out]))
         commits = commit_plan.commits_for_events(self._events, self._disk, tree)
@@ -186,24 +169,10 @@ class CommitBatch:
         return commits, list(edits)
 
 
-def _may_be_edit(path: str) -> bool:
-    return is_inside(path) and not is_transient(path) and not is_unrouted(path)
-
-
 def _is_at_or_below(path: str, places: Collection[str]) -> bool:
     while path and path not in places:
         path = path.rpartition("/")[0]
     return bool(path)
-
-
-PROBLEM_KEY = "commits"
-TIDY_PACKS = 20
-BUSY_PACKS = 100
-"""How many packs are too many when the hive is quiet, and when it never is or has no supervisor."""
-
-_ATTEMPTS = 3
-_MOST_HINTS = 50_000
-_DAMAGED_INDEX = re.compile("index file (corrupt|smaller than expected)")
 
 
 class Committer:
@@ -216,9 +185,7 @@ class Committer:
         self._journal, self._layout, self._problems, self._in_progress = journal, journal.layout, problems, in_progress
         self._git = Git(self._layout)
         self._branch = Branch(self._git)
-        self._lock = commit_lock(self._layout)
         self._hints: set[str] | None = set()
-        self._cursor: tuple[str | None, int] = None, 0
         self.waiting = False
         """Something was left for later: call `commit` again soon. It remembers its hints."""
 
@@ -233,34 +200,33 @@ class Committer:
             self._hints |= hints
         self.waiting = True
         try:
-            self._layout.make_run()
-            with self._lock:
+            with commit_lock(self._layout):
                 return self._commit_with_retries()
         except (RetryLaterError, HiveError, OSError) as error:
             # On a full disk even the report can fail; `waiting` brings us back.
             with contextlib.suppress(OSError):
-                if alert := self._alert_for(error):
+                if alert := self._as_waiting(error).alert:
                     self._problems.report(PROBLEM_KEY, alert)
             return 0
 
     def tidy(self) -> None:
         """Keep git quick. Call it when the hive is quiet; it costs next to nothing if nothing has changed."""
         # Whatever stops this also stops the next commit, which reports it.
-        with contextlib.suppress(RetryLaterError, GitError, OSError):
-            self._layout.make_run()
-            with self._lock.acquire(timeout=0):
-                require_main(self._git)
-                self._branch.repack(TIDY_PACKS)
-                self._branch.refresh()
+        with contextlib.suppress(RetryLaterError, HiveError, OSError), commit_lock(self._layout, timeout=0):
+            git_locks.require_main(self._git)
+            self._branch.repack(TIDY_PACKS)
+            self._branch.refresh()
 
     def excluded(self) -> list[tuple[str, str]]:
         """What is in the hive but not in its history, as printable paths, each with the reason."""
         if not self._git.exists():
             return []
-        records = status(self._git, "--ignored=matching")
+        records = tracking.status(self._git, "--ignored=matching")
         ignored = (record[2:].rstrip("/") for record in records if record.startswith("! "))
         found = {path: "is named in .gitignore" for path in ignored if not is_transient(path)}
-        return sorted((printable(spelled(path)), why) for path, why in (found | read_exclusions(self._git)).items())
+        return sorted(
+            (printable(tracking.spelled(path)), why) for path, why in (found | read_exclusions(self._git)).items()
+        )
 
     def _commit_with_retries(self) -> int:
         # Losing a race to the user's git is no reason for a command to return with its change uncommitted.
@@ -271,7 +237,7 @@ class Committer:
                 if error.alert:
                     raise
             except GitError as error:
-                if _DAMAGED_INDEX.search(error.stderr):
+                if re.search(_DAMAGED_INDEX, error.stderr):
                     self._branch.discard_index()
                 elif "cannot lock ref" not in error.stderr:
                     raise
@@ -279,32 +245,32 @@ class Committer:
 
     def _commit_once(self) -> int:
         require_space(self._layout.root)  # Each try would leave half a pack, and a crash report of git's.
-        require_main(self._git)
-        require_no_locks(self._git)
+        git_locks.require_main(self._git)
+        git_locks.require_no_locks(self._git)
         self._branch.recover()
-        tip = self._git.tip()
-        if tip != self._cursor[0]:
-            self._cursor = tip, self._git.cursor(tip).seq
+        # The cursor of the last tip is kept, so that a command with nothing to commit starts only `git status`.
+        tip, cache = self._git.tip(), self._layout.run / "commit.cursor"
+        known = re.fullmatch(f"{tip} ([0-9]+)\n".encode(), read_own(cache))
+        seq = int(known[1]) if known else self._git.cursor(tip).seq
         spool_path = self._layout.run / "commit.import"
         with open(spool_path, "w+b") as spool:
             remove(spool_path)  # So that a git left running by a killed committer never reads the next batch.
-            batch = CommitBatch(self._journal, self._git, self._branch, spool, *self._cursor)
+            batch = CommitBatch(self._journal, self._git, self._branch, spool, tip, seq)
             batch.gather(self._hints, self._in_progress)
             made = batch.commit()
-        self._cursor, self._hints = (batch.tip, batch.seq), batch.postponed
-        self.waiting = bool(batch.postponed)
+        if made or not known:
+            cache.write_text(f"{batch.tip} {batch.seq}\n")
+        self._hints, self.waiting = batch.postponed, bool(batch.postponed)
         self._problems.clear(PROBLEM_KEY)
         with contextlib.suppress(RetryLaterError, GitError, OSError):
             if made and self._branch.repack(BUSY_PACKS):
                 self._branch.refresh()
         return made
 
-    def _alert_for(self, error: Exception) -> Alert | None:
+    def _as_waiting(self, error: Exception) -> RetryLaterError:
         if isinstance(error, RetryLaterError):
-            return error.alert
-        if isinstance(error, Timeout):
-            cause = f"another process has held {self._lock.lock_file} for {self._lock.timeout:.0f} s"
-            return waiting_alert(self._git, cause, "resume or end that process")
-        if isinstance(error, OSError):
-            return waiting_alert(self._git, cause_of(error), "fix that; commits then catch up by themselves")
-        return waiting_alert(self._git, str(error), "fix that (`{git} fsck` may say more); commits then catch up")
+            return error
+        if isinstance(error, LockTimeoutError):
+            return waiting(self._git, error.text, "resume or end that process")
+        more = "" if isinstance(error, OSError) else " (`{git} fsck` may say more)"
+        return waiting(self._git, cause_of(error), f"fix that{more}; commits then catch up by themselves")

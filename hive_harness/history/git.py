@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterable
 from typing import IO, NamedTuple
 
-from filelock import FileLock
-
 from hive_harness.base.files import read_own
 from hive_harness.base.git import GitRunner, split_paths
+from hive_harness.base.locks import FileLock
 from hive_harness.store.layout import AT_HIVE, HARNESS, Layout
 
 BRANCH = "main"
@@ -18,7 +17,6 @@ EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 CURSOR_TRAILER = "Hive-Log"
 
 _TIMEOUT = 120
-_LOCK_TIMEOUT = 60
 _FOLDERS_A_CALL = 200
 _ENVIRONMENT = {
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -58,42 +56,37 @@ class Cursor(NamedTuple):
     commit: str | None = None
 
 
-def join_paths(records: Iterable[str]) -> bytes:
-    return os.fsencode("".join(f"{record}\0" for record in records))
-
-
 def blob_id(data: bytes) -> str:
     """The id that git knows these bytes by."""
     return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
 
 
-def _runner(root: str, **variables: str) -> GitRunner:
-    return GitRunner(root, _CONFIG, _ENVIRONMENT | variables, isolated=True, timeout=_TIMEOUT)
-
-
-def commit_lock(layout: Layout) -> FileLock:
+def commit_lock(layout: Layout, timeout: float = 60) -> FileLock:
     """Held by whichever process of the harness writes to the repository."""
-    return FileLock(layout.run / "commit.lock", _LOCK_TIMEOUT, thread_local=False, poll_interval=0.005)
+    layout.make_run()
+    return FileLock(layout.run / "commit.lock", timeout)
 
 
 def init_repository(layout: Layout) -> None:
     """Make `hive/` a repository on branch main, unless it is one."""
     layout.root.mkdir(parents=True, exist_ok=True)
-    layout.make_run()
     with commit_lock(layout):
-        if not Git(layout).exists():
-            _runner(str(layout.root)).run("init", "--quiet", "--template=", f"--initial-branch={BRANCH}")
+        if not (git := Git(layout)).exists():
+            git.runner._replace(variables=_ENVIRONMENT).run(
+                "init", "--quiet", "--template=", f"--initial-branch={BRANCH}"
+            )
 
 
 class Git:
-    """It parses plumbing output, because it serves every command that writes, and GitPython takes 80 ms to import."""
+    """It parses plumbing output, because it serves nearly every command, and GitPython is slow to import."""
 
     def __init__(self, layout: Layout) -> None:
         self.root, self.folder = str(layout.root), layout.path(".git")
         if os.path.isfile(self.folder):  # As `git init --separate-git-dir` leaves it.
             self.folder = os.path.join(self.root, os.fsdecode(read_own(self.folder).removeprefix(b"gitdir:").strip()))
         # Naming both stops git from finding an enclosing repository, and from asking who owns this one.
-        self.runner = _runner(self.root, GIT_DIR=self.folder, GIT_WORK_TREE=self.root)
+        variables = _ENVIRONMENT | {"GIT_DIR": self.folder, "GIT_WORK_TREE": self.root}
+        self.runner = GitRunner(self.root, _CONFIG, variables, isolated=True, timeout=_TIMEOUT)
 
     def run(self, *arguments: str, stdin: bytes | IO[bytes] = b"", index: str | None = None) -> bytes:
         """What a command prints. Raises GitError."""

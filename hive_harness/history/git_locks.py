@@ -25,7 +25,6 @@ STALE_AFTER = 5.0
 _SHORT_WAIT = 0.5
 _LONGEST_INDEX_READ = 2.0
 _INDEX_LOCK = "index.lock"
-_LOCKS = [_INDEX_LOCK, "HEAD.lock", f"{BRANCH_REF}.lock"]
 _OUR_MARK = "held by hive-harness\n"
 _OPERATIONS = {
     "rebase-merge": "rebase",
@@ -51,34 +50,34 @@ class RetryLaterError(Exception):
         self.alert = alert
 
 
-def waiting_alert(git: Git, cause: str, fix: str) -> Alert:
-    """`{git}` in the fix becomes a command that works from any folder."""
-    command = f"git -C {shlex.quote(git.root)}"
-    return Alert("commits", printable(f"commits are waiting: {cause}"), printable(fix.replace("{git}", command)))
+def waiting(git: Git, cause: str, fix: str) -> RetryLaterError:
+    """With an alert. `{git}` in the fix becomes a command that works from any folder."""
+    fix = fix.replace("{git}", f"git -C {shlex.quote(git.root)}")
+    return RetryLaterError(Alert("commits", printable(f"commits are waiting: {cause}"), printable(fix)))
 
 
 def require_main(git: Git) -> None:
     """Raise RetryLaterError unless main is checked out, with no operation of the user's half done."""
     if not git.exists():
-        raise RetryLaterError(waiting_alert(git, f"{git.root} is not a git repository", "hive init"))
+        raise waiting(git, f"{git.root} is not a git repository", "hive init")
     for name, operation in _OPERATIONS.items():
         if os.path.exists(git.path(name)):
             if name == "sequencer" and git.read("sequencer/todo").startswith("pick"):
                 operation = "cherry-pick"
             fix = "{git} bisect reset" if operation == "bisect" else f"{{git}} {operation} --continue (or --abort)"
-            raise RetryLaterError(waiting_alert(git, f"a git {operation} is in progress", fix))
+            raise waiting(git, f"a git {operation} is in progress", fix)
     head = git.read("HEAD").strip()
     if head != f"ref: {BRANCH_REF}":
         branch = head.partition("refs/heads/")[2]
         cause = f"branch {branch} is checked out, not {BRANCH}" if branch else "HEAD is detached"
         # The log has moved on meanwhile, and `switch` keeps a changed file only if the index has the target's version.
         back = f"{{git}} reset -q {BRANCH} -- {LOG} {LOG_SEGMENTS} {REGISTRY} && {{git}} switch {BRANCH}"
-        raise RetryLaterError(waiting_alert(git, cause, back if git.tip() else f"{{git}} switch -c {BRANCH}"))
+        raise waiting(git, cause, back if git.tip() else f"{{git}} switch -c {BRANCH}")
 
 
 def require_no_locks(git: Git) -> None:
     """Remove git's locks if they are stale, and raise RetryLaterError if one stays. Hold the commit lock."""
-    for name in _LOCKS:
+    for name in (_INDEX_LOCK, "HEAD.lock", f"{BRANCH_REF}.lock"):
         _require_free(git, name)
 
 
@@ -87,7 +86,7 @@ def require_no_commit_open(git: Git) -> None:
     for process, age in _running(git, {"commit"}):
         if age > STALE_AFTER:
             cause = f"your `git commit` (process {process.pid}) is still open"
-            raise RetryLaterError(waiting_alert(git, cause, "finish it, or close its editor"))
+            raise waiting(git, cause, "finish it, or close its editor")
         if not _ends(process, _SHORT_WAIT):
             raise RetryLaterError
 
@@ -147,7 +146,7 @@ def _require_free(git: Git, name: str) -> None:
             raise RetryLaterError
         if holder := _holder(git, path, seen.st_uid):
             fix = f"finish or end process {holder}; the lock is then cleared"
-            raise RetryLaterError(None if young else waiting_alert(git, f"{path} is in use by process {holder}", fix))
+            raise RetryLaterError() if young else waiting(git, f"{path} is in use by process {holder}", fix)
         # Looking took time, in which the lock may have been given up and taken again.
         now = os.lstat(path)
         if (now.st_ino, now.st_mtime_ns) != (seen.st_ino, seen.st_mtime_ns):

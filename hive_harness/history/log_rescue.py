@@ -1,6 +1,7 @@
 """Bring the log back from git when it has lost events, so that no `seq` is ever used twice."""
 
 import contextlib
+import itertools
 import os
 import time
 
@@ -16,26 +17,21 @@ def restore_log(layout: Layout, log: EventLog) -> None:
     git = Git(layout)
     # Mail must flow while git is broken; the committer is the one that reports that.
     with contextlib.suppress(GitError):
-        if git.exists():
-            _restore(layout, log, git)
-
-
-def _restore(layout: Layout, log: EventLog, git: Git) -> None:
-    # The commit that the cursor names, not the tip: the tip may be the user's revert of the log.
-    cursor = git.cursor(git.tip())
-    committed = git.files_beside(cursor.commit, [LOG, f"{LOG_SEGMENTS}/"])
-    on_disk = log.last_seq()
-    # A trailer can be copied into any commit, so the committed log itself must be ahead too.
-    behind = on_disk < cursor.seq and on_disk < _last_seq(git, committed)
-    # A missing newest file is no loss if the segments reach far enough: it was just rolled over.
-    names = [name for name in committed if behind or (name != LOG and not size_of(layout.path(name)))]
-    # The newest file last: its stamp tells the journal to look again, should we be killed half-way.
-    for name in sorted(names, key=lambda name: name == LOG):
-        good, found = git.run("cat-file", "blob", committed[name].id), read_own(layout.path(name))
-        if found != good:
-            note = f"{name} was missing or empty, and was restored from commit {cursor.commit}.\n"
-            write_atomic(_report_path(layout, name), found or note)
-            write_atomic(layout.path(name), good)
+        # The commit that the cursor names, not the tip: the tip may be the user's revert of the log.
+        cursor = git.cursor(git.tip() if git.exists() else None)
+        committed = git.files_beside(cursor.commit, [LOG, f"{LOG_SEGMENTS}/"])
+        on_disk = log.last_seq()
+        # A trailer can be copied into any commit, so the committed log itself must be ahead too.
+        behind = on_disk < cursor.seq and on_disk < _last_seq(git, committed)
+        # A missing newest file is no loss if the segments reach far enough: it was just rolled over.
+        names = [name for name in committed if behind or (name != LOG and not size_of(layout.path(name)))]
+        # The newest file last: its stamp tells the journal to look again, should we be killed half-way.
+        for name in sorted(names, key=lambda name: name == LOG):
+            good, found = git.run("cat-file", "blob", committed[name].id), read_own(layout.path(name))
+            if found != good:
+                note = f"{name} was missing or empty, and was restored from commit {cursor.commit}.\n"
+                write_atomic(_report_path(layout, name), found or note)
+                write_atomic(layout.path(name), good)
 
 
 def _last_seq(git: Git, files: dict[str, Blob]) -> int:
@@ -45,8 +41,5 @@ def _last_seq(git: Git, files: dict[str, Blob]) -> int:
 
 def _report_path(layout: Layout, name: str) -> str:
     stem = layout.path(f"{name.replace('/', '-')}{BROKEN_MARK}{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}")
-    path, number = stem, 1
-    while os.path.lexists(path):
-        number += 1
-        path = f"{stem}-{number}"
-    return path
+    numbered = (f"{stem}-{number}" if number > 1 else stem for number in itertools.count(1))
+    return next(path for path in numbered if not os.path.lexists(path))

@@ -1,5 +1,6 @@
 """The hive's working tree: which files belong in history, and which of them have changed."""
 
+import contextlib
 import errno
 import json
 import os
@@ -7,31 +8,20 @@ import re
 import stat
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import NamedTuple
 
-from hive_harness.base.files import (
-    MEGABYTE,
-    TEMPORARY_SUFFIX,
-    bundled,
-    dump_json,
-    encoding_of,
-    read_cache,
-    remove,
-    write_atomic,
-)
+from hive_harness.base import files
+from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX
 from hive_harness.base.git import split_paths
 from hive_harness.history.git import Blob, Git
-from hive_harness.history.git_locks import RetryLaterError, waiting_alert
-from hive_harness.store.layout import (
-    HELD,
-    LOG,
-    LOG_SEGMENTS,
-    REGISTRY,
-    STAGED,
-    Layout,
-    owner_of,
-)
+from hive_harness.history.git_locks import waiting
+from hive_harness.store.layout import HELD, LOG, LOG_SEGMENTS, REGISTRY, STAGED, Layout, owner_of
 
+INBOX_DONE = "inbox/.done/"
+STAGED_GRACE = 120.0
+"""Seconds for which a path that the user has staged is left for the user to commit."""
+
+# Git matches each file against each argument, so past this many it is cheaper to look at whole folders.
+_MOST_PLACES = 100
 _MEMORY_LIMIT = 16 * MEGABYTE
 # A message of 1 MB grows by its envelope and its indentation.
 _MAIL_LIMIT = MEGABYTE + MEGABYTE // 4
@@ -41,9 +31,10 @@ _CONTROL = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _SEGMENT = re.compile(rf"{LOG_SEGMENTS}/[0-9]{{6,}}\.jsonl")
 _TRANSIENT = re.compile(rf"^{re.escape(STAGED)}(/|$)|/outbox/\.claimed(/|$)|{re.escape(TEMPORARY_SUFFIX)}$")
 # Git refuses whatever Windows or macOS would take for `.git`, and a link that they would take for `.gitmodules`.
-_INVISIBLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
-_GIT_NAME = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])", re.IGNORECASE)
-_MODULES_NAME = re.compile(r"(^|[/\\])(\.gitmodules|gitmod~[1-4]|gi7eba~[1-9])[. ]*($|[/\\:])", re.IGNORECASE)
+# These are compiled on first use, which a command with nothing to commit never makes.
+_INVISIBLE = "[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]"
+_GIT_NAME = r"(?i)(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])"
+_MODULES_NAME = r"(?i)(^|[/\\])(\.gitmodules|gitmod~[1-4]|gi7eba~[1-9])[. ]*($|[/\\:])"
 
 _EXCLUDE = "info/exclude"
 _BEGIN, _END = "# Files that hive-harness leaves out. It rewrites this block.\n", "# End of hive-harness's block.\n"
@@ -83,7 +74,7 @@ def _limit(path: str) -> int | None:
 
 
 def _is_binary(start: bytes) -> bool:
-    encoding = encoding_of(start)
+    encoding = files.encoding_of(start)
     text = start.decode(encoding, "replace")
     # Valid UTF-8 is text whatever it holds. Old code pages and UTF-16 must also look like text.
     uncertain = not encoding.startswith("utf-8") or "\ufffd" in text[:-1]
@@ -99,9 +90,7 @@ class WorkingTree:
 
     def read(self, path: str) -> Blob | None:
         """None if there is no file at `path`. Raises LeftOutError."""
-        if not self._is_real(path.rpartition("/")[0]):
-            return None
-        found = self._look(path, whole=True)
+        found = self._look(path, whole=True) if self._is_real(path.rpartition("/")[0]) else None
         return Blob(found[0], self._store(found[1])) if found else None
 
     def why_left_out(self, path: str) -> str | None:
@@ -118,10 +107,10 @@ class WorkingTree:
         return self._real_folders[folder]
 
     def _look(self, path: str, whole: bool) -> tuple[str, bytes] | None:
-        place, name = self._layout.path(path), _INVISIBLE.sub("", path)
+        place, name = self._layout.path(path), re.sub(_INVISIBLE, "", path)
         try:
             mode = os.lstat(place).st_mode
-            if _GIT_NAME.search(name) or (stat.S_ISLNK(mode) and _MODULES_NAME.search(name)):
+            if re.search(_GIT_NAME, name) or (stat.S_ISLNK(mode) and re.search(_MODULES_NAME, name)):
                 raise LeftOutError("has a name that git reserves")
             if stat.S_ISLNK(mode):
                 return "120000", os.fsencode(os.readlink(place))
@@ -159,12 +148,10 @@ def read_exclusions(git: Git) -> dict[str, str]:
     """The files that were left out, each with its reason."""
     found = {}
     for line in git.read(_EXCLUDE).partition(_BEGIN)[2].partition(_END)[0].split("\n"):
-        try:
+        with contextlib.suppress(ValueError, TypeError):
             path, why = json.loads(line.removeprefix("# "))
-        except (ValueError, TypeError):
-            continue
-        if is_inside(path):
-            found[os.fsdecode(path.encode(errors="surrogateescape"))] = why
+            if is_inside(path):
+                found[os.fsdecode(path.encode(errors="surrogateescape"))] = why
     return found
 
 
@@ -176,25 +163,11 @@ def write_exclusions(git: Git, exclusions: Mapping[str, str]) -> None:
     # The comment holds the exact path, since a pattern cannot spell a line break.
     lines = [f"# {json.dumps([spelled(path), why])}\n/{_pattern(path)}\n" for path, why in sorted(exclusions.items())]
     block = "".join([_BEGIN, *lines, _END]) if lines else ""
-    write_atomic(git.path(_EXCLUDE), os.fsencode(before + block + rest.partition(_END)[2]))
+    files.write_atomic(git.path(_EXCLUDE), os.fsencode(before + block + rest.partition(_END)[2]))
 
 
 def _pattern(path: str) -> str:
     return re.sub(r"[\r\n]", "[[:cntrl:]]", re.sub(r"[\\*?\[ ]", r"\\\g<0>", path))
-
-
-STAGED_GRACE = 120.0
-"""Seconds for which a path that the user has staged is left for the user to commit."""
-
-# Git matches each file against each argument, so past this many it is cheaper to look at whole folders.
-_MOST_PLACES = 100
-INBOX_DONE = "inbox/.done/"
-
-
-class ChangedFiles(NamedTuple):
-    changed: set[str]
-    staged: set[str]
-    """Also changed, but the user is about to commit them."""
 
 
 def is_unrouted(path: str) -> bool:
@@ -213,21 +186,20 @@ def moved_to_done(layout: Layout, paths: Iterable[str]) -> set[str]:
 def status(git: Git, *arguments: str) -> list[str]:
     """The records of `git status`, in its second porcelain format."""
     # Deleting `.gitignore` must not put the secrets that it named into history.
-    shipped = ["-c", f"core.excludesFile={bundled('templates', 'hive', 'gitignore')}"]
+    shipped = ["-c", f"core.excludesFile={files.bundled('templates', 'hive', 'gitignore')}"]
     options = ["--porcelain=v2", "-z", "-uall", "--no-renames", "--ignore-submodules=all", *arguments]
     return split_paths(git.run(*([] if os.path.isfile(f"{git.root}/.gitignore") else shipped), "status", *options))
 
 
-def scan(git: Git, layout: Layout, places: Collection[str] | None) -> ChangedFiles:
-    """What differs from main at or below `places`; None is everywhere."""
+def scan(git: Git, layout: Layout, places: Collection[str] | None) -> tuple[set[str], set[str]]:
+    """What differs from main at or below `places`, or anywhere: what to commit, and what the user is about to."""
     while places and len(places) > _MOST_PLACES:
         places = {place.rpartition("/")[0] for place in places}
         places = None if "" in places else places
     changed, staged = set(), {}
     for record in status(git, "--", *(places or ())):
         if record.startswith("u "):
-            cause = f"{record.split(' ', 10)[10]} has a conflict"
-            raise RetryLaterError(waiting_alert(git, cause, "resolve it, then `{git} add` it"))
+            raise waiting(git, f"{record.split(' ', 10)[10]} has a conflict", "resolve it, then `{git} add` it")
         if record.startswith("? "):
             if not is_unrouted(path := record[2:].rstrip("/")):
                 changed.add(path)
@@ -237,17 +209,17 @@ def scan(git: Git, layout: Layout, places: Collection[str] | None) -> ChangedFil
             if state[0] != ".":
                 staged[path] = staged_id
     recent = _recently_staged(layout, staged, forget=places is None)
-    return ChangedFiles({path for path in changed - recent if not is_transient(path)}, recent)
+    return {path for path in changed - recent if not is_transient(path)}, recent
 
 
 def _recently_staged(layout: Layout, staged: dict[str, str], forget: bool) -> set[str]:
     # The index does not say when an entry was staged, so go by when we first saw it.
     cache, now = layout.run / "staged.json", time.time()
-    known = read_cache(cache) or {}
+    known = files.read_cache(cache) or {}
     keys = {path: f"{blob_id} {path!a}" for path, blob_id in staged.items()}
     seen = ({} if forget else known) | {key: known.get(key, now) for key in keys.values()}
     if not seen:
-        remove(cache)
+        files.remove(cache)
     elif seen != known:
-        write_atomic(cache, dump_json(seen), sync=False)
+        files.write_atomic(cache, files.dump_json(seen), sync=False)
     return {path for path, key in keys.items() if abs(now - seen[key]) < STAGED_GRACE}

@@ -8,6 +8,6 @@ from tests.history.repository import Repository
 
 @pytest.fixture
 def repo(tmp_path: Path) -> Iterator[Repository]:
-    repository = Repository.create(tmp_path / "home")
+    repository = Repository.copied(tmp_path / "home")
     yield repository
     repository.journal.close()

@@ -1,9 +1,12 @@
 """A bare-bones hive: a journal, a committer, and the user's own git beside them."""
 
+import atexit
+import functools
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from hive_harness.base.files import bundled, dump_json, move
@@ -44,6 +47,12 @@ class Repository:
         self.journal, self.problems = Journal(self.layout, (), restore_log), Problems(self.layout)
         self.open_records: set[str] = set()
         self.committer = Committer(self.journal, self.problems, lambda: self.open_records)
+
+    @classmethod
+    def copied(cls, home: Path) -> "Repository":
+        """As `create` makes it, but it starts no git."""
+        shutil.copytree(_ready_made(), home)
+        return cls(home)
 
     @classmethod
     def create(cls, home: Path) -> "Repository":
@@ -110,6 +119,14 @@ class Repository:
         self.git("fsck", "--strict", "--no-dangling")
         assert self.commit() == 0
         assert not self.committer.waiting
+
+
+@functools.cache
+def _ready_made() -> Path:
+    home = Path(tempfile.mkdtemp(prefix="hive-repository-"))
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    Repository.create(home).journal.close()
+    return home
 
 
 def start(repo: Repository, script: str, *arguments: str, **variables: str) -> subprocess.Popen[bytes]:

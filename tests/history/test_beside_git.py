@@ -190,10 +190,13 @@ def test_config_hooks_and_variables_change_nothing(tmp_path: Path, monkeypatch: 
 
 
 def test_init_twice_keeps_history(repo: Repository) -> None:
-    before = repo.git("rev-list", "main")
+    repo.send()
+    repo.commit()
+    before = repo.git("log", "--all", "--format=%H %T %an: %s").split("\n")
     init_repository(repo.layout)
     repo.assert_settled()
-    assert repo.git("rev-list", "main") == before
+    assert len(before) == 4
+    assert repo.git("log", "--all", "--format=%H %T %an: %s").split("\n") == before
 
 
 def test_without_git_mail_flows_and_an_alert_is_raised(repo: Repository, monkeypatch: pytest.MonkeyPatch) -> None:

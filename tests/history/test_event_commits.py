@@ -7,7 +7,7 @@ import pytest
 from hive_harness.base.files import MEGABYTE
 from hive_harness.history.commit_plan import FOLD_ABOVE
 from hive_harness.store import log
-from tests.history.repository import Repository, add_message, start
+from tests.history.repository import Repository, add_message, git_that, start
 
 
 def test_a_message_is_one_commit_by_its_sender_and_the_log_another(repo: Repository) -> None:
@@ -30,6 +30,24 @@ def test_an_idle_hive_makes_no_commit(repo: Repository) -> None:
         assert repo.commit(hints) == 0
         repo.committer.tidy()
     assert repo.git("rev-parse", "main") == tip
+
+
+def test_a_new_committer_with_nothing_to_commit_starts_git_once(
+    repo: Repository, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    repo.send()
+    repo.commit()
+    monkeypatch.setenv("PATH", git_that(tmp_path, "-C", f'echo >>"{tmp_path}/started"; real "$@"'))
+    assert Repository(repo.layout.home).commit() == 0
+    assert (tmp_path / "started").read_text() == "\n"
+
+
+@pytest.mark.parametrize("damage", ["", "{tip} 1", "\xff"])
+def test_a_damaged_note_of_the_cursor_repeats_nothing(repo: Repository, damage: str) -> None:
+    repo.send()
+    repo.commit()
+    (repo.layout.run / "commit.cursor").write_text(damage.format(tip=repo.git("rev-parse", "main")), "latin-1")
+    repo.assert_settled()
 
 
 def test_mail_handled_within_the_batch_is_seen_to_arrive(repo: Repository) -> None:

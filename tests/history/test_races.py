@@ -116,6 +116,6 @@ def test_the_lock_outlasts_a_git_that_may_have_read_the_old_index(
 
 
 def test_a_commit_in_another_repository_delays_nothing(repo: Repository, tmp_path: Path) -> None:
-    with editing_a_commit(Repository.create(tmp_path / "other"), tmp_path):
+    with editing_a_commit(Repository.copied(tmp_path / "other"), tmp_path):
         repo.send()
         assert repo.commit() == 2
