@@ -1,25 +1,33 @@
 """Tool calls on their way to the gate: in the policy's terms, judged, and reported when they end."""
 
+import contextlib
 import itertools
 import json
 import os
 import queue
 import re
 import shlex
+import shutil
+import socket
+import socketserver
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from hive_harness.base.files import new_socket_path
+from hive_harness.base.jsonc import Json
 from hive_harness.base.text import one_line
-from hive_harness.providers.json_process import in_thread
+from hive_harness.providers.json_process import MALFORMED, in_thread
 from hive_harness.providers.protocol import Host, ToolCall, Verdict
 
 Fields = Mapping[str, Any]
 PathTools = Mapping[str, tuple[str, str]]
 """By the CLI's name for a tool: the policy's name, and the field that holds the path."""
 
+APPROVAL_TIMEOUT = 2_000_000
+"""Seconds for whatever may wait for a person. 23 days is about the longest that a JavaScript timer holds."""
 _STOPPED = Verdict(False, "the turn was interrupted")
 _PATCH_HEADER = re.compile(r"^[^\S\n]*\*\*\* (Add File|Update File|Delete File|Move to):(.*)$", re.MULTILINE)
 _LONGEST_NAME = 200
@@ -27,17 +35,26 @@ _LONGEST_NAME = 200
 _SYSTEM_SHELL = re.compile(r"(/usr|/usr/local|/opt/homebrew|/run/current-system/sw)?/bin/(ba|z|da)?sh")
 
 
-def path_call(tool: str, key: str, fields: Fields, cwd: str) -> ToolCall:
+def named_call(name: str, fields: Fields, cwd: str, path_tools: PathTools) -> ToolCall:
+    """For a CLI that names the tools of MCP servers `mcp__SERVER__TOOL`."""
+    if name.startswith("mcp__"):
+        server, _, tool = name.removeprefix("mcp__").partition("__")
+        return mcp_call(server, tool, fields, cwd)
+    return own_tool_call(name, fields, cwd, path_tools)
+
+
+def own_tool_call(name: str, fields: Fields, cwd: str, path_tools: PathTools) -> ToolCall:
+    """A call of one of the CLI's own tools. The original fields stay."""
+    if name not in path_tools:
+        return ToolCall(name.lower(), fields, cwd)
+    tool, key = path_tools[name]
     path = os.path.join(cwd, fields.get(key) or cwd)
-    if tool == "find":
-        path = _glob_root(path, fields.get("pattern", ""))
+    if tool == "find":  # A pattern can lead out of the folder that it is given.
+        pattern = fields.get("pattern", "")
+        fixed = list(itertools.takewhile(lambda part: not set(part) & set("*?[{"), PurePath(pattern).parts))
+        if os.path.isabs(pattern) or ".." in fixed:
+            path = os.path.join(path, *fixed)
     return ToolCall(tool, {**fields, "path": path}, cwd)
-
-
-def _glob_root(path: str, pattern: str) -> str:
-    """Where a search really starts: a pattern can lead out of the folder that it is given."""
-    fixed = list(itertools.takewhile(lambda part: not set(part) & set("*?[{"), PurePath(pattern).parts))
-    return os.path.join(path, *fixed) if os.path.isabs(pattern) or ".." in fixed else path
 
 
 def unwrapped(command: str) -> str:
@@ -126,3 +143,29 @@ class GateClient:
         except Exception as error:  # noqa: BLE001 - Some CLIs run a call whose check answers with an error.
             return Verdict(False, f"the permission check failed: {type(error).__name__}: {error}")
         return _STOPPED if self.is_interrupted else verdict
+
+
+class _HookServer(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True  # Closing must not wait for a person's answer.
+    request_queue_size = 64
+
+
+@contextlib.contextmanager
+def hook_socket(judge: Callable[[Json], Verdict]) -> Iterator[str]:
+    """Gives the path where a CLI's hook asks the gate. After an error it gets no answer, and so denies the call."""
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self) -> None:
+            with contextlib.suppress(OSError, *MALFORMED):
+                verdict = judge(json.loads(self.rfile.readline()))
+                self.wfile.write(json.dumps({"allowed": verdict.allowed, "reason": verdict.reason}).encode() + b"\n")
+
+    with _HookServer(path := new_socket_path("hive-gate-"), Handler) as server:
+        in_thread(server.serve_forever)
+        try:
+            yield path
+        finally:
+            with contextlib.suppress(OSError):
+                server.socket.shutdown(socket.SHUT_RDWR)  # Wakes the loop, so that closing need not wait for its poll.
+            server.shutdown()
+            shutil.rmtree(os.path.dirname(path), ignore_errors=True)

@@ -1,21 +1,19 @@
 """Claude Code, driven over stream-json."""
 
+import functools
 import json
 import os
-import queue
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import ClassVar
+from http import HTTPStatus
 
 from hive_harness.base.files import write_atomic
 from hive_harness.base.jsonc import Json
-from hive_harness.providers.calls import Fields, GateClient, PathTools, mcp_call, path_call
+from hive_harness.providers.calls import APPROVAL_TIMEOUT, Fields, GateClient, PathTools, named_call
 from hive_harness.providers.cli_provider import (
-    APPROVAL_TIMEOUT,
     INTERRUPTED,
-    ApiStatus,
     CliProvider,
     ModelFailure,
     Program,
@@ -50,10 +48,10 @@ _PARENT_MARKS = (
     *("CLAUDE_CODE_PERSONS_COREDUMP_FILTER", "CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS"),
 )
 _STATUSES = {
-    "authentication_failed": ApiStatus.NO_LOGIN,
-    "billing_error": ApiStatus.NO_CREDIT,
-    "model_not_found": ApiStatus.NO_MODEL,
-    "rate_limit": ApiStatus.RATE_LIMIT,
+    "authentication_failed": HTTPStatus.UNAUTHORIZED,
+    "billing_error": HTTPStatus.PAYMENT_REQUIRED,
+    "model_not_found": HTTPStatus.NOT_FOUND,
+    "rate_limit": HTTPStatus.TOO_MANY_REQUESTS,
 }
 # Without a scan of old transcripts, and without holding up an interrupt.
 _TOTALS_ONLY = {"skip_behaviors": True, "detached": True}
@@ -72,68 +70,19 @@ _PATH_TOOLS: PathTools = {
 
 
 def in_policy_terms(name: str, fields: Fields, cwd: str) -> ToolCall:
-    """A call of one of Claude Code's tools as the gate knows it. The original fields stay."""
-    if name in _PATH_TOOLS:
-        return path_call(*_PATH_TOOLS[name], fields, cwd)
     if name == "Skill":
         return ToolCall("skill", {**fields, "name": fields.get("skill", "").removeprefix("/")}, cwd)
-    if name.startswith("mcp__"):
-        server, _, tool = name.removeprefix("mcp__").partition("__")
-        return mcp_call(server, tool, fields, cwd)
-    return ToolCall(name.lower(), fields, cwd)
-
-
-class _Answers:
-    """Puts each tool call to the gate once, though the CLI may ask twice: by the hook, then for permission."""
-
-    def __init__(self, gate: GateClient, cwd: str) -> None:
-        self._gate, self._cwd = gate, cwd
-        self._judged: dict[str | None, tuple[ToolCall, Verdict]] = {}
-
-    def to_hook(self, request: Json) -> Json:
-        asked, calls = request.get("input") or {}, []
-
-        def read() -> Iterator[ToolCall]:
-            call = in_policy_terms(asked["tool_name"], asked["tool_input"], asked.get("cwd") or self._cwd)
-            calls.append(replace(call, subagent=asked.get("agent_type")))
-            yield calls[0]
-
-        verdict = self._gate.judge(read, asked.get("tool_use_id"))
-        if calls:
-            self._judged[asked.get("tool_use_id")] = calls[0], verdict
-        decision = {
-            "hookEventName": "PreToolUse",
-            "permissionDecision": "allow" if verdict.allowed else "deny",
-            "permissionDecisionReason": verdict.reason,
-        }
-        return {"hookSpecificOutput": decision}
-
-    def to_permission(self, request: Json) -> Json:
-        key = request.get("tool_use_id")
-        judged, earlier = self._judged.pop(key, (ToolCall("", {}, self._cwd), Verdict(False, "")))
-
-        def read() -> Iterator[ToolCall]:
-            call = in_policy_terms(request["tool_name"], request["input"], judged.cwd or self._cwd)
-            # One of the user's own hooks may have rewritten the call since, and then it is another call.
-            if (call := replace(call, subagent=judged.subagent)) != judged or not earlier.allowed:
-                yield call
-
-        if (verdict := self._gate.judge(read, key)).allowed:
-            return {"behavior": "allow", "updatedInput": request["input"]}
-        return {"behavior": "deny", "message": verdict.reason}
-
-    def forget(self) -> None:
-        self._judged.clear()
+    return named_call(name, fields, cwd, _PATH_TOOLS)
 
 
 class _Channel:
     """Answers the process's questions. `observe` sees each other event at once, and then `next_event` has it."""
 
-    def __init__(self, process: JsonProcess, answers: _Answers, observe: Callable[[Json], None]) -> None:
-        self._answers, self._observe = answers, observe
-        self._events: queue.SimpleQueue[Json | ExitedError] = queue.SimpleQueue()
-        self.send = process.send
-        process.listen(self._receive, self._events.put)
+    def __init__(self, process: JsonProcess, gate: GateClient, cwd: str, observe: Callable[[Json], None]) -> None:
+        self._gate, self._cwd, self._observe = gate, cwd, observe
+        self._judged: dict[str | None, tuple[ToolCall, Verdict]] = {}
+        self.send, self.next_event, self._events = process.send, process.next_event, process.events
+        process.listen(self._receive)
 
     def install_gate(self) -> None:
         """Call this before any mail is sent."""
@@ -157,18 +106,11 @@ class _Channel:
                 return event["response"].get("response") or {}
         raise RefusedError(_failure_in(event))
 
-    def next_event(self) -> Json:
-        if isinstance(event := self._events.get(), ExitedError):
-            self._events.put(event)  # The next mail must learn of it too.
-            raise event
-        return event
-
     def _receive(self, event: Json) -> None:
         if event["type"] == "control_request":
-            request_id, request = event["request_id"], event["request"]
-            in_thread(lambda: self._answer(request_id, request))
+            in_thread(functools.partial(self._answer, event["request_id"], event["request"]))
         elif event["type"] == "result":
-            self._answers.forget()
+            self._judged.clear()
             try:
                 self._observe(event)
             finally:
@@ -179,18 +121,49 @@ class _Channel:
                 self._events.put(event)
 
     def _answer(self, request_id: str, request: Json) -> None:
-        answers = {"hook_callback": self._answers.to_hook, "can_use_tool": self._answers.to_permission}
+        answers = {"hook_callback": self._answer_hook, "can_use_tool": self._answer_permission}
         response: Json = {"subtype": "error", "error": "nobody is at this terminal"}
         if answer := answers.get(request.get("subtype", "")):
             response = {"subtype": "success", "response": answer(request)}
         self.send({"type": "control_response", "response": {**response, "request_id": request_id}})
 
+    def _answer_hook(self, request: Json) -> Json:
+        use, calls = request.get("input") or {}, []
+
+        def read() -> Iterator[ToolCall]:
+            call = in_policy_terms(use["tool_name"], use["tool_input"], use.get("cwd") or self._cwd)
+            calls.append(replace(call, subagent=use.get("agent_type")))
+            yield calls[0]
+
+        verdict = self._gate.judge(read, use.get("tool_use_id"))
+        if calls:
+            self._judged[use.get("tool_use_id")] = calls[0], verdict
+        decision = {
+            "hookEventName": "PreToolUse",
+            "permissionDecision": "allow" if verdict.allowed else "deny",
+            "permissionDecisionReason": verdict.reason,
+        }
+        return {"hookSpecificOutput": decision}
+
+    def _answer_permission(self, request: Json) -> Json:
+        """The CLI may ask about a call twice, by the hook and then for permission. The gate hears of it once."""
+        key = request.get("tool_use_id")
+        judged, earlier = self._judged.pop(key, (ToolCall("", {}, self._cwd), Verdict(False, "")))
+
+        def read() -> Iterator[ToolCall]:
+            call = in_policy_terms(request["tool_name"], request["input"], judged.cwd or self._cwd)
+            # One of the user's own hooks may have rewritten the call since, and then it is another call.
+            if (call := replace(call, subagent=judged.subagent)) != judged or not earlier.allowed:
+                yield call
+
+        if (verdict := self._gate.judge(read, key)).allowed:
+            return {"behavior": "allow", "updatedInput": request["input"]}
+        return {"behavior": "deny", "message": verdict.reason}
+
 
 class ClaudeProvider(CliProvider):
-    traits: ClassVar[Traits] = Traits(
-        gated=True, model_aliases=("sonnet", "opus", "haiku"), state_paths=("~/.claude", "~/.claude.json")
-    )
-    program: ClassVar[Program] = Program(
+    traits = Traits(gated=True, model_aliases=("sonnet", "opus", "haiku"), state_paths=("~/.claude", "~/.claude.json"))
+    program = Program(
         "Claude Code",
         "claude",
         "@anthropic-ai/claude-code",
@@ -211,10 +184,8 @@ class ClaudeProvider(CliProvider):
             servers = json.dumps({"mcpServers": {launch.mcp.name: {"command": command, "args": args}}})
             write_atomic(launch.scratch / "mcp.json", servers, sync=False)
             argv.append(f"--mcp-config={launch.scratch / 'mcp.json'}")
-        if launch.model:
-            argv.append(f"--model={launch.model}")
-        if session_id:
-            argv.append(f"--resume={session_id}")
+        argv += [f"--model={launch.model}"] if launch.model else []
+        argv += [f"--resume={session_id}"] if session_id else []
         return argv, {name: value for name, value in launch.env.items() if name not in _PARENT_MARKS}
 
     def _start(self) -> None:
@@ -222,7 +193,7 @@ class ClaudeProvider(CliProvider):
         process = self._spawn([*argv, *_FLAGS], _DEFAULT_ENV | env)
         self._tool_uses = {}
         self._meter = _ClaudeMeter(self._host, lambda: self._channel.request("get_usage", **_TOTALS_ONLY))
-        self._channel = _Channel(process, _Answers(self._gate, str(self._launch.cwd)), self._observe)
+        self._channel = _Channel(process, self._gate, self._cwd, self._observe)
         try:
             self._channel.install_gate()
         except (RefusedError, ExitedError) as error:
@@ -230,17 +201,39 @@ class ClaudeProvider(CliProvider):
                 raise
             self.close()
             self._forget_session()
-            return self._start()
+            self._start()
+            return
         self.program.require(self._channel.call("get_binary_version").get("version", ""))
-        self._meter.start_from(self._channel.call("get_usage", **_TOTALS_ONLY))
-        return None
+        so_far = self._channel.call("get_usage", **_TOTALS_ONLY).get("session", {})
+        self._meter.totals = _by_model(so_far.get("model_usage", {}))
 
     def _send_turn(self, text: str) -> Result | ModelFailure:
-        exchange = _Exchange(self._channel, self._cancel)
-        exchange.send(text)
+        mail_id, message = str(uuid.uuid4()), {"role": "user", "content": text}
+        # Without `client_composed`, `@path` would inline a file behind the gate's back and `/x` would run a command.
+        self._channel.send({"type": "user", "message": message, "uuid": mail_id, "client_composed": True})
         if self._gate.is_interrupted:  # It came before the mail did, so the CLI had nothing to stop.
             self._cancel()
-        return exchange.follow()
+        while True:  # All before the mail's start belongs to a turn that the CLI began by itself.
+            event = self._channel.next_event()
+            if event.get("command_uuid") == mail_id and event.get("state") in ("started", "cancelled"):
+                return self._follow_turn() if event["state"] == "started" else INTERRUPTED
+
+    def _follow_turn(self) -> Result | ModelFailure:
+        error, lifts_at, given_up = "", None, None
+        while (event := self._channel.next_event())["type"] != "result":
+            if (limit := event.get("rate_limit_info") or {}).get("status") == "rejected":
+                lifts_at = limit.get("resetsAt")
+            elif event["type"] == "assistant" and event.get("error") and not event.get("parent_tool_use_id"):
+                error = event["error"]
+            elif event.get("subtype") == "api_retry":
+                failure = ModelFailure(_STATUSES.get(event["error"]), _api_error(event), event["retry_delay_ms"] / 1000)
+                if failure.ends_retries(event["attempt"]):
+                    given_up = failure
+                    self._cancel()
+        if not event.get("is_error"):
+            return Result(Outcome.DONE, event.get("result") or "")
+        wait = max(lifts_at - time.time(), 0) if lifts_at else None
+        return given_up or ModelFailure(_STATUSES.get(error), _failure_in(event), wait)
 
     def _cancel(self) -> None:
         if channel := getattr(self, "_channel", None):
@@ -262,54 +255,8 @@ class ClaudeProvider(CliProvider):
             if block["type"] == "tool_use":
                 self._tool_uses[block["id"]] = block
             elif block["type"] == "tool_result" and (use := self._tool_uses.pop(block["tool_use_id"], None)):
-                call = in_policy_terms(use["name"], use["input"], str(self._launch.cwd))
+                call = in_policy_terms(use["name"], use["input"], self._cwd)
                 self._gate.ended(use["id"], call, failed=bool(block.get("is_error")))
-
-
-class _Exchange:
-    """One mail, followed to its own result."""
-
-    def __init__(self, channel: _Channel, cancel: Callable[[], None]) -> None:
-        self._channel, self._cancel = channel, cancel
-        self._id = str(uuid.uuid4())
-        self._error = ""
-        self._given_up: ModelFailure | None = None
-        self._lifts_at: float | None = None
-
-    def send(self, text: str) -> None:
-        # Without `client_composed`, `@path` would inline a file behind the gate's back and `/x` would run a command.
-        message = {"role": "user", "content": text}
-        self._channel.send({"type": "user", "message": message, "uuid": self._id, "client_composed": True})
-
-    def follow(self) -> Result | ModelFailure:
-        started = False
-        while True:
-            event = self._channel.next_event()
-            if event.get("command_uuid") == self._id:
-                started |= event.get("state") == "started"
-                if event.get("state") == "cancelled" and not started:
-                    return INTERRUPTED
-            elif started:  # All before that belongs to a turn that the CLI began by itself.
-                if event["type"] == "result":
-                    return self._ending(event)
-                self._note_failure(event)
-
-    def _note_failure(self, event: Json) -> None:
-        if (limit := event.get("rate_limit_info") or {}).get("status") == "rejected":
-            self._lifts_at = limit.get("resetsAt")
-        elif event["type"] == "assistant" and event.get("error") and not event.get("parent_tool_use_id"):
-            self._error = event["error"]
-        elif event.get("subtype") == "api_retry":
-            failure = ModelFailure(_STATUSES.get(event["error"]), _api_error(event), event["retry_delay_ms"] / 1000)
-            if failure.ends_retries(event["attempt"]):
-                self._given_up = failure
-                self._cancel()
-
-    def _ending(self, event: Json) -> Result | ModelFailure:
-        if not event.get("is_error"):
-            return Result(Outcome.DONE, event.get("result") or "")
-        wait = max(self._lifts_at - time.time(), 0) if self._lifts_at else None
-        return self._given_up or ModelFailure(_STATUSES.get(self._error), _failure_in(event), wait)
 
 
 class _ClaudeMeter:
@@ -320,10 +267,7 @@ class _ClaudeMeter:
 
     def __init__(self, host: Host, ask: Callable[[], object]) -> None:
         self._host, self._ask = host, ask
-        self._totals: dict[str, Usage] | None = None
-
-    def start_from(self, answer: Json) -> None:
-        self._totals = _by_model(answer.get("session", {}).get("model_usage", {}))
+        self.totals: dict[str, Usage] | None = None
 
     def observe(self, event: Json) -> None:
         if event["type"] == "result":
@@ -337,12 +281,12 @@ class _ClaudeMeter:
             self._ask()  # A subagent's calls are not streamed.
 
     def _report(self, models: Json) -> None:
-        if self._totals is None:
+        if self.totals is None:
             return
         for model, total in _by_model(models).items():
-            added = beyond(total, self._totals.get(model, Usage()))
+            added = beyond(total, self.totals.get(model, Usage()))
             if added.input_tokens or added.output_tokens:
-                self._totals[model] = total
+                self.totals[model] = total
                 self._host.used(added)
 
 
@@ -360,17 +304,16 @@ def _api_error(retry: Json) -> str:
     return f"API error {retry.get('error_status') or 'without a status'} ({retry['error']})"
 
 
-def _transcript(event: Json) -> list[tuple[str, str]]:
+def _transcript(event: Json) -> Iterator[tuple[str, str]]:
     """What a person who follows the agent should see of an event, as (kind, text)."""
     if event["type"] == "assistant":
-        return [("notice" if event.get("error") else "text", _text(event["message"]["content"]))]
-    if event["type"] == "user" and isinstance(blocks := event["message"]["content"], list):
-        return [("output", _text(block.get("content") or "")) for block in blocks if block["type"] == "tool_result"]
-    if event.get("subtype") == "api_retry":
-        return [("notice", f"{_api_error(event)}; retry {event['attempt']} in {event['retry_delay_ms'] / 1000:.1f} s")]
-    if event.get("subtype") == "model_fallback":
-        return [("notice", event.get("content", ""))]
-    return []
+        yield "notice" if event.get("error") else "text", _text(event["message"]["content"])
+    elif event["type"] == "user" and isinstance(blocks := event["message"]["content"], list):
+        yield from (("output", _text(block.get("content") or "")) for block in blocks if block["type"] == "tool_result")
+    elif event.get("subtype") == "api_retry":
+        yield "notice", f"{_api_error(event)}; retry {event['attempt']} in {event['retry_delay_ms'] / 1000:.1f} s"
+    elif event.get("subtype") == "model_fallback":
+        yield "notice", event.get("content", "")
 
 
 def _text(content: str | list[Json]) -> str:

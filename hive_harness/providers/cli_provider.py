@@ -2,13 +2,13 @@
 
 import abc
 import contextlib
-import enum
 import hashlib
 import os
 import re
 import shlex
 import shutil
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 from pathlib import Path
 from typing import ClassVar
 
@@ -19,21 +19,8 @@ from hive_harness.providers.json_process import ExitedError, JsonProcess, Refuse
 from hive_harness.providers.protocol import FaultError, Host, Launch, McpServer, Outcome, Result, Traits, Turn
 
 INTERRUPTED = Result(Outcome.FAILED, "the turn was interrupted")
-APPROVAL_TIMEOUT = 2_000_000
-"""Seconds for whatever may wait for a person. 23 days is about the longest that a JavaScript timer holds."""
-
-
-class ApiStatus(enum.IntEnum):
-    """The HTTP statuses of a model's API that get special treatment."""
-
-    NO_LOGIN = 401
-    NO_CREDIT = 402
-    NO_MODEL = 404
-    RATE_LIMIT = 429
-
-
 # The CLIs would retry for minutes or hours. One retry is enough to renew a token, and three to ride out a burst.
-_RETRIES_ALLOWED: dict[int, int] = {ApiStatus.NO_LOGIN: 1, ApiStatus.RATE_LIMIT: 3}
+_RETRIES_ALLOWED: dict[int, int] = {HTTPStatus.UNAUTHORIZED: 1, HTTPStatus.TOO_MANY_REQUESTS: 3}
 LONGEST_RETRY_WAIT = 7.0
 
 
@@ -106,7 +93,7 @@ class CliProvider(abc.ABC):
 
     def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
         self._launch, self._host, self._session_id = launch, host, session_id
-        self._gate = GateClient(host)
+        self._gate, self._cwd = GateClient(host), str(launch.cwd)
         self._process: JsonProcess | None = None
         self._on_close = contextlib.ExitStack()
         """What must be undone when the program has ended."""
@@ -153,7 +140,7 @@ class CliProvider(abc.ABC):
             return None
         received = process.received
         try:
-            return self._take(turn)
+            return self._run_turn(turn)
         except ExitedError:
             if process.received > received or self._gate.is_interrupted:
                 raise
@@ -169,30 +156,24 @@ class CliProvider(abc.ABC):
             if error.status < 0 or self._gate.is_interrupted:
                 raise
             raise self.program.cannot_start(f"it {error}") from None
-        return self._take(turn)
+        return self._run_turn(turn)
 
-    def _take(self, turn: Turn) -> Result:
+    def _run_turn(self, turn: Turn) -> Result:
         if self._gate.is_interrupted:
             return INTERRUPTED
         ending = self._send_turn(well_formed(turn.text_for(is_new=not self._session_id)))
         if isinstance(ending, Result):
             return replace(ending, text=well_formed(ending.text))
-        if ending.status == ApiStatus.RATE_LIMIT:
+        if ending.status == HTTPStatus.TOO_MANY_REQUESTS:
             return Result(Outcome.RATE_LIMITED, well_formed(ending.text), ending.retry_after)
-        if fault := self._fault_for(ending):
-            raise fault
-        return INTERRUPTED if self._gate.is_interrupted else Result(Outcome.FAILED, well_formed(ending.text))
-
-    def _fault_for(self, failure: ModelFailure) -> FaultError | None:
-        fixes: dict[int, str] = {
-            ApiStatus.NO_LOGIN: self.program.log_in,
-            ApiStatus.NO_CREDIT: "add credit to the account",
-            ApiStatus.NO_MODEL: "fix `model` in identity.md",
+        fixes: dict[int | None, str] = {
+            HTTPStatus.UNAUTHORIZED: self.program.log_in,
+            HTTPStatus.PAYMENT_REQUIRED: "add credit to the account",
+            HTTPStatus.NOT_FOUND: "fix `model` in identity.md",
         }
-        if failure.status not in fixes:
-            return None
-        text = f"{self.program.title} cannot reach its model: {one_line(failure.text)}"
-        return FaultError(text, fixes[failure.status])
+        if fix := fixes.get(ending.status):
+            raise FaultError(f"{self.program.title} cannot reach its model: {one_line(ending.text)}", fix)
+        return INTERRUPTED if self._gate.is_interrupted else Result(Outcome.FAILED, well_formed(ending.text))
 
     def _spawn(self, argv: list[str], env: dict[str, str]) -> JsonProcess:
         self._process = JsonProcess(argv, replace(self._launch, env=env), self._host, self.program.noise)

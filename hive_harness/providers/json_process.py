@@ -1,13 +1,15 @@
-"""A program that speaks JSON, one message a line, on its stdin and stdout."""
+"""A program that speaks JSON, one message a line, on its stdin and stdout; and JSON-RPC on top of that."""
 
 import collections
 import contextlib
+import itertools
 import json
 import queue
 import re
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import IO, cast
 
 from hive_harness.base.jsonc import Json
@@ -22,6 +24,7 @@ _LINES_KEPT = 10
 _LONGEST_NOTICE = 2000
 _DRAIN_TIME = 2.0
 _EXIT_TIME = 3.0
+_NO_SUCH_METHOD = -32601
 
 
 class ExitedError(Exception):
@@ -41,6 +44,10 @@ class RefusedError(Exception):
         self.code = code
 
 
+class DeniedError(Exception):
+    """Answers a request with an error that is a bare text, the one kind that Gemini CLI passes on to its model."""
+
+
 class JsonProcess:
     """Lines that are no message, and stderr, go to the transcript, unless they match `noise`."""
 
@@ -50,15 +57,25 @@ class JsonProcess:
         """How many messages have come."""
         # Written by a thread of its own, so that nobody blocks on a process that has stopped reading.
         self._outgoing: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
+        self.events: queue.SimpleQueue[Json | ExitedError] = queue.SimpleQueue()
+        """The messages that `receive` passes on to `next_event`."""
         self._last_output: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
         self._process = host.spawn(argv, launch, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        self.terminate = self._process.terminate
         self._waiter: threading.Thread | None = None
         in_thread(self._write)
 
-    def listen(self, receive: Callable[[Json], None], exited: Callable[[ExitedError], None]) -> None:
+    def listen(self, receive: Callable[[Json], None], exited: Callable[[ExitedError], None] = lambda _: None) -> None:
         """`receive` gets each message in order, and must not wait for another. `exited` is called once, last."""
         readers = [in_thread(lambda: self._read_messages(receive)), in_thread(self._read_stderr)]
         self._waiter = in_thread(lambda: exited(self._await_exit(readers)))
+
+    def next_event(self, timeout: float | None = None) -> Json:
+        """Raises ExitedError once the program is gone, and `queue.Empty` when the time is up."""
+        if isinstance(event := self.events.get(timeout=timeout), ExitedError):
+            self.events.put(event)  # The next mail must learn of it too.
+            raise event
+        return event
 
     @property
     def alive(self) -> bool:
@@ -67,14 +84,11 @@ class JsonProcess:
     def send(self, message: Json) -> None:
         self._outgoing.put(message)
 
-    def terminate(self) -> None:
-        self._process.terminate()
-
     def close(self) -> None:
         """The end of its input is the program's cue to save the session and leave."""
         self._outgoing.put(None)
         waiter = self._waiter or in_thread(self._process.wait)
-        for insist in (self._process.terminate, self._process.kill):
+        for insist in (self.terminate, self._process.kill):
             waiter.join(_EXIT_TIME)
             insist()
         waiter.join(_EXIT_TIME)
@@ -124,7 +138,76 @@ class JsonProcess:
         for reader in readers:
             # Not for ever: a child that inherited the pipe keeps it open.
             reader.join(_DRAIN_TIME)
-        return ExitedError(status, "\n".join(self._last_output.copy()))
+        self.events.put(error := ExitedError(status, "\n".join(self._last_output.copy())))
+        return error
+
+
+class JsonRpc:
+    """`notified` gets notifications in order. `answer` gets each request in a thread of its own; None refuses it."""
+
+    def __init__(
+        self, process: JsonProcess, notified: Callable[[str, Json], None], answer: Callable[[str, Json], Json | None]
+    ) -> None:
+        self.process, self._notified, self._answer = process, notified, answer
+        self._ids = itertools.count(1)
+        self._lock = threading.Lock()
+        self._pending: dict[int, Future[Json]] = {}
+        self._exit: ExitedError | None = None
+        process.listen(self._receive, self._fail_pending)
+
+    def request(self, method: str, **params: object) -> Future[Json]:
+        """The future raises RefusedError or ExitedError."""
+        answer: Future[Json] = Future()
+        with self._lock:
+            if self._exit:
+                answer.set_exception(self._exit)
+            else:
+                self._pending[request_id := next(self._ids)] = answer
+                self.send(id=request_id, method=method, params=params)
+        return answer
+
+    def call(self, method: str, **params: object) -> Json:
+        return self.request(method, **params).result()
+
+    def send(self, **message: object) -> None:
+        self.process.send({"jsonrpc": "2.0", **message})
+
+    def _receive(self, message: Json) -> None:
+        if "method" not in message:
+            refusal = _refusal(message["error"]) if message.get("error") else None
+            with self._lock:
+                answer = self._pending.pop(message["id"])
+            if refusal:
+                answer.set_exception(refusal)
+            else:
+                answer.set_result(message.get("result") or {})
+        elif "id" in message:
+            in_thread(lambda: self._reply(message))
+        else:
+            self._notified(message["method"], message.get("params") or {})
+
+    def _reply(self, request: Json) -> None:
+        reply: Json = {"error": {"code": _NO_SUCH_METHOD, "message": "nobody is at this terminal"}}
+        try:
+            with contextlib.suppress(OSError, *MALFORMED):
+                if (result := self._answer(request["method"], request["params"])) is not None:
+                    reply = {"result": result}
+        except DeniedError as denial:
+            reply = {"error": str(denial)}
+        finally:
+            self.send(id=request["id"], **reply)
+
+    def _fail_pending(self, error: ExitedError) -> None:
+        with self._lock:
+            self._exit = error
+            while self._pending:
+                self._pending.popitem()[1].set_exception(error)
+
+
+def _refusal(error: Json) -> RefusedError:
+    text, data = error.get("message", "Error"), error.get("data")
+    details = data.get("details") if isinstance(data, dict) else None
+    return RefusedError(f"{text}: {details}" if details else text, error.get("code"))
 
 
 def in_thread(work: Callable[[], object]) -> threading.Thread:

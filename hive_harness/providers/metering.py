@@ -13,12 +13,8 @@ from hive_harness.providers.protocol import Host, Usage
 
 def plus(first: Usage, second: Usage) -> Usage:
     """The tokens of both, under the second's model."""
-    return Usage(
-        first.input_tokens + second.input_tokens,
-        first.output_tokens + second.output_tokens,
-        cached_tokens=first.cached_tokens + second.cached_tokens,
-        model=second.model or first.model,
-    )
+    read, written = first.input_tokens + second.input_tokens, first.output_tokens + second.output_tokens
+    return Usage(read, written, None, first.cached_tokens + second.cached_tokens, second.model or first.model)
 
 
 def beyond(total: Usage, before: Usage) -> Usage:
@@ -53,28 +49,17 @@ class TokenCounter:
 class Tail:
     """Follows a CLI's own record of a session, a file of JSON lines that may not exist yet."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._offset = path, 0
-
-    def skip(self) -> None:
-        with contextlib.suppress(OSError):
-            self._offset = self._path.stat().st_size
+    def __init__(self, path: Path, offset: int = 0) -> None:
+        self._path, self._offset = path, offset
 
     def new_records(self, mark: bytes) -> Iterator[Json]:
         """The new records that hold `mark`, which spares parsing the others."""
-        for line in self._new_lines():
-            try:
-                record = json.loads(line) if mark in line else None
-            except MALFORMED:
-                continue
-            if isinstance(record, dict):
-                yield record
-
-    def _new_lines(self) -> Iterator[bytes]:
         with contextlib.suppress(OSError), self._path.open("rb") as file:
             file.seek(self._offset)
             for line in file:
                 if not line.endswith(b"\n"):
                     return
                 self._offset += len(line)
-                yield line
+                with contextlib.suppress(*MALFORMED):
+                    if mark in line and isinstance(record := json.loads(line), dict):
+                        yield record

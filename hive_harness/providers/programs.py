@@ -11,6 +11,7 @@ from typing import IO, ClassVar
 import orjson
 
 from hive_harness.base.files import MEGABYTE, write_atomic
+from hive_harness.providers.json_process import ExitedError, in_thread
 from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Provider, Result, Style, Traits, Turn
 
 # How a POSIX shell says "found but not executable" and "not found".
@@ -23,28 +24,25 @@ class _Capture:
     """One output stream, in a file: a pipe would stay open for as long as any background child held it."""
 
     def __init__(self, kind: str, host: Host, file: IO[bytes]) -> None:
-        self._kind, self._host, self.file = kind, host, file
+        self._kind, self._host, self._file = kind, host, file
         self._shown = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     @property
     def size(self) -> int:
-        return os.fstat(self.file.fileno()).st_size
+        return os.fstat(self._file.fileno()).st_size
 
-    def read(self, start: int, length: int) -> str:
-        return os.pread(self.file.fileno(), length, max(start, 0)).decode(errors="replace")
+    def read(self, start: int, length: int) -> bytes:
+        return os.pread(self._file.fileno(), length, max(start, 0))
 
-    def show_new(self) -> None:
+    def show_new(self, *, discard: bool) -> None:
         size = self.size
         start = max(self._shown, size - MEGABYTE)
         if size > start:
-            self._host.show(self._kind, self._decoder.decode(os.pread(self.file.fileno(), size - start, start)))
+            self._host.show(self._kind, self._decoder.decode(self.read(start, size - start)))
         self._shown = size
-
-    def forget_shown(self) -> None:
-        """Give the space back. The file is in append mode, so the writer carries on at its new end."""
-        if self._shown > MEGABYTE:
-            self.file.truncate(0)
+        if discard and size > MEGABYTE:  # The file is in append mode, so the writer carries on at its new end.
+            self._file.truncate(0)
             self._shown = 0
 
 
@@ -92,30 +90,25 @@ class _ShellProvider:
 
     def _follow(self, process: subprocess.Popen[bytes], stdout: _Capture, stderr: _Capture) -> int:
         # Popen.wait with a time-out polls; a thread that blocks sees the end at once.
-        waiter = threading.Thread(target=process.wait, daemon=True)
-        waiter.start()
-        while True:
+        waiter = in_thread(process.wait)
+        ended = False
+        while not ended:
             waiter.join(_SHOW_EVERY)
             ended = not waiter.is_alive()
-            stdout.show_new()
-            stderr.show_new()
-            if ended:
-                return process.returncode
-            stderr.forget_shown()
-            if self.traits.style is Style.ALWAYS_ON:
-                stdout.forget_shown()
+            stdout.show_new(discard=not ended and self.traits.style is Style.ALWAYS_ON)
+            stderr.show_new(discard=not ended)
+        return process.returncode
 
     def _result(self, status: int, stdout: _Capture, stderr: _Capture) -> Result:
         if status == 0:
-            text = stdout.read(0, MEGABYTE).rstrip("\r\n")
+            text = stdout.read(0, MEGABYTE).decode(errors="replace").rstrip("\r\n")
             cut = f"\n[cut: the output has {stdout.size:,} bytes]" if stdout.size > MEGABYTE else ""
             return Result(Outcome.DONE, text + cut)
         said = stderr if stderr.size else stdout
-        last_output = said.read(said.size - _STDERR_KEPT, _STDERR_KEPT).strip()
+        last_output = said.read(said.size - _STDERR_KEPT, _STDERR_KEPT).decode(errors="replace").strip()
         if status in _CANNOT_START:
             raise FaultError(f"its command cannot start: {last_output or status}", "install it, or fix `command`")
-        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        return Result(Outcome.FAILED, f"the command {how}" + (f": {last_output}" if last_output else ""))
+        return Result(Outcome.FAILED, f"the command {ExitedError(status, last_output)}")
 
 
 class CommandProvider(_ShellProvider):

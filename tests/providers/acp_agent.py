@@ -138,7 +138,10 @@ class Agent:
             send(id=request["id"], error=dict(zip(("code", "message"), refusal.args, strict=True)))
 
     def serve(self):
-        for message in map(json.loads, sys.stdin):
+        for line in sys.stdin:
+            with (FOLDER / "received.jsonl").open("a") as received:
+                received.write(line)
+            message = json.loads(line)
             if "method" not in message:
                 self.answers.put(message)
             elif "id" in message:

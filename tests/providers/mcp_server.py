@@ -9,7 +9,7 @@ RESULTS = {
     "initialize": {
         "protocolVersion": "2025-06-18",
         "capabilities": {"tools": {}},
-        "serverInfo": {"name": "desk", "version": "1"},
+        "serverInfo": {"name": "greeter", "version": "1"},
     },
     "tools/list": {
         "tools": [{"name": "greet", "inputSchema": {"type": "object", "properties": {"n": {"type": "integer"}}}}]

@@ -19,7 +19,9 @@ from tests.providers.host import RecordingHost, eventually
 
 HERE = Path(__file__).parent
 LONG_WORK = "touch begun; exec sleep 600"
-GREETER = McpServer("desk", (sys.executable, str(HERE / "mcp_server.py")), {"GREETING": "hello from Zoë's $x ${y}"})
+GREETER = McpServer(
+    "greeter", (sys.executable, "-S", str(HERE / "mcp_server.py")), {"GREETING": "hello from Zoë's $x ${y}"}
+)
 
 
 def mail(text: str) -> Turn:
@@ -137,7 +139,7 @@ class CliStage(ModelStage):
 class AcpStage(ModelStage):
     def __init__(self, name: str, root: Path) -> None:
         super().__init__(name, root)
-        command = shlex.join([sys.executable, str(HERE / "acp_agent.py"), self.model.url, str(root)])
+        command = shlex.join([sys.executable, "-S", str(HERE / "acp_agent.py"), self.model.url, str(root)])
         self.launch = replace(self.launch, command=command, env={**self.launch.env, "MOCK_KEY": "made-up"})
 
 

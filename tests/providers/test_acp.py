@@ -7,7 +7,7 @@ import pytest
 
 from hive_harness.providers import FaultError, Launch, Outcome, Result, Verdict
 from hive_harness.providers.acp import AcpProvider, in_policy_terms
-from tests.providers.host import eventually
+from tests.providers.host import PATIENCE, eventually
 from tests.providers.stages import GREETER, mail, on
 
 
@@ -57,6 +57,33 @@ def test_an_unchanged_prompt_is_told_once(stage):
     assert stage.heard().count("You are Ada.") == 1
 
 
+@pytest.mark.clis  # The protocol's own package is the outside program here.
+@on("acp")
+def test_all_that_is_sent_fits_the_protocols_schema(stage):
+    from acp import schema
+
+    stage.start(model="clever", mcp=GREETER).run(stage.doing())
+    stage.start(stage.host.sessions[-1], mcp=GREETER)
+    running = stage.begin_long_work()
+    stage.provider.interrupt()
+    running.result(PATIENCE)
+    models = {
+        "initialize": schema.InitializeRequest,
+        "session/new": schema.NewSessionRequest,
+        "session/load": schema.LoadSessionRequest,
+        "session/set_config_option": schema.SetSessionConfigOptionSelectRequest,
+        "session/prompt": schema.PromptRequest,
+        "session/cancel": schema.CancelNotification,
+        None: schema.RequestPermissionResponse,
+    }
+    messages = list(map(json.loads, (stage.root / "received.jsonl").read_text().splitlines()))
+    assert {message.get("method") for message in messages} == set(models)
+    for message in messages:
+        sent = message.get("params") or message["result"]
+        parsed = models[message.get("method")].model_validate(sent)
+        assert (message["jsonrpc"], parsed.model_dump(by_alias=True, exclude_unset=True)) == ("2.0", sent)
+
+
 @on("acp")
 def test_a_cost_that_is_told_after_the_turn_counts(stage):
     stage.start(env={**stage.launch.env, "LATE_COST": "1"}).run(mail("hello"))
@@ -71,7 +98,7 @@ def test_a_real_agent_works_by_its_command_alone(stage):
     }
     stage.kind, stage.launch = AcpProvider, replace(stage.launch, env={**stage.launch.env, **settings})
     stage.host.gate = lambda call: Verdict("denied" not in call.input.get("command", ""), "not that one")
-    steps = [{"shell": "touch made"}, {"mcp": "desk:greet"}, {"shell": "touch denied"}, {"text": "done"}]
+    steps = [{"shell": "touch made"}, {"mcp": "greeter:greet"}, {"shell": "touch denied"}, {"text": "done"}]
     assert stage.start(command="opencode acp", mcp=GREETER).run(stage.playing(*steps)) == Result(Outcome.DONE, "done")
     assert [call.tool for call in stage.host.calls] == ["bash", "mcp", "bash"]
     assert [path.name for path in stage.cwd.iterdir()] == ["made"]

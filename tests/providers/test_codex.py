@@ -1,6 +1,7 @@
 """What is peculiar to Codex."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -55,7 +56,8 @@ def test_the_hook_fails_when_the_gate_is_gone(tmp_path):
 @real
 def test_a_hook_that_fails_blocks_the_call(stage):
     stage.provider.run(mail("hello"))
-    Path(stage.provider._socket.path).unlink()
+    [socket_path] = re.findall(r"/\S+/hive-gate-\w+/socket", stage.host.processes[-1].args[-1].rpartition(" ")[2])
+    Path(socket_path).unlink()
     stage.provider.run(stage.doing("touch made"))
     assert not (stage.cwd / "made").exists()
 
@@ -110,8 +112,8 @@ def test_the_users_own_mcp_server_stays_and_is_gated(stage):
     command = shlex.join(["env", "GREETING=hello", *GREETER.command])
     server = f'command = "sh"\nargs = ["-c", {json.dumps(command)}]\nrequired = true\n'
     add_settings(stage, f'[mcp_servers.own]\n{server}default_tools_approval_mode = "approve"\n')
-    stage.start(mcp=GREETER).run(stage.playing({"mcp": "own:greet"}, {"mcp": "desk:greet"}))
-    assert [call.input["server"] for call in stage.host.calls] == ["own", "desk"]
+    stage.start(mcp=GREETER).run(stage.playing({"mcp": "own:greet"}, {"mcp": "greeter:greet"}))
+    assert [call.input["server"] for call in stage.host.calls] == ["own", "greeter"]
 
 
 @real

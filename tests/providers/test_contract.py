@@ -174,7 +174,7 @@ def test_a_cli_that_is_missing_or_too_old_is_named_with_its_install_command(name
     stage.launch = replace(stage.launch, env={"PATH": str(tmp_path)})
     with pytest.raises(FaultError, match=f"'{name}' is not on .*; {install}"):
         stage.kind.check(stage.launch)
-    (tmp_path / name).write_text(f"#!{sys.executable}\n{(HERE / 'old_cli.py').read_text()}")
+    (tmp_path / name).write_text(f"#!{sys.executable} -S\n{(HERE / 'old_cli.py').read_text()}")
     (tmp_path / name).chmod(0o755)
     with pytest.raises(FaultError, match=f"0.1.2 is too old.*; {install}"):
         stage.provider.run(mail("hello"))

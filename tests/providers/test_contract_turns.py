@@ -24,9 +24,9 @@ real = on(*CLIS, fixture="warm")
 
 @converses
 def test_mcp_tools_are_there_from_the_first_turn_and_judged_once(warm):
-    assert warm.provider.run(warm.playing({"mcp": "desk:greet", "input": {"n": 1}}, {"text": "done"})) == DONE
+    assert warm.provider.run(warm.playing({"mcp": "greeter:greet", "input": {"n": 1}}, {"text": "done"})) == DONE
     assert [(call.tool, call.input) for call in warm.host.calls] == [
-        ("mcp", {"server": "desk", "tool": "greet", "n": 1})
+        ("mcp", {"server": "greeter", "tool": "greet", "n": 1})
     ]
     assert GREETER.env["GREETING"] in warm.heard()
     assert GREETER.env["GREETING"] in warm.host.shown("output")
@@ -117,7 +117,7 @@ def test_files_are_written_and_read_through_the_gate(warm):
         {"shell": "cat secret"},
         {"write": "denied", "content": "x"},
         {"read": "secret"},
-        {"mcp": "desk:greet"},
+        {"mcp": "greeter:greet"},
     ],
     ids=["shell", "safe-shell", "write", "read", "mcp"],
 )
@@ -160,7 +160,7 @@ def test_a_turn_that_waits_for_a_person_can_be_interrupted(warm):
 def test_each_call_is_reported_when_it_ends_and_equal_calls_have_one_name(warm):
     failing, long = {"shell": "echo no; exit 3"}, f"true {'x' * 300}\ntrue"
     steps = [failing, {"shell": f"{long} 1"}, failing, {"shell": f"{long} 2"}, {"read": "missing"}]
-    warm.provider.run(warm.playing(*steps, {"mcp": "desk:greet", "input": {"n": 0}}))
+    warm.provider.run(warm.playing(*steps, {"mcp": "greeter:greet", "input": {"n": 0}}))
     names, failures = zip(*warm.host.ended, strict=True)
     assert failures == (True, False, True, False, True, True)
     assert names[0] == names[2] == "bash: echo no; exit 3"

@@ -6,8 +6,8 @@ import sys
 import threading
 
 from hive_harness.providers import Verdict
+from hive_harness.providers.calls import hook_socket
 from hive_harness.providers.codex import hook
-from hive_harness.providers.hook_socket import hook_socket
 from tests.providers.host import PATIENCE
 
 

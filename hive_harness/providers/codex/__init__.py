@@ -1,39 +1,52 @@
 """Codex, driven through its app-server. Our settings go on top of the user's config.toml, which is never written."""
 
+import contextlib
 import json
+import os
 import queue
 import shlex
 import sys
+import threading
 import time
 import tomllib
+from collections.abc import Iterator
+from http import HTTPStatus
 from pathlib import Path
-from typing import ClassVar
 
+from hive_harness.base.files import size_of
 from hive_harness.base.jsonc import Json
 from hive_harness.base.text import well_formed
 from hive_harness.base.version import __version__
-from hive_harness.providers.cli_provider import (
+from hive_harness.providers.calls import (
     APPROVAL_TIMEOUT,
+    GateClient,
+    hook_socket,
+    mcp_call,
+    named_call,
+    patch_calls,
+    unwrapped,
+)
+from hive_harness.providers.cli_provider import (
     LONGEST_RETRY_WAIT,
-    ApiStatus,
     CliProvider,
     ModelFailure,
     Program,
     SentPrompt,
     mcp_command,
 )
-from hive_harness.providers.codex.app_server import AppServer, CodexMeter, CodexToolCalls
-from hive_harness.providers.hook_socket import hook_socket
-from hive_harness.providers.json_process import MALFORMED, ExitedError, RefusedError
-from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Result, Traits, Verdict
+from hive_harness.providers.json_process import MALFORMED, JsonRpc, RefusedError
+from hive_harness.providers.metering import Tail, TokenCounter, beyond
+from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Result, ToolCall, Traits, Usage, Verdict
 
 _STATUSES = {
-    "unauthorized": ApiStatus.NO_LOGIN,
-    "modelNotFound": ApiStatus.NO_MODEL,
-    **dict.fromkeys(("usageLimitExceeded", "rateLimitExceeded"), ApiStatus.RATE_LIMIT),
-    **{f"{payer}SpendLimitExceeded": ApiStatus.NO_CREDIT for payer in ("apiKey", "project", "organization")},
+    "unauthorized": HTTPStatus.UNAUTHORIZED,
+    "modelNotFound": HTTPStatus.NOT_FOUND,
+    **dict.fromkeys(("usageLimitExceeded", "rateLimitExceeded"), HTTPStatus.TOO_MANY_REQUESTS),
+    **{f"{payer}SpendLimitExceeded": HTTPStatus.PAYMENT_REQUIRED for payer in ("apiKey", "project", "organization")},
 }
 _STALE = ("no rollout found", "invalid session id", "invalid thread id", "thread not found", "is archived")
+_ITEMS_OF_TOOLS = ("commandExecution", "fileChange", "mcpToolCall")
+_PATH_TOOLS = {"view_image": ("read", "path")}
 _LONGEST_ARGUMENT = 100_000
 _UNATTENDED = {
     # Typing into a running command reaches no hook, and without a terminal there is nothing to type into.
@@ -51,13 +64,13 @@ _NEEDED_BY_HIVE = ("PATH", "AGENT_ID", "AGENT_NAME", "AGENT_DIR", "HIVE_ROOT", "
 
 
 class CodexProvider(CliProvider):
-    traits: ClassVar[Traits] = Traits(
+    traits = Traits(
         gated=True,
         reads_by_shell=True,
         blind_spots=("A skill that mail names as `$name` is loaded without a tool call.",),
         state_paths=("~/.codex",),
     )
-    program: ClassVar[Program] = Program(
+    program = Program(
         "Codex",
         "codex",
         "@openai/codex",
@@ -66,16 +79,13 @@ class CodexProvider(CliProvider):
         noise="bubblewrap|PATH aliases|codex_core::tools::router",
     )
 
-    _server: AppServer
-
-    def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
-        super().__init__(launch, host, session_id)
-        self._tools = CodexToolCalls(self._gate, str(launch.cwd))
-        self._meter = CodexMeter(host)
-        self._events: queue.SimpleQueue[tuple[str, Json] | ExitedError] = queue.SimpleQueue()
-        self._thread_id = ""
-        self._turn_id: str | None = None
-        self._lifts_at: float | None = None
+    _server: JsonRpc
+    _tools: "_CodexToolCalls"
+    _meter: "_CodexMeter"
+    _open_id: str
+    """Of the open session, which Codex calls a thread."""
+    _turn_id: str | None = None
+    _lifts_at: float | None = None
 
     @classmethod
     def terminal(cls, launch: Launch, session_id: str | None) -> tuple[list[str], dict[str, str]]:
@@ -88,43 +98,44 @@ class CodexProvider(CliProvider):
     def _start(self) -> None:
         program = self.program.find(self._launch)
         socket_path = self._on_close.enter_context(hook_socket(self._judge))
-        self._meter, self._events = CodexMeter(self._host), queue.SimpleQueue()
+        self._meter, self._tools = _CodexMeter(self._host), _CodexToolCalls(self._gate, self._cwd)
+        self._on_close.callback(self._meter.read)
         script = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("hook.py")), socket_path])
         hook = {"type": "command", "command": script, "timeout": APPROVAL_TIMEOUT, "onFailure": "block"}
         flags = _as_flags({"features.hooks": True, "hooks.PreToolUse": [{"hooks": [hook]}]})
         process = self._spawn([*program, "app-server", *flags], dict(self._launch.env))
-        server = self._server = AppServer(process, self._notified, self._tools.answer, self._exited)
+        server = self._server = JsonRpc(process, self._notified, self._tools.answer)
         client = {"name": "hive-harness", "version": __version__}
         hello = server.call("initialize", clientInfo=client, capabilities={"experimentalApi": True})
         self.program.require(hello.get("userAgent", ""))
-        server.send({"method": "initialized"})
+        server.send(method="initialized")
         account = server.call("account/read")
         if account.get("requiresOpenaiAuth") and not account.get("account"):
             raise FaultError("Codex is not logged in", self.program.log_in)
-        self._open_thread(_settings_for(self._launch) | _UNATTENDED | self._trust_for(script))
+        self._open_session(_settings_for(self._launch) | _UNATTENDED | self._trust_for(script))
 
     def _trust_for(self, script: str) -> Json:
         """Codex skips a hook that is not trusted, without a word."""
-        for listing in self._server.call("hooks/list", cwds=[str(self._launch.cwd)])["data"]:
+        for listing in self._server.call("hooks/list", cwds=[self._cwd])["data"]:
             for hook in listing["hooks"]:
                 if hook.get("command") == script:
                     return {"hooks.state": {hook["key"]: {"enabled": True, "trusted_hash": hook["currentHash"]}}}
         raise FaultError("Codex does not load the hook that gates its tool calls", "allow hooks in its requirements")
 
-    def _open_thread(self, config: Json) -> None:
+    def _open_session(self, config: Json) -> None:
         prompt = well_formed(self._launch.system_prompt)
         # Its sandbox would keep the shell from the hive's socket, the outbox and `.git`. The policy decides instead.
         params = {"approvalPolicy": "untrusted", "approvalsReviewer": "user", "sandbox": "danger-full-access"}
-        thread = {**params, "cwd": str(self._launch.cwd), "developerInstructions": prompt, "config": config}
+        thread = {**params, "cwd": self._cwd, "developerInstructions": prompt, "config": config}
         resumed = self._resume(thread) if self._session_id else None
         opened = resumed or self._server.call("thread/start", **thread)
-        self._thread_id = opened["thread"]["id"]
+        self._open_id = opened["thread"]["id"]
         self._meter.follow(opened)
-        sent = SentPrompt(self._launch, self._thread_id)
-        if resumed and not sent.is_current:  # A resumed thread keeps its first instructions until it is compacted.
+        sent = SentPrompt(self._launch, self._open_id)
+        if resumed and not sent.is_current:  # A resumed session keeps its first instructions until it is compacted.
             text = f"These instructions replace the earlier ones:\n\n{prompt}"
             item = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
-            self._server.call("thread/inject_items", threadId=self._thread_id, items=[item])
+            self._server.call("thread/inject_items", threadId=self._open_id, items=[item])
         sent.save()
 
     def _resume(self, thread: Json) -> Json | None:
@@ -137,15 +148,16 @@ class CodexProvider(CliProvider):
         return None
 
     def _send_turn(self, text: str) -> Result | ModelFailure:
-        self._record_session(self._thread_id)
+        self._record_session(self._open_id)
         try:
-            begun = self._server.call("turn/start", threadId=self._thread_id, input=[{"type": "text", "text": text}])
+            begun = self._server.call("turn/start", threadId=self._open_id, input=[{"type": "text", "text": text}])
             return self._follow(begun["turn"]["id"])
         except RefusedError as error:
             return ModelFailure(None, str(error))
         finally:
             self._turn_id = None
-            self._tools.forget()
+            self._tools.allowed.clear()
+            self._meter.read()  # After a crash, no notification does.
 
     def _follow(self, turn_id: str) -> Result | ModelFailure:
         answer, retries = "", _Retries()
@@ -167,18 +179,16 @@ class CodexProvider(CliProvider):
 
     def _next_event(self, timeout: float | None) -> tuple[str, Json]:
         try:
-            event = self._events.get(timeout=timeout)
+            event = self._server.process.next_event(timeout)
         except queue.Empty:
             return "", {}
-        if isinstance(event, ExitedError):
-            raise event
-        return event
+        return event["method"], event["params"]
 
     def _ending(self, turn: Json, answer: str, given_up: ModelFailure | None) -> Result | ModelFailure:
         if turn["status"] == "completed":
             return Result(Outcome.DONE, answer)
         if turn["status"] == "interrupted":  # That leaves its commands running.
-            self._server.call("thread/backgroundTerminals/clean", threadId=self._thread_id)
+            self._server.call("thread/backgroundTerminals/clean", threadId=self._open_id)
         return given_up or self._failure(turn.get("error") or {"message": f"the turn was {turn['status']}"})
 
     def _failure(self, error: Json) -> ModelFailure:
@@ -186,39 +196,28 @@ class CodexProvider(CliProvider):
         if isinstance(info, dict):
             status = next(iter(info.values())).get("httpStatusCode")
         else:
-            status = ApiStatus.NO_LOGIN if "Missing environment variable" in text else _STATUSES.get(info or "")
+            status = HTTPStatus.UNAUTHORIZED if "Missing environment variable" in text else _STATUSES.get(info or "")
         wait = self._lifts_at - time.time() if self._lifts_at and info == "usageLimitExceeded" else 0
         return ModelFailure(status, text, wait if wait > 0 else None)
 
     def _cancel(self) -> None:
         turn_id, self._turn_id = self._turn_id, None
         if turn_id:
-            self._server.request("turn/interrupt", threadId=self._thread_id, turnId=turn_id)
+            self._server.request("turn/interrupt", threadId=self._open_id, turnId=turn_id)
 
-    def _judge(self, asked: Json) -> Verdict:
+    def _judge(self, request: Json) -> Verdict:
         self._meter.read()  # The model call that wants this tool may be the one that ends the budget.
-        return self._tools.judge_hook(asked)
+        return self._tools.judge_hook(request)
 
     def _notified(self, method: str, params: Json) -> None:
         self._meter.observe(method, params)
         self._show(*_transcript(method, params))
-        if method == "item/started":
-            self._tools.item_started(params["item"])
-        elif method == "item/completed":
-            self._tools.item_completed(params["item"])
-        elif method == "thread/tokenUsage/updated":
-            self._tools.step_ended()
-        elif method == "account/rateLimits/updated":
+        self._tools.observe(method, params)
+        if method == "account/rateLimits/updated":
             windows = [params["rateLimits"].get(name) or {} for name in ("primary", "secondary")]
             self._lifts_at = max((w["resetsAt"] for w in windows if w.get("usedPercent", 0) >= 100), default=None)
         if method in ("turn/started", "turn/completed", "item/started", "item/completed", "error"):
-            self._events.put((method, params))
-
-    def _exited(self, error: ExitedError) -> None:
-        try:
-            self._meter.read()
-        finally:
-            self._events.put(error)
+            self._server.process.events.put({"method": method, "params": params})
 
 
 class _Retries:
@@ -230,7 +229,9 @@ class _Retries:
 
     @property
     def longest_silence(self) -> float | None:
-        return LONGEST_RETRY_WAIT if self._failures and self._failures[-1].status == ApiStatus.RATE_LIMIT else None
+        return (
+            LONGEST_RETRY_WAIT if self._failures and self._failures[-1].status == HTTPStatus.TOO_MANY_REQUESTS else None
+        )
 
     def note(self, failure: ModelFailure | None) -> None:
         self._failures = [*self._failures, failure] if failure else []
@@ -295,3 +296,119 @@ def _toml(value: object) -> str:
     if isinstance(value, list):
         return "[" + ",".join(map(_toml, value)) + "]"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+class _CodexMeter:
+    """Reads each model call from the session's own file, which has it at once.
+
+    The notification comes only when the call's tools have ended, and never after a kill, so it is the fallback.
+    """
+
+    def __init__(self, host: Host) -> None:
+        self._tokens = TokenCounter(host)
+        self._lock = threading.Lock()
+        self._tail: Tail | None = None
+        self._model: str | None = None
+        self._total = Usage()
+        self._has_worked = False
+
+    def follow(self, opened: Json) -> None:
+        self._model = opened.get("model")
+        if path := opened["thread"].get("path"):
+            self._tail = Tail(Path(path), size_of(path))
+
+    def read(self) -> None:
+        with self._lock, contextlib.suppress(*MALFORMED):
+            for record in self._tail.new_records(b'"token_usage_record"') if self._tail else ():
+                if record.get("type") == "token_usage_record":
+                    counts, model = record["payload"]["usage"], record["payload"].get("model") or self._model
+                    read, written = counts["input_tokens"], counts["output_tokens"]
+                    self._tokens.add("file", Usage(read, written, None, counts["cached_input_tokens"], model))
+
+    def observe(self, method: str, params: Json) -> None:
+        if not method.endswith(("Delta", "delta")):
+            self.read()
+        self._has_worked |= method == "turn/started"
+        if method == "thread/tokenUsage/updated":
+            counts = params["tokenUsage"]["total"]
+            total = Usage(counts["inputTokens"], counts["outputTokens"], None, counts["cachedInputTokens"], self._model)
+            if self._has_worked:  # A resume first repeats the total so far.
+                self._tokens.add("notification", beyond(total, self._total))
+            self._total = total
+
+
+def _calls_of(item: Json, cwd: str) -> Iterator[ToolCall]:
+    if item["type"] == "commandExecution":
+        yield ToolCall("bash", {"command": unwrapped(item["command"])}, item.get("cwd") or cwd)
+    elif item["type"] == "mcpToolCall":
+        yield mcp_call(item["server"], item["tool"], item.get("arguments") or {}, cwd)
+    else:
+        for change in item["changes"]:
+            tool = "edit" if change["kind"]["type"] == "update" else "write"
+            yield ToolCall(tool, {"path": change["path"], "diff": change["diff"]}, cwd)
+            if target := change["kind"].get("move_path"):
+                yield ToolCall("write", {"path": target}, cwd)
+
+
+def _match_key(call: ToolCall) -> str:
+    """What the hook's view of a call and the approval's have in common."""
+    if call.tool in ("write", "edit"):
+        return ascii((call.tool, os.path.normpath(call.input["path"])))
+    if call.tool == "bash":
+        return ascii((call.input.get("command"), os.path.normpath(call.cwd or "")))
+    return ascii(sorted(call.input.items()))
+
+
+class _CodexToolCalls:
+    """A hook sees every call and can give a reason. Codex's own requests for approval are a second check."""
+
+    def __init__(self, gate: GateClient, cwd: str) -> None:
+        self._gate, self._cwd = gate, cwd
+        self.allowed: set[str] = set()
+        self._items: dict[str, Json] = {}
+        self._unapplied: dict[str, ToolCall] = {}
+
+    def judge_hook(self, request: Json) -> Verdict:
+        name, fields, cwd = request["tool_name"], request["tool_input"], request.get("cwd") or self._cwd
+        is_patch = name == "apply_patch"
+        calls = patch_calls(fields["command"], cwd) if is_patch else [named_call(name, fields, cwd, _PATH_TOOLS)]
+        verdict = self._gate.judge(lambda: calls, request["tool_use_id"])
+        if verdict.allowed:
+            self.allowed.update(map(_match_key, calls))
+            if is_patch:
+                self._unapplied[request["tool_use_id"]] = calls[0]
+        return verdict
+
+    def answer(self, method: str, request: Json) -> Json | None:
+        """The answer to a request for approval; None for a request of another kind."""
+        if method == "mcpServer/elicitation/request":
+            about = request.get("_meta") or {}
+            item = {"type": "mcpToolCall", "server": request["serverName"], "tool": about.get("tool_name")}
+            item["arguments"] = about.get("tool_params")
+            if about.get("codex_approval_kind") == "mcp_tool_call" and self._approves(item):
+                return {"action": "accept", "content": {}}
+            return {"action": "decline"}
+        if method == "item/commandExecution/requestApproval":
+            item = {**request, "type": "commandExecution", "id": request["itemId"]}
+        elif method == "item/fileChange/requestApproval":
+            item = self._items.get(request["itemId"], {})  # The request names no paths.
+        else:
+            return None
+        return {"decision": "accept" if self._approves(item) else "decline"}
+
+    def observe(self, method: str, params: Json) -> None:
+        if method == "item/started" and (item := params["item"])["type"] == "fileChange":
+            self._items[item["id"]] = item
+            self._unapplied.pop(item["id"], None)
+        elif method == "item/completed" and (item := params["item"])["type"] in _ITEMS_OF_TOOLS:
+            self._items.pop(item["id"], None)
+            if call := next(_calls_of(item, self._cwd), None):
+                self._gate.ended(item["id"], call, failed=item["status"] != "completed" or bool(item.get("exitCode")))
+        elif method == "thread/tokenUsage/updated":
+            while self._unapplied:  # A patch that does not apply never becomes an item, and nothing else tells of it.
+                self._gate.ended(*self._unapplied.popitem(), failed=True)
+
+    def _approves(self, item: Json) -> bool:
+        """Judges what the hook has not allowed as it now stands: another hook may have rewritten it."""
+        changed = (call for call in _calls_of(item, self._cwd) if _match_key(call) not in self.allowed)
+        return self._gate.judge(lambda: changed, item.get("id")).allowed

@@ -5,16 +5,16 @@ import json
 import re
 import tempfile
 import threading
+from http import HTTPStatus
 from pathlib import Path
-from typing import ClassVar
 
 from hive_harness.base.files import write_atomic
 from hive_harness.base.jsonc import Json
 from hive_harness.base.text import fenced, well_formed
 from hive_harness.providers.acp import AcpBase, permission_answer
-from hive_harness.providers.calls import Fields, GateClient, PathTools, mcp_call, path_call, shell_call
-from hive_harness.providers.cli_provider import ApiStatus, ModelFailure, Program
-from hive_harness.providers.json_process import MALFORMED, RefusedError
+from hive_harness.providers.calls import Fields, GateClient, PathTools, mcp_call, own_tool_call, shell_call
+from hive_harness.providers.cli_provider import ModelFailure, Program
+from hive_harness.providers.json_process import MALFORMED, DeniedError, RefusedError
 from hive_harness.providers.metering import Tail, TokenCounter
 from hive_harness.providers.protocol import FaultError, Host, Launch, Result, ToolCall, Traits, Usage
 
@@ -48,13 +48,11 @@ _ENV = {
 def in_policy_terms(name: str, fields: Fields, cwd: str) -> ToolCall:
     if name == _SHELL:
         return shell_call(fields, cwd, fields.get("dir_path"))
-    if name in _PATH_TOOLS:
-        return path_call(*_PATH_TOOLS[name], fields, cwd)
-    return ToolCall(_RENAMED.get(name, name.lower()), fields, cwd)
+    return own_tool_call(_RENAMED.get(name, name), fields, cwd, _PATH_TOOLS)
 
 
 class GeminiProvider(AcpBase):
-    traits: ClassVar[Traits] = Traits(
+    traits = Traits(
         gated=True,
         blind_spots=(
             "Tools of an MCP server that Gemini CLI's settings mark `trust: true` run unasked.",
@@ -62,7 +60,7 @@ class GeminiProvider(AcpBase):
         ),
         state_paths=("~/.gemini",),
     )
-    program: ClassVar[Program] = Program(
+    program = Program(
         "Gemini CLI",
         "gemini",
         "@google/gemini-cli",
@@ -117,25 +115,23 @@ class GeminiProvider(AcpBase):
         return ending
 
     def _permit(self, request: Json) -> Json:
-        from hive_harness.providers.acp.connection import DeniedError
-
-        told = request["toolCall"]
+        report = request["toolCall"]
         self._file.read()
-        verdict = self._gate.judge(lambda: [self._call_of(told)], told["toolCallId"])
+        verdict = self._gate.judge(lambda: [self._call_of(report)], report["toolCallId"])
         if not verdict.allowed:
             raise DeniedError(f"The call was denied: {verdict.reason}")
         return permission_answer(request, allow=True)
 
-    def _call_of(self, told: Json) -> ToolCall:
+    def _call_of(self, report: Json) -> ToolCall:
         """Only the record has the arguments. What the request does say counts first, as a file can be forged."""
-        name, recorded = told["toolCallId"].partition("__")[0], self._file.arguments.get(told["toolCallId"])
-        fields = {"title": told["title"]} if recorded is None else dict(recorded)
-        if mcp := told.get("_meta", {}).get("gemini-cli", {}).get("mcp"):
+        name, recorded = report["toolCallId"].partition("__")[0], self._file.arguments.get(report["toolCallId"])
+        fields = {"title": report["title"]} if recorded is None else dict(recorded)
+        if mcp := report.get("_meta", {}).get("gemini-cli", {}).get("mcp"):
             return mcp_call(mcp["server_name"], mcp["tool_name"], fields, self._cwd)
         if name == _SHELL:
-            fields["command"] = told["title"]
-        elif name in _PATH_TOOLS and told.get("locations"):
-            fields[_PATH_TOOLS[name][1]] = told["locations"][0]["path"]
+            fields["command"] = report["title"]
+        elif name in _PATH_TOOLS and report.get("locations"):
+            fields[_PATH_TOOLS[name][1]] = report["locations"][0]["path"]
         elif name in _PATH_TOOLS and recorded is None:
             raise LookupError(f"Gemini CLI does not tell where {name} looks")
         return in_policy_terms(name, fields, self._cwd)
@@ -162,9 +158,9 @@ class GeminiProvider(AcpBase):
     def _failure(self, error: RefusedError) -> ModelFailure:
         text = str(error)
         if re.search(r"API key not valid|API_KEY_INVALID", text):
-            return ModelFailure(ApiStatus.NO_LOGIN, text)
+            return ModelFailure(HTTPStatus.UNAUTHORIZED, text)
         if re.search(r"models/\S+ is not found|Requested entity was not found", text):
-            return ModelFailure(ApiStatus.NO_MODEL, text)
+            return ModelFailure(HTTPStatus.NOT_FOUND, text)
         return ModelFailure(error.code, text) if (error.code or 0) > 0 else super()._failure(error)
 
 

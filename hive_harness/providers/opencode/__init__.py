@@ -2,31 +2,30 @@
 
 import contextlib
 import json
-import os
 import re
 import secrets
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from http import HTTPStatus
 from pathlib import Path
-from typing import ClassVar
 
 from hive_harness.base.jsonc import Json
 from hive_harness.providers.acp import AcpBase, permission_answer
-from hive_harness.providers.calls import Fields, PathTools, mcp_call, patch_calls, path_call, shell_call
-from hive_harness.providers.cli_provider import (
+from hive_harness.providers.calls import (
     APPROVAL_TIMEOUT,
-    ApiStatus,
-    ModelFailure,
-    Program,
-    mcp_command,
-    prompt_file,
+    Fields,
+    hook_socket,
+    mcp_call,
+    own_tool_call,
+    patch_calls,
+    shell_call,
 )
-from hive_harness.providers.hook_socket import hook_socket
+from hive_harness.providers.cli_provider import ModelFailure, Program, mcp_command, prompt_file
 from hive_harness.providers.json_process import RefusedError
 from hive_harness.providers.protocol import FaultError, Host, Launch, Result, ToolCall, Traits, Usage, Verdict
 
-_PATH_TOOLS: PathTools = {
+_PATH_TOOLS = {
     "read": ("read", "filePath"),
     "write": ("write", "filePath"),
     "edit": ("edit", "filePath"),
@@ -35,30 +34,28 @@ _PATH_TOOLS: PathTools = {
     "list": ("ls", "path"),
 }
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
-_STATUSES = {"ProviderAuthError": ApiStatus.NO_LOGIN, "ProviderModelNotFoundError": ApiStatus.NO_MODEL}
+_STATUSES = {"ProviderAuthError": HTTPStatus.UNAUTHORIZED, "ProviderModelNotFoundError": HTTPStatus.NOT_FOUND}
 
 
 def in_policy_terms(name: str, fields: Fields, cwd: str, servers: Iterable[str] = ()) -> list[ToolCall]:
     """`servers` are the names of the MCP servers, whose tools are called `<server>_<tool>`."""
     if name == "bash":
         return [shell_call(fields, cwd, fields.get("workdir"))]
-    if name in _PATH_TOOLS:
-        return [path_call(*_PATH_TOOLS[name], fields, cwd)]
     if name == "apply_patch":
         return patch_calls(fields["patchText"], cwd)
     for server in sorted(servers, key=len, reverse=True):
         if name.startswith(prefix := re.sub(r"[^a-zA-Z0-9_-]", "_", server) + "_"):
             return [mcp_call(server, name.removeprefix(prefix), fields, cwd)]
-    return [ToolCall(name.lower(), fields, cwd)]
+    return [own_tool_call(name, fields, cwd, _PATH_TOOLS)]
 
 
 class OpenCodeProvider(AcpBase):
-    traits: ClassVar[Traits] = Traits(
+    traits = Traits(
         gated=True,
         blind_spots=("The formatters and language servers that OpenCode starts after an edit run unasked.",),
         state_paths=("~/.local/share/opencode", "~/.local/state/opencode", "~/.cache/opencode", "~/.config/opencode"),
     )
-    program: ClassVar[Program] = Program(
+    program = Program(
         "OpenCode",
         "opencode",
         "opencode-ai",
@@ -72,7 +69,7 @@ class OpenCodeProvider(AcpBase):
         self._mcp_servers: list[str] | None = None
         """None until the plugin has loaded."""
         self._error: Json = {}
-        self._id_file: Path | None = None
+        self._on_open = contextlib.ExitStack()
         self._reported: set[str] = set()
 
     @classmethod
@@ -85,27 +82,23 @@ class OpenCodeProvider(AcpBase):
         config["plugin"] = [*config.get("plugin", []), Path(__file__).with_name("plugin.js").as_uri()]
         # A title costs a model call that nothing reports.
         config.setdefault("agent", {})["title"] = {"disable": True}
-        self._id_file = note if (note := _project_id_file(self._launch.cwd)) and not note.exists() else None
-        self._on_close.callback(self._remove_id_file)
+        if (id_file := _project_id_file(self._launch.cwd)) and not id_file.exists():
+            self._on_open.enter_context(contextlib.suppress(OSError))
+            self._on_open.callback(id_file.unlink)
+            self._on_close.callback(self._on_open.close)  # In case it never gets that far.
         socket_path, self._mcp_servers = self._on_close.enter_context(hook_socket(self._judge)), None
         env = _environment(self._launch, config) | {"HIVE_GATE_SOCKET": socket_path}
         return [*argv, "acp", "--hostname=127.0.0.1", "--port=0", "--mdns=false"], env
 
-    def _servers(self) -> dict[str, list[str]]:
-        return {}  # They are in the settings, where a time limit can be given too.
+    def _servers(self) -> list[Json]:
+        return []  # They are in the settings, where a time limit can be given too.
 
     def _opened(self, session: Json) -> None:
-        self._remove_id_file()
+        self._on_open.close()
         if self._mcp_servers is None:  # OpenCode skips a plugin that does not load, without a word.
             text = "OpenCode has not loaded the plugin that gates its tool calls"
             raise FaultError(text, "unset OPENCODE_PURE, and take `--pure` out of `command`")
         self._choose_model(session)
-
-    def _remove_id_file(self) -> None:
-        id_file, self._id_file = self._id_file, None
-        if id_file:
-            with contextlib.suppress(OSError):
-                id_file.unlink()
 
     def _send_turn(self, text: str) -> Result | ModelFailure:
         self._error = {}
@@ -115,14 +108,14 @@ class OpenCodeProvider(AcpBase):
         """OpenCode's own questions come after the plugin's, so the gate has allowed this call."""
         return permission_answer(request, allow=not self._gate.is_interrupted)
 
-    def _judge(self, asked: Json) -> Verdict:
+    def _judge(self, request: Json) -> Verdict:
         def calls() -> list[ToolCall]:
-            return [replace(call, subagent=asked.get("subagent")) for call in self._calls_of(asked)]
+            return [replace(call, subagent=request.get("subagent")) for call in self._calls_of(request)]
 
-        return self._gate.judge(calls, asked["id"])
+        return self._gate.judge(calls, request["id"])
 
-    def _calls_of(self, told: Json) -> list[ToolCall]:
-        return in_policy_terms(told["tool"], told["args"], self._cwd, self._mcp_servers or ())
+    def _calls_of(self, report: Json) -> list[ToolCall]:
+        return in_policy_terms(report["tool"], report["args"], self._cwd, self._mcp_servers or ())
 
     def _notified(self, method: str, params: Json) -> None:
         if method == "_hive/ready":
@@ -156,13 +149,10 @@ class OpenCodeProvider(AcpBase):
 
 def _project_id_file(cwd: Path) -> Path | None:
     """Where OpenCode, as it starts, notes a repository's id in its git folder. It can work the id out again."""
-    with contextlib.suppress(OSError, ValueError, StopIteration):
-        git = next(folder / ".git" for folder in (cwd, *cwd.parents) if (folder / ".git").exists())
-        if git.is_file():
-            git = git.parent / os.fsdecode(git.read_bytes()).removeprefix("gitdir:").strip()
-        if (git / "commondir").exists():
-            git /= os.fsdecode((git / "commondir").read_bytes()).strip()
-        return git / "opencode"
+    import git
+
+    with contextlib.suppress(git.GitError, OSError, ValueError):
+        return Path(git.Repo(cwd, search_parent_directories=True, expand_vars=False).common_dir, "opencode")
     return None
 
 

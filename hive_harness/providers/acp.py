@@ -7,24 +7,22 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from http import HTTPStatus
 
 from hive_harness.base.files import read_cache, write_atomic
 from hive_harness.base.jsonc import Json
 from hive_harness.base.text import one_line, well_formed
+from hive_harness.base.version import __version__
 from hive_harness.providers.calls import mcp_call, name_of, shell_call, unwrapped
-from hive_harness.providers.cli_provider import ApiStatus, CliProvider, ModelFailure, Program, SentPrompt, mcp_command
-from hive_harness.providers.json_process import RefusedError
+from hive_harness.providers.cli_provider import CliProvider, ModelFailure, Program, SentPrompt, mcp_command
+from hive_harness.providers.json_process import JsonRpc, RefusedError
 from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Result, ToolCall, Traits, Usage
-
-if TYPE_CHECKING:
-    from hive_harness.providers.acp.connection import AcpConnection
 
 _AUTH_REQUIRED = -32000
 _PROTOCOL_VERSION = 1
 _STATUS_PATTERNS = {
-    ApiStatus.RATE_LIMIT: re.compile(r"\b429\b|rate.?limit|too many requests|usage limit|quota", re.IGNORECASE),
-    ApiStatus.NO_LOGIN: re.compile(r"\b401\b|unauthori[sz]ed|authenticat|api.?key", re.IGNORECASE),
+    HTTPStatus.TOO_MANY_REQUESTS: re.compile(r"\b429\b|rate.?limit|too many requests|usage limit|quota", re.IGNORECASE),
+    HTTPStatus.UNAUTHORIZED: re.compile(r"\b401\b|unauthori[sz]ed|authenticat|api.?key", re.IGNORECASE),
 }
 _FILE_KINDS = {"read": "read", "edit": "edit", "delete": "write", "move": "write", "search": "grep"}
 _PATH_FIELDS = ("path", "file_path", "filePath", "filepath")
@@ -46,14 +44,13 @@ def permission_answer(request: Json, *, allow: bool) -> Json:
 
 
 class AcpBase(CliProvider):
-    def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
-        super().__init__(launch, host, session_id)
-        self._cwd = str(launch.cwd)
-        self._connection: AcpConnection | None = None
-        self._open_id = ""
-        self._is_prompting = False
-        self._given_up: ModelFailure | None = None
-        self._chunks: list[str] = []
+    """What the agent sends is not held to the protocol's schema: one field from a newer agent would lose an update."""
+
+    _rpc: JsonRpc
+    _open_id: str
+    _chunks: list[str]
+    _is_prompting = False
+    _given_up: ModelFailure | None = None
 
     @abc.abstractmethod
     def _command(self) -> tuple[list[str], dict[str, str]]:
@@ -73,24 +70,26 @@ class AcpBase(CliProvider):
     def _answered(self, answer: Json) -> None:
         """The prompt has ended; `answer` is empty if it failed."""
 
-    def _servers(self) -> dict[str, list[str]]:
-        mcp = self._launch.mcp
-        return {mcp.name: mcp_command(mcp, self._launch.scratch)} if mcp else {}
+    def _servers(self) -> list[Json]:
+        if not self._launch.mcp:
+            return []
+        command, *args = mcp_command(self._launch.mcp, self._launch.scratch)
+        return [{"name": self._launch.mcp.name, "command": command, "args": args, "env": []}]
+
+    def _answer(self, method: str, params: Json) -> Json | None:
+        return self._permit(params) if method == "session/request_permission" else None
 
     def _start(self) -> None:
-        process = self._spawn(*self._command())
-        # Imported while the program starts, which takes longer still.
-        from hive_harness.providers.acp.connection import AcpConnection
-
-        connection = self._connection = AcpConnection(process, self._notified, self._permit)
-        hello = connection.initialize()
+        self._rpc = JsonRpc(self._spawn(*self._command()), self._notified, self._answer)
+        client = {"name": "hive-harness", "version": __version__}
+        hello = self._rpc.call("initialize", protocolVersion=_PROTOCOL_VERSION, clientInfo=client)
         self.program.require((hello.get("agentInfo") or {}).get("version") or "")
         if (spoken := hello.get("protocolVersion")) != _PROTOCOL_VERSION:
             raise self.program.cannot_start(f"it speaks version {spoken} of the protocol, not {_PROTOCOL_VERSION}")
         try:
-            session = self._reopen(connection, hello.get("agentCapabilities") or {})
+            session = self._reopen(hello.get("agentCapabilities") or {})
             if session is None:
-                session = connection.new_session(self._launch.cwd, self._servers())
+                session = self._rpc.call("session/new", cwd=self._cwd, mcpServers=self._servers())
         except RefusedError as error:
             if error.code == _AUTH_REQUIRED:
                 raise FaultError(f"{self.program.title} is not logged in: {error}", self.program.log_in) from None
@@ -98,16 +97,15 @@ class AcpBase(CliProvider):
         self._open_id = self._session_id or session["sessionId"]
         self._opened(session)
 
-    def _reopen(self, connection: "AcpConnection", can: Json) -> Json | None:
+    def _reopen(self, capabilities: Json) -> Json | None:
         if not self._session_id:
             return None
         # `resume` spares the replay of the whole session.
-        resumes = (can.get("sessionCapabilities") or {}).get("resume") is not None
+        how = "load" if (capabilities.get("sessionCapabilities") or {}).get("resume") is None else "resume"
         try:
-            if resumes or can.get("loadSession"):
-                return connection.reopen(
-                    "resume" if resumes else "load", self._session_id, self._launch.cwd, self._servers()
-                )
+            if how == "resume" or capabilities.get("loadSession"):
+                params = {"sessionId": self._session_id, "cwd": self._cwd, "mcpServers": self._servers()}
+                return self._rpc.call(f"session/{how}", **params)
         except RefusedError as error:
             if error.code == _AUTH_REQUIRED:  # No code is set aside for a stale id, so any other is taken for that.
                 raise
@@ -115,27 +113,29 @@ class AcpBase(CliProvider):
         return None
 
     def _choose_model(self, session: Json) -> None:
-        if not (model := self._launch.model) or not self._connection:
+        if not (model := self._launch.model):
             return
         options = [option for option in session.get("configOptions") or [] if option.get("category") == "model"]
         try:
             if not options:
                 raise RefusedError("it offers no choice of model")
-            self._connection.set_option(self._open_id, options[0]["id"], model)
+            self._rpc.call("session/set_config_option", sessionId=self._open_id, configId=options[0]["id"], value=model)
         except RefusedError as error:
             text = f"{self.program.title} does not take the model {model!r}: {error}"
             raise FaultError(text, "fix or remove `model` in identity.md") from None
 
     def _send_turn(self, text: str) -> Result | ModelFailure:
-        assert self._connection
         self._record_session(self._open_id)
         if not re.match(r"[\w#]", text):  # A leading `/` or `$` would run one of the agent's own commands.
             text = f"Mail:\n\n{text}"
-        self._given_up, self._is_prompting, answer = None, True, {}
+        self._given_up, self._chunks, self._is_prompting, answer = None, [], True, {}
         try:
-            answer = self._connection.prompt(
-                self._open_id, text, lambda: self._cancel() if self._gate.is_interrupted else None
+            reply = self._rpc.request(
+                "session/prompt", sessionId=self._open_id, prompt=[{"type": "text", "text": text}]
             )
+            if self._gate.is_interrupted:  # It came before the mail did, so the agent had nothing to stop.
+                self._cancel()
+            answer = reply.result()
         except RefusedError as error:
             self._show("notice", str(error))
             return self._given_up or self._failure(error)
@@ -151,20 +151,19 @@ class AcpBase(CliProvider):
 
     def _failure(self, error: RefusedError) -> ModelFailure:
         if error.code == _AUTH_REQUIRED:
-            return ModelFailure(ApiStatus.NO_LOGIN, str(error))
+            return ModelFailure(HTTPStatus.UNAUTHORIZED, str(error))
         return ModelFailure(error.code if 400 < (error.code or 0) < 500 else _status_in(str(error)), str(error))
 
     def _retrying(self, attempt: int, text: str, wait: float) -> None:
         self._show("notice", f"{text}; retry {attempt} in {wait:.1f} s")
-        if _status_in(text) == ApiStatus.RATE_LIMIT and (
-            failure := ModelFailure(ApiStatus.RATE_LIMIT, text, wait)
-        ).ends_retries(attempt):
+        failure = ModelFailure(_status_in(text), text, wait)
+        if failure.status == HTTPStatus.TOO_MANY_REQUESTS and failure.ends_retries(attempt):
             self._given_up = failure
             self._cancel()
 
     def _cancel(self) -> None:
-        if self._connection and self._is_prompting:
-            self._connection.cancel(self._open_id)
+        if self._is_prompting:
+            self._rpc.send(method="session/cancel", params={"sessionId": self._open_id})
 
     def _notified(self, method: str, params: Json) -> None:
         if method != "session/update" or not self._is_prompting:  # Loading a session replays it.
@@ -186,19 +185,21 @@ class AcpBase(CliProvider):
         return text
 
 
-def in_policy_terms(told: Json, cwd: str, server: str | None = None) -> Iterator[ToolCall]:
+def in_policy_terms(report: Json, cwd: str, server: str | None = None) -> Iterator[ToolCall]:
     """A tool call as the protocol describes it. `server` is the one MCP server whose name is known."""
-    fields = raw if isinstance(raw := told.get("rawInput"), dict) else {}
-    kind, title = told.get("kind") or "other", told.get("title") or ""
+    fields = raw if isinstance(raw := report.get("rawInput"), dict) else {}
+    kind, title = report.get("kind") or "other", report.get("title") or ""
     if kind == "execute":
         command = fields.get("command") or fields.get("cmd") or title
         command = unwrapped(command if isinstance(command, str) else shlex.join(command))
         yield shell_call({**fields, "command": command}, cwd, fields.get("cwd") or fields.get("workdir"))
-    elif kind in _FILE_KINDS and (paths := _paths(told, fields) or ([cwd] if kind == "search" else [])):
-        tool = "write" if kind == "edit" and _writes_whole(told, fields) else _FILE_KINDS[kind]
+    elif kind in _FILE_KINDS and (paths := _paths(report, fields) or ([cwd] if kind == "search" else [])):
+        diffs = [block for block in report.get("content") or [] if block.get("type") == "diff"]
+        writes_whole = "content" in fields or any(not diff.get("oldText") for diff in diffs)
+        tool = "write" if kind == "edit" and writes_whole else _FILE_KINDS[kind]
         for path in dict.fromkeys(os.path.join(cwd, path) for path in paths):
             yield ToolCall(tool, {**fields, "path": path}, cwd)
-    elif server and (remote := _tool_of(server, told.get("name") or title)):
+    elif server and (remote := _tool_of(server, report.get("name") or title)):
         yield mcp_call(server, remote, fields, cwd)
     else:
         # A file tool that names no file must not pass under the rules for files.
@@ -206,16 +207,10 @@ def in_policy_terms(told: Json, cwd: str, server: str | None = None) -> Iterator
         yield ToolCall(tool, {"title": title, **fields}, cwd)
 
 
-def _writes_whole(told: Json, fields: Json) -> bool:
-    diffs = [block for block in told.get("content") or [] if block.get("type") == "diff"]
-    return "content" in fields or any(not diff.get("oldText") for diff in diffs)
-
-
-def _paths(told: Json, fields: Json) -> list[str]:
-    places = [*(told.get("locations") or []), *(told.get("content") or [])]
-    return [place["path"] for place in places if "path" in place] + [
-        fields[key] for key in _PATH_FIELDS if key in fields
-    ]
+def _paths(report: Json, fields: Json) -> list[str]:
+    places = [*(report.get("locations") or []), *(report.get("content") or [])]
+    in_fields = [fields[key] for key in _PATH_FIELDS if key in fields]
+    return [place["path"] for place in places if "path" in place] + in_fields
 
 
 def _tool_of(server: str, name: str) -> str | None:
@@ -224,21 +219,22 @@ def _tool_of(server: str, name: str) -> str | None:
 
 
 class AcpProvider(AcpBase):
-    traits: ClassVar[Traits] = Traits(
+    traits = Traits(
         gated=True,
         blind_spots=(
             "The gate sees only the calls that the agent asks permission for, and only what it says about them.",
             "The agent may read a file that mail names as `@path` without a tool call.",
         ),
     )
-    program: ClassVar[Program] = Program("the ACP agent")
+    program = Program("the ACP agent")
+
+    _cost: "_Cost"
+    _has_worked: bool
 
     def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
         super().__init__(launch, host, session_id)
         self._calls: dict[str, Json] = {}
         self._denials: list[str] = []
-        self._cost = _Cost(launch, "")
-        self._has_worked = False
 
     def _command(self) -> tuple[list[str], dict[str, str]]:
         self._cost, self._has_worked = _Cost(self._launch, self._session_id or ""), False
@@ -270,22 +266,22 @@ class AcpProvider(AcpBase):
         return "\n\n".join([*denials, text])
 
     def _permit(self, request: Json) -> Json:
-        told = dict(self._learn({**request["toolCall"], "asked": True}))
-        verdict = self._gate.judge(lambda: self._in_policy_terms(told), told["toolCallId"])
+        report = dict(self._merge_update({**request["toolCall"], "asked": True}))
+        verdict = self._gate.judge(lambda: self._in_policy_terms(report), report["toolCallId"])
         if self._gate.is_interrupted:
             return {"outcome": {"outcome": "cancelled"}}
         if not verdict.allowed:
-            self._denials.append(f"Your call `{one_line(told.get('title', ''))}` was denied: {verdict.reason}")
+            self._denials.append(f"Your call `{one_line(report.get('title', ''))}` was denied: {verdict.reason}")
         return permission_answer(request, allow=verdict.allowed)
 
-    def _learn(self, update: Json) -> Json:
+    def _merge_update(self, update: Json) -> Json:
         """Each message about a call holds only what has changed."""
         known = self._calls.setdefault(update["toolCallId"], {})
         known.update({key: value for key, value in update.items() if value})
         return known
 
-    def _in_policy_terms(self, told: Json) -> Iterator[ToolCall]:
-        return in_policy_terms(told, self._cwd, self._launch.mcp.name if self._launch.mcp else None)
+    def _in_policy_terms(self, report: Json) -> Iterator[ToolCall]:
+        return in_policy_terms(report, self._cwd, self._launch.mcp.name if self._launch.mcp else None)
 
     def _notified(self, method: str, params: Json) -> None:
         super()._notified(method, params)
@@ -295,11 +291,11 @@ class AcpProvider(AcpBase):
             self._host.used(Usage(usd=usd, model=self._launch.model))
 
     def _updated(self, update: Json) -> None:
-        if "toolCallId" in update and (told := self._learn(update)).get("status") in ("completed", "failed"):
-            call = next(self._in_policy_terms(self._calls.pop(told["toolCallId"])))
-            if not told.get("asked"):
+        if "toolCallId" in update and (report := self._merge_update(update)).get("status") in ("completed", "failed"):
+            call = next(self._in_policy_terms(self._calls.pop(report["toolCallId"])))
+            if not report.get("asked"):
                 self._show("notice", f"not put to the gate: {name_of(call)}")
-            self._gate.ended(told["toolCallId"], call, failed=told["status"] == "failed")
+            self._gate.ended(report["toolCallId"], call, failed=report["status"] == "failed")
 
     def _answered(self, answer: Json) -> None:
         self._calls.clear()
@@ -308,7 +304,7 @@ class AcpProvider(AcpBase):
             # Agents differ on whether `inputTokens` holds the cached ones; the total does.
             read = max(counts.get("inputTokens") or 0, (counts.get("totalTokens") or 0) - written)
             usage = Usage(read, written, None, counts.get("cachedReadTokens") or 0, self._launch.model)
-            self._host.used(replace(usage, usd=0.0) if self._cost.is_told else usage)
+            self._host.used(replace(usage, usd=0.0) if self._cost.is_known else usage)
 
 
 class _Cost:
@@ -318,11 +314,11 @@ class _Cost:
         self._path, self._session_id = launch.scratch / "cost.json", session_id
         saved = read_cache(self._path)
         self._total = saved.get(session_id, 0.0) if isinstance(saved, dict) else 0.0
-        self.is_told = False
+        self.is_known = False
 
     def rise_to(self, total: float) -> float:
-        restarted = total < self._total or (total == self._total and not self.is_told)
+        restarted = total < self._total or (total == self._total and not self.is_known)
         rise = total if restarted else total - self._total
-        self._total, self.is_told = total, self.is_told or total > 0
+        self._total, self.is_known = total, self.is_known or total > 0
         write_atomic(self._path, json.dumps({self._session_id: total}), sync=False)
         return rise
