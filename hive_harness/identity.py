@@ -196,9 +196,9 @@ class _FolderWatch(threading.Thread):
     def run(self) -> None:
         try:
             while not self._stopping.is_set():
-                told = self._wait()
-                if told or self._stamps() != self._seen:
-                    if not told:
+                notified = self._wait()
+                if notified or self._stamps() != self._seen:
+                    if not notified:
                         self._renew_watcher()
                     self._settle()
                     self._changed(self)

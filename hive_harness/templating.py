@@ -40,10 +40,6 @@ class TemplateError(ParseError):
         """The key, or the artifact's name."""
 
 
-class _UnfilledError(Exception):
-    """The arguments are the fault, the name and the problem in words. Only the scan knows the place."""
-
-
 def is_state_key(name: str) -> bool:
     """Whether `{name}` stands for a key: an identifier, optionally after `app:`, `user:` or `temp:`."""
     prefix, colon, rest = name.partition(":")
@@ -56,52 +52,41 @@ def inject_session_state(template: str, state: Mapping[str, object], artifacts: 
     filled: dict[str, str | None] = {}
 
     def replace(match: re.Match[str]) -> str:
-        name = match[1].strip()
-        if name not in filled:
-            try:
-                filled[name] = _fill(name.removesuffix("?"), name.endswith("?"), state, artifacts)
-            except _UnfilledError as error:
-                kind, key, problem = error.args
-                raise TemplateError(kind, match[0], key, problem, template.count("\n", 0, match.start()) + 1) from None
-        text = filled[name]
+        if (inside := match[1].strip()) not in filled:
+            filled[inside] = _fill(match, state, artifacts)
+        text = filled[inside]
         return match[0] if text is None else text
 
     return _CANDIDATE.sub(replace, template)
 
 
-def _fill(name: str, optional: bool, state: Mapping[str, object], artifacts: Mapping[str, str] | None) -> str | None:
-    """None for a name that is no placeholder."""
-    if name.startswith(_ARTIFACT):
-        return _artifact(name.removeprefix(_ARTIFACT), optional, artifacts)
-    if not is_state_key(name):
+def _fill(match: re.Match[str], state: Mapping[str, object], artifacts: Mapping[str, str] | None) -> str | None:
+    """None for braces that hold no placeholder."""
+    inside = match[1].strip()
+    name, is_required = inside.removesuffix("?").removeprefix(_ARTIFACT), not inside.endswith("?")
+
+    def error(kind: Fault, problem: str) -> TemplateError:
+        return TemplateError(kind, match[0], name, problem, match.string.count("\n", 0, match.start()) + 1)
+
+    value: object
+    if inside.startswith(_ARTIFACT):
+        if artifacts is None:
+            raise error("no_artifact_store", "there is no artifact store")
+        if (value := artifacts.get(name)) is None and is_required:
+            where = f" inside {' or '.join(artifacts.folders)}" if isinstance(artifacts, ArtifactFolders) else ""
+            raise error("missing_artifact", f"there is no artifact `{one_line(name)}`{where}")
+    elif not is_state_key(name):
         return None
-    if name in state:
-        return _as_text(name, state[name])
-    if optional:
-        return ""
-    raise _UnfilledError("missing_key", name, f"the state has no key `{one_line(name)}`")
-
-
-def _artifact(name: str, optional: bool, artifacts: Mapping[str, str] | None) -> str:
-    if artifacts is None:
-        raise _UnfilledError("no_artifact_store", name, "there is no artifact store")
-    if (text := artifacts.get(name)) is not None:
-        return _as_text(name, text)
-    if optional:
-        return ""
-    where = f" inside {' or '.join(artifacts.folders)}" if isinstance(artifacts, ArtifactFolders) else ""
-    raise _UnfilledError("missing_artifact", name, f"there is no artifact `{one_line(name)}`{where}")
-
-
-def _as_text(name: str, value: object) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, str):
-        return value
+    elif name not in state and is_required:
+        raise error("missing_key", f"the state has no key `{one_line(name)}`")
+    else:
+        value = state.get(name)
+    if isinstance(value, str | None):
+        return value or ""
     try:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise _UnfilledError("bad_value", name, f"its value cannot be written as JSON ({error})") from None
+    except (TypeError, ValueError, RecursionError) as cause:
+        raise error("bad_value", f"its value cannot be written as JSON ({cause})") from None
 
 
 def _plain(value: object) -> object:

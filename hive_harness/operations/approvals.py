@@ -48,6 +48,6 @@ def permissions_check(call: Call, agent: str, tool: str, input: Mapping[str, Any
 @operation("trust", Who.OPERATOR, Effect.WRITES)
 def trust(call: Call, folder: StrPath = ".") -> list[str]:
     """Let a project's policy files, as they are now, loosen the policy. Returns their paths."""
-    from hive_harness.runtime.gate.trust import trust_project
+    from hive_harness.runtime.gate.policy import trust_project
 
-    return list(map(str, trust_project(call.hive.journal, folder)))
+    return trust_project(call.hive.journal, folder)

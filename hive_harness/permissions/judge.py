@@ -197,9 +197,8 @@ class Judge:
         subject = one_line(texts[0] if texts else surface)
         if rule.state != "deny" and (broken := self.book.broken) and broken.error:
             reason = f"`{subject}` needs approval while a policy file is broken: {broken.error}"
-            return PermissionResult(
-                "ask", reason, broken.origin, None, surface, subject, broken.path, broken.error.line
-            )
+            line = broken.error.line
+            return PermissionResult("ask", reason, broken.origin, None, surface, subject, broken.path, line)
         reason = f"`{subject}` {because}{_VERBS[rule.state]}{_source(rule)}"
         shown = surface if rule.surface == "*" else rule.surface
         result = PermissionResult(rule.state, reason, rule.origin, rule.pattern, shown, subject, rule.file, rule.line)
@@ -212,7 +211,7 @@ class Judge:
         if self.book.broken:  # The broken text may hold a deny, and a grant never lifts one.
             return ask
         for grant in self.grants:
-            if (grant.exact or not exact_only) and _grants(grant, surface, texts, self.book.cwd):
+            if (grant.exact or not exact_only) and _covers(grant, surface, texts, self.book.cwd):
                 reason = f"`{ask.subject}` is allowed by the grant `{one_line(grant.pattern)}` for {grant.surface}"
                 return PermissionResult("allow", reason, SESSION, well_formed(grant.pattern), surface, ask.subject)
         text = texts[0] if texts else ""
@@ -232,13 +231,11 @@ def _source(rule: Rule) -> str:
     return f" by the rule {where}" + (f": {rule.reason}" if rule.reason else "")
 
 
-def _grants(grant: Grant, surface: str, texts: Sequence[str], cwd: str) -> bool:
-    first = texts[0] if texts else ""
+def _covers(grant: Grant, surface: str, texts: Sequence[str], cwd: str) -> bool:
+    texts = texts or ("",)
     if grant.exact:
-        return grant.surface == surface and grant.pattern == first
-    if not matches(grant.surface, surface):
-        return False
-    return any(map(_compiled_grant(surface, grant.pattern, cwd).fullmatch, texts or ("",)))
+        return grant.surface == surface and grant.pattern == texts[0]
+    return matches(grant.surface, surface) and any(map(_compiled_grant(surface, grant.pattern, cwd).fullmatch, texts))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -11,8 +11,6 @@ from hive_harness.permissions.results import Grant, PermissionResult, State
 from hive_harness.permissions.rulebook import DeadRule, Rulebook, find_dead_rules
 from hive_harness.permissions.steps import RuleHooks, Step, is_usable_path
 
-_Stamp = tuple[object, ...]
-
 
 class PermissionManager:
     """Judges calls by the layers as they are at that moment. Threads may share one.
@@ -33,7 +31,7 @@ class PermissionManager:
         self._is_trusted = is_trusted
         self._builtin = house_rules
         self._cwd: str | None = None
-        self._books: dict[str | None, tuple[_Stamp, Rulebook]] = {}
+        self._books: dict[str | None, tuple[object, Rulebook]] = {}
 
     def configure_for_cwd(self, cwd: StrPath | None) -> None:
         """Use this project's layers, and judge paths from it. None or "" leaves only the global and agent layers."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, TypedDict, cast
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import printable
@@ -65,17 +65,9 @@ class PermissionResult:
     """For an ask: what would allow this call from now on; none if no grant can. Plain tuples, which orjson takes."""
 
     def to_dict(self) -> PermissionResultJson:
-        return {
-            "state": self.state,
-            "rule": self.rule,
-            "origin": self.origin,
-            "surface": self.surface,
-            "subject": self.subject,
-            "file": self.file and printable(self.file),
-            "line": self.line,
-            "reason": self.reason,
-            "grants": [list(grant) for grant in self.grants],
-        }
+        values = {key: getattr(self, key) for key in PermissionResultJson.__annotations__}
+        values |= {"file": self.file and printable(self.file), "grants": [list(grant) for grant in self.grants]}
+        return cast(PermissionResultJson, values)
 
 
 def strictest(results: Sequence[PermissionResult]) -> PermissionResult:

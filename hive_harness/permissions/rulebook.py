@@ -13,13 +13,12 @@ from typing import NamedTuple
 from hive_harness.base.text import one_line
 from hive_harness.permissions.layers import GLOBAL, Layer, Rule, Surfaces, rules_of
 from hive_harness.permissions.results import BUILTIN, STRICTNESS
-from hive_harness.permissions.steps import BASH, MCP, PATH, PATH_SURFACES, SKILL
+from hive_harness.permissions.steps import BASH, PATH, PATH_SURFACES, PATTERN_SURFACES
 
 _HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?=/|\Z)")
 _FIXED_FOLDERS = re.compile(r"[^*?]*(?:/|\Z)")
 DEFAULT = Rule("*", "*", "ask", BUILTIN)
 _SURFACES_KEPT = 256
-_WITH_PATTERNS = PATH_SURFACES | {BASH, MCP, SKILL}
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
 _CHAIN = re.compile(r"&&|[|;]")
 _NOT_MATCHED = re.compile(r"\A\w+=| [0-9]?(?:>|<(?!\())")
@@ -43,14 +42,6 @@ def _with_optional_tail(pattern: str) -> str:
     if "*" not in pattern[:-2]:
         return f"{_wildcards(pattern[:-2])}(?: .*)?"
     return f"(?:{_wildcards(pattern)}|{_wildcards(pattern[:-2])})"
-
-
-def _text_expression(pattern: str) -> str:
-    """For a command or a name. A leading `~/` matches both itself and the home folder."""
-    if home := _HOME.match(pattern):
-        spellings = "|".join(map(re.escape, ("~", "$HOME", "${HOME}", os.path.expanduser("~"))))
-        return f"(?:{spellings}){_with_optional_tail(pattern[home.end() :])}"
-    return _with_optional_tail(pattern)
 
 
 def _path_expression(pattern: str, cwd: str, *, allows: bool) -> str:
@@ -104,9 +95,8 @@ def merge(layers: Iterable[Layer]) -> Surfaces:
 
 def rules_for(surfaces: Surfaces, surface: str) -> list[Rule]:
     """The rules that bear on a surface, weakest first. `path` has no fallback."""
-    own = [
-        rule for name, entry in surfaces.items() if name != "*" and matches(name, surface) for rule in rules_of(entry)
-    ]
+    entries = [entry for name, entry in surfaces.items() if name != "*" and matches(name, surface)]
+    own = [rule for entry in entries for rule in rules_of(entry)]
     return own if surface == PATH else [DEFAULT, *rules_of(surfaces.get("*", {})), *own]
 
 
@@ -118,7 +108,12 @@ def shuts_out(layer: Layer, surface: str) -> bool:
 
 
 def expression(surface: str, pattern: str, cwd: str, *, allows: bool) -> str:
-    return _path_expression(pattern, cwd, allows=allows) if surface in PATH_SURFACES else _text_expression(pattern)
+    if surface in PATH_SURFACES:
+        return _path_expression(pattern, cwd, allows=allows)
+    if home := _HOME.match(pattern):  # In a command or a name, a leading `~/` matches itself and the home folder.
+        spellings = "|".join(map(re.escape, ("~", "$HOME", "${HOME}", os.path.expanduser("~"))))
+        return f"(?:{spellings}){_with_optional_tail(pattern[home.end() :])}"
+    return _with_optional_tail(pattern)
 
 
 class _Table:
@@ -226,9 +221,9 @@ def _shadowed(layer: Layer, below: Sequence[Layer]) -> Iterator[tuple[Rule, str]
 
 def _unmatchable(layer: Layer) -> Iterator[tuple[Rule, str]]:
     for rule in layer.rules:
-        if rule.surface not in _WITH_PATTERNS and rule.surface.lower() in _WITH_PATTERNS:
+        if rule.surface not in PATTERN_SURFACES and rule.surface.lower() in PATTERN_SURFACES:
             yield rule, f"names are case-sensitive; write `{rule.surface.lower()}`"
-        elif not is_catch_all(rule.pattern) and not any(covers(rule.surface, name) for name in _WITH_PATTERNS):
+        elif not is_catch_all(rule.pattern) and not any(covers(rule.surface, name) for name in PATTERN_SURFACES):
             yield rule, "this tool has no text to match; give it one verdict"
         elif rule.surface == BASH and (why := _never_a_command(rule)):
             yield rule, why
@@ -243,7 +238,7 @@ def _never_a_command(rule: Rule) -> str:
     if _NOT_MATCHED.search(bare):
         return "leading assignments and redirects are not part of the matched text"
     if rule.state == "allow" and program in ALWAYS_OPAQUE:
-        return f"`{program}` is at best ask"
+        return f"`{program}` always needs approval"
     if rule.state == "allow" and program in TRANSPARENT and program not in ("command", "exec"):
         return f"`{program}` takes the verdict of the command that it runs"
     return ""

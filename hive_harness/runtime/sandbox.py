@@ -28,7 +28,7 @@ _ISOLATION = (
     *("--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
 )
 # With its capabilities gone, root could still write these, and so start a program outside.
-_KERNEL_KNOBS = ("/proc/sys", "/proc/sysrq-trigger")
+_KERNEL_SETTINGS = ("/proc/sys", "/proc/sysrq-trigger")
 _WRITE, _READ, _EMPTY = "--bind", "--ro-bind", "--tmpfs"
 _NAMES_TEMPORARY = re.compile(r"TE?MP|\w*TMPDIR")
 _NEEDED_VARIABLES = ("PATH", "HOME", "PYTHONPATH")
@@ -77,20 +77,18 @@ class Sandbox:
 
     def _system(self, argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Mount]:
         """Sockets lie in /tmp and /run, and a read-only mount does not keep anyone from calling one."""
-        yield from ((_READ, Path(path)) for path in _KERNEL_KNOBS)
+        yield from ((_READ, Path(path)) for path in _KERNEL_SETTINGS)
         yield from ((_EMPTY, folder) for folder in (*self._temporary, Path("/run"), Path("/var/tmp")))
         yield _READ, Path("/etc/resolv.conf")
         # In the temporary folders, what the launch names stays in sight; what it only inherits, as $TMUX, does not.
         given = [value for name, value in env.items() if name in _NEEDED_VARIABLES or os.environ.get(name) != value]
         ours = [sys.prefix, __file__, self._layout.home, self._agent.cwd, *self._agent.env.values()]
         text = "\n".join(map(str, [*argv, *given, *ours]))
+        places = [self._layout.home.resolve(), self._agent.cwd.resolve()]
         for folder in self._temporary:
             names = set(re.findall(rf"(?<![\w.]){re.escape(str(folder))}/([^/\s\"':;,\\]+)", text))
-            names |= {path.relative_to(folder).parts[0] for path in self._places() if folder in path.parents}
+            names |= {path.relative_to(folder).parts[0] for path in places if folder in path.parents}
             yield from ((_READ, folder / name) for name in names - {".", ".."} if folder / name not in self._temporary)
-
-    def _places(self) -> list[Path]:
-        return [self._layout.home.resolve(), self._agent.cwd.resolve()]
 
     def _project(self, folder: Path) -> Iterator[Mount]:
         folder, home = folder.resolve(), self._layout.home.resolve()

@@ -54,3 +54,12 @@ def world(tmp_path, monkeypatch):
     made = World(tmp_path.resolve())
     monkeypatch.setenv("HOME", str(made.home))
     return made
+
+
+@pytest.fixture(scope="module")
+def shared_world(tmp_path_factory):
+    """For tests that change no file. With one cwd, the patterns are compiled once."""
+    made = World(tmp_path_factory.mktemp("world").resolve())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(made.home))
+        yield made

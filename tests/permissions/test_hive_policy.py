@@ -1,15 +1,18 @@
 """The policy inside a hive. Every command here is only judged."""
 
+import contextlib
 import json
+from pathlib import Path
 
 import pytest
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import dump_json
 from hive_harness.operations import command_rules
+from hive_harness.permissions import Grant
 from hive_harness.providers.protocol import ToolCall
-from hive_harness.runtime.gate.policy import Policy
-from hive_harness.runtime.gate.trust import trust
+from hive_harness.runtime.gate.policy import Policy, trust_project
+from hive_harness.store.journal import Journal
 from hive_harness.store.layout import Layout
 
 
@@ -26,6 +29,11 @@ def layout(world):
 @pytest.fixture
 def policy(world, layout):
     return Policy(layout, "ada", world.cwd, commands=command_rules)
+
+
+def trust(layout, folder):
+    with contextlib.closing(Journal(layout)) as journal:
+        return list(map(Path, trust_project(journal, folder)))
 
 
 def bash(policy, command, cwd=None):
@@ -60,7 +68,7 @@ def test_what_an_agent_may_do_needs_no_rule(world, policy, tool, path):
 )
 def test_no_rule_or_grant_opens_the_rest(world, layout, policy, path):
     world.rules({"*": "allow"})
-    policy.grant([["*", "*"]])
+    policy.grants.append(Grant("*", "*"))
     target = f"{layout.home}/{path}"
     results = [policy.check(ToolCall(tool, {"path": target})) for tool in ("write", "edit")]
     for line in ("echo a > {}", "tee -a {}", "cp a {}", "rm {}", "sed -i s/a/b/ {}", "dd of={}", "tool {}"):
@@ -173,7 +181,7 @@ def test_the_hives_own_tools_are_allowed(policy):
 def test_grants_come_back_from_json(world, layout, policy):
     stored = dump_json(bash(policy, "make docs").grants)
     later = Policy(layout, "ada", world.cwd, commands=command_rules)
-    later.grant(json.loads(stored))
+    later.grants += map(Grant.of, json.loads(stored))
     assert (bash(later, "make docs").state, bash(policy, "make docs").state) == ("allow", "ask")
 
 
@@ -181,7 +189,7 @@ def test_trust_is_for_one_text(world, layout, policy):
     world.rules({"bash": {"make": "allow"}}, "project")
     world.rules({"bash": {"rm *": "deny"}}, "project-agent")
     assert (bash(policy, "make").state, bash(policy, "rm a").state) == ("ask", "deny")
-    assert [(need.kind, need.fix) for need in policy.alerts()] == [("trust", f"hive trust {world.cwd}")]
+    assert [(alert.kind, alert.fix) for alert in policy.alerts()] == [("trust", f"hive trust {world.cwd}")]
     assert trust(layout, world.cwd) == [world.files["project"], world.files["project-agent"]]
     assert (bash(policy, "make").state, policy.alerts()) == ("allow", [])
     world.rules({"bash": {"make": "allow", "curl *": "allow"}}, "project")
@@ -219,8 +227,8 @@ def test_the_last_valid_denies_serve_another_process(world, layout, policy):
     world.write(world.files["global"], '{\n"permission": oops}')
     later = Policy(layout, "bob", world.cwd, commands=command_rules)
     assert [bash(later, line).state for line in ("rm a", "ls", "hive inbox")] == ["deny", "ask", "allow"]
-    [need] = later.alerts()
-    assert (need.kind, f"{world.files['global']}:2:" in need.text) == ("policy", True)
+    [alert] = later.alerts()
+    assert (alert.kind, f"{world.files['global']}:2:" in alert.text) == ("policy", True)
 
 
 def test_dead_rules_of_the_agents_layers(world, policy):

@@ -1,82 +1,85 @@
-import json
+"""Rules that hold for any policy and any call, tried on random ones. The seed is fixed, so a failure repeats."""
 
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+import json
+import random
+
+import pytest
 
 from hive_harness.permissions.results import STRICTNESS
 
-quick = settings(
-    max_examples=150,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
-)
-
-states = st.sampled_from(["allow", "ask", "deny"])
-
-
-def surface(*patterns):
-    return states | st.dictionaries(st.sampled_from(["*", *patterns]), states, max_size=4)
-
-
-policies = st.fixed_dictionaries(
-    {},
-    optional={
-        "*": states,
-        "bash": surface("git *", "git push *", "rm *", "cat *", "ls", "sudo *"),
-        "b*": surface("rm *"),
-        "read": surface("api/*", "*.env"),
-        "path": surface("*.env", "api/*"),
-        "external_directory": surface("*/other/*"),
-    },
-)
-simple = st.sampled_from(
-    [
-        *("ls", "git status", "git push", "/bin/rm x", "cat .env", "cat api/a", "cat ../other/a.txt", "sudo ls"),
-        *("timeout 5 git push", "A=1 ls >out 2>&1", "echo 'a; b'", "git >log push", "\\rm x", "xargs rm", "ls !(a)"),
-    ]
-)
-commands = simple | st.builds(
-    str.format, st.sampled_from(["({})", "{{ {}; }}", 'echo "$({})"', "if {}; then ls; fi"]), simple
-)
-joints = st.sampled_from([" && ", " || ", "; ", " | ", "\n", " & "])
-calls = st.tuples(st.just("bash"), st.fixed_dictionaries({"command": commands})) | st.tuples(
-    st.just("read"), st.fixed_dictionaries({"path": st.sampled_from([".env", "api/a", "../other/a.txt"])})
-)
+EXAMPLES = 150
+STATES = ["allow", "ask", "deny"]
+PATTERNS = {
+    "bash": ["git *", "git push *", "rm *", "cat *", "ls", "sudo *"],
+    "b*": ["rm *"],
+    "read": ["api/*", "*.env"],
+    "path": ["*.env", "api/*"],
+    "external_directory": ["*/other/*"],
+}
+SIMPLE = [
+    *("ls", "git status", "git push", "/bin/rm x", "cat .env", "cat api/a", "cat ../other/a.txt", "sudo ls"),
+    *("timeout 5 git push", "A=1 ls >out 2>&1", "echo 'a; b'", "git >log push", "\\rm x", "xargs rm", "ls !(a)"),
+]
+BLOCKS = ["({})", "{{ {}; }}", 'echo "$({})"', "if {}; then ls; fi"]
+JOINTS = [" && ", " || ", "; ", " | ", "\n", " & "]
 
 
-def clear(world):
-    for path in world.files.values():
-        path.unlink(missing_ok=True)
+class Chance(random.Random):
+    def policy(self):
+        names = [name for name in ("*", *PATTERNS) if self.random() < 0.5]
+        return {name: self.surface(name) for name in names}
+
+    def surface(self, name):
+        if name == "*" or self.random() < 0.5:
+            return self.choice(STATES)
+        return {pattern: self.choice(STATES) for pattern in self.choices(["*", *PATTERNS[name]], k=self.randint(0, 4))}
+
+    def command(self):
+        return ("{}" if self.random() < 0.5 else self.choice(BLOCKS)).format(self.choice(SIMPLE))
+
+    def call(self):
+        if self.random() < 0.5:
+            return "bash", {"command": self.command()}
+        return "read", {"path": self.choice([".env", "api/a", "../other/a.txt"])}
 
 
-@quick
-@given(policies, commands, st.lists(st.tuples(joints, commands), min_size=1, max_size=4))
-def test_a_chain_is_as_strict_as_each_of_its_commands(world, policy, first, links):
-    world.rules(policy)
-    chain = STRICTNESS[world.bash(first + "".join(joint + command for joint, command in links))]
-    assert all(chain >= STRICTNESS[world.bash(command)] for command in (first, *(link[1] for link in links)))
+@pytest.fixture
+def chance():
+    return Chance(7)
 
 
-@quick
-@given(policies, policies, policies, policies, st.permutations(["project", "project-agent"]), calls)
-def test_an_untrusted_layer_never_loosens(world, lowest, own, one, two, order, call):
-    clear(world)
+def test_a_chain_is_as_strict_as_each_of_its_commands(world, chance):
+    for _ in range(EXAMPLES):
+        world.rules(policy := chance.policy())
+        first, *rest = commands = [chance.command() for _ in range(chance.randint(2, 5))]
+        chain = first + "".join(chance.choice(JOINTS) + command for command in rest)
+        assert STRICTNESS[world.bash(chain)] >= max(STRICTNESS[world.bash(one)] for one in commands), (policy, chain)
+
+
+def test_an_untrusted_layer_never_loosens(world, chance):
     world.manager = world.new_manager(is_trusted=lambda layer: False)
-    world.rules(lowest)
-    world.rules(own, "agent")
-    for layer, policy in zip(order, (one, two), strict=True):
-        before = world.check(*call).state
-        world.rules(policy, layer)
-        assert STRICTNESS[world.check(*call).state] >= STRICTNESS[before]
+    for _ in range(EXAMPLES):
+        untrusted = chance.sample(["project", "project-agent"], 2)
+        policies, call = {layer: chance.policy() for layer in world.files}, chance.call()
+        for layer in untrusted:
+            world.files[layer].unlink(missing_ok=True)
+        for layer in ("global", "agent"):
+            world.rules(policies[layer], layer)
+        states = [world.check(*call).state]
+        for layer in untrusted:
+            world.rules(policies[layer], layer)
+            states.append(world.check(*call).state)
+        assert states == sorted(states, key=STRICTNESS.get), (policies, untrusted, call)
 
 
-@quick
-@given(policies, calls)
-def test_a_grant_never_lifts_a_deny(world, policy, call):
-    world.rules(policy)
-    assert (world.check(*call).state == "deny") == (world.check(*call, [("*", "*")]).state == "deny")
+def test_a_grant_never_lifts_a_deny(world, chance):
+    for _ in range(EXAMPLES):
+        world.rules(policy := chance.policy())
+        call = chance.call()
+        assert (world.check(*call).state == "deny") == (world.check(*call, [("*", "*")]).state == "deny"), (
+            policy,
+            call,
+        )
 
 
 PIECES = [
@@ -103,9 +106,9 @@ PIECES = [
 ]
 
 
-@settings(quick, max_examples=400)
-@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
-def test_any_text_gets_a_verdict_and_hides_no_line_before_it(world, text):
+def test_any_text_gets_a_verdict_and_hides_no_line_before_it(world, chance):
     world.rules({"*": "allow", "bash": {"rm *": "deny"}, "external_directory": "ask"})
-    json.dumps(world.check("bash", {"command": text}).to_dict(), ensure_ascii=False).encode()
-    assert world.bash(f"rm x\n{text}") == "deny"
+    for _ in range(400):
+        text = "".join(chance.choices(PIECES, k=chance.randint(0, 14)))
+        json.dumps(world.check("bash", {"command": text}).to_dict(), ensure_ascii=False).encode()
+        assert world.bash(f"rm x\n{text}") == "deny", ascii(text)

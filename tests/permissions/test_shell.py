@@ -9,6 +9,13 @@ OPEN = {
     "external_directory": "ask",
 }
 
+
+@pytest.fixture(scope="module")
+def open_world(shared_world):
+    shared_world.rules(OPEN)
+    return shared_world
+
+
 DENIED = [
     *(
         "a || rm x",
@@ -85,9 +92,8 @@ ALLOWED = [
     [(line, state) for state, lines in (("deny", DENIED), ("ask", ASKED), ("allow", ALLOWED)) for line in lines],
     ids=ascii,
 )
-def test_every_command_and_path_is_found(world, command, state):
-    world.rules(OPEN)
-    result = world.check("bash", {"command": command})
+def test_every_command_and_path_is_found(open_world, command, state):
+    result = open_world.check("bash", {"command": command})
     assert result.state == state, result.reason
 
 
@@ -136,14 +142,12 @@ HUGE = {
 
 
 @pytest.mark.parametrize("name", HUGE)
-def test_what_is_too_much_to_follow_is_asked_and_hides_no_deny_before_it(world, name):
-    world.rules(OPEN)
-    result = world.check("bash", {"command": HUGE[name]}, [("bash", "*")])
+def test_what_is_too_much_to_follow_is_asked_and_hides_no_deny_before_it(open_world, name):
+    result = open_world.check("bash", {"command": HUGE[name]}, [("bash", "*")])
     assert result.state == "ask"
     assert len(result.reason) < 500
-    assert world.bash(f"rm x; {HUGE[name]}") == "deny"
+    assert open_world.bash(f"rm x; {HUGE[name]}") == "deny"
 
 
-def test_a_long_chain_is_followed_to_its_end(world):
-    world.rules(OPEN)
-    assert (world.bash("a && " * 2000 + "b"), world.bash("a && " * 2000 + "rm x")) == ("allow", "deny")
+def test_a_long_chain_is_followed_to_its_end(open_world):
+    assert (open_world.bash("a && " * 2000 + "b"), open_world.bash("a && " * 2000 + "rm x")) == ("allow", "deny")

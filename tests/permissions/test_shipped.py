@@ -124,8 +124,9 @@ cat ~/.gemini/oauth_creds.json
 """
 
 
-@pytest.fixture
-def shipped(world):
+@pytest.fixture(scope="module")
+def shipped(shared_world):
+    world = shared_world
     world.write(world.files["global"], bundled("templates", "hive", "permissions.json").read_bytes())
     (world.cwd / ".git").mkdir()
     return world

@@ -116,7 +116,7 @@ def test_a_project_loosens_the_policy_only_once_it_is_trusted(team, gate):
     assert team.history("trust.json")[0].startswith("human: Trust the policy of ")
 
 
-def test_a_broken_policy_needs_you_with_its_line(team, gate):
+def test_a_broken_policy_is_an_alert_with_its_line(team, gate):
     (team.root / "permissions.json").write_text('{"permission":\n {"bash": oops}}')
     assert "permissions.json:2" in team.alerts("policy")[0].text
     assert team.json("permissions", "check", "ada", "bash", '{"command": "ls"}')["state"] == "ask"

@@ -18,18 +18,19 @@ from hive_harness.permissions.shell.programs import ASSIGNMENT, Operand, Wrappin
 from hive_harness.permissions.shell.scanner import (
     COMMAND,
     LOOP,
-    Budget,
     Kind,
     Redirect,
     Scanner,
     Token,
     UnclearError,
     Word,
+    WorkLimit,
 )
 from hive_harness.permissions.steps import BASH, EVERY_VARIABLE, Access, PathUse, Step, is_usable_path, locate
 
 Folders = frozenset[str]
 
+_GRAMMAR = Language(tree_sitter_bash.language())
 _LOOPS = ("for_statement", "while_statement")
 _BRANCHES = ("elif_clause", "else_clause", "case_item")
 _MAY_BE_SKIPPED = (*_LOOPS, *_BRANCHES, "if_statement", "case_statement", "function_definition")
@@ -56,11 +57,6 @@ class FoldersAfter(NamedTuple):
 Visitor = Callable[[Token, Folders], FoldersAfter]
 
 
-@functools.cache
-def _grammar() -> Language:
-    return Language(tree_sitter_bash.language())
-
-
 def _walk(tokens: Sequence[Token], folders: Folders, visit: Visitor) -> Folders:
     """Visit every token with the folders in which it may run. Raises UnclearError if they do not parse."""
     starts, offset = {}, 0
@@ -68,7 +64,7 @@ def _walk(tokens: Sequence[Token], folders: Folders, visit: Visitor) -> Folders:
         starts[offset] = token
         offset += len(token.shape) + 1
     # A parser for each use: it costs a microsecond, and threads cannot share one.
-    root = Parser(_grammar()).parse(" ".join([token.shape for token in tokens]).encode() + b"\n").root_node
+    root = Parser(_GRAMMAR).parse(" ".join([token.shape for token in tokens]).encode() + b"\n").root_node
     if root.has_error:
         raise UnclearError("it is not valid bash")
     walker = _TreeWalker(starts, visit)
@@ -94,16 +90,13 @@ class _TreeWalker:
         if kind == "list":
             return self._list(node, folders)
         if kind == "pipeline":
-            return self._pipeline(node, folders)
+            for child in node.named_children:
+                self.node(child, folders)
+            return _stay(folders)
         after = self._sequence(node, folders)
         if kind in _LOOPS and after != folders:
             after = self._sequence(node, after)
         return _stay(folders if kind == "subshell" else after)
-
-    def _pipeline(self, node: Node, folders: Folders) -> FoldersAfter:
-        for child in node.named_children:
-            self.node(child, folders)
-        return _stay(folders)
 
     def _list(self, node: Node, folders: Folders) -> FoldersAfter:
         links = []
@@ -143,17 +136,16 @@ class Analysis:
     """For one call."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
-        self._budget = Budget()
-        self._expander = Expander(variables, self._budget)
+        self._limit = WorkLimit()
+        self._expander = Expander(variables, self._limit)
         self._steps: list[Step] = []
         self._changed: set[str] = set()
         self._inherited: frozenset[str] = frozenset()
         self._made: set[str] = set()
         self._left: list[Folders] = []
-        self._real: dict[str, str] = {}
+        self._real_of: Callable[[str], str] = functools.cache(os.path.realpath)
 
     def run(self, command: str, folder: str) -> list[Step]:
-        self._real[folder] = folder
         if len(command) > _LONGEST or "\0" in command:
             self._give_up(command, "it holds a zero byte" if "\0" in command else "it is too long to check")
         self._text(command.replace("\0", ""), frozenset({folder}))
@@ -169,19 +161,18 @@ class Analysis:
 
     def _text(self, text: str, folders: Folders) -> None:
         found: list[Token] = []
-        scanner = Scanner(text, self._budget, found)
+        scanner = Scanner(text, self._limit, found)
         try:
             _walk(scanner.read_all(), folders, self._visit)
         except UnclearError as error:
             self._give_up(text, str(error))
             scanner.read_past_errors()
-            self._salvage(found, folders)
+            self._visit_in_order(found, folders)
 
-    def _salvage(self, tokens: Sequence[Token], folders: Folders) -> None:
+    def _visit_in_order(self, tokens: Sequence[Token], folders: Folders) -> None:
         """Take the commands one after another, so that a deny still holds for those that could be read."""
-        if self._budget.is_outermost:
-            self._budget.renew()
-        with contextlib.suppress(UnclearError), self._budget.nested():
+        self._limit.renew_if_outermost()
+        with contextlib.suppress(UnclearError), self._limit.nested():
             for token in tokens:
                 folders |= self._command_token(token, folders).either
 
@@ -193,7 +184,7 @@ class Analysis:
         return _stay(outcome.either) if token.negated else outcome
 
     def _command_token(self, token: Token, folders: Folders) -> FoldersAfter:
-        self._budget.spend(len(folders))
+        self._limit.spend(len(folders))
         if len(folders) > _MOST_FOLDERS:
             raise UnclearError("it may run in too many folders to check")
         words = token.words if token.shape == COMMAND else []
@@ -243,7 +234,7 @@ class Analysis:
 
     def _step(self, words: Sequence[Word], folders: Folders) -> Step:
         plain, typed = tuple([word.text for word in words]), tuple([word.typed for word in words])
-        self._budget.spend(len(words) // 4 + sum(map(len, plain)) // 1000)
+        self._limit.spend(len(words) // 4 + sum(map(len, plain)) // 1000)
         texts = tuple(dict.fromkeys((" ".join(typed), " ".join(plain))))
         step = Step(BASH, texts, words=plain, typed_words=typed, changed_variables=self._inherited)
         self._steps.append(step)
@@ -263,18 +254,17 @@ class Analysis:
         step.passive = wrapping.transparent
         if wrapping.opaque:
             step.ask_reason = step.ask_reason or "it runs commands that cannot all be seen beforehand"
-        inside = folders
-        if wrapping.folder:
-            inside = self._targets(wrapping.folder, folders) or folders
-        fed = [redirect.target.text for redirect in redirects if redirect.operator.startswith("<<")]
+        inside = (wrapping.folder and self._targets(wrapping.folder, folders)) or folders
+        documents = [redirect for redirect in redirects if redirect.operator.startswith("<<")]
+        fed = [document.target.text for document in documents if wrapping.reads_script]
         outcome = _stay(folders)
-        with self._budget.nested(), self._environment(wrapping.changes):
-            for script in (*wrapping.scripts, *(fed if wrapping.reads_script else ())):
-                self._budget.spend(len(script) // 100)
+        with self._limit.nested(), self._environment(wrapping.changes):
+            for script in (*wrapping.scripts, *fed):
+                self._limit.spend(len(script) // 100)
                 self._text(script, inside)
             for command in wrapping.commands:
                 first = len(self._steps)
-                outcome = self._command(command, [one for one in redirects if one.operator.startswith("<<")], inside)
+                outcome = self._command(command, documents, inside)
                 # What `uv run` starts has been vouched for by the rule for `uv run`, unless a rule names it.
                 self._steps[first].passive |= not wrapping.opaque and not wrapping.transparent
         return outcome if step.words[0] in ("builtin", "command", "time") else _stay(folders)
@@ -298,7 +288,7 @@ class Analysis:
         if not targets:
             step.unknown_folder = True
             return _stay(folders)
-        self._budget.spend(sum(target.count("/") for target in targets))
+        self._limit.spend(sum(target.count("/") for target in targets))
         step.paths = [use for use in step.paths if use.redirect]
         step.paths += [use for target in targets for use in locate(target, "/", Access.READ, certain=True)]
         sure = all(os.path.isdir(target) or self._real_of(target) in self._made for target in targets)
@@ -311,11 +301,6 @@ class Analysis:
 
     def _values(self, word: Word, folders: Folders) -> list[str]:
         return [text for folder in folders for text in self._expander.values(word, folder)]
-
-    def _real_of(self, folder: str) -> str:
-        if folder not in self._real:
-            self._real[folder] = os.path.realpath(folder)
-        return self._real[folder]
 
     def _redirected(self, redirects: Sequence[Redirect], folders: Folders) -> Iterator[PathUse]:
         for redirect in redirects:
@@ -334,11 +319,11 @@ class Analysis:
                     step.predictable = False
                 if not text or not is_usable_path(text) or (not certain and _is_prose(text, real)):
                     continue
-                self._budget.spend(1 + text.count("/"))
+                self._limit.spend(1 + text.count("/"))
                 for use in locate(text, real, operand.access, certain=certain, redirect=step is None):
-                    yield from self._arrivals(use, operand.sources, folder) if operand.sources else [use]
+                    yield from self._destinations(use, operand.sources, folder) if operand.sources else [use]
 
-    def _arrivals(self, target: PathUse, sources: Sequence[Word], folder: str) -> Iterator[PathUse]:
+    def _destinations(self, target: PathUse, sources: Sequence[Word], folder: str) -> Iterator[PathUse]:
         """A copy or a move into a folder writes the names of its sources there."""
         if not target.is_folder and not target.typed.endswith("/") and target.real not in self._made:
             yield target
@@ -347,7 +332,7 @@ class Analysis:
             for value in self._expander.values(source, folder):
                 name = os.path.basename(value.replace(UNKNOWN, "").rstrip("/"))
                 if is_usable_path(path := os.path.join(target.named, name)):
-                    self._budget.spend(path.count("/"))
+                    self._limit.spend(path.count("/"))
                     yield from locate(path, "/", Access.WRITE, certain=True)
 
 

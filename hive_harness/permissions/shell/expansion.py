@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from hive_harness.permissions.shell.scanner import Budget, Kind, Part, Word
+from hive_harness.permissions.shell.scanner import Kind, Part, Word, WorkLimit
 from hive_harness.permissions.steps import LONGEST_PATH, is_usable_path
 
 UNKNOWN = "\0"
@@ -24,9 +24,9 @@ _ENTRIES_FOR_ONE = 20
 
 
 class Expander:
-    def __init__(self, variables: Mapping[str, str], budget: Budget) -> None:
+    def __init__(self, variables: Mapping[str, str], limit: WorkLimit) -> None:
         self._variables = {name: [value] for name, value in variables.items()}
-        self._budget = budget
+        self._limit = limit
 
     def learn(self, name: str, values: Iterable[str]) -> None:
         """Add to what a variable may hold. Nothing is forgotten, since the assignment may not run."""
@@ -40,7 +40,7 @@ class Expander:
         texts = [""]
         for part in word.parts:
             choices = self._part_values(part, folder)
-            self._budget.spend(len(texts) * len(choices))
+            self._limit.spend(len(texts) * len(choices))
             texts = [(text + choice)[: LONGEST_PATH + 1] for text in texts for choice in choices]
         found = []
         for text in map(_expand_home, self._expand_braces(texts)):
@@ -70,7 +70,7 @@ class Expander:
             text = waiting.pop()
             if braces := _BRACES.search(text):
                 choices = braces[1].split(",")
-                self._budget.spend(len(choices) * (1 + len(text) // 100))
+                self._limit.spend(len(choices) * (1 + len(text) // 100))
                 waiting += [text[: braces.start()] + choice + text[braces.end() :] for choice in reversed(choices)]
             else:
                 done.append(text)
@@ -95,7 +95,7 @@ class Expander:
         wanted = pattern.replace("[^", "[!")
         wanted = re.sub("[\U0010ff00-\U0010ff7f]", lambda hidden: f"[{hidden[0].translate(_SHOW)}]", wanted)
         chosen = [name for name in fnmatch.filter(names, wanted) if pattern[0] == "." or name[0] != "."]
-        self._budget.spend(1 + len(chosen) + len(names) // _ENTRIES_FOR_ONE)
+        self._limit.spend(1 + len(chosen) + len(names) // _ENTRIES_FOR_ONE)
         return sorted(chosen)
 
 

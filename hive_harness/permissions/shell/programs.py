@@ -19,25 +19,19 @@ class _Syntax(NamedTuple):
 
 
 TRANSPARENT = {
-    "builtin": _Syntax(),
+    **dict.fromkeys(("builtin", "command", "nohup", "setsid"), _Syntax()),
+    **dict.fromkeys(("chrt", "taskset"), _Syntax("", 1)),
+    **dict.fromkeys(("timeout", "gtimeout"), _Syntax("-k -s --kill-after --signal", 1)),
     "caffeinate": _Syntax("-t -w"),
-    "chrt": _Syntax("", 1),
-    "command": _Syntax(),
     "exec": _Syntax("-a"),
-    "gtimeout": _Syntax("-k -s --kill-after --signal", 1),
     "ionice": _Syntax("-c -n --class --classdata"),
     "nice": _Syntax("-n --adjustment"),
-    "nohup": _Syntax(),
-    "setsid": _Syntax(),
     "stdbuf": _Syntax("-i -o -e --input --output --error"),
-    "taskset": _Syntax("", 1),
     "time": _Syntax("-f -o --format --output"),
-    "timeout": _Syntax("-k -s --kill-after --signal", 1),
 }
 _OPAQUE = {
-    "busybox": _Syntax(),
+    **dict.fromkeys(("busybox", "coproc", "unshare"), _Syntax()),
     "chroot": _Syntax("", 1),
-    "coproc": _Syntax(),
     "doas": _Syntax("-u -C"),
     "env": _Syntax("-u -C -S --unset --chdir --split-string"),
     "flock": _Syntax("-w -E --timeout", 1),
@@ -49,7 +43,6 @@ _OPAQUE = {
     "strace": _Syntax("-e -o -p -s"),
     "su": _Syntax("-s -g", 1),
     "sudo": _Syntax("-u -g -h -p -C -D -R -T -U --user --group --chdir"),
-    "unshare": _Syntax(),
     "watch": _Syntax("-n --interval"),
     "xargs": _Syntax("-a -d -E -I -L -n -P -s --arg-file --delimiter --max-args --max-procs"),
 }
@@ -58,8 +51,7 @@ _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh"}
 _CLEARS_ENVIRONMENT = {"sudo", "doas", "su", "runuser", "pkexec"}
 _FIND_ACTIONS = {
     "find": ("-exec", "-execdir", "-ok", "-okdir"),
-    "fd": ("-x", "-X", "--exec", "--exec-batch"),
-    "fdfind": ("-x", "-X", "--exec", "--exec-batch"),
+    **dict.fromkeys(("fd", "fdfind"), ("-x", "-X", "--exec", "--exec-batch")),
 }
 _RUNNERS = {
     **dict.fromkeys(("uv", "poetry", "pdm", "pipenv", "hatch", "pixi", "rye"), ("run",)),
@@ -68,6 +60,7 @@ _RUNNERS = {
 }
 _GIT_SYNTAX = _Syntax("-C -c --git-dir --work-tree")
 _RUNNER_SYNTAX = _Syntax("-p -e --with --python --project --directory --package --extra --group --env-file")
+_FED_SCRIPTS = ("<(", "/dev/stdin", "/dev/fd/", "/proc/self/fd/")
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
 ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?:\[[^\]]*\])?\+?=")
 
@@ -134,13 +127,9 @@ def _builtin(program: str, arguments: Sequence[Word]) -> Wrapping | None:
         return Wrapping([], scripts=texts[:1])
     if program == "alias" and (meanings := [text.partition("=")[2] for text in texts if "=" in text]):
         return Wrapping([], scripts=meanings)
-    if program in ("source", ".") and texts and _is_fed(texts[0]):
+    if program in ("source", ".") and texts and texts[0].startswith(_FED_SCRIPTS):
         return Wrapping([], reads_script=True)
     return None
-
-
-def _is_fed(script: str) -> bool:
-    return script.startswith(("<(", "/dev/stdin", "/dev/fd/", "/proc/self/fd/"))
 
 
 def _split(arguments: Sequence[Word], syntax: _Syntax) -> tuple[Sequence[Word], Sequence[Word]]:
@@ -209,7 +198,8 @@ def _shell(arguments: Sequence[Word]) -> Wrapping | None:
     rest = arguments[index:]
     if "c" in letters:
         return Wrapping(rest[1:], scripts=[word.text for word in rest[:1]])
-    return Wrapping(rest, reads_script=True) if not rest or "s" in letters or _is_fed(rest[0].text) else None
+    is_fed = not rest or "s" in letters or rest[0].text.startswith(_FED_SCRIPTS)
+    return Wrapping(rest, reads_script=True) if is_fed else None
 
 
 def _find(arguments: Sequence[Word], actions: Sequence[str]) -> Wrapping | None:
@@ -258,6 +248,11 @@ _NO_PATHS = _set(
     "echo printf true false : tr seq sleep expr basename dirname which type command export unset declare typeset "
     "local readonly read set shift exit return wait kill printenv (( "
 )
+_READERS = _set(
+    "cat head tail less more ls stat file wc du df diff cmp comm nl tac rev od hexdump strings realpath "
+    "readlink md5sum sha1sum sha256sum sha512sum shasum cksum base64 test [ [[ bat zcat fold cd pushd"
+)
+_WRITERS = _set("tee touch truncate chmod chown chgrp chattr sponge patch vi vim nano ed gzip gunzip")
 _GREP = _reader(
     "-e --regexp -A -B -C -m --max-count --context --exclude --exclude-dir --label",
     "-e --regexp -f --file",
@@ -270,13 +265,7 @@ _RIPGREP = _reader(
 )
 _INTERPRETER = _FileUse(text_options=_set("-c -e -E -p -m -k --eval --print"))
 _PROGRAMS = {
-    **dict.fromkeys(
-        _set(
-            "cat head tail less more ls stat file wc du df diff cmp comm nl tac rev od hexdump strings realpath "
-            "readlink md5sum sha1sum sha256sum sha512sum shasum cksum base64 test [ [[ bat zcat fold cd pushd"
-        ),
-        _reader(),
-    ),
+    **dict.fromkeys(_READERS, _reader()),
     **dict.fromkeys(("grep", "egrep", "fgrep", "zgrep"), _GREP),
     **dict.fromkeys(("rg", "ag", "ack"), _RIPGREP),
     **dict.fromkeys(("awk", "gawk", "mawk"), _reader("-F -v", "-f --file")),
@@ -284,10 +273,7 @@ _PROGRAMS = {
     **dict.fromkeys(("cut", "paste", "column", "join"), _reader("-d -t -s --delimiter --output-delimiter")),
     **dict.fromkeys(("python", "python3", "node", "ruby", "perl", "php", "pytest"), _INTERPRETER),
     **dict.fromkeys(("rm", "rmdir", "unlink", "shred", "trash"), _FileUse(Access.REMOVE)),
-    **dict.fromkeys(
-        _set("tee touch truncate chmod chown chgrp chattr sponge patch vi vim nano ed gzip gunzip"),
-        _FileUse(Access.WRITE),
-    ),
+    **dict.fromkeys(_WRITERS, _FileUse(Access.WRITE)),
     **dict.fromkeys(("cp", "install"), _reader("-m", None, "-t --target-directory")),
     **dict.fromkeys(("rsync", "uniq", "xxd"), _reader("--exclude")),
     "mv": _FileUse(Access.REMOVE, path_options=_set("-t --target-directory")),
@@ -337,9 +323,9 @@ def operands_of(program: str, arguments: Sequence[Word]) -> list[Operand]:
 def _access(program: str, known: _FileUse, texts: Sequence[str]) -> Access:
     if program in ("sed", "perl", "ruby", "yq", "awk", "gawk") and any(map(_IN_PLACE.fullmatch, texts)):
         return Access.WRITE
-    if program in ("find", "fd", "fdfind") and "-delete" in texts:
+    if program in _FIND_ACTIONS and "-delete" in texts:
         return Access.WRITE
-    if program in ("find", "fd", "fdfind") and {"-exec", "-execdir", "-ok", "-okdir", "-x", "-X"} & set(texts):
+    if program in _FIND_ACTIONS and {"-exec", "-execdir", "-ok", "-okdir", "-x", "-X"} & set(texts):
         return Access.UNKNOWN
     return known.access
 
@@ -386,8 +372,7 @@ def _option_access(known: _FileUse, option: str) -> Access:
 
 def _plain(operands: Sequence[Word], access: Access) -> Iterator[Operand]:
     for word in operands:
-        keyed = _KEYED.match(word.text) if access is Access.UNKNOWN else None
-        if keyed:
+        if access is Access.UNKNOWN and (keyed := _KEYED.match(word.text)):
             kind = {"of=": Access.WRITE, "if=": Access.READ}.get(keyed[0], access)
             yield Operand(after(word, keyed.end()), kind)
         else:
@@ -428,7 +413,7 @@ def _git_operands(arguments: Sequence[Word]) -> list[Operand]:
     index, place = 0, Word.literal(".")
     while index + 1 < len(arguments) and (option := arguments[index].text).startswith("-"):
         place = arguments[index + 1] if option == "-C" else place
-        index += 2 if option in ("-C", "-c", "--git-dir", "--work-tree") else 1
+        index += 2 if option in _GIT_SYNTAX.valued.split() else 1
     action = arguments[index].text if index < len(arguments) else ""
     reads = action in _GIT_READS
     known = _PROGRAMS["git"]._replace(access=Access.READ if reads or action == "add" else Access.UNKNOWN)

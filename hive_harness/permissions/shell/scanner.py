@@ -104,18 +104,15 @@ class Token:
     negated: bool = False
 
 
-class Budget:
+class WorkLimit:
     """Bounds the work on one call, over all the texts nested in it."""
 
     def __init__(self) -> None:
         self._left, self._depth = _MOST_WORK, 0
 
-    @property
-    def is_outermost(self) -> bool:
-        return not self._depth
-
-    def renew(self) -> None:
-        self._left = _MOST_WORK
+    def renew_if_outermost(self) -> None:
+        if not self._depth:
+            self._left = _MOST_WORK
 
     def spend(self, amount: int = 1) -> None:
         self._left -= amount
@@ -157,8 +154,8 @@ class _Script:
 class Scanner:
     """`found` gets every token as it is read, so that what comes before an error can still be judged."""
 
-    def __init__(self, text: str, budget: Budget, found: list[Token]) -> None:
-        self.text, self.at, self.budget, self._found = text, 0, budget, found
+    def __init__(self, text: str, limit: WorkLimit, found: list[Token]) -> None:
+        self.text, self.at, self.limit, self._found = text, 0, limit, found
         self._script = _Script()
         self._documents: list[Redirect] = []
 
@@ -180,17 +177,12 @@ class Scanner:
             with contextlib.suppress(UnclearError):
                 self.read_all()
 
-    def _read_apart(self, text: str) -> list[Token]:
-        """Read the commands of another text."""
-        with self.budget.nested(1 + len(self._script.open_blocks)):
-            return Scanner(text, self.budget, self._found).read_all()
-
     def _read_enclosed(self) -> list[Token]:
         """Read commands up to and including a `)` that closes none of them."""
         outer, waiting = self._script, self._documents
         inner = self._script = _Script()
         self._documents = []
-        with self.budget.nested(1 + len(outer.open_blocks)):
+        with self.limit.nested(1 + len(outer.open_blocks)):
             while self.take(_GAP) and (inner.open_blocks or not self.skip(")")):
                 if self.at >= len(self.text):
                     raise UnclearError("a `)` is missing")
@@ -207,11 +199,11 @@ class Scanner:
             token.negated, script.negate_next = script.negate_next, False
         if opens:
             script.open_blocks.append(token)
-            self.budget.check_depth(len(script.open_blocks))
+            self.limit.check_depth(len(script.open_blocks))
         return token
 
     def _read_token(self) -> None:
-        self.budget.spend()
+        self.limit.spend()
         script = self._script
         if self.skip("\n"):
             self._read_documents()
@@ -234,7 +226,8 @@ class Scanner:
         start, sums = self.at, Word()
         if self._read_arithmetic(sums):
             sums.typed = sums.text = self.text[start : self.at]
-            self._script.just_closed = self._add_test("((", [sums])
+            token = self._script.just_closed = self._add(COMMAND)
+            token.words += [Word.literal("(("), sums]
         elif self.skip("("):
             self._add("(", opens=True)
         elif self.skip(")"):
@@ -303,17 +296,13 @@ class Scanner:
             raise UnclearError("a pattern of a `case` has no `)`")
 
     def _read_test(self) -> None:
-        token = self._add_test("[[", [])
+        token = self._add(COMMAND)
+        token.words.append(Word.literal("[["))
         while token.words[-1].typed != "]]":
             self._skip_lines()
             operator = self.take(_TEST_OPERATOR)
             token.words.append(Word.literal(operator[0]) if operator else self._require_word())
         self._script.just_closed = token
-
-    def _add_test(self, opening: str, words: list[Word]) -> Token:
-        token = self._add(COMMAND)
-        token.words += [Word.literal(opening), *words]
-        return token
 
     def _require_word(self) -> Word:
         self.take(_GAP)
@@ -322,9 +311,9 @@ class Scanner:
         return word
 
     def _skip_lines(self) -> None:
-        self.budget.spend()
+        self.limit.spend()
         while self.take(_GAP) and self.skip("\n"):
-            self.budget.spend()
+            self.limit.spend()
             self._read_documents()
 
     def _read_redirect(self, token: Token) -> bool:
@@ -344,8 +333,8 @@ class Scanner:
             body = self._read_body(redirect.target.text, expands=expands, strips_tabs=redirect.operator == "<<-")
             redirect.target = Word() if expands else Word.literal(body)
             if expands:
-                with self.budget.nested(1 + len(self._script.open_blocks)):
-                    Scanner(body, self.budget, self._found).read_document(redirect.target)
+                with self.limit.nested(1 + len(self._script.open_blocks)):
+                    Scanner(body, self.limit, self._found).read_document(redirect.target)
 
     def _read_body(self, marker: str, *, expands: bool, strips_tabs: bool) -> str:
         start = self.at
@@ -370,7 +359,7 @@ class Scanner:
     def _read_word(self) -> Word | None:
         word, start = Word(), self.at
         while self._read_part(word):
-            self.budget.spend()
+            self.limit.spend()
         if self.at == start:
             return None
         word.typed = self.text[start : self.at].replace("\\\n", "")
@@ -429,7 +418,7 @@ class Scanner:
                 self._read_expanding(word, _IN_QUOTES, '$`\\"')
 
     def _read_expanding(self, word: Word, run: re.Pattern[str], escapable: str) -> None:
-        self.budget.spend()
+        self.limit.spend()
         if text := self.take(run):
             word.parts.append(Part(Kind.QUOTED, text[0]))
         elif self.skip("\\\n"):
@@ -458,7 +447,9 @@ class Scanner:
         if not self.skip("$"):
             if not (inner := self.take(_BACKTICKED)):
                 raise UnclearError("a backtick is not closed")
-            word.scripts.append(self._read_apart(re.sub(r'\\([$`\\"])' if quoted else r"\\([$`\\])", r"\1", inner[1])))
+            text = re.sub(r'\\([$`\\"])' if quoted else r"\\([$`\\])", r"\1", inner[1])
+            with self.limit.nested(1 + len(self._script.open_blocks)):
+                word.scripts.append(Scanner(text, self.limit, self._found).read_all())
         elif self._read_arithmetic(word):
             pass
         elif self.skip("("):
@@ -476,9 +467,9 @@ class Scanner:
     def _read_bracketed(self, word: Word, opening: str, closing: str, *, quoted: bool) -> None:
         """Read past the closing bracket, and keep only the substitutions on the way."""
         inner, level = Word(scripts=word.scripts), 1
-        with self.budget.nested():
+        with self.limit.nested():
             while level:
-                self.budget.spend()
+                self.limit.spend()
                 character = self.text[self.at : self.at + 1]
                 if not character:
                     raise UnclearError(f"a `{closing}` is missing")
@@ -503,7 +494,7 @@ class Scanner:
     def _read_array(self, word: Word) -> None:
         start = self.at
         self.skip("(")
-        with self.budget.nested():
+        with self.limit.nested():
             while self.take(_ARRAY_GAP) and not self.skip(")"):
                 if not (element := self._read_word()):
                     raise UnclearError("an array is not closed")

@@ -14,64 +14,11 @@ from hive_harness.store.layout import Layout, folder_of
 CommandRules = Mapping[tuple[str, ...], State | None]
 """For the words of each `hive` command: whether an agent may run it. None leaves that to the policy files."""
 
+HIVE = "hive"
 _HELP = ("--help", "-h", "--version")
 _IDENTITY = re.compile(r"AGENT_(?:ID|NAME|DIR)|HIVE_.*")
 # With one of these changed, `hive` may be another program.
 _LOOKUP = re.compile(r"PATH|PYTHON(?:PATH|HOME|STARTUP)|LD_.*|BASH_ENV")
-
-
-def _arguments_start(words: Sequence[str]) -> int | None:
-    program = os.path.basename(words[0]) if words else ""
-    if program == "hive":
-        return 1
-    if program.startswith("python"):
-        for index, word in enumerate(words[:8]):
-            if re.fullmatch(r"(?:-m)?hive_harness(?:\.cli|\.__main__)?", word) and "-m" in (word[:2], words[index - 1]):
-                return index + 1
-    return None
-
-
-def _verdict(arguments: Sequence[str], rules: CommandRules) -> State | None:
-    """That of the longest command that the arguments start with. A group has one if all its commands agree."""
-    if _only_shows_help(arguments):
-        return "allow"
-    words = (arguments[0], *(word for word in arguments[1:] if not word.startswith("-")))
-    if found := [command for command in rules if words[: len(command)] == command]:
-        return rules[max(found, key=len)]
-    in_group = {verdict for command, verdict in rules.items() if command[0] == words[0]}
-    return in_group.pop() if len(in_group) == 1 else "deny"
-
-
-def _only_shows_help(arguments: Sequence[str]) -> bool:
-    # After another option, `--help` could be that option's value.
-    return not arguments or (arguments[-1] in _HELP and all(word.isalpha() for word in arguments[:-1]))
-
-
-def _objection_to(step: Step, rules: Callable[[], CommandRules]) -> str | None:
-    """Why an agent must not run this command, if it is a use of `hive`."""
-    if (start := _arguments_start(step.words)) is None:
-        return None
-    arguments = step.words[start:]
-    if any(name == EVERY_VARIABLE or _IDENTITY.fullmatch(name) for name in step.changed_variables):
-        return "`hive` must run with AGENT_ID and the HIVE_ variables as they are"
-    typed = step.typed_words[start:]
-    options = (*arguments[:1], *(typed[: typed.index("--")] if "--" in typed else typed))
-    if any(word.partition("=")[0] == "--home" for word in options):
-        return "an agent works in its own hive; leave out --home"
-    if _verdict(arguments, rules()) != "deny":
-        return None
-    return "that `hive` command is for the operator; ask with `hive send human`"
-
-
-def _is_own_command(step: Step, rules: Callable[[], CommandRules]) -> bool:
-    """For a step with no objection: whether it is surely the hive's program, doing the agent's own business."""
-    if step.words[:1] != ("hive",) or step.ask_reason or any(map(_LOOKUP.fullmatch, step.changed_variables)):
-        return False
-    return _verdict(step.words[1:], rules()) == "allow"
-
-
-HIVE = "hive"
-
 _POLICY_FILE = re.compile(r"/\.hive/(?:permissions\.json|agents/[^/]*\.md)\Z", re.IGNORECASE)
 _POLICY_FOLDER = re.compile(r"/\.hive(?:/agents)?\Z", re.IGNORECASE)
 # The outbox's own dot-folders are the router's record of what was sent.
@@ -89,7 +36,53 @@ _REASONS = {
 }
 
 
-def _ruling(state: State, rule: str, surface: str, subject: str, why: str = "") -> PermissionResult:
+def _arguments_start(words: Sequence[str]) -> int | None:
+    program = os.path.basename(words[0]) if words else ""
+    if program == "hive":
+        return 1
+    if program.startswith("python"):
+        for index, word in enumerate(words[:8]):
+            if re.fullmatch(r"(?:-m)?hive_harness(?:\.cli|\.__main__)?", word) and "-m" in (word[:2], words[index - 1]):
+                return index + 1
+    return None
+
+
+def _verdict(arguments: Sequence[str], rules: CommandRules) -> State | None:
+    """That of the longest command that the arguments start with. A group has one if all its commands agree."""
+    # After another option, `--help` could be that option's value.
+    if not arguments or (arguments[-1] in _HELP and all(word.isalpha() for word in arguments[:-1])):
+        return "allow"
+    words = (arguments[0], *(word for word in arguments[1:] if not word.startswith("-")))
+    if found := [command for command in rules if words[: len(command)] == command]:
+        return rules[max(found, key=len)]
+    in_group = {verdict for command, verdict in rules.items() if command[0] == words[0]}
+    return in_group.pop() if len(in_group) == 1 else "deny"
+
+
+def _reason_to_deny(step: Step, rules: Callable[[], CommandRules]) -> str | None:
+    """Why an agent must not run this command, if it is a use of `hive`."""
+    if (start := _arguments_start(step.words)) is None:
+        return None
+    arguments = step.words[start:]
+    if any(name == EVERY_VARIABLE or _IDENTITY.fullmatch(name) for name in step.changed_variables):
+        return "`hive` must run with AGENT_ID and the HIVE_ variables as they are"
+    typed = step.typed_words[start:]
+    options = (*arguments[:1], *(typed[: typed.index("--")] if "--" in typed else typed))
+    if any(word.partition("=")[0] == "--home" for word in options):
+        return "an agent works in its own hive; leave out --home"
+    if _verdict(arguments, rules()) != "deny":
+        return None
+    return "that `hive` command is for the operator; ask with `hive send human`"
+
+
+def _is_own_command(step: Step, rules: Callable[[], CommandRules]) -> bool:
+    """For a step that is not denied: whether it is surely the hive's program, with a command that is for agents."""
+    if step.words[:1] != ("hive",) or step.ask_reason or any(map(_LOOKUP.fullmatch, step.changed_variables)):
+        return False
+    return _verdict(step.words[1:], rules()) == "allow"
+
+
+def _result(state: State, rule: str, surface: str, subject: str, why: str = "") -> PermissionResult:
     subject = one_line(subject)
     reason = f"`{subject}` is {'allowed' if state == 'allow' else 'denied'}: {why or _REASONS[rule]}"
     return PermissionResult(state, reason, HIVE, rule, surface, subject)
@@ -100,7 +93,7 @@ class BuiltinRules:
         self._commands = commands
         self._root = os.path.realpath(layout.root)
         self._own = os.path.realpath(layout.path(folder_of(agent_id)))
-        self._guarded = [self._root, os.path.realpath(layout.run), os.path.realpath(layout.home / "palace")]
+        self._protected = [self._root, os.path.realpath(layout.run), os.path.realpath(layout.home / "palace")]
         self._worktrees = os.path.realpath(layout.home / "worktrees")
         self._own_worktree = f"{self._worktrees}/{agent_id}"
         self._policy_files = [path for _, path in FilePolicyLoader(layout.root).files(str(cwd), agent_id)]
@@ -113,46 +106,47 @@ class BuiltinRules:
 
     def judge_step(self, step: Step) -> PermissionResult | None:
         if step.surface == MCP and step.texts and step.texts[0].startswith(f"{HIVE}:"):
-            return _ruling("allow", "own commands", MCP, step.texts[0])
+            return _result("allow", "own commands", MCP, step.texts[0])
         if step.surface != BASH or not step.words:
             return None
-        if objection := _objection_to(step, self._commands):
-            return _ruling("deny", "operator commands", BASH, step.texts[0], objection)
+        if why := _reason_to_deny(step, self._commands):
+            return _result("deny", "operator commands", BASH, step.texts[0], why)
         if _is_own_command(step, self._commands):
-            return _ruling("allow", "own commands", BASH, step.texts[0])
+            return _result("allow", "own commands", BASH, step.texts[0])
         if step.words[0] in _PLAIN_TOOLS and step.predictable and "PATH" not in step.changed_variables:
             return self._judge_plain_tool(step)
         return None
 
     def judge_path(self, use: PathUse) -> PermissionResult | None:
         if use.access is Access.READ:
-            return _ruling("allow", "read the hive", "path", use.real) if is_within(use.real, self._root) else None
-        if use.access is Access.UNKNOWN and not self._is_meant_as_path(use):
+            return _result("allow", "read the hive", "path", use.real) if is_within(use.real, self._root) else None
+        # In the home, the `run` of `npm run build` is also the name of a folder.
+        if use.access is Access.UNKNOWN and (not use.certain or (use.is_folder and "/" not in use.typed)):
             return None
         if self._is_policy(use):
-            return _ruling("deny", "policy files", "path", use.real)
+            return _result("deny", "policy files", "path", use.real)
         if self._is_own(use):
-            return _ruling("allow", "own files", "path", use.real)
+            return _result("allow", "own files", "path", use.real)
         # Removing or replacing a link changes the folder that holds it, wherever it leads.
         for path in (use.real, use.named):
-            if rule := self._guard_of(path, with_contents=use.access is Access.REMOVE):
+            if rule := self._rule_protecting(path, with_contents=use.access is Access.REMOVE):
                 unsure = use.access is Access.UNKNOWN and "this program may write there; read it with `cat` or `grep`"
-                return _ruling("deny", rule, "path", path, unsure or "")
+                return _result("deny", rule, "path", path, unsure or "")
         return None
 
     def _judge_plain_tool(self, step: Step) -> PermissionResult | None:
         """Allow a command that does nothing but what an agent may do in the hive."""
-        if self._files_own_mail(step):
-            return _ruling("allow", "own mail", BASH, step.texts[0])
-        ruling = None
+        if self._moves_own_mail(step):
+            return _result("allow", "own mail", BASH, step.texts[0])
+        result = None
         for use in step.paths:
-            if not (ruling := self.judge_path(use)) or ruling.state != "allow":
+            if not (result := self.judge_path(use)) or result.state != "allow":
                 return None
         # With no file of its own to read, `ls > outbox/x` would read the current folder.
         names_its_input = step.words[0] in ("echo", "printf", "cat") or any(not use.redirect for use in step.paths)
-        return _ruling("allow", ruling.rule or "", BASH, step.texts[0]) if ruling and names_its_input else None
+        return _result("allow", result.rule or "", BASH, step.texts[0]) if result and names_its_input else None
 
-    def _files_own_mail(self, step: Step) -> bool:
+    def _moves_own_mail(self, step: Step) -> bool:
         if step.words[0] != "mv":
             return False
         inbox, done = f"{self._own}/inbox", f"{self._own}/inbox/.done"
@@ -160,10 +154,6 @@ class BuiltinRules:
         targets = [use for use in step.paths if use.access is not Access.REMOVE and not use.redirect]
         is_mail = all(os.path.dirname(use.real) == inbox and not use.is_folder for use in sources)
         return bool(sources and targets) and is_mail and all(use.real.startswith(f"{done}/") for use in targets)
-
-    def _is_meant_as_path(self, use: PathUse) -> bool:
-        """In the home, the `run` of `npm run build` is also the name of a folder."""
-        return use.certain and ("/" in use.typed or not use.is_folder)
 
     def _is_own(self, use: PathUse) -> bool:
         if not use.real.startswith(f"{self._own}/"):
@@ -178,16 +168,13 @@ class BuiltinRules:
             return True
         if use.access in (Access.WRITE, Access.REMOVE) and any(map(_POLICY_FOLDER.search, (use.real, use.named))):
             return True
+        real_files = map(os.path.realpath, self._policy_files)  # They may be links, and links change.
         if use.access is Access.REMOVE:
-            return any(is_within(real, use.real) and os.path.exists(real) for real in self._real_policy_files(use))
-        return use.real in self._real_policy_files(use)
+            return any(is_within(real, use.real) and os.path.exists(real) for real in real_files)
+        return use.access is not Access.MAKE_FOLDER and use.real in real_files
 
-    def _real_policy_files(self, use: PathUse) -> list[str]:
-        """Where this agent's layers really are. They may be links, and links change."""
-        return [] if use.access is Access.MAKE_FOLDER else [os.path.realpath(path) for path in self._policy_files]
-
-    def _guard_of(self, path: str, *, with_contents: bool) -> str | None:
-        if any(is_within(path, folder) or (with_contents and is_within(folder, path)) for folder in self._guarded):
+    def _rule_protecting(self, path: str, *, with_contents: bool) -> str | None:
+        if any(is_within(path, folder) or (with_contents and is_within(folder, path)) for folder in self._protected):
             return "hive files"
         if is_within(path, self._worktrees) and not is_within(path, self._own_worktree):
             return "other worktrees"

@@ -68,7 +68,7 @@ class Gate:
         return Verdict(True, "approved by the operator")
 
     def _check(self, agent: Agent, call: ToolCall) -> "PermissionResult":
-        from hive_harness.runtime.gate.policy import policy_of
+        from hive_harness.runtime.gate.policy import policy_of  # The runner of a plain program never needs it.
 
         with self._lock:
             self._policy = self._policy or policy_of(self._hive.layout, agent, self._commands)
@@ -82,12 +82,8 @@ class Gate:
 
     def _ask(self, agent: Agent, call: ToolCall, result: "PermissionResult", closed: threading.Event) -> Decision:
         approvals, timeout = self._hive.approvals, agent.settings.approval_timeout
-        details: dict[str, Any] = {
-            "tool": call.tool,
-            "input": call.input,
-            "cwd": call.cwd or str(workdir_of(self._hive.layout, agent)),
-            "subagent": call.subagent,
-        }
+        cwd = call.cwd or str(workdir_of(self._hive.layout, agent))
+        details: dict[str, Any] = {"tool": call.tool, "input": call.input, "cwd": cwd, "subagent": call.subagent}
         details |= {"why": result.reason, "always_grants": result.grants}
         approval_id = approvals.ask(self._id, one_line(self._mask(describe_call(call))), self._shown(details))
         with slot_released(self._hive, self._id, approval_id, "your approval", closed.is_set):

@@ -1,4 +1,7 @@
-"""The policy of one agent in a hive: the built-in rules, then the four layers, then the grants."""
+"""The policy of one agent in a hive: the built-in rules, then the four layers, then the grants.
+
+A project's layers may loosen it only if `hive/trust.json` has the hash of their text.
+"""
 
 import contextlib
 import functools
@@ -10,27 +13,24 @@ from pathlib import Path
 
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import workdir_of
-from hive_harness.base.errors import FileError, nearest
-from hive_harness.base.files import read_cache, read_text, remove, write_atomic
-from hive_harness.permissions import (
-    DeadRule,
-    FilePolicyLoader,
-    Grant,
-    Layer,
-    PermissionManager,
-    PermissionResult,
-    PermissionSession,
-)
-from hive_harness.permissions.layers import digest_of
-from hive_harness.permissions.steps import BASH, MCP, PATH_SURFACES, SKILL
+from hive_harness.base import jsonc
+from hive_harness.base.errors import FileError, HiveError, hint, nearest
+from hive_harness.base.files import StrPath, dump_json, list_names, read_cache, read_text, remove, write_atomic
+from hive_harness.base.text import well_formed
+from hive_harness.permissions import DeadRule, FilePolicyLoader, Grant, Layer, PermissionManager, PermissionResult
+from hive_harness.permissions.layers import POLICY_FILE, PROJECT, PROJECT_FOLDER, digest_of
+from hive_harness.permissions.steps import PATTERN_SURFACES
 from hive_harness.providers.protocol import ToolCall
 from hive_harness.runtime.gate.builtin_rules import BuiltinRules, CommandRules
-from hive_harness.runtime.gate.trust import TRUST, is_trusted, trust_error
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.cache import FileCache
-from hive_harness.store.layout import Layout
+from hive_harness.store.events import Trusted
+from hive_harness.store.journal import Journal
+from hive_harness.store.layout import HUMAN, Layout
 
-_WITH_PATTERNS = PATH_SURFACES | {BASH, MCP, SKILL}
+TRUST = "trust.json"
+_FILES = "files"
+_HASH = "sha256:"
 
 
 class LastValidTexts:
@@ -83,38 +83,34 @@ class Policy:
         self._layout, self._agent_id, self._cwd = layout, agent_id, Path(os.path.realpath(cwd))
         self._manager = PermissionManager(
             policy_loader=_ProjectLoader(layout, self._cwd),
-            is_trusted=lambda layer: is_trusted(layout, layer),
+            is_trusted=lambda layer: _is_trusted(layout, layer),
             house_rules=BuiltinRules(layout, agent_id, self._cwd, commands),
         )
-        self._session = PermissionSession(self._manager)
-        self._session.reset_for_new_session(os.path.realpath(workdir or cwd))
+        self._manager.configure_for_cwd(os.path.realpath(workdir or cwd))
+        self.grants: list[Grant] = []
 
     def check(self, call: ToolCall) -> PermissionResult:
-        return self._session.check_permission(call.tool, call.input, self._agent_id, folder=call.cwd)
-
-    def grant(self, grants: Iterable[Sequence[object]]) -> None:
-        """Add a result's `grants`, as they are or back from JSON. Raises HiveError, and adds none, if one is not."""
-        for grant in [Grant.of(value) for value in grants]:
-            self._session.grant(*grant)
+        return self._manager.check_permission(call.tool, call.input, self._agent_id, self.grants, folder=call.cwd)
 
     def alerts(self) -> list[Alert]:
         """No entry names the agent, so those of agents that share a file are equal."""
         layers = self._manager.layers(self._agent_id)
         alerts = [_broken(layer.error, "nothing is allowed without approval") for layer in layers if layer.error]
         alerts += [alert for layer in layers for alert in itertools.islice(_typos(layer), MOST_OF_A_KIND)]
-        if error := trust_error(self._layout):
+        try:
+            _read_trust(self._layout)
+        except FileError as error:
             return [*alerts, _broken(error, "no project is trusted")]
         fix = f"hive trust {shlex.quote(str(self._cwd))}"
         for height, layer in enumerate(layers):
             if not layer.error and not self._manager.can_loosen(layer) and _would_loosen(layer, layers[:height]):
-                alerts.append(Alert("trust", f"{layer.path} is not trusted as it stands, so it can only tighten", fix))
+                alerts.append(Alert("trust", f"{layer.path} is not trusted, so it can only make rules stricter", fix))
         return alerts
 
     def layers(self) -> tuple[tuple[str, str], ...]:
         """Equal for agents whose rules are the same."""
-        return tuple(
-            (layer.path, layer.digest) for layer in self._manager.layers(self._agent_id) if layer.rules or layer.error
-        )
+        layers = self._manager.layers(self._agent_id)
+        return tuple((layer.path, layer.digest) for layer in layers if layer.rules or layer.error)
 
     def dead_rules(self) -> list[DeadRule]:
         return self._manager.dead_rules(self._agent_id)
@@ -123,7 +119,7 @@ class Policy:
 def policy_of(layout: Layout, agent: Agent, commands: Callable[[], CommandRules] = dict) -> Policy:
     """With what the operator has granted in this run. Without `commands` it denies every `hive` command."""
     policy = Policy(layout, agent.id, agent.cwd, workdir_of(layout, agent), commands)
-    policy.grant(read_cache(layout.grants(agent.id)) or [])
+    policy.grants += map(Grant.of, read_cache(layout.grants(agent.id)) or [])
     return policy
 
 
@@ -144,33 +140,26 @@ def _alerts_of(layout: Layout, agent: Agent) -> list[Alert]:
 
 
 def _broken(error: FileError, meanwhile: str) -> Alert:
-    return Alert(
-        "policy",
-        f"{error}; until it is fixed, {meanwhile}",
-        f"edit {shlex.quote(error.path)}",
-        file=error.path,
-        line=error.line,
-    )
+    text = f"{error}; until it is fixed, {meanwhile}"
+    return Alert("policy", text, f"edit {shlex.quote(error.path)}", file=error.path, line=error.line)
 
 
 def _typos(layer: Layer) -> Iterator[Alert]:
     """Rules that a typo keeps from matching: their writer counts on a deny that is not there."""
-    meant = {
-        surface: _meant(surface, has_patterns=isinstance(entry, dict)) for surface, entry in layer.surfaces.items()
-    }
+    names = {name: _intended_name(name, has_patterns=isinstance(entry, dict)) for name, entry in layer.surfaces.items()}
     for rule in layer.rules:
-        for written, right in [(rule.surface, meant[rule.surface]), (rule.pattern, rule.pattern.strip())]:
+        for written, right in [(rule.surface, names[rule.surface]), (rule.pattern, rule.pattern.strip())]:
             if written != right:
                 error = FileError(layer.path, f"{written!r:.80} is matched just as it is written", rule.line or 1)
                 yield Alert.of_file("policy", error, f"write it as {right!r:.80}")
 
 
-def _meant(surface: str, *, has_patterns: bool) -> str:
+def _intended_name(surface: str, *, has_patterns: bool) -> str:
     name = surface.strip().lower()
-    if name in _WITH_PATTERNS:
+    if name in PATTERN_SURFACES:
         return name
     # Any name may be a tool's, but only a few tools have text for patterns to match.
-    close = nearest(name, _WITH_PATTERNS, 1, cutoff=0.75) if has_patterns and "*" not in name else []
+    close = nearest(name, PATTERN_SURFACES, 1, cutoff=0.75) if has_patterns and "*" not in name else []
     return close[0] if close else surface.strip()
 
 
@@ -181,3 +170,49 @@ def _would_loosen(layer: Layer, below: Sequence[Layer]) -> bool:
         rule.state == "allow" or (rule.state == "ask" and not denying.isdisjoint((rule.surface, "*")))
         for rule in layer.rules
     )
+
+
+def trust_project(journal: Journal, folder: StrPath) -> list[str]:
+    """Trust a project's policy files as they are now, and give their paths.
+
+    Raises HiveError if there is no such folder, or if one of the files or `trust.json` is broken.
+    """
+    if not os.path.isdir(folder := os.path.expanduser(folder)):
+        raise HiveError(f"{folder} is not a folder", fix=f"name the project whose {PROJECT_FOLDER}/ you want to trust")
+    project = os.path.join(os.path.realpath(folder), PROJECT_FOLDER)
+    of_agents = [f"{project}/agents/{name}" for name in list_names(f"{project}/agents") if name.endswith(".md")]
+    paths = list(filter(os.path.exists, [f"{project}/{POLICY_FILE}", *of_agents]))
+    hashes = {well_formed(path): _HASH + Layer.parse(PROJECT, path, read_text(path)).digest for path in paths}
+    with journal.locked():
+        document, files = _read_trust(journal.layout)
+        others = {path: value for path, value in files.items() if not path.startswith(well_formed(f"{project}/"))}
+        if (trusted := dict(sorted((others | hashes).items()))) != files:
+            write_atomic(journal.layout.path(TRUST), dump_json({**document, _FILES: trusted}))
+        if paths:
+            real = well_formed(os.path.realpath(folder))
+            journal.append(Trusted(kind="trusted", actor=HUMAN, folder=real, files=[TRUST]))
+    return paths
+
+
+def _is_trusted(layout: Layout, layer: Layer) -> bool:
+    """A `trust.json` that is broken trusts nothing."""
+    try:
+        return str(_read_trust(layout)[1].get(well_formed(layer.path))).strip().lower() == _HASH + layer.digest
+    except FileError:
+        return False
+
+
+def _read_trust(layout: Layout) -> tuple[dict[str, object], dict[str, object]]:
+    """The whole document, and its map of files."""
+    path = layout.path(TRUST)
+    try:
+        document = jsonc.read_file(path)
+    except FileNotFoundError:
+        return {}, {}
+    if isinstance(document, dict) and _FILES not in document:
+        for key in document:
+            if close := hint(key, [_FILES], cutoff=0.75):
+                raise FileError(path, f"the key {key!r:.40} is not read", fix=close)
+    if not isinstance(document, dict) or not isinstance(files := document.get(_FILES, {}), dict):
+        raise FileError(path, f'the file must be {{"{_FILES}": {{PATH: "{_HASH}..."}}}}')
+    return document, files
