@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -67,14 +68,15 @@ class Transcript:
             append_json_lines(path, ({"ts": ts, "kind": kind, "text": line} for line in lines))
 
 
-def read_transcript(layout: Layout, agent_id: str, size: int | None = None, *, limit: int = 0) -> list[TranscriptLine]:
+def read_transcript(layout: Layout, agent_id: str, size: int = sys.maxsize, *, limit: int = 0) -> list[TranscriptLine]:
     """The whole lines in the last `size` bytes; of those the newest `limit`, where 0 is all. Takes no lock."""
     with _opened(layout.agent_run(agent_id)) as files:
         offsets: dict[int, int] = {}
-        for file in reversed(files):
-            if size is not None:
-                offsets[file.status.st_ino] = _first_line_within(file, size)
-                size = max(size - file.status.st_size, 0)
+        for stream, status, _ in reversed(files):
+            if size < status.st_size:
+                stream.seek(status.st_size - size - 1)
+                offsets[status.st_ino] = stream.tell() + len(stream.readline())
+            size = max(size - status.st_size, 0)
         return _read(files, offsets, limit)
 
 
@@ -114,14 +116,6 @@ def _opened(folder: Path) -> Iterator[list[_OpenFile]]:
                     status = os.fstat(stream.fileno())
                     files.setdefault(status.st_ino, _OpenFile(stream, status, parse))
         yield list(files.values())[::-1]
-
-
-def _first_line_within(file: _OpenFile, size: int) -> int:
-    """Where the first whole line of the last `size` bytes starts."""
-    if size >= file.status.st_size:
-        return 0
-    file.stream.seek(file.status.st_size - size - 1)
-    return file.stream.tell() + len(file.stream.readline())
 
 
 def _read(files: list[_OpenFile], offsets: dict[int, int], limit: int) -> list[TranscriptLine]:

@@ -1,8 +1,8 @@
 """Read the commits of the hive, and of the repositories that agents work in.
 
-Single commits and trees of the hive are read as GitPython's objects. What `hive history` and `hive verify` read stays
-with git's plumbing: GitPython takes 80 ms to import, 2 to 3 times as long for each commit or blob, and 100 times as
-long for each diff (5 ms). So do the agents' repositories, since GitPython cannot read one that uses SHA-256.
+Single commits and trees of the hive are read as GitPython's objects. Whole histories are read with git's plumbing:
+GitPython takes 80 ms to import, 2 to 3 times as long for each commit or blob, and 100 times as long for each diff.
+So are the agents' repositories, since GitPython cannot read one that uses SHA-256.
 """
 
 import contextlib
@@ -26,11 +26,7 @@ SHORT = 8
 _FSCK = "run `git fsck` in the hive for details"
 _FIRST_PAGE, _LARGEST_PAGE = 32, 5000
 _MOST_IN_A_TURN = 50
-_EVENT = re.compile(r"^Hive-Event: ([0-9]{1,18})$", re.MULTILINE)
-_CURSOR = re.compile(rf"^{CURSOR_TRAILER}: ([0-9]{{1,18}})$", re.MULTILINE)
 _ID = re.compile("[0-9a-f]{40,64}")
-_TURN = re.compile(r"^Hive-Turn: (\S+)$", re.MULTILINE)
-_REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{7,40})", re.MULTILINE)
 
 Changes = dict[str, str | None]
 """For each path that changed, the id of its new content; None if it was removed."""
@@ -38,42 +34,40 @@ Changes = dict[str, str | None]
 
 class Commit(NamedTuple):
     id: str
-    parent: str | None
+    parents: list[str]
     ts: int
     author: str
-    is_ours: bool
-    """The harness made it, rather than the user's own git."""
+    """In the hive, a name. In an agent's repository, an agent's id or else an address."""
+    committer: str
     message: str
 
     @property
-    def short_id(self) -> str:
-        return self.id[:SHORT]
+    def is_ours(self) -> bool:
+        """Whether the harness made it, rather than the user's own git."""
+        return self.committer == HARNESS + AT_HIVE
 
     @property
     def subject(self) -> str:
-        return self.message.partition("\n")[0]
+        return one_line(self.message.partition("\n")[0])
+
+    def trailers(self, name: str, value: str = r"\S+") -> list[str]:
+        return re.findall(f"(?m)^{name}: ({value})$", self.message)
 
     @property
     def events(self) -> list[int]:
-        return [int(seq) for seq in _EVENT.findall(self.message)]
+        return list(map(int, self.trailers("Hive-Event", "[0-9]{1,18}")))
 
     @property
     def cursor(self) -> int | None:
         """For a commit of the log: the newest event in it."""
-        return max(map(int, _CURSOR.findall(self.message)), default=None)
-
-    @property
-    def reverts(self) -> list[str]:
-        return _REVERTS.findall(self.message)
+        return max(map(int, self.trailers(CURSOR_TRAILER, "[0-9]{1,18}")), default=None)
 
 
 def require_tip(git: Git) -> str:
     if not git.exists():
-        raise HiveError(
-            f"{git.root} has no history, as its .git is gone", fix="put it back, or start anew with `hive init`"
-        )
+        raise HiveError(f"{git.root} has no history: .git is missing", fix="put it back, or run `hive init`")
     if not (tip := git.tip()):
-        raise HiveError(f"{git.root} has no commit on main", fix="`hive doctor` says why")
+        raise HiveError(f"{git.root} has no commit on main", fix="run `hive doctor` to see why")
     return tip
 
 
@@ -83,12 +77,10 @@ def _may_be_name(name: str) -> bool:
 
 def resolve(git: Git, name: str) -> str | None:
     """The id of the commit with this name, if there is one."""
-    if not _may_be_name(name):
-        return None
-    try:
-        return git.run("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}").decode().strip()
-    except GitError:
-        return None
+    with contextlib.suppress(GitError):
+        if _may_be_name(name):
+            return git.run("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}").decode().strip()
+    return None
 
 
 @contextlib.contextmanager
@@ -116,20 +108,15 @@ def _objects(hive: Git) -> Iterator["git.Repo"]:
         raise GitError(f"the hive's history cannot be read: {one_line(str(error), 300)}", fix=_FSCK) from None
 
 
-def read_commits(git: Git, start: str, count: int, paths: Iterable[str] = ()) -> list[Commit]:
+def read_commits(git: Git, start: str, count: int = 1, paths: Iterable[str] = ()) -> list[Commit]:
     """A commit and those before it on its branch, newest first; with `paths`, only those that change one of them."""
+    found = []
     with _objects(git) as repository:
-        return [
-            Commit(
-                one.hexsha,
-                one.parents[0].hexsha if one.parents else None,
-                _milliseconds(one.committed_date),
-                one.author.name or "",
-                one.committer.email == HARNESS + AT_HIVE,
-                str(one.message),
-            )
-            for one in repository.iter_commits(start, list(paths), first_parent=True, max_count=count)
-        ]
+        for one in repository.iter_commits(start, list(paths), first_parent=True, max_count=count):
+            parents, ts = [parent.hexsha for parent in one.parents], _milliseconds(one.committed_date)
+            author, committer = one.author.name or "", one.committer.email or ""
+            found.append(Commit(one.hexsha, parents, ts, author, committer, str(one.message)))
+    return found
 
 
 def files_at(git: Git, commit: str, places: Iterable[str], wanted: Callable[[str], bool]) -> dict[str, Blob]:
@@ -158,28 +145,26 @@ def _milliseconds(seconds: int | str) -> int:
     return min(int(seconds or 0), 10**10) * 1000
 
 
-def _rev_list(runner: GitRunner, fields: str, *arguments: str) -> Iterator[list[str]]:
-    """For each commit: its id, its parents, the given `fields`, and its message."""
-    output = runner.run("rev-list", f"--format=%x00%H%n%P%n{fields}%n%B", *arguments, "--")
+def _rev_list(runner: GitRunner, time_and_author: str, *arguments: str) -> Iterator[Commit]:
+    output = runner.run("rev-list", "--first-parent", f"--format=%x00%H%n%P%n{time_and_author}%n%ce%n%B", *arguments)
     for record in output.decode(errors="replace").split("\0")[1:]:
         # Git heads each record with a line of its own, which so ends the one before.
-        yield re.sub(r"\ncommit [0-9a-f]{40,64}\n\Z", "", record).split("\n", fields.count("%n") + 3)
+        key, parents, seconds, *rest = re.sub(r"\ncommit [0-9a-f]{40,64}\n\Z", "", record).split("\n", 5)
+        yield Commit(key, parents.split(), _milliseconds(seconds), *rest)
 
 
 def newest_first(git: Git, tip: str | None) -> Iterator[Commit]:
     """Read in growing pages, so that a caller who stops early pays only for what it took."""
     size = _FIRST_PAGE
     while tip:
-        page, tip = _rev_list(git.runner, "%ct%n%an%n%ce", "--first-parent", f"--max-count={size}", tip), None
-        for key, parents, seconds, author, committer, message in page:
-            tip = parents.partition(" ")[0] or None
-            yield Commit(key, tip, _milliseconds(seconds), author, committer == HARNESS + AT_HIVE, message)
-        size = min(size * 2, _LARGEST_PAGE)
+        page = list(_rev_list(git.runner, "%ct%n%an", f"--max-count={size}", tip, "--"))
+        yield from page
+        tip, size = next(iter(page[-1].parents), None), min(size * 2, _LARGEST_PAGE)
 
 
 def changes_of(git: Git, commits: Sequence[Commit]) -> dict[str, Changes]:
     """What each commit changed against its first parent."""
-    pairs = "".join(f"{commit.id} {commit.parent or ''}".strip() + "\n" for commit in commits)
+    pairs = "".join(" ".join([commit.id, *commit.parents[:1]]) + "\n" for commit in commits)
     options = "--stdin", "--root", "-r", "-z", "--no-renames", "--no-abbrev"
     # Git would load the index, though it has no use for it here.
     records = iter(split_paths(git.run("diff-tree", *options, stdin=pairs.encode(), index=git.path("hive-no-index"))))
@@ -206,16 +191,6 @@ def read_blobs(git: Git, ids: Iterable[str]) -> dict[str, bytes]:
     return found
 
 
-class ProjectCommit(NamedTuple):
-    id: str
-    parents: list[str]
-    ts: int
-    author: str
-    """An agent's id, or else an address."""
-    subject: str
-    turn: str | None
-
-
 class Project:
     """The repository that holds a folder. A folder that is in none has no commits."""
 
@@ -223,52 +198,34 @@ class Project:
         # An agent may have written this repository's config. With no protocol allowed, git fetches nothing by it.
         self._runner = GitRunner(folder, variables={"GIT_NO_REPLACE_OBJECTS": "1", "GIT_ALLOW_PROTOCOL": ""})
 
-    def _list(self, *arguments: str) -> list[ProjectCommit]:
+    def _list(self, revisions: str, count: int) -> list[Commit]:
         try:
-            records = list(_rev_list(self._runner, "%at%n%ae", *arguments))
+            found = list(_rev_list(self._runner, "%at%n%ae", f"--max-count={count}", revisions, "--"))
         except GitError as error:
             if error.status is None:
                 raise
             return []
-        commits = []
-        for key, parents, seconds, address, message in records:
-            turn, subject = next(iter(_TURN.findall(message)), None), one_line(message.partition("\n")[0])
-            author = address.removesuffix(AT_HIVE)
-            commits.append(ProjectCommit(key, parents.split(), _milliseconds(seconds), author, subject, turn))
-        return commits
+        return [commit._replace(author=commit.author.removesuffix(AT_HIVE)) for commit in found]
 
-    def commit(self, name: str) -> ProjectCommit | None:
-        if not _may_be_name(name) or ".." in name:
-            return None
-        return next(iter(self._list("--max-count=1", f"{name}^{{commit}}")), None)
+    def commit(self, name: str) -> Commit | None:
+        return (
+            next(iter(self._list(f"{name}^{{commit}}", 1)), None) if _may_be_name(name) and ".." not in name else None
+        )
 
-    def made_in(self, ended: TurnEnded, most: int = _MOST_IN_A_TURN) -> list[ProjectCommit]:
+    def made_in(self, ended: TurnEnded, most: int = _MOST_IN_A_TURN) -> list[Commit]:
         """The commits by which a turn moved HEAD, oldest first; of very many, the newest."""
         before, after = ended.get("commit_before"), ended.get("commit_after", "")
         if not _ID.fullmatch(after) or (before and not _ID.fullmatch(before)):
             return []
-        return self._list("--first-parent", f"--max-count={most}", f"{before}..{after}" if before else after)[::-1]
+        return self._list(f"{before}..{after}" if before else after, most)[::-1]
 
 
-class Projects:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
-
-    def find(self, name: str) -> tuple[Project, ProjectCommit] | None:
-        projects = map(Project, dict.fromkeys(str(agent.cwd) for agent in self._roster.all()))
-        found = {commit.id: (project, commit) for project in projects if (commit := project.commit(name))}
-        if len(found) > 1:
-            raise HiveError(
-                f"{name!r:.80} is a commit in {len(found)} of the agents' repositories", fix="give its whole id"
-            )
-        return next(iter(found.values()), None)
-
-    def made_in(self, ended: TurnEnded, cwd: str | None) -> list[ProjectCommit]:
-        """`cwd` is where the turn ran. If the repository is gone, only the last commit's id is known."""
-        if not (after := ended.get("commit_after")):
-            return []
-        agent = self._roster.find(ended["agent"])
-        for project in map(Project, filter(None, [cwd, str(agent.cwd) if agent else None])):
-            if project.commit(after):
-                return project.made_in(ended)
-        return [ProjectCommit(after, [], ended["ts"], ended["agent"], "(its repository is not here)", None)]
+def commits_of_turn(roster: Roster, ended: TurnEnded, cwd: str | None) -> list[Commit]:
+    """`cwd` is where the turn ran. If the repository is gone, only the last commit's id is known."""
+    if not (after := ended.get("commit_after")):
+        return []
+    agent = roster.find(ended["agent"])
+    for project in map(Project, filter(None, [cwd, str(agent.cwd) if agent else None])):
+        if project.commit(after):
+            return project.made_in(ended)
+    return [Commit(after, [], ended["ts"], ended["agent"], "", "(its repository is not here)")]

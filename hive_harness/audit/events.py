@@ -5,7 +5,7 @@ about an id searches the bytes, which is some hundred times as quick as parsing 
 """
 
 from collections.abc import Iterator
-from typing import Any, Final, Literal, TypedDict
+from typing import Any
 
 import orjson
 
@@ -16,10 +16,11 @@ from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, LOG
 from hive_harness.store.log import parse_event
 
-DAMAGED: Final = "damaged"
+DAMAGED = "damaged"
+"""The kind of a line that is no event. It gets its neighbour's `seq` and `ts`, and its file and line as `text`."""
 
 # Format 1 asks less of a line than the event types do, so these cannot be derived from them. Code that reads the log
-# through this module may count only on the fields in `_NEEDED`.
+# through this module may count only on the fields in `_REQUIRED`.
 _TEXTS = (
     *("kind", "actor", "agent", "id", "from", "act", "subject", "conversation", "in_reply_to", "caused_by", "closes"),
     *("turn", "job", "task", "record", "file", "outcome", "text", "reason", "change", "decision", "origin", "digest"),
@@ -30,7 +31,7 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(["ids", "files", "delivered", "messages", "owed_by"], list),
     **dict.fromkeys(["input_tokens", "output_tokens", "unpriced", "usd"], (int, float)),
 }
-_NEEDED = {
+_REQUIRED = {
     **dict.fromkeys(["message", "held"], ("id", "from", "act", "subject", "conversation", "file")),
     **dict.fromkeys(["approval_asked", "approval_decided", "set_aside", "reopened"], ("id", "agent", "subject")),
     **dict.fromkeys(["turn_started", "turn_ended"], ("turn", "agent", "subject")),
@@ -40,17 +41,7 @@ _NEEDED = {
 }
 
 
-class DamagedLine(TypedDict):
-    """Stands in for a line that is not an event. `seq` and `ts` are its neighbour's, and `text` is its place."""
-
-    seq: int
-    ts: int
-    kind: Literal["damaged"]
-    actor: str
-    text: str
-
-
-def sound_event(line: bytes) -> Event | None:
+def valid_event(line: bytes) -> Event | None:
     """The event on a line, if it has the fields of its kind, each of its type."""
     event: Any = parse_event(line)
     if not event or not 0 <= event["ts"] < LAST_MS:
@@ -60,10 +51,10 @@ def sound_event(line: bytes) -> Event | None:
             return None
         if wanted is list and not all(isinstance(entry, str) for entry in value):
             return None
-    return event if all(key in event for key in _NEEDED.get(event["kind"], ())) else None
+    return event if all(key in event for key in _REQUIRED.get(event["kind"], ())) else None
 
 
-def needle(text: str) -> bytes:
+def as_logged(text: str) -> bytes:
     """A value as the log spells it."""
     return orjson.dumps(text.encode(errors="replace").decode())
 
@@ -80,7 +71,7 @@ class LogSnapshot:
     def content(self, name: str) -> bytes:
         return self._newest if name == LOG else read_own(self._layout.path(name))
 
-    def newest_first(self, since: int = 0) -> Iterator[Event | DamagedLine]:
+    def newest_first(self, since: int = 0) -> Iterator[AnyEvent]:
         """The events from the time `since` on."""
         for name in reversed(self.names):
             events = self._parsed(name)
@@ -89,28 +80,21 @@ class LogSnapshot:
             if events and events[0]["kind"] != DAMAGED and events[0]["ts"] < since:
                 return
 
-    def _parsed(self, name: str) -> list[Event | DamagedLine]:
-        found = [sound_event(line) for line in self.content(name).splitlines()]
+    def _parsed(self, name: str) -> list[AnyEvent]:
+        found = [valid_event(line) for line in self.content(name).splitlines()]
         neighbour = next(filter(None, found), None)
-        events: list[Event | DamagedLine] = []
+        events: list[AnyEvent] = []
         for number, event in enumerate(found, 1):
-            neighbour = event or neighbour
+            neighbour, place = event or neighbour, f"{name}:{number}"
             seq, ts = (neighbour["seq"], neighbour["ts"]) if neighbour else (0, 0)
-            events.append(event or DamagedLine(seq=seq, ts=ts, kind=DAMAGED, actor=HARNESS, text=f"{name}:{number}"))
+            events.append(event or {"seq": seq, "ts": ts, "kind": DAMAGED, "actor": HARNESS, "text": place})
         return events
 
-    def holding(self, part: bytes) -> Iterator[Event]:
+    def containing(self, part: bytes) -> Iterator[Event]:
         """The events whose lines hold these bytes, oldest first."""
         for name in self.names:
             if part in (data := self.content(name)):
-                yield from filter(None, (sound_event(line) for line in data.splitlines() if part in line))
+                yield from filter(None, (valid_event(line) for line in data.splitlines() if part in line))
 
     def having(self, key: str, value: str) -> Iterator[AnyEvent]:
-        return (event for event in self.holding(needle(value)) if event.get(key) == value)
-
-    def knows_agent(self, agent_id: str) -> bool:
-        """Whether there is or ever was such an agent."""
-        return any(self.having("agent", agent_id))
-
-    def numbered(self, seq: int) -> AnyEvent | None:
-        return next((event for event in self.holding(b'"seq":%d,' % seq) if event["seq"] == seq), None)
+        return (event for event in self.containing(as_logged(value)) if event.get(key) == value)

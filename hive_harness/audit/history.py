@@ -1,11 +1,10 @@
-"""The timeline: the log's events, each with its commit, and between them the commits that no event tells of."""
+"""The timeline: the log's events, each with its commit, and between them the commits that have no event."""
 
 import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NotRequired, TypedDict, cast
+from typing import NamedTuple, NotRequired, TypedDict, cast
 
 from hive_harness.audit import commits
 from hive_harness.audit.commits import Commit
@@ -13,9 +12,9 @@ from hive_harness.audit.events import DAMAGED, LogSnapshot
 from hive_harness.base.errors import HiveError, nearest
 from hive_harness.base.text import one_line
 from hive_harness.history.git import Git
+from hive_harness.parts import Parts
 from hive_harness.store.events import KINDS, AnyEvent, concerns, describe
-from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HUMAN, LOG_SEGMENTS, Layout, folder_of
+from hive_harness.store.layout import HARNESS, HUMAN, LOG_SEGMENTS, Layout, folder_of
 
 EDIT, COMMIT = "edit", "commit"
 """The kinds of a file that was changed on disk, and of a commit that the user made."""
@@ -44,8 +43,7 @@ class HistoryEntry(TypedDict):
 _Placed = tuple[tuple[int, int], HistoryEntry]
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     agent: str | None = None
     since: int = 0
     until: int | None = None
@@ -54,7 +52,7 @@ class Selection:
     limit: int = 0
     """The newest so many; 0 is all."""
 
-    def admits(self, entry: AnyEvent) -> bool:
+    def matches(self, entry: AnyEvent) -> bool:
         if entry["ts"] < self.since or (self.until is not None and entry["ts"] > self.until):
             return False
         if self.kinds and entry["kind"] not in self.kinds:
@@ -79,22 +77,29 @@ def read_pattern(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text, re.IGNORECASE)
     except (re.error, OverflowError, RecursionError) as error:
-        raise HiveError(
-            f"{text!r:.80} is not a regular expression ({error})", fix="put \\ before a special character"
-        ) from None
+        fix = "put \\ before a special character"
+        raise HiveError(f"{text!r:.80} is not a regular expression ({error})", fix=fix) from None
+
+
+def resolve_agent(hive: Parts, name: str) -> str:
+    """An agent that has left the hive still has a history."""
+    try:
+        return hive.roster.mailbox(name)
+    except HiveError:
+        if (key := name.strip().lower()) == HARNESS or any(LogSnapshot(hive.journal).having("agent", key)):
+            return key
+        raise
 
 
 def _summary_of(event: AnyEvent) -> str:
     if event["kind"] == DAMAGED:
-        return f"{event['text']} is no event; `hive verify` says more"
+        return f"{event['text']} is not a valid event; run `hive verify`"
     return str(event.get("summary") or describe(event))
 
 
 def _concerns(entry: AnyEvent, agent_id: str) -> bool:
-    if concerns(entry, agent_id) or entry.get("assigned") == agent_id:
-        return True
-    folder = f"{folder_of(agent_id)}/"
-    return any(path.startswith(folder) for path in entry.get("files", ()))
+    has_its_files = any(path.startswith(f"{folder_of(agent_id)}/") for path in entry.get("files", ()))
+    return has_its_files or concerns(entry, agent_id) or entry.get("assigned") == agent_id
 
 
 def _texts(entry: AnyEvent) -> Iterator[str]:
@@ -103,7 +108,7 @@ def _texts(entry: AnyEvent) -> Iterator[str]:
         yield from (text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str))
 
 
-def may_be_behind(layout: Layout) -> bool:
+def may_have_edits(layout: Layout) -> bool:
     """Whether a file was saved since the last commit. Asking git would cost as the mail grows; this skips the mail."""
     try:
         committed = os.stat(Git(layout).path("index")).st_mtime_ns
@@ -116,18 +121,18 @@ def may_be_behind(layout: Layout) -> bool:
     return False
 
 
-def timeline(journal: Journal, selection: Selection) -> list[HistoryEntry]:
+def timeline(hive: Parts, selection: Selection) -> list[HistoryEntry]:
     """Oldest first."""
-    git = Git(journal.layout)
-    tip = git.tip() if git.exists() else None
-    chosen = filter(selection.admits, LogSnapshot(journal).newest_first(selection.since))
+    git = Git(hive.layout)
+    tip = git.tip() if git.exists() else None  # Before the log, so that no commit is newer than the events.
+    chosen = filter(selection.matches, LogSnapshot(hive.journal).newest_first(selection.since))
     events = list(itertools.islice(chosen, selection.limit or None))
     is_full = selection.limit and len(events) == selection.limit
     # A commit's time is in whole seconds.
     floor = (events[-1]["ts"] if is_full else selection.since) // 1000 * 1000
     passed = list(_back_to(git, tip, floor, events[-1]["seq"] if events else None))
     placed = list(_with_commits(events[::-1], passed))
-    placed += [(place, entry) for place, entry in _other_commits(git, passed, floor) if selection.admits(entry)]
+    placed += [(place, entry) for place, entry in _other_commits(git, passed, floor) if selection.matches(entry)]
     return [entry for _, entry in sorted(placed, key=lambda pair: pair[0])][-selection.limit :]
 
 
@@ -157,8 +162,8 @@ def _other_commits(git: Git, passed: list[Commit], floor: int) -> Iterator[_Plac
     """Hand edits and the user's own commits, each with its place: after the newest event that was committed by then."""
     others, seq = [], 0
     for number, commit in enumerate(reversed(passed), 1):
-        if told := [*commit.events, *filter(None, [commit.cursor])]:
-            seq = max(seq, *told)
+        if numbers := [*commit.events, *filter(None, [commit.cursor])]:
+            seq = max(seq, *numbers)
         elif commit.ts >= floor and commit.cursor is None:
             others.append(((seq, number), commit))
     for start in range(0, len(others), _DIFFS_A_CALL):

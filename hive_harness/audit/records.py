@@ -1,11 +1,10 @@
 """The committed record of a turn: Markdown for people, and beside it JSON Lines of its tool calls for programs."""
 
 import contextlib
-import itertools
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,9 +27,12 @@ _LONGEST_MAIL, _LONGEST_ANSWER = 60_000, 30_000
 _CALLS_END_AT, _JSON_ENDS_AT = 700_000, 1_000_000
 _LONGEST_CALL, _LONGEST_LATE_CALL = 2000, 100
 _LARGEST_FILE = 4 * MEGABYTE
-_CALL = re.compile(r"[0-9]+\. (allowed|denied)(?:, by subagent (.*?))?:(?: (.*))?")
-_FENCE = re.compile("`{3,}")
-_CWD = "- cwd: "
+# It matches every fenced block, as a call's or not, so that nothing that an agent wrote can pass for an entry.
+_MARKDOWN_ENTRY = re.compile(
+    r"(?m)^- cwd: (?P<cwd>.*)"
+    r"|^(?:[0-9]+\. (?P<verdict>allowed|denied)(?:, by subagent (?P<subagent>.*?))?:(?: (?P<reason>.*))?\n+)?"
+    r"(?P<fence>`{3,})\n(?P<block>(?s:.*?))(?:\n(?P=fence)$|\Z)"
+)
 
 
 class RecordedCall(NamedTuple):
@@ -48,19 +50,19 @@ class RecordedCall(NamedTuple):
 class RecordedTurn(NamedTuple):
     cwd: str | None = None
     calls: Sequence[RecordedCall] = ()
-    trouble: str | None = None
+    error: str | None = None
     """Why it could not be read."""
 
 
 def describe_call(call: ToolCall) -> str:
-    """`bash: ls -l`, `edit: src/x.py`, or the whole input of a tool that has no one telling argument."""
-    telling = call.input.get("command") or call.input.get("path") or call.input.get("name")
-    text = telling if isinstance(telling, str) else orjson.dumps(call.input, default=str).decode()
+    """`bash: ls -l`, `edit: src/x.py`, or the whole input of a tool that has no main argument."""
+    argument = call.input.get("command") or call.input.get("path") or call.input.get("name")
+    text = argument if isinstance(argument, str) else orjson.dumps(call.input, default=str).decode()
     return f"{call.tool}: {text}"
 
 
 def _append(path: str | Path, text: str) -> None:
-    # A record tells of the work; a full disk, or a folder that was removed, must not stop the work itself.
+    # A full disk, or a folder that was removed, must not stop the work that is being recorded.
     with contextlib.suppress(OSError), open(path, "ab") as file:
         file.write(printable(text).encode())
 
@@ -148,16 +150,16 @@ def _listed(facts: dict[str, str]) -> str:
 def read_record(layout: Layout, path: str | None) -> RecordedTurn:
     """`path` is that of the Markdown file."""
     if not path or not is_inside(path):
-        return RecordedTurn(trouble="the log names no record")
+        return RecordedTurn(error="the log names no record")
     try:
         with contextlib.suppress(OSError, UnreadableError):
             found = _from_json(read_regular(layout.path(calls_file_of(path)), _LARGEST_FILE))
-            return found if os.path.lexists(layout.path(path)) else found._replace(trouble=f"{path} is missing")
+            return found if os.path.lexists(layout.path(path)) else found._replace(error=f"{path} is missing")
         return _from_markdown(read_regular(layout.path(path), _LARGEST_FILE).decode(errors="replace"))
     except UnreadableError as error:
-        return RecordedTurn(trouble=f"{path} {error}")
+        return RecordedTurn(error=f"{path} {error}")
     except OSError:
-        return RecordedTurn(trouble=f"{path} is missing")
+        return RecordedTurn(error=f"{path} is missing")
 
 
 def _from_json(data: bytes) -> RecordedTurn:
@@ -177,23 +179,9 @@ def _from_json(data: bytes) -> RecordedTurn:
 def _from_markdown(text: str) -> RecordedTurn:
     """For the records of the first release, which wrote no JSON Lines."""
     cwd, calls = None, []
-    for line, block in _lines_with_blocks(text):
-        if call := _CALL.fullmatch(line):
-            tool = block.partition(": ")[0]
-            calls.append(RecordedCall(None, tool, block, call[1] == "allowed", call[3] or "", call[2]))
-        elif line.startswith(_CWD):
-            cwd = cwd or line.removeprefix(_CWD)
+    for entry in _MARKDOWN_ENTRY.finditer(text):
+        cwd = cwd or entry["cwd"]
+        if verdict := entry["verdict"]:
+            block, reason, is_allowed = entry["block"], entry["reason"] or "", verdict == "allowed"
+            calls.append(RecordedCall(None, block.split(": ")[0], block, is_allowed, reason, entry["subagent"]))
     return RecordedTurn(cwd, calls)
-
-
-def _lines_with_blocks(text: str) -> Iterator[tuple[str, str]]:
-    """The harness's own lines, each with the fenced text after it. What agents wrote is only ever in a fence."""
-    lines, last = iter(text.split("\n")), ""
-    for line in lines:
-        if _FENCE.fullmatch(line):
-            yield last, "\n".join(itertools.takewhile(line.__ne__, lines))
-            last = ""
-        elif line:
-            yield last, ""
-            last = line.rstrip()
-    yield last, ""

@@ -7,12 +7,12 @@ import itertools
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple, TypedDict
 
 from hive_harness.agents.roster import identity_of
 from hive_harness.audit.commits import Changes, Commit
-from hive_harness.audit.events import sound_event
+from hive_harness.audit.events import valid_event
 from hive_harness.base.files import list_names
 from hive_harness.base.text import one_line
 from hive_harness.store.events import Event
@@ -34,40 +34,29 @@ class VerifyFinding(TypedDict):
     subject: str | None
 
 
-class _Found(NamedTuple):
-    step: ReplayStep
-    check: str
-    text: str
-
-
 class Findings:
     """Each thing is reported once, by a key of the caller's, where it first went wrong."""
 
     def __init__(self) -> None:
-        self.faults: dict[Hashable, _Found] = {}
-        self.notes: dict[Hashable, _Found] = {}
-        """What is allowed, but an auditor should know."""
         self.accepted = -1
-        """The number of the last step whose faults are known, and do not count."""
+        """The number of the last step whose findings are known, and do not count."""
+        self.found: dict[Hashable, tuple[ReplayStep, str, str]] = {}
 
-    def fault(self, key: Hashable, step: ReplayStep, check: str, text: str) -> None:
-        # A fault that was accepted must not hide a later one in the same place.
-        if key not in self.faults or self.faults[key].step.number <= self.accepted < step.number:
-            self.faults[key] = _Found(step, check, text)
+    def add(self, key: Hashable, step: ReplayStep, check: str, text: str) -> None:
+        # One that was accepted must not hide a later one in the same place.
+        if key not in self.found or self.found[key][0].number <= self.accepted < step.number:
+            self.found[key] = step, check, text
 
-    def note(self, key: Hashable, step: ReplayStep, check: str, text: str) -> None:
-        self.notes.setdefault(key, _Found(step, check, text))
-
-    def listed(self, findings: dict[Hashable, _Found]) -> list[VerifyFinding]:
+    def listed(self) -> list[VerifyFinding]:
         return [
             VerifyFinding(
                 check=check,
                 text=one_line(text, 500),
                 commit=commit.id if commit else None,
                 author=one_line(commit.author) if commit else None,
-                subject=one_line(commit.subject) if commit else None,
+                subject=commit.subject if commit else None,
             )
-            for (number, commit), check, text in sorted(findings.values(), key=lambda found: found.step.number)
+            for (number, commit), check, text in sorted(self.found.values(), key=lambda found: found[0].number)
             if number > self.accepted
         ]
 
@@ -84,7 +73,7 @@ _PLACE = re.compile(
 )
 
 
-class Item(NamedTuple):
+class RecordItem(NamedTuple):
     """One thing in the record. Mail stays the same item as it moves through a mailbox."""
 
     kind: str
@@ -102,11 +91,11 @@ class Item(NamedTuple):
         }[self.kind]
 
 
-def place_of(path: str) -> tuple[Item, bool] | None:
+def place_of(path: str) -> tuple[RecordItem, bool] | None:
     """The item at a path, and whether that is its final place."""
     if not (found := _PLACE.fullmatch(path)) or not (kind := found.lastgroup):
         return None
-    item = Item(kind, found["agent"] or found["other"] or "", found[kind])
+    item = RecordItem(kind, found["agent"] or found["other"] or "", found[kind])
     return item, bool(found["shard"]) or kind not in (INBOX, HELD)
 
 
@@ -114,20 +103,8 @@ def list_record(layout: Layout) -> list[str]:
     """The paths on disk. An agent may move its mail at any time, so where mail goes is listed after where it was."""
     homes = [HUMAN, HARNESS, *(f"{AGENTS}/{name}" for name in list_names(layout.path(AGENTS)))]
     folders = [f"{home}/{rest}" for home in homes for rest in ("inbox", "outbox/.sent", "turns")]
-    return [path for folder in (*folders, HELD, f"{APPROVALS}/.decided") for path in _below(layout, folder, 2)]
-
-
-def _below(layout: Layout, folder: str, depth: int) -> Iterator[str]:
-    try:
-        with os.scandir(layout.path(folder)) as scan:
-            entries = list(scan)
-    except (FileNotFoundError, NotADirectoryError):
-        return
-    for entry in entries:
-        if not entry.is_dir(follow_symlinks=False):
-            yield f"{folder}/{entry.name}"
-        elif depth:
-            yield from _below(layout, f"{folder}/{entry.name}", depth - 1)
+    walks = (os.walk(layout.path(folder)) for folder in (*folders, HELD, f"{APPROVALS}/.decided"))
+    return [f"{top}/{name}".removeprefix(layout.path("")) for walk in walks for top, _, names in walk for name in names]
 
 
 Contents = Mapping[str, bytes]
@@ -138,17 +115,11 @@ def _order(name: str) -> tuple[bool, int, str]:
     return name == LOG, len(name), name
 
 
-def _span(numbers: list[int]) -> str:
-    if len(numbers) == 1:
-        return f"event {numbers[0]}"
-    return f"{len(numbers):,} events, from {min(numbers)} to {max(numbers)},"
-
-
 class LogCheck:
     """The log may only grow, one event after the other."""
 
-    def __init__(self, findings: Findings) -> None:
-        self._findings = findings
+    def __init__(self, faults: Findings) -> None:
+        self._faults = faults
         self.files: dict[str, bytes] = {}
         self._first_seen: dict[int, int] = {}
         """The hash of each event's line."""
@@ -178,7 +149,7 @@ class LogCheck:
         """The user's `git commit -a`, just after the log has rolled over, takes the new file and not the full one."""
         if not step.commit or step.commit.is_ours or list(changes) != [LOG] or not self.files.get(LOG):
             return False
-        first = sound_event(changes[LOG].partition(b"\n")[0])
+        first = valid_event(changes[LOG].partition(b"\n")[0])
         return bool(first and first["seq"] > self.highest)
 
     def _from(self, start: tuple[bool, int, str]) -> bytes:
@@ -189,11 +160,12 @@ class LogCheck:
 
     def _rewrite(self, step: ReplayStep, before: list[bytes], after: list[bytes]) -> list[Event]:
         old, new = set(before), set(after)
-        gone = {event["seq"] for line in before if line not in new and (event := sound_event(line))}
+        gone = {event["seq"] for line in before if line not in new and (event := valid_event(line))}
         self._present -= gone
         added = self._add(step, [line for line in after if line not in old])
         if removed := sorted(gone - self._present):
-            self._fault(step, f"{_span(removed)} {'was' if len(removed) == 1 else 'were'} removed from the log")
+            span = f"{len(removed):,} events, from {removed[0]} to {removed[-1]}, were"
+            self._fault(step, f"{span if removed[1:] else f'event {removed[0]} was'} removed from the log")
         if _is_in_order(before) and not _is_in_order(after):
             self._fault(step, "the log's events were repeated, or put out of order")
         return added
@@ -201,8 +173,8 @@ class LogCheck:
     def _add(self, step: ReplayStep, lines: list[bytes]) -> list[Event]:
         added = []
         for line in lines:
-            if not (event := sound_event(line)):
-                self._fault(step, f"the log was given a line that is no event: {line[:60].decode(errors='replace')!r}")
+            if not (event := valid_event(line)):
+                self._fault(step, f"a line of the log is not an event: {line[:60].decode(errors='replace')!r}")
                 continue
             seq = event["seq"]
             if seq not in self._first_seen:
@@ -218,11 +190,11 @@ class LogCheck:
         return added
 
     def _fault(self, step: ReplayStep, text: str) -> None:
-        self._findings.fault(("log", step.number), step, "log", text)
+        self._faults.add(("log", step.number), step, "log", text)
 
 
 def _is_in_order(lines: list[bytes]) -> bool:
-    numbers = [event["seq"] for event in map(sound_event, lines) if event]
+    numbers = [event["seq"] for event in map(valid_event, lines) if event]
     return all(earlier < later for earlier, later in itertools.pairwise(numbers))
 
 
@@ -234,33 +206,33 @@ MOVING = "moving"
 
 
 class RecordCheck:
-    def __init__(self, findings: Findings) -> None:
-        self._findings = findings
-        self.copies: dict[Item, dict[str, str]] = defaultdict(dict)
+    def __init__(self, faults: Findings, notes: Findings) -> None:
+        self._faults, self._notes = faults, notes
+        self.copies: dict[RecordItem, dict[str, str]] = defaultdict(dict)
         """Each item's paths, with the ids of their contents."""
-        self.arrived: dict[Item, ReplayStep] = {}
-        self.last: dict[Item, ReplayStep] = {}
+        self.arrived: dict[RecordItem, ReplayStep] = {}
+        self.last: dict[RecordItem, ReplayStep] = {}
         """Where an item came into the hive, and where it last changed."""
-        self.excused: set[Item] = set()
+        self.excused: set[RecordItem] = set()
         """Removed in a way that is allowed: by a revert, or with its agent."""
-        self._final_content: dict[Item, str] = {}
+        self._final_content: dict[RecordItem, str] = {}
         self._ended_turns: set[str] = set()
         self.agents: set[str] = set()
         self._files_of: Counter[str] = Counter()
-        self._removed: dict[str, list[tuple[Item, ReplayStep]]] = defaultdict(list)
+        self._removed: dict[str, list[tuple[RecordItem, ReplayStep]]] = defaultdict(list)
 
     def follow(self, events: Iterable[Event]) -> None:
         """A record grows for as long as its turn lasts."""
         for event in events:
             if event["kind"] == "turn_ended":
                 self._ended_turns.add(event["turn"])
-                for item in (Item(kind, event["agent"], event["turn"]) for kind in (TURNS, CALLS)):
+                for item in (RecordItem(kind, event["agent"], event["turn"]) for kind in (TURNS, CALLS)):
                     if content := next(iter(self.copies.get(item, {}).values()), None):
                         self._final_content.setdefault(item, content)
 
-    def step(self, step: ReplayStep, changes: Changes, reverted: Collection[Item] = ()) -> None:
+    def step(self, step: ReplayStep, changes: Changes, reverted: Collection[RecordItem] = ()) -> None:
         """`reverted` is what the commits that this one reverts had touched."""
-        touched: dict[Item, str | None] = {}
+        touched: dict[RecordItem, str | None] = {}
         for path, content in changes.items():
             if place := place_of(path):
                 item, is_final = place
@@ -282,7 +254,7 @@ class RecordCheck:
         """Whether this was an agent, of which neither the definition nor any of the record is left."""
         return owner not in _NO_AGENTS and owner not in self.agents and not self._files_of[owner]
 
-    def _move(self, item: Item, path: str, content: str | None) -> None:
+    def _move(self, item: RecordItem, path: str, content: str | None) -> None:
         copies = self.copies[item]
         self._files_of[item.owner] += bool(content) - (path in copies)
         if content:
@@ -290,32 +262,31 @@ class RecordCheck:
         else:
             copies.pop(path, None)
 
-    def _check_not_added_late(self, calls: Item, step: ReplayStep) -> None:
+    def _check_not_added_late(self, calls: RecordItem, step: ReplayStep) -> None:
         """A trace prefers this file to the Markdown, so adding one would change what a finished turn did."""
         is_by_an_event = step.commit and step.commit.is_ours and step.commit.events
-        if (
-            calls not in self._final_content
-            and calls._replace(kind=TURNS) in self._final_content
-            and not is_by_an_event
-        ):
-            self._findings.fault(calls, step, "records", f"{calls} was added after the turn had ended")
+        is_finished = calls._replace(kind=TURNS) in self._final_content
+        if is_finished and calls not in self._final_content and not is_by_an_event:
+            self._faults.add(calls, step, "records", f"{calls} was added after the turn had ended")
 
-    def _judge(self, item: Item, step: ReplayStep, final: str | None, is_reverted: bool) -> None:
+    def _judge(self, item: RecordItem, step: ReplayStep, final: str | None, is_reverted: bool) -> None:
         contents, expected = set(self.copies[item].values()), self._final_content.get(item)
+        check = "mail" if item.kind in (INBOX, SENT) else "records"
+        named = f"the handled {item}" if item.kind == INBOX else item
         if contents:
             self.excused.discard(item)
         if not contents and is_reverted:
             self.excused.add(item)
-            self._findings.note(("revert", item.id), step, "mail", f"a revert took {item.id} out of the hive's files")
+            self._notes.add(("revert", item.id), step, "mail", f"a revert took {item.id} out of the hive's files")
         elif not contents:
             if item.owner not in _NO_AGENTS:
                 self._removed[item.owner].append((item, step))
             if expected:
-                self._findings.fault(item, step, _check_of(item), f"{_named(item)} was removed")
+                self._faults.add(item, step, check, f"{named} was removed")
         elif expected and contents - {expected, MOVING}:
-            self._findings.fault(item, step, _check_of(item), f"{_named(item)} was changed")
+            self._faults.add(item, step, check, f"{named} was changed")
         elif expected and not final and item.kind == INBOX:
-            self._findings.note(("again", item), step, "mail", f"{item} was handled, and made unread again")
+            self._notes.add(("again", item), step, "mail", f"{item} was handled, and made unread again")
         elif final and (item.kind not in (TURNS, CALLS) or item.id in self._ended_turns):
             self._final_content[item] = final
 
@@ -325,14 +296,6 @@ class RecordCheck:
             is_recent = not (step.commit and removed.commit) or step.commit.ts - removed.commit.ts <= _REMOVAL_MS
             if is_recent and (step.commit or not removed.commit) and not self.copies[item]:
                 self.excused.add(item)
-                if (fault := self._findings.faults.get(item)) and fault.step == removed:
-                    del self._findings.faults[item]
-        self._findings.note(("gone", owner, step.number), step, "mail", f"{owner} was removed, with its mail")
-
-
-def _named(item: Item) -> str:
-    return f"the handled {item}" if item.kind == INBOX else str(item)
-
-
-def _check_of(item: Item) -> str:
-    return "mail" if item.kind in (INBOX, SENT) else "records"
+                if (fault := self._faults.found.get(item)) and fault[0] == removed:
+                    del self._faults.found[item]
+        self._notes.add(("gone", owner, step.number), step, "mail", f"{owner} was removed, with its mail")

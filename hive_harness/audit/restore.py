@@ -3,25 +3,28 @@
 import contextlib
 import os
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hive_harness.agents.definition import require_id
 from hive_harness.audit import commits
 from hive_harness.audit.commits import SHORT, Commit
+from hive_harness.audit.history import Selection, timeline
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import TEMPORARY_SUFFIX, remove, write_atomic
+from hive_harness.base.processes import wait_until
 from hive_harness.base.times import FORMS, read_time, shown_time
 from hive_harness.history.git import Blob, Git, blob_id
 from hive_harness.history.tracking import LeftOutError, WorkingTree, is_inside
+from hive_harness.parts import Parts
 from hive_harness.permissions.layers import POLICY_FILE
-from hive_harness.store.events import Event, FilesChanged
-from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HUMAN, SETTINGS, folder_of
+from hive_harness.store.events import FilesChanged
+from hive_harness.store.layout import HUMAN, SETTINGS, Layout, folder_of
 
 _SETTINGS = (SETTINGS, POLICY_FILE, "identity")
 _RECORD = ("inbox", "outbox", "turns")
 _LINK, _PROGRAM = "120000", "100755"
+_COMMIT_TIMEOUT = 5.0
 
 
 class Scope(NamedTuple):
@@ -53,99 +56,98 @@ class RestorePlan(NamedTuple):
     diff: str
 
 
-class Restorer:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._layout, self._git = journal, journal.layout, Git(journal.layout)
+def plan_restore(hive: Parts, scope: Scope, when: str) -> RestorePlan:
+    """The way from main to how things were at a commit or a time."""
+    git, named = Git(hive.layout), scope.places() if scope.only else []
+    if scope.agent:
+        require_id(scope.agent)
+    if refused := [place for place in named if not scope.holds(place)]:
+        allowed = "an agent's own files, but not its mail or turns" if scope.agent else ", ".join(_SETTINGS)
+        raise HiveError(f"{refused[0]!r:.80} cannot be restored", fix=f"this restores {allowed}")
 
-    def plan(self, scope: Scope, when: str) -> RestorePlan:
-        """The way from main to how things were at a commit or a time."""
-        if scope.agent:
-            require_id(scope.agent)
-        for place in scope.places() if scope.only else ():
-            if not scope.holds(place):
-                allowed = "an agent's own files, but not its mail or turns" if scope.agent else ", ".join(_SETTINGS)
-                raise HiveError(f"{place!r:.80} cannot be restored", fix=f"this restores {allowed}")
-        tip = commits.require_tip(self._git)
-        commit = self._commit_at(tip, when)
-        now, then = self._files(tip, scope), self._files(commit.id, scope)
-        if not then:
-            raise HiveError(
-                f"commit {commit.id[:SHORT]} does not have {scope}", fix="`hive history` shows when they came"
-            )
-        for place in scope.places() if scope.only else ():
-            if not any(f"{path}/".startswith(f"{place}/") for path in (*now, *then)):
-                raise HiveError(f"{place!r:.80} is neither in commit {commit.id[:SHORT]} nor on main", fix="fix --only")
-        self._require_on_disk(now)
-        paths = sorted(path for path in {*now, *then} if now.get(path) != then.get(path))
-        options = "-p", "--no-renames", "--no-ext-diff", "--no-textconv"
-        diff = self._git.run("diff-tree", *options, tip, commit.id, "--", *paths) if paths else b""
-        sides = ({path: side.get(path) for path in paths} for side in (now, then))
-        return RestorePlan(scope, commit, next(sides), next(sides), diff.decode(errors="replace"))
+    def files_at(commit: str) -> dict[str, Blob]:
+        return commits.files_at(git, commit, scope.places(), scope.holds)
 
-    def _commit_at(self, tip: str, when: str) -> Commit:
-        if (moment := read_time(when)) is None:
-            if not (key := commits.resolve(self._git, when.strip())):
-                raise HiveError(f"{when!r:.80} is no commit of the hive and no time", fix=f"give a commit, {FORMS}")
-            return commits.read_commits(self._git, key, 1)[0]
-        if not (found := next((one for one in commits.newest_first(self._git, tip) if one.ts <= moment), None)):
-            raise HiveError(
-                f"the hive has no commit from before {shown_time(moment)}", fix="`hive history` shows its times"
-            )
-        return found
+    if hive.supervisor():  # It may be about to commit an edit that was just saved.
+        wait_until(lambda: not _uncommitted(hive.layout, files_at(commits.require_tip(git))), _COMMIT_TIMEOUT)
+    tip = commits.require_tip(git)
+    commit = _commit_at(git, tip, when)
+    now, then = files_at(tip), files_at(commit.id)
+    if not then:
+        raise HiveError(f"commit {commit.id[:SHORT]} does not have {scope}", fix="choose one from `hive history`")
+    for place in named:
+        if not any(f"{path}/".startswith(f"{place}/") for path in (*now, *then)):
+            raise HiveError(f"{place!r:.80} is neither in commit {commit.id[:SHORT]} nor on main", fix="check --only")
+    _require_committed(hive.layout, now)
+    paths = sorted(path for path in {*now, *then} if now.get(path) != then.get(path))
+    options = "-p", "--no-renames", "--no-ext-diff", "--no-textconv"
+    diff = git.run("diff-tree", *options, tip, commit.id, "--", *paths).decode(errors="replace") if paths else ""
+    before, after = ({path: side.get(path) for path in paths} for side in (now, then))
+    return RestorePlan(scope, commit, before, after, diff)
 
-    def _files(self, commit: str, scope: Scope) -> dict[str, Blob]:
-        return commits.files_at(self._git, commit, scope.places(), scope.holds)
 
-    def unsaved(self, scope: Scope) -> list[str]:
-        """The tracked files that differ on disk from main."""
-        return self._differing(self._files(commits.require_tip(self._git), scope))
+def _commit_at(git: Git, tip: str, when: str) -> Commit:
+    if (moment := read_time(when)) is None:
+        if not (key := commits.resolve(git, when.strip())):
+            raise HiveError(f"{when!r:.80} is neither a commit of the hive nor a time", fix=f"give a commit, {FORMS}")
+        return commits.read_commits(git, key)[0]
+    if not (found := next((one for one in commits.newest_first(git, tip) if one.ts <= moment), None)):
+        raise HiveError(f"the hive has no commit from before {shown_time(moment)}", fix="see `hive history`")
+    return found
 
-    def _differing(self, expected: Mapping[str, Blob | None]) -> list[str]:
-        tree, found = WorkingTree(self._layout, blob_id), []
-        for path, blob in expected.items():
-            try:
-                if tree.read(path) != blob:
-                    found.append(path)
-            except LeftOutError:
-                found.append(path)
-        return found
 
-    def _require_on_disk(self, expected: Mapping[str, Blob | None]) -> None:
-        if differing := self._differing(expected):
-            raise HiveError(
-                f"nothing was restored: {differing[0]} has changes that history lacks",
-                fix="try again once they are committed, or move the file away (`hive doctor` says why it is not)",
-            )
+def _uncommitted(layout: Layout, committed: Mapping[str, Blob | None]) -> str | None:
+    """The first of these files that is different on disk."""
+    tree = WorkingTree(layout, blob_id)
+    for path, blob in committed.items():
+        with contextlib.suppress(LeftOutError):
+            if tree.read(path) == blob:
+                continue
+        return path
+    return None
 
-    def apply(self, plan: RestorePlan) -> Event:
-        """Only what history holds is overwritten, so a restore can itself be undone."""
-        contents = commits.read_blobs(self._git, (blob.id for blob in plan.then.values() if blob))
-        with self._journal.locked():
-            self._require_on_disk(plan.now)
-            for path in (path for path, blob in plan.then.items() if blob):
-                self._require_no_obstacle(path, plan)
-            for path in (path for path, blob in plan.then.items() if not blob):
-                remove(self._layout.path(path))
-            for path, blob in plan.then.items():
-                if blob:
-                    _write(self._layout.path(path), blob.mode, contents[blob.id])
-            change = f"Restore {plan.scope} to {plan.commit.id[:SHORT]} of {shown_time(plan.commit.ts)}"
-            event = FilesChanged(kind="restored", actor=HUMAN, change=change, agent=plan.scope.agent)
-            return self._journal.append(event | {"restored_to": plan.commit.id, "files": list(plan.then)})
 
-    def _require_no_obstacle(self, path: str, plan: RestorePlan) -> None:
-        """Nothing is written through a link, or over a folder that keeps files."""
-        place = self._layout.path(path)
-        inside = (
-            [] if os.path.islink(place) else [f"{top}/{name}" for top, _, names in os.walk(place) for name in names]
-        )
-        obstacles = [os.path.relpath(name, self._layout.root) for name in inside]
-        while path := path.rpartition("/")[0]:
-            above = self._layout.path(path)
-            if os.path.islink(above) or os.path.isfile(above):
-                obstacles.append(path)
-        if kept := [name for name in obstacles if name not in plan.then]:
+def _require_committed(layout: Layout, committed: Mapping[str, Blob | None]) -> None:
+    if path := _uncommitted(layout, committed):
+        fix = "try again once they are, or move the file away; `hive doctor` says why a file is not committed"
+        raise HiveError(f"nothing was restored: {path} has changes that are not committed", fix=fix)
+
+
+def apply_restore(hive: Parts, plan: RestorePlan) -> str | None:
+    """Only what history holds is overwritten, so it can be undone. Gives the new commit, unless commits wait."""
+    layout, blobs = hive.layout, {path: blob for path, blob in plan.then.items() if blob}
+    contents = commits.read_blobs(Git(layout), (blob.id for blob in blobs.values()))
+    with hive.journal.action():
+        agent = hive.roster.find(plan.scope.agent or "")
+        if agent and hive.activity.of(agent.id).turn and hive.registry.entry(agent)["status"] in ("working", "waiting"):
+            raise HiveError(f"nothing was restored: {agent.id} is in a turn", fix=f"wait, or `hive pause {agent.id}`")
+        _require_committed(layout, plan.now)
+        if kept := [name for path in blobs for name in _obstacles(layout, path) if name not in plan.then]:
             raise HiveError(f"nothing was restored: {kept[0]} is in the way", fix="move it")
+        for path in plan.then.keys() - blobs.keys():
+            remove(layout.path(path))
+        for path, blob in blobs.items():
+            _write(layout.path(path), blob.mode, contents[blob.id])
+        change = f"Restore {plan.scope} to {plan.commit.id[:SHORT]} of {shown_time(plan.commit.ts)}"
+        restored = FilesChanged(kind="restored", actor=HUMAN, change=change, agent=plan.scope.agent)
+        event = hive.journal.append(restored | {"restored_to": plan.commit.id, "files": list(plan.then)})
+
+    def commit() -> str | None:
+        entries = timeline(hive, Selection(since=event["ts"], kinds=frozenset(["restored"])))
+        return next((entry["commit"] for entry in entries if entry["seq"] == event["seq"]), None)
+
+    if hive.supervisor():
+        wait_until(commit, _COMMIT_TIMEOUT)
+    return commit()
+
+
+def _obstacles(layout: Layout, path: str) -> Iterator[str]:
+    """Nothing is written through a link, or over a folder that has files."""
+    if not os.path.islink(place := layout.path(path)):
+        yield from (os.path.relpath(f"{top}/{name}", layout.root) for top, _, names in os.walk(place) for name in names)
+    while path := path.rpartition("/")[0]:
+        if os.path.islink(layout.path(path)) or os.path.isfile(layout.path(path)):
+            yield path
 
 
 def _write(path: str, mode: str, data: bytes) -> None:

@@ -2,40 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple, TypedDict, Unpack, cast
+from typing import TypedDict, Unpack, cast
 
 from hive_harness.audit import commits
-from hive_harness.audit.commits import SHORT, Project, ProjectCommit, Projects
-from hive_harness.audit.events import LogSnapshot, needle, sound_event
+from hive_harness.audit.commits import SHORT, Commit, Project
+from hive_harness.audit.events import LogSnapshot, as_logged, valid_event
 from hive_harness.audit.records import RecordedCall, read_record
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import dollars, one_line
 from hive_harness.history.git import Git
-from hive_harness.mail.ledger import Ledger
-from hive_harness.store.events import (
-    AnyEvent,
-    ApprovalAsked,
-    ApprovalDecided,
-    Event,
-    MailDelivered,
-    MailHeld,
-    TurnEnded,
-    UsageReported,
-    describe,
-)
-from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HARNESS, HUMAN, Layout
+from hive_harness.parts import Parts
+from hive_harness.store import events
+from hive_harness.store.events import AnyEvent, Event, TurnEnded, describe
+from hive_harness.store.layout import HARNESS, HUMAN
 
 _MAIL = ("message", "held")
-_FATES = ("set_aside", "reopened", "dropped")
+_MOVES = ("set_aside", "reopened", "dropped")
 _IN_A_TURN = (
     *(*_MAIL, "usage", "turn_ended", "approval_asked", "task_added", "task_changed"),
     *("merged", "merge_rejected", "memory_added", "board_added", "state_changed"),
 )
 _MATCHED_LENGTH = 100
 _MOST_TURNS_TRIED, _MOST_COMMITS_TRIED = 50, 5000
-# A commit's time is cut to whole seconds.
+# A commit's time is cut to whole seconds, so within one second the kind decides the order.
 _SECOND = 1000
+_RANKS = {"damaged": -3, "tool_call": -2, "commit": -1}
 
 _Sender = TypedDict("_Sender", {"from": str}, total=False)
 
@@ -69,81 +60,65 @@ class TraceNode(_NodeFacts):
     depth: int
 
 
-class _Traced(NamedTuple):
-    event: AnyEvent
-    commit: ProjectCommit | None = None
-    """The commit that was asked about, which `event` led to."""
-
-
-def trace(journal: Journal, ledger: Ledger, projects: Projects, name: str) -> list[TraceNode]:
+def trace(hive: Parts, name: str) -> list[TraceNode]:
     """The nodes in reading order."""
-    events = LogSnapshot(journal)
-    target = _Finder(events, Git(journal.layout), projects).find(name)
-    tree = _Tree(journal.layout, ledger, projects)
-    for event, turn in _Related(events, _seeds(events, ledger, target.event)):
+    log, tree = LogSnapshot(hive.journal), _Tree(hive)
+    target, commit = _find(hive, log, name.strip())
+    for event, turn in _related(log, _seeds(hive, log, target)):
         tree.add(event, turn)
-    return tree.around(target)
+    return tree.around(target, commit)
 
 
-def _seeds(events: LogSnapshot, ledger: Ledger, event: AnyEvent) -> set[str]:
-    """The conversations and tasks that lead up to an event."""
-    seeds = {event.get("conversation"), event.get("task")}
+def _values(event: AnyEvent, *keys: str) -> list[str]:
+    return [event[key] for key in keys if event.get(key)]
+
+
+def _seeds(hive: Parts, log: LogSnapshot, event: AnyEvent) -> set[str]:
+    """The threads and tasks that lead up to an event."""
+    seeds = set(_values(event, "conversation", "task"))
     message_id = event["id"] if event["kind"] in _MAIL else event.get("job")
-    if "conversation" not in event and (turn := _turn_at(events, event["actor"], event["ts"], event["ts"])):
-        seeds.add(turn.get("conversation"))
+    if "conversation" not in event and (turn := _turn_at(log, event["actor"], event["ts"], event["ts"])):
+        seeds.update(_values(turn, "conversation"))
         message_id = turn.get("job")
     seen, first = set(), None
-    while message_id not in seen and (entry := ledger.entry(message_id)):
+    while message_id not in seen and (entry := hive.ledger.entry(message_id)):
         seen.add(message_id)
         seeds.add(entry.conversation)
         first, message_id = entry.id, entry.caused_by or entry.in_reply_to
-    if first and (origin := next(events.having("id", first), None)):
-        seeds.add(origin.get("task"))
-    return set(filter(None, seeds))
+    return seeds.union(_values(next(log.having("id", first), {}), "task") if first else ())
 
 
-class _Related:
-    """The events of some conversations and tasks, and of those that they lead to, each with the turn it fell in."""
-
-    def __init__(self, events: LogSnapshot, seeds: set[str]) -> None:
-        self._events, self._seeds = events, seeds
-        self._ids: set[str] = set()
-        self._open: dict[str, str] = {}
-
-    def __iter__(self) -> Iterator[tuple[Event, str | None]]:
-        for name in self._events.names:
-            data = self._events.content(name)
-            # An approval or a note names no conversation: it is known by the turn that was open.
-            if self._open or any(needle(seed) in data for seed in self._seeds):
-                for event in filter(None, map(sound_event, data.splitlines())):
-                    turn = self._open.get(event["actor"]) if event["kind"] in _IN_A_TURN else None
-                    if event["kind"] in ("turn_started", "turn_ended", "agent_gone"):
-                        self._open.pop(str(event.get("agent")), None)
-                    if turn or self._belongs(event):
-                        self._follow(event)
-                        yield event, turn
-
-    def _belongs(self, event: AnyEvent) -> bool:
-        return (
-            not self._seeds.isdisjoint([event.get("conversation"), event.get("task")]) or event.get("id") in self._ids
-        )
-
-    def _follow(self, event: AnyEvent) -> None:
-        self._seeds.update(event[key] for key in ("conversation", "task") if key in event)
-        if "id" in event:
-            self._ids.add(event["id"])
-        if event["kind"] == "turn_started":
-            self._open[event["agent"]] = event["turn"]
+def _related(log: LogSnapshot, seeds: set[str]) -> Iterator[tuple[Event, str | None]]:
+    """The events of some threads and tasks, and of those that they lead to, each with the turn that it fell in."""
+    ids: set[str] = set()
+    open_turns: dict[str, str] = {}
+    for data in map(log.content, log.names):
+        # An approval or a note names no thread: it is known by the turn that was open.
+        if not open_turns and not any(as_logged(seed) in data for seed in seeds):
+            continue
+        for event in filter(None, map(valid_event, data.splitlines())):
+            turn = open_turns.get(event["actor"]) if event["kind"] in _IN_A_TURN else None
+            if event["kind"] in ("turn_started", "turn_ended", "agent_gone"):
+                open_turns.pop(str(event.get("agent")), None)
+            links, own_id = _values(event, "conversation", "task"), _values(event, "id")
+            if turn or not seeds.isdisjoint(links) or not ids.isdisjoint(own_id):
+                seeds.update(links)
+                ids.update(own_id)
+                if event["kind"] == "turn_started":
+                    open_turns[event["agent"]] = event["turn"]
+                yield event, turn
 
 
 class _Tree:
-    """A node's parent is always there before it, so even an edited log cannot make a circle."""
+    """A node's parent is always there before it, so even an edited log cannot make a cycle."""
 
-    def __init__(self, layout: Layout, ledger: Ledger, projects: Projects) -> None:
-        self._layout, self._ledger, self._projects = layout, ledger, projects
+    def __init__(self, hive: Parts) -> None:
+        self._hive = hive
         self._nodes: dict[str, TraceNode] = {}
         self._children: dict[str | None, list[TraceNode]] = defaultdict(list)
         self._ends: dict[str, TurnEnded] = {}
+        self._decisions: dict[str, str] = {}
+        """What an approval's node says when it stands below its tool call."""
 
     def _put(
         self, key: str, kind: str, text: str, ts: int | None, parents: list[str | None], **facts: Unpack[_NodeFacts]
@@ -172,14 +147,14 @@ class _Tree:
             case "task_added" | "task_changed":
                 self._put(key, "task", f"task {key}: {one_line(event.get('subject', ''))}", ts, [turn], ref=key)
                 if event["kind"] == "task_changed":
-                    change = f"{key} {one_line(event.get('change', ''))}"
-                    self._put(f"event {event['seq']}", kind, change, ts, [key], trouble=change.endswith("blocked"))
-            case _ if kind in (*_FATES, *_IN_A_TURN):
-                other: AnyEvent = event
-                ref, is_trouble = other.get("commit", "")[:SHORT] or None, kind in (*_FATES, "merge_rejected")
-                self._put(key, kind, describe(event), ts, [other.get("id"), turn], ref=ref, trouble=is_trouble)
+                    text, is_blocked = f"{key} {one_line(event.get('change', ''))}", event.get("change") == "is blocked"
+                    self._put(f"event {event['seq']}", kind, text, ts, [key], trouble=is_blocked)
+            case _ if kind in (*_MOVES, *_IN_A_TURN):
+                ref = event["commit"][:SHORT] if event["kind"] == "merged" else None
+                is_trouble = kind in (*_MOVES, "merge_rejected")
+                self._put(key, kind, describe(event), ts, [*_values(event, "id"), turn], ref=ref, trouble=is_trouble)
 
-    def _add_mail(self, event: MailDelivered | MailHeld, turn: str | None) -> None:
+    def _add_mail(self, event: events.MailDelivered | events.MailHeld, turn: str | None) -> None:
         key, is_trouble = event["id"], event["kind"] == "held" or event["act"] == "refuse"
         if key in self._nodes:
             self._put(f"event {event['seq']}", "released", "released by the operator", event["ts"], [key])
@@ -188,7 +163,7 @@ class _Tree:
         node = self._put(key, "message", describe(event), event["ts"], parents, ref=key, trouble=is_trouble)
         node |= {"from": event["from"], "to": event.get("to"), "act": event["act"], "subject": event["subject"]}
 
-    def _add_to_turn(self, event: TurnEnded | UsageReported) -> None:
+    def _add_to_turn(self, event: TurnEnded | events.UsageReported) -> None:
         if not (node := self._nodes.get(event.get("turn") or "")) or node["kind"] != "turn":
             return
         if event["kind"] == "turn_ended":
@@ -199,72 +174,75 @@ class _Tree:
             if (usd := event.get("usd")) is not None:
                 node["usd"] = (node["usd"] or 0) + usd
 
-    def _add_approval(self, event: ApprovalAsked | ApprovalDecided, turn: str | None) -> None:
-        subject, key = one_line(event["subject"]), event["id"]
-        node = self._put(key, "approval", f"waits for approval: {subject}", event["ts"], [turn], ref=key, call=subject)
+    def _add_approval(self, event: events.ApprovalAsked | events.ApprovalDecided, turn: str | None) -> None:
+        subject, key, decision = one_line(event["subject"]), event["id"], "waits for approval"
         if event["kind"] == "approval_decided":
             who = {HUMAN: "the operator", HARNESS: "the harness"}.get(event["actor"], event["actor"])
-            why = f" ({event['reason']})" if event.get("reason") else ""
-            node["text"] = one_line(f"{event.get('outcome')} by {who}{why}: {subject}", 300)
-            node["trouble"] = event.get("decision") == "deny"
+            decision = f"{event.get('outcome')} by {who}" + (f" ({event['reason']})" if event.get("reason") else "")
+        self._decisions[key] = one_line(decision, 300)
+        node = self._put(key, "approval", "", event["ts"], [turn], ref=key, call=subject)
+        node |= {"text": one_line(f"{decision}: {subject}", 300), "trouble": event.get("decision") == "deny"}
 
-    def around(self, target: _Traced) -> list[TraceNode]:
-        """The whole tree that the target is in. Only now are records and repositories read."""
-        event = target.event
-        node = self._put(_key_of(event), event["kind"], describe(event), event["ts"], [])
-        marked = self._add_commit(target.commit, node["key"]) if target.commit else node
-        marked["target"] = True
+    def around(self, event: AnyEvent, commit: Commit | None) -> list[TraceNode]:
+        """The whole tree that an event is in. Only now are records and repositories read."""
+        node = target = self._put(_key_of(event), event["kind"], describe(event), event["ts"], [])
         while node["parent"]:
             node = self._nodes[node["parent"]]
         ordered, stack = [], [(node, 0)]
         while stack:
             node, depth = stack.pop()
+            children = self._children[node["key"]]
             if node["kind"] == "turn":
                 self._complete_turn(node)
             elif node["kind"] == "message":
-                node["awaits"] = [job.owner for job in self._ledger.debts(node["key"]) if not job.answer]
+                node["awaits"] = [job.owner for job in self._hive.ledger.debts(node["key"]) if not job.answer]
+            if node is target:
+                (self._add_commit(commit, node["key"]) if commit else node)["target"] = True
+            if node["kind"] == "turn":
+                children.sort(key=lambda child: ((child["ts"] or 0) // _SECOND, _RANKS.get(child["kind"], 0)))
             ordered.append(node | {"depth": depth})
-            stack += [(child, depth + 1) for child in reversed(self._children[node["key"]])]
+            stack += [(child, depth + 1) for child in reversed(children)]
         return ordered
 
-    def _add_commit(self, commit: ProjectCommit, turn: str) -> TraceNode:
+    def _add_commit(self, commit: Commit, turn: str) -> TraceNode:
         by = "" if commit.author == self._nodes[turn].get("agent") else f" by {one_line(commit.author)}"
         key, text = f"{turn} {commit.id}", f"commit{by}: {commit.subject}"
         return self._put(key, "commit", text, commit.ts, [turn], ref=commit.id[:SHORT], commit=commit.id)
 
     def _complete_turn(self, node: TraceNode) -> None:
-        """Its tool calls come first, then its commits, and then the rest in the log's order."""
         key, end = node["key"], self._ends.get(node["key"])
-        record, logged = read_record(self._layout, node["record"]), self._children.pop(key, [])
+        record = read_record(self._hive.layout, node["record"])
         node["text"] = _turn_text(node, end)
-        if record.trouble and end:
-            self._put(f"{key} record", "damaged", one_line(record.trouble), None, [key], trouble=True)
-        for number, call in enumerate(record.calls, 1):
-            self._add_call(f"{key} call {number}", key, call, logged)
-        for commit in self._projects.made_in(end, record.cwd) if end else ():
-            if (made := self._add_commit(commit, key)) in logged:
-                logged.remove(made)
-                self._children[key].append(made)
-        self._children[key] += logged
+        if record.error and end:
+            self._put(f"{key} record", "damaged", one_line(record.error), None, [key], trouble=True)
+        calls = [self._add_call(f"{key} call {number}", key, call) for number, call in enumerate(record.calls, 1)]
+        for approval in [child for child in self._children[key] if child["kind"] == "approval"]:
+            self._move_below_its_call(approval, calls)
+        for commit in commits.commits_of_turn(self._hive.roster, end, record.cwd) if end else ():
+            self._add_commit(commit, key)
 
-    def _add_call(self, key: str, turn: str, call: RecordedCall, logged: list[TraceNode]) -> None:
-        text, by = one_line(call.description), f", by subagent {call.subagent}" if call.subagent else ""
+    def _add_call(self, key: str, turn: str, call: RecordedCall) -> TraceNode:
+        by = f", by subagent {call.subagent}" if call.subagent else ""
         verdict = "allowed" if call.allowed else f"denied: {call.reason}"
+        text = one_line(f"{one_line(call.description, 120)} ({verdict}{by})", 400)
         facts = _NodeFacts(call=call.description, allowed=call.allowed, reason=call.reason, trouble=not call.allowed)
-        self._put(key, "tool_call", one_line(f"{one_line(text, 120)} ({verdict}{by})", 400), call.ts, [turn], **facts)
-        for node in logged if "operator" in call.reason else ():
-            if node["kind"] == "approval" and node["call"][:_MATCHED_LENGTH] == text[:_MATCHED_LENGTH]:
-                logged.remove(node)
-                node |= {"parent": key, "text": node["text"].removesuffix(f": {node['call']}")}
-                self._children[key].append(node)
-                return
+        return self._put(key, "tool_call", text, call.ts, [turn], **facts)
+
+    def _move_below_its_call(self, approval: TraceNode, calls: list[TraceNode]) -> None:
+        """That is the last such call before the approval was asked for or, where calls have no times, the first."""
+        earlier = (call for call in calls if (call["ts"] or 0) <= (approval["ts"] or 0))
+        alike = [call for call in earlier if one_line(call["call"]).startswith(approval["call"][:_MATCHED_LENGTH])]
+        if call := max(alike, key=lambda call: call["ts"] or 0, default=None):
+            calls.remove(call)
+            self._children[approval["parent"]].remove(approval)
+            self._children[call["key"]].append(approval)
+            approval |= {"parent": call["key"], "text": self._decisions[approval["key"]]}
 
 
 def _key_of(event: AnyEvent) -> str:
-    kind = event["kind"]
-    if kind in (*_MAIL, "approval_asked", "approval_decided"):
+    if event["kind"] in (*_MAIL, "approval_asked", "approval_decided"):
         return str(event["id"])
-    return str(event["turn"] if kind == "turn_started" else event.get("task") or f"event {event['seq']}")
+    return str(event["turn"] if event["kind"] == "turn_started" else event.get("task") or f"event {event['seq']}")
 
 
 def _turn_text(node: TraceNode, end: TurnEnded | None) -> str:
@@ -277,10 +255,10 @@ def _turn_text(node: TraceNode, end: TurnEnded | None) -> str:
     return one_line(f"{node['agent']}'s turn, {', '.join(parts)}{why}", 300)
 
 
-def _turn_at(events: LogSnapshot, agent_id: str, first_ms: int, last_ms: int) -> AnyEvent | None:
+def _turn_at(log: LogSnapshot, agent_id: str, first_ms: int, last_ms: int) -> AnyEvent | None:
     """The start of the agent's last turn that was open in this span."""
     found = None
-    for event in events.holding(b'"actor":%b,"agent":' % needle(agent_id)):
+    for event in log.containing(b'"actor":%b,"agent":' % as_logged(agent_id)):
         if event["kind"] == "turn_started" and event["ts"] <= last_ms:
             found = event
         elif event["kind"] == "turn_ended" and event["ts"] < first_ms:
@@ -290,62 +268,57 @@ def _turn_at(events: LogSnapshot, agent_id: str, first_ms: int, last_ms: int) ->
     return found
 
 
-class _Finder:
-    """From what the user names to the event that a trace is about."""
+def _find(hive: Parts, log: LogSnapshot, name: str) -> tuple[AnyEvent, Commit | None]:
+    """The event that a trace is about, and if `name` is a commit that the event led to, that commit."""
+    if event := _by_id(log, name.lower()):
+        return event, None
+    projects = map(Project, dict.fromkeys(str(agent.cwd) for agent in hive.roster.all()))
+    found = {commit.id: (project, commit) for project in projects if (commit := project.commit(name))}
+    if len(found) > 1:
+        raise HiveError(f"{name!r:.80} is a commit in {len(found)} of the agents' repositories", fix="give its full id")
+    if found:
+        return _cause_of_project_commit(log, *found.popitem()[1])
+    if (git := Git(hive.layout)).exists() and (key := commits.resolve(git, name)):
+        return _cause_of_hive_commit(log, commits.read_commits(git, key)[0]), None
+    raise HiveError(f"there is no message, task, turn, approval or commit {name!r:.80}", fix="see `hive history`")
 
-    def __init__(self, events: LogSnapshot, git: Git, projects: Projects) -> None:
-        self._events, self._git, self._projects = events, git, projects
 
-    def find(self, name: str) -> _Traced:
-        if event := self._by_id(name.strip().lower()):
-            return _Traced(event)
-        if found := self._projects.find(name.strip()):
-            return self._of_project_commit(*found)
-        if self._git.exists() and (commit := commits.resolve(self._git, name.strip())):
-            return self._of_hive_commit(commit)
-        raise HiveError(
-            f"there is no message, task, turn or approval {name!r:.80}, and no agent's repository has such a commit",
-            fix="`hive history` shows what there is",
-        )
+def _by_id(log: LogSnapshot, key: str) -> AnyEvent | None:
+    """Each thing is first named by the event that made it."""
+    found = log.containing(as_logged(key))
+    return next((event for event in found if key in _values(event, "id", "turn", "task")), None)
 
-    def _by_id(self, key: str) -> AnyEvent | None:
-        """Each thing is first named by the event that made it."""
-        found = self._events.holding(needle(key))
-        return next((event for event in found if key in (event.get("id"), event.get("turn"), event.get("task"))), None)
 
-    def _of_hive_commit(self, key: str) -> _Traced:
-        commit = commits.read_commits(self._git, key, 1)[0]
-        if len(commit.events) > 1:
-            raise HiveError(
-                f"that commit holds {len(commit.events)} events", fix="trace one of the ids in its trailers"
-            )
-        event = self._events.numbered(commit.events[0]) if commit.events else None
-        if event:
-            named = [event.get("id"), event.get("task"), event.get("turn"), *event.get("ids", ())]
-            origin = self._by_id(first) if (first := next(filter(None, named), None)) else None
-            if origin := origin or _turn_at(self._events, event["actor"], event["ts"], event["ts"]):
-                return _Traced(origin)
-        raise HiveError(f"no request led to that commit of the hive: {commit.author}: {one_line(commit.subject, 80)}")
+def _cause_of_hive_commit(log: LogSnapshot, commit: Commit) -> AnyEvent:
+    if len(commit.events) > 1:
+        raise HiveError(f"that commit holds {len(commit.events)} events", fix="trace one of the ids in its trailers")
+    for event in (event for seq in commit.events for event in log.containing(b'"seq":%d,' % seq)):
+        named = _values(event, "id", "task", "turn") or (event.get("ids") if event["kind"] == "handled" else None)
+        if origin := (named and _by_id(log, named[0])) or _turn_at(log, event["actor"], event["ts"], event["ts"]):
+            return origin
+    raise HiveError(f"no request led to that commit of the hive: {commit.author}: {one_line(commit.subject, 80)}")
 
-    def _of_project_commit(self, project: Project, commit: ProjectCommit) -> _Traced:
-        merge = next((event for event in self._events.having("commit", commit.id) if event["kind"] == "merged"), None)
-        if merge and "turn" in merge:
-            return _Traced(merge)
-        # The operator's own merge has no request behind it, but the work that it brought in has.
-        work = project.commit(commit.parents[-1]) if merge and commit.parents else commit
-        if work and (turn := self._turn_of(project, work)):
-            return _Traced(turn, work)
-        raise HiveError(f"no turn made commit {commit.id[: commits.SHORT]}, by {commit.author}: {commit.subject}")
 
-    def _turn_of(self, project: Project, commit: ProjectCommit) -> AnyEvent | None:
-        if commit.turn and (turn := self._by_id(commit.turn)):
-            return turn
-        ends = [event for event in self._events.holding(b'"commit_after"') if event["kind"] == "turn_ended"]
-        # Agents that share a folder all see its HEAD move, so the author's own turns come first.
-        ends.sort(key=lambda event: (event["agent"] != commit.author, event.get("commit_after") != commit.id))
-        likely = [event for event in ends if event["ts"] >= commit.ts or event.get("commit_after") == commit.id]
-        for ended in likely[:_MOST_TURNS_TRIED]:
-            if any(made.id == commit.id for made in project.made_in(ended, _MOST_COMMITS_TRIED)):
-                return self._by_id(ended["turn"])
-        # The turn is still open, or was killed, or the commit has been rebased since.
-        return _turn_at(self._events, commit.author, commit.ts, commit.ts + _SECOND - 1)
+def _cause_of_project_commit(log: LogSnapshot, project: Project, commit: Commit) -> tuple[AnyEvent, Commit | None]:
+    merge = next((event for event in log.having("commit", commit.id) if event["kind"] == "merged"), None)
+    if merge and "turn" in merge:
+        return merge, None
+    # The operator's own merge has no request behind it, but the work that it brought in has.
+    work = project.commit(commit.parents[-1]) if merge and commit.parents else commit
+    if work and (turn := _turn_of(log, project, work)):
+        return turn, work
+    raise HiveError(f"no turn made commit {commit.id[:SHORT]}, by {commit.author}: {commit.subject}")
+
+
+def _turn_of(log: LogSnapshot, project: Project, commit: Commit) -> AnyEvent | None:
+    if (named := commit.trailers("Hive-Turn")) and (turn := _by_id(log, named[0])):
+        return turn
+    ends = [event for event in log.containing(b'"commit_after"') if event["kind"] == "turn_ended"]
+    # Agents that share a folder all see its HEAD move, so the author's own turns come first.
+    ends.sort(key=lambda event: (event["agent"] != commit.author, event.get("commit_after") != commit.id))
+    likely = [event for event in ends if event["ts"] >= commit.ts or event.get("commit_after") == commit.id]
+    for ended in likely[:_MOST_TURNS_TRIED]:
+        if any(made.id == commit.id for made in project.made_in(ended, _MOST_COMMITS_TRIED)):
+            return _by_id(log, ended["turn"])
+    # The turn is still open, or was killed, or the commit has been rebased since.
+    return _turn_at(log, commit.author, commit.ts, commit.ts + _SECOND - 1)

@@ -2,37 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import re
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
-from hive_harness.base.text import counted
+from hive_harness.base.text import counted, one_line
+from hive_harness.base.times import require_time, shown_time
 from hive_harness.cli.arguments import agent_argument, complete_agent, json_option
-from hive_harness.cli.output import (
-    cost_of,
-    print_event,
-    print_json,
-    print_table,
-    say,
-    warn,
-)
+from hive_harness.cli.output import cost_of, print_alerts, print_event, print_json, print_table, say, warn
 from hive_harness.operations import Client
 
+if TYPE_CHECKING:
+    from hive_harness.audit.history import HistoryEntry
+    from hive_harness.audit.restore import RestorePlan
+    from hive_harness.audit.summary import AgentSummary, SummaryJson
+    from hive_harness.audit.trace import TraceNode
+    from hive_harness.audit.verify import VerifyJson
+
 commands = click.Group()
-_DEFAULT_LIMIT = 50
-_NEWEST_SHOWN = 10
-_lines_option = click.option(
-    "--limit", "-n", metavar="N", type=click.IntRange(0), default=50, help="The newest N; 0 is all. Default: 50."
-)
+_DEFAULT_LIMIT, _NEWEST_SHOWN, _MOST_ITEMS, _MOST_FINDINGS = 50, 10, 8, 20
+_DEEPEST_INDENT, _LABEL_WIDTH = 20, 100
+_TROUBLE = ("agent_failed", "held", "set_aside", "merge_rejected", "damaged")
+_ROUTINE = ("handled", "usage", "turn_", "session_", "supervisor_")
+_NODE_STYLES = {"message": "bold", "commit": "green", "merged": "green", "approval": "yellow", "task": "cyan"}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
+_SHAPES = {"turn": "([{}])", "tool_call": "[/{}/]", "approval": "{{{{{}}}}}", "commit": "[({})]", "task": "[[{}]]"}
+# All else is written as a number: Mermaid reads quotes, HTML, Markdown, `%%`, `$$` and `fa:` even inside a label.
+_SPECIAL = re.compile(r"[^A-Za-z0-9 ,.'/()?!+=\-:→…\u00c0-\uffff]|:(?! )")
+_agent_option = click.option("--agent", "name", metavar="ID", shell_complete=complete_agent, help="Only this agent.")
+_limit_option = functools.partial(click.option, "--limit", "-n", metavar="N", type=click.IntRange(0))
+_lines_option = _limit_option(default=_DEFAULT_LIMIT, help="The newest N; 0 is all. Default: 50.")
 
 
 @commands.command()
-@click.option("--agent", "name", metavar="ID", shell_complete=complete_agent, help="Only this agent's events.")
+@_agent_option
 @_lines_option
 @json_option
 @click.pass_obj
@@ -48,7 +60,7 @@ def log(client: Client, name: str | None, limit: int, as_json: bool) -> None:
 
 @commands.command()
 @agent_argument
-@click.option("--follow", "-f", is_flag=True, help="Go on showing new lines.")
+@click.option("--follow", "-f", is_flag=True, help="Keep showing new lines.")
 @_lines_option
 @json_option
 @click.pass_obj
@@ -85,12 +97,10 @@ def cost(client: Client, as_json: bool) -> None:
             say()
             print_table([heading, "COST", "TOKENS", "TURNS", ""], rows)
     if report["unpriced_tokens"]:
-        say(f"\n{report['unpriced_tokens']:,} tokens have no price. For those to come, set [prices] in hive.toml.")
+        say(f"\n{report['unpriced_tokens']:,} tokens have no price. To price future turns, set [prices] in hive.toml.")
 
 
 def _time(ctx: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    from hive_harness.base.times import require_time
-
     try:
         return None if text is None else require_time(text)
     except HiveError as error:
@@ -98,18 +108,12 @@ def _time(ctx: click.Context, parameter: click.Parameter, text: str | None) -> i
 
 
 @commands.command()
-@click.option("--agent", "name", metavar="ID", shell_complete=complete_agent, help="Only this agent's history.")
+@_agent_option
 @click.option("--since", metavar="TIME", callback=_time, help="Such as 8h, 2d, yesterday, 22:00 or 2025-03-01.")
 @click.option("--until", metavar="TIME", callback=_time, help="Leave out what came later.")
 @click.option("--kind", "kinds", metavar="KIND", multiple=True, help="Such as message, turn, approval, task or edit.")
 @click.option("--grep", "pattern", metavar="REGEX", help="Only lines whose words, ids or paths match, in any case.")
-@click.option(
-    "--limit",
-    "-n",
-    metavar="N",
-    type=click.IntRange(0),
-    help="The newest N; 0 is all. Default: 50, or with --since all.",
-)
+@_limit_option(help="The newest N; 0 is all. Default: 50, or with --since all.")
 @click.option("--summary", is_flag=True, help="What each agent did, changed, was refused and spent, and what is open.")
 @json_option
 @click.pass_obj
@@ -130,8 +134,6 @@ def history(
     hive history --since 8h --summary
     hive history --agent ada --kind message --grep parser
     """
-    from hive_harness.cli.audit_output import print_summary, print_timeline
-
     if since is not None and until is not None and since > until:
         raise click.UsageError("--since is later than --until")
     if summary:
@@ -139,14 +141,66 @@ def history(
             raise click.UsageError("--summary counts everything, so it takes no --kind, --grep or --limit")
         day_before = (until or int(time.time() * 1000)) - 86_400_000
         report = ops.audit.summary(client, name, max(day_before, 0) if since is None else since, until)
-        (print_json if as_json else print_summary)(report)
+        (print_json if as_json else _print_summary)(report)
         return
     is_cut = limit is None and since is None
     limit = _DEFAULT_LIMIT if is_cut else min(limit or 0, sys.maxsize)
     entries = ops.audit.history(client, name, since or 0, until, kinds, pattern, limit)
-    (print_json if as_json else print_timeline)(entries)
+    (print_json if as_json else _print_timeline)(entries)
     if is_cut and len(entries) == limit:
         warn(f"These are the newest {limit}; --since or --limit 0 shows more.")
+
+
+def _print_timeline(entries: Sequence[HistoryEntry]) -> None:
+    for entry in entries:
+        is_trouble = entry["kind"] in _TROUBLE or entry.get("act") == "refuse"
+        is_trouble |= entry.get("outcome") in ("failed", "denied")
+        style = "red" if is_trouble else "dim" if entry["kind"].startswith(_ROUTINE) else None
+        commit = f"{entry['commit'] or 'pending':8.8}"
+        say((shown_time(entry["ts"]), "dim"), "  ", (commit, "yellow"), "  ", (one_line(entry["summary"]), style))
+    if not entries:
+        say("Nothing in the history matches.")
+
+
+def _print_summary(report: SummaryJson) -> None:
+    span = f"From {shown_time(report['since'])[:-3]} to {shown_time(report['until'])[:-3]}: "
+    say((span, "bold"), f"{counted(report['turns'], 'turn')}, {report['tokens']:,} tokens, {cost_of(report)}")
+    if alerts := report["open"]["needs_you"]:
+        say(("\nAlerts", "bold"))
+        print_alerts(alerts)
+    for agent_id, account in report["agents"].items():
+        say("\n", (one_line(agent_id), "bold"), "  ", (_figures(account), "dim"))
+        for part in ("did", "changed", "refused", "trouble"):
+            _print_items(part, [(item["text"], item["ref"]) for item in account[part]])
+    still = report["open"]
+    jobs = [(f"{job['owner']} owes {job['asker']}: {job['subject']}", job["id"]) for job in still["jobs"]]
+    tasks = [(f"{one['title']} ({one['status']}, {one['owner'] or 'no owner'})", one["id"]) for one in still["tasks"]]
+    say(("\nStill open" if jobs or tasks else "\nNo job or task is open.", "bold"))
+    _print_items("jobs", jobs)
+    _print_items("tasks", tasks)
+
+
+def _figures(account: AgentSummary) -> str:
+    turns = account["turns"]
+    others = ", ".join(f"{count} {one_line(outcome)}" for outcome, count in turns.items() if outcome != "done")
+    parts = [
+        counted(sum(turns.values()), "turn") + (f" ({others})" if others else "") if turns else "",
+        counted(account["tool_calls"], "tool call") if account["tool_calls"] else "",
+        f"{counted(account['sent'], 'message')} sent" if account["sent"] else "",
+        f"{account['tokens']:,} tokens, {cost_of(account)}" if account["tokens"] or account["usd"] else "",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _print_items(heading: str, items: Sequence[tuple[str, str | None]]) -> None:
+    """The newest few texts, each with its id. A text that repeats is shown once."""
+    times, refs = Counter(text for text, _ in items), dict(items)
+    shown, style = list(times)[-_MOST_ITEMS:], "red" if heading in ("refused", "trouble") else "cyan"
+    lines = [(one_line(text) + (f" ({times[text]} times)" if times[text] > 1 else ""), refs[text]) for text in shown]
+    if earlier := len(items) - sum(times[text] for text in shown):
+        lines.insert(0, (f"… {earlier:,} earlier, which --json lists", None))
+    for number, (text, ref) in enumerate(lines):
+        say((f"  {'' if number else heading:<9}", style), text, (f"  {one_line(ref)}" if ref else "", "dim"))
 
 
 @commands.command()
@@ -159,22 +213,57 @@ def trace(client: Client, name: str, as_mermaid: bool, as_json: bool) -> None:
 
     COMMIT is one of an agent's repository, or of the hive. A turn's or an approval's id works too.
     """
-    from hive_harness.cli.audit_output import mermaid, print_tree
-
     if as_mermaid and as_json:
         raise click.UsageError("give --mermaid or --json, not both")
     nodes = ops.audit.trace(client, name)
     if as_mermaid:
-        say(mermaid(nodes))
+        say(_mermaid(nodes))
     else:
-        (print_json if as_json else print_tree)(nodes)
+        (print_json if as_json else _print_tree)(nodes)
+
+
+def _print_tree(nodes: Sequence[TraceNode]) -> None:
+    for node, branch in zip(nodes, _branches(nodes), strict=True):
+        clock = shown_time(node["ts"])[-8:] if node["ts"] else ""
+        style = "red" if node["trouble"] else _NODE_STYLES.get(node["kind"])
+        ref = f"  {one_line(node['ref'])}" if node["ref"] and node["kind"] not in ("turn", "task") else ""
+        mark = "  ◀" if node["target"] and node["depth"] else ""
+        say((f"{clock:<8}  {branch}", "dim"), (one_line(_label_of(node), 600), style), (ref, "dim"), (mark, "yellow"))
+
+
+def _branches(nodes: Sequence[TraceNode]) -> Iterator[str]:
+    """What goes before each node's text. A very deep tree keeps only its innermost levels."""
+    last_child = {node["parent"]: node["key"] for node in nodes}
+    stems: list[str] = []
+    for node in nodes:
+        depth, is_last = node["depth"], last_child[node["parent"]] == node["key"]
+        del stems[max(depth - 1, 0) :]
+        cut = f"({depth}) " if len(stems) > _DEEPEST_INDENT else ""
+        yield cut + "".join(stems[-_DEEPEST_INDENT:]) + ("└─ " if is_last else "├─ ") if depth else ""
+        stems.append("   " if is_last else "│  ")
+
+
+def _label_of(node: TraceNode) -> str:
+    awaited = ", ".join(node.get("awaits", ()))
+    return f"{node['text']} (no answer yet from {one_line(awaited)})" if awaited else node["text"]
+
+
+def _mermaid(nodes: Sequence[TraceNode]) -> str:
+    names = {node["key"]: f"n{number}" for number, node in enumerate(nodes)}
+    lines = ["flowchart LR"]
+    for node in nodes:
+        label = _SPECIAL.sub(lambda match: f"#{ord(match[0])};", one_line(_label_of(node), _LABEL_WIDTH))
+        box = names[node["key"]] + _SHAPES.get(node["kind"], "[{}]").format(f'"{label}"')
+        lines.append(f"  {names[node['parent']]} --> {box}" if node["parent"] else f"  {box}")
+    for mark, style in (("trouble", "stroke:#c00,color:#c00"), ("target", "stroke-width:4px")):
+        if marked := [names[node["key"]] for node in nodes if node.get(mark)]:
+            lines += [f"  classDef {mark} {style}", f"  class {','.join(marked)} {mark}"]
+    return "\n".join(lines)
 
 
 @commands.command()
-@click.option("--after", metavar="COMMIT", help="Take the faults up to this commit as known.")
-@click.option(
-    "--anchor", metavar="COMMIT", help="Fail unless history still holds this commit, which you noted earlier."
-)
+@click.option("--after", metavar="COMMIT", help="Ignore the faults up to and including this commit.")
+@click.option("--anchor", metavar="COMMIT", help="Fail unless the history still contains this commit.")
 @json_option
 @click.pass_obj
 def verify(client: Client, after: str | None, anchor: str | None, as_json: bool) -> None:
@@ -182,18 +271,48 @@ def verify(client: Client, after: str | None, anchor: str | None, as_json: bool)
 
     Exits 1, and names the first commit at fault, if they do not, or if the record was changed later.
     """
-    from hive_harness.cli.audit_output import ProgressLine, print_verdict
-
-    with ProgressLine() as progress:
+    with _progress_line() as progress:
         result = ops.audit.verify(client, after, anchor, progress)
-    (print_json if as_json else print_verdict)(result)
+    (print_json if as_json else _print_verdict)(result)
     if faults := result["faults"]:
-        where = f"the first is in commit {result['commit']}" if result["commit"] else "none is in a commit yet"
-        look = f"show {result['commit'][:8]}" if result["commit"] else "status"
-        raise HiveError(
-            f"{counted(len(faults), 'fault')} in the record; {where}",
-            fix=f"run `git {look}` in {client.find_home() / 'hive'}",
-        )
+        commit, root = result["commit"], client.find_home() / "hive"
+        where = f"the first is in commit {commit}" if commit else "none is in a commit yet"
+        fix = f"run `git show {commit:.8}` in {root}" if commit else f"run `git status` in {root}"
+        raise HiveError(f"{counted(len(faults), 'fault')} in the record; {where}", fix=fix)
+
+
+def _print_verdict(result: VerifyJson) -> None:
+    for mark, findings in ((("note", "yellow"), result["notes"]), (("FAIL", "red"), result["faults"])):
+        for one in findings[:_MOST_FINDINGS]:
+            say(mark, f"  {one['text']}")
+            place = f"in {one['commit']:.8}, by {one['author']}: {one['subject']}" if one["commit"] else "not committed"
+            say((f"      {place}", "dim"))
+        if len(findings) > _MOST_FINDINGS:
+            say(mark, f"  and {len(findings) - _MOST_FINDINGS:,} more, which --json lists")
+    if result["ok"]:
+        counts = map(counted, (result["commits"], result["events"], result["messages"]), ("commit", "event", "message"))
+        say(("ok  ", "green"), f"  The log, the mailboxes, the registry and git agree: {', '.join(counts)}.")
+        say((f"      The newest commit is {result['tip']}.", "dim"))
+
+
+@contextlib.contextmanager
+def _progress_line() -> Iterator[Callable[[str, int, int], None]]:
+    """On stderr: one line that is redrawn on a terminal, and elsewhere a new one now and then. Quick work has none."""
+    pause, ending = (0.1, "\r") if sys.stderr.isatty() else (2.0, "\n")
+    due, width = time.monotonic() + pause, 0
+
+    def show(what: str, done: int, total: int) -> None:
+        nonlocal due, width
+        if time.monotonic() >= due:
+            line = f"Checking {what}: {done:,} of {total:,}"
+            print(line.ljust(width), end=ending, file=sys.stderr, flush=True)
+            due, width = time.monotonic() + pause, len(line) if ending == "\r" else 0
+
+    try:
+        yield show
+    finally:
+        if width:
+            print(" " * width, end="\r", file=sys.stderr, flush=True)
 
 
 @commands.command()
@@ -223,13 +342,15 @@ def restore(
     hive restore ada --to yesterday --only memory.md
     hive restore --settings --to 3f2a91c
     """
-    from hive_harness.cli.audit_output import print_plan
 
-    def review(plan: ops.audit.RestorePlan) -> bool:
+    def review(plan: RestorePlan) -> bool:
         if not as_json:
-            print_plan(plan)
+            _print_plan(plan)
         if plan.then and not dry_run and not yes:
-            _confirm(can_ask=sys.stdin.isatty() and not as_json)
+            if as_json or not sys.stdin.isatty():
+                raise HiveError("nothing was restored: there is no terminal to ask on", fix="add --yes, or --dry-run")
+            if not click.confirm("Restore?"):
+                raise HiveError("nothing was restored")
         return not dry_run
 
     if bool(name) == settings:
@@ -238,12 +359,15 @@ def restore(
     if as_json:
         print_json(result)
     elif result["restored"]:
-        commit = f"in commit {result['commit']:.8}" if result["commit"] else "but commits wait: see `hive status`"
+        commit = f"in commit {result['commit']:.8}" if result["commit"] else "not committed yet: see `hive status`"
         say(f"Restored {counted(len(result['files']), 'file')}, {commit}.")
 
 
-def _confirm(can_ask: bool) -> None:
-    if not can_ask:
-        raise HiveError("nothing was restored, as there is no terminal to ask on", fix="add --yes, or --dry-run")
-    if not click.confirm("Restore?"):
-        raise HiveError("nothing was restored")
+def _print_plan(plan: RestorePlan) -> None:
+    commit = f"{plan.commit.id:.8} of {shown_time(plan.commit.ts)} ({one_line(plan.commit.subject, 60)})"
+    if not plan.then:
+        say(f"Nothing to restore: no change to {plan.scope} since {commit}.")
+        return
+    say((f"To take {plan.scope} back to {commit}:", "bold"))
+    for line in plan.diff.removesuffix("\n").split("\n"):
+        say((line, _DIFF_STYLES.get(line[:1])))

@@ -1,6 +1,7 @@
 """`hive demo`: copy the example to a new home, give its lead a job, and show what happens."""
 
 import contextlib
+import functools
 import os
 import shlex
 import shutil
@@ -30,8 +31,13 @@ _COMMITS_SHOWN = 10
 def run_demo(given_home: StrPath | None, cwd: str | None) -> None:
     project = _project(cwd)
     home = _new_home(given_home, project)
+    # The bytes alone: an installed package may be read-only, and the copy is there to be edited.
+    for path in _example_files(project):
+        write_atomic(home / path, bundled("hive-example", *path.parts).read_bytes(), sync=False)
     with contextlib.closing(Client(home)) as client:
-        _copy_example(client, project)
+        for agent_id in ops.setup.init(client)["agents"]:
+            if project:
+                ops.agents.agent_set(client, agent_id, {"cwd": project})
         say(("A lead and two workers examine ", "bold"), (str(project or home / _SAMPLE), "bold"))
         say("The agents are `command` scripts: no key, no model, no network.")
         say(f"Their home is {home}")
@@ -39,12 +45,15 @@ def run_demo(given_home: StrPath | None, cwd: str | None) -> None:
             say("The project's tests get a minute, or $DEMO_TEST_SECONDS. Ctrl-C stops everything.")
         _heading("The mail, as it goes by")
         with _supervised(client) as check_for_stop:
-            answer = ops.mail.ask(client, _LEAD, _JOB, watch=_event_printer(home, check_for_stop))["answers"][0]
+            watch = functools.partial(_show_events, home, check_for_stop)
+            answer = ops.mail.ask(client, _LEAD, _JOB, watch=watch)["answers"][0]
         if answer["act"] == "refuse":
             raise HiveError(one_line(answer["body"], 500), fix=f"see {_hive_command('--home', home)} logs {_LEAD}")
         _heading("The lead's answer")
         say("\n".join(f"  {line}".rstrip() for line in answer["body"].split("\n")))
-        _show_history(client)
+        _heading("git log: the mail and the notes, each committed under its author's name")
+        for one in ops.status.recent_commits(client, _COMMITS_SHOWN):
+            say((f"  {one['id']:.7} ", "yellow"), (f"{one['author']:<7}", "cyan"), one_line(one["subject"], 100))
     _show_files(home)
     _show_next_steps(home, answer["id"], is_sample=not project)
 
@@ -56,9 +65,7 @@ def _project(cwd: str | None) -> Path | None:
     if not os.path.isdir(project) or not os.access(project, os.R_OK | os.X_OK):
         raise HiveError(f"{project} is not a folder that can be read", fix="give --cwd the project to examine")
     if well_formed(str(project)) != str(project):
-        raise HiveError(
-            f"the path {project} is not UTF-8, so no agent's file can name it", fix="give --cwd a link to it"
-        )
+        raise HiveError(f"the path {project} is not UTF-8, as an agent's cwd must be", fix="give --cwd a link to it")
     return project
 
 
@@ -83,15 +90,6 @@ def _example_files(project: Path | None) -> list[Path]:
     example, left_out = bundled("hive-example"), (*_MADE_BY_A_RUN, project and _SAMPLE)
     paths = (path.relative_to(example) for path in example.rglob("*") if path.suffix in _EXAMPLE_FILES)
     return [path for path in paths if path.parts[0] not in left_out and not any(p[0] == "." for p in path.parts)]
-
-
-def _copy_example(client: Client, project: Path | None) -> None:
-    # The bytes alone: an installed package may be read-only, and the copy is there to be edited.
-    for path in _example_files(project):
-        write_atomic(client.find_home() / path, bundled("hive-example", *path.parts).read_bytes(), sync=False)
-    agent_ids = ops.setup.init(client)["agents"]
-    for agent_id in agent_ids if project else ():
-        ops.agents.agent_set(client, agent_id, {"cwd": project})
 
 
 @contextlib.contextmanager
@@ -121,26 +119,17 @@ def _supervised(client: Client) -> Iterator[Callable[[], None]]:
     check_for_stop()
 
 
-def _event_printer(home: Path, check_for_stop: Callable[[], None]) -> Callable[[list[ops.status.LogEntry]], None]:
-    def show(events: list[ops.status.LogEntry]) -> None:
-        check_for_stop()
-        for event in events:
-            if event["kind"] == "agent_failed":  # Its mail would wait for ever.
-                raise HiveError(event["summary"], fix=f"see {_hive_command('--home', home, 'status')}")
-            if event["kind"] in _SHOWN_EVENTS or event.get("outcome") == "failed":
-                print_event(event)
-
-    return show
+def _show_events(home: Path, check_for_stop: Callable[[], None], events: list[ops.status.LogEntry]) -> None:
+    check_for_stop()
+    for event in events:
+        if event["kind"] == "agent_failed":  # Its mail would wait for ever.
+            raise HiveError(event["summary"], fix=f"see {_hive_command('--home', home, 'status')}")
+        if event["kind"] in _SHOWN_EVENTS or event.get("outcome") == "failed":
+            print_event(event)
 
 
 def _heading(text: str) -> None:
     say("\n", (text, "bold"))
-
-
-def _show_history(client: Client) -> None:
-    _heading("git log: the mail and the notes, each committed under its author's name")
-    for commit in ops.status.recent_commits(client, _COMMITS_SHOWN):
-        say((f"  {commit['id']:.7} ", "yellow"), (f"{commit['author']:<7}", "cyan"), one_line(commit["subject"], 100))
 
 
 def _show_files(home: Path) -> None:

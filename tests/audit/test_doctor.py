@@ -2,10 +2,8 @@ import json
 import os
 import shutil
 
-from filelock import FileLock
-
 from hive_harness import doctor
-from hive_harness.doctor import system
+from hive_harness.base.locks import FileLock
 
 
 def findings(team, *options, status=None, env=None):
@@ -66,7 +64,7 @@ def test_a_stale_git_lock_goes_while_commits_wait(team):
 
 
 def test_a_held_lock_is_reported_rather_than_waited_for(team, monkeypatch):
-    monkeypatch.setattr(system, "_LOCK_PATIENCE", 0.05)
+    monkeypatch.setattr(doctor, "_LOCK_TIMEOUT", 0.05)
     for name in ("hive.lock", "commit.lock"):
         with FileLock(team.home / "run" / name):
             found = doctor.examine(team.hive)
@@ -84,5 +82,5 @@ def test_git_that_is_missing_or_has_lost_objects(team, tmp_path):
 
 def test_low_watch_limits(tmp_path):
     (tmp_path / "max_user_watches").write_text("100\n")
-    low, unknown = system.watch_limits({"watches": 80, "instances": 4}, str(tmp_path))
+    low, unknown = doctor.watch_limits({"watches": 80, "instances": 4}, str(tmp_path))
     assert (low.level, low.fix, unknown.level) == ("note", "sudo sysctl fs.inotify.max_user_watches=400", "ok")

@@ -94,7 +94,7 @@ def test_mail_and_tasks_work_as_any_other(team, hive, old):
         ("dev-one-2", '{"ok": 1}'),
     ]
     assert [mail.extra["original"].get("from") for mail in hive.inbox("boss")] == ["Dev.One", "system"]
-    assert [need.text for need in team.alerts("question")] == ["dev-one-2 asks you: About m5"]
+    assert [alert.text for alert in team.alerts("question")] == ["dev-one-2 asks you: About m5"]
     tasks = {task["id"]: (task["status"], task["owner"], task["priority"], task["after"]) for task in hive.tasks.all()}
     assert (tasks["t1"], tasks["t2"]) == (("done", "dev-one-2", "high", []), ("open", "dev-one-2", "normal", ["t1"]))
     assert hive.send("boss", "New").id < "3000"
@@ -144,7 +144,7 @@ def test_bad_input_changes_nothing(team, old, tmp_path):
     before = snapshot(old)
     for home, path, cause in [
         ("new", tmp_path / "nothing", "is not a folder"),
-        ("new", team.cwd, "no Munder Difflin hive"),
+        ("new", team.cwd, "not a Munder Difflin hive"),
         ("new", team.home, "of this harness already"),
         ("new", tmp_path / "torn", "registry.json:1: not valid JSON"),
         ("new", tmp_path / "list", "it must hold"),

@@ -78,7 +78,7 @@ def test_an_agent_that_was_removed_comes_back_without_its_mail(changed, hive):
 
 def test_what_history_lacks_is_never_overwritten(changed):
     (changed.folder / "run.sh").write_bytes(b"\0binary")
-    assert "history lacks" in changed.run("restore", "ada", "--to", changed.before, "-y", status=1).stderr
+    assert "are not committed" in changed.run("restore", "ada", "--to", changed.before, "-y", status=1).stderr
     (changed.folder / "run.sh").unlink()
     (changed.folder / "run.sh").mkdir()
     (changed.folder / "run.sh/.env").write_text("KEY=1")
@@ -100,7 +100,7 @@ def test_bad_input(changed):
     first = changed.git("rev-list", "--max-parents=0", "HEAD").strip()
     for words, status, cause in [
         (["--to", "HEAD"], 2, "or --settings"),
-        (["ada", "--to", "someday"], 1, "no commit of the hive and no time"),
+        (["ada", "--to", "someday"], 1, "neither a commit of the hive nor a time"),
         (["ada", "--to", "2001-01-01"], 1, "no commit from before"),
         (["ada", "--to", first], 1, "does not have"),
         (["../..", "--to", "HEAD"], 1, "there is no agent"),

@@ -4,7 +4,6 @@ import signal
 
 import pytest
 
-from hive_harness.audit.verify import verify
 from hive_harness.mail.turns import Ending
 from hive_harness.store import log
 from tests.audit.conftest import commit_all, head
@@ -12,7 +11,7 @@ from tests.team import eventually
 
 
 def check(team, **options):
-    return verify(team.hive.journal, team.hive.roster, **options)
+    return team.hive.verify(**options)
 
 
 def passes(team):
@@ -63,7 +62,7 @@ TAMPERINGS = {
     "was removed from the log": lambda team: edit_log(team, lambda lines: [*lines[:2], *lines[3:]]),
     "out of order": lambda team: edit_log(team, lambda lines: [lines[0], lines[2], lines[1], *lines[3:]]),
     "was repeated": lambda team: edit_log(team, lambda lines: [*lines, lines[-1]]),
-    "is no event": lambda team: edit_log(team, lambda lines: [lines[0], "nonsense\n", *lines[1:]]),
+    "is not an event": lambda team: edit_log(team, lambda lines: [lines[0], "nonsense\n", *lines[1:]]),
     "is missing, though": forge_event,
     "inbox of ada was changed": lambda team: replace(one(team, DONE), "First", "Other"),
     "inbox of ada was removed": lambda team: one(team, DONE).unlink(),
@@ -71,7 +70,7 @@ TAMPERINGS = {
     "sent it, was changed": lambda team: replace(one(team, "human/outbox/.sent/*/*"), '"body": "F', '"body": "f'),
     "sent it, was removed": lambda team: shutil.rmtree(team.root / "agents/bob/outbox/.sent"),
     "is there twice": lambda team: shutil.copy(one(team, DONE), team.root / "agents/ada/inbox"),
-    "passes for routed mail": lambda team: shutil.copy(one(team, UNREAD), team.root / "human/inbox/forged.json"),
+    "looks like delivered mail": lambda team: shutil.copy(one(team, UNREAD), team.root / "human/inbox/forged.json"),
     "the record of ada's turn": lambda team: one(team, "agents/ada/turns/*/*").write_text("# Other\n"),
     "the decided approval": lambda team: replace(one(team, "approvals/.decided/*/*"), "deny", "allow"),
     "differs from agents/bob": lambda team: replace(team.root / "registry.json", '"name": "bob"', '"name": "Eve"'),
@@ -100,7 +99,7 @@ def test_the_first_of_several_is_named_even_if_it_was_undone(used):
     done = used.run("verify", status=1)
     assert f"2 faults in the record; the first is in commit {first}" in done.stderr
     assert len(check(used, after=first)["faults"]) == 1
-    assert "no commit on main" in used.run("verify", "--after", "nothing", status=1).stderr
+    assert "not a commit on main" in used.run("verify", "--after", "nothing", status=1).stderr
 
 
 def test_saying_that_it_is_a_revert_excuses_nothing(used):
@@ -163,7 +162,7 @@ def test_a_revert_of_an_act_passes_and_so_does_reverting_that(used, act):
 
 def test_hand_edits_pass_before_and_after_they_are_committed(used):
     third = used.hive.send("human", "Third", sender="ada")
-    replace(used.root / f"human/inbox/{third.id}.json", "Third", "Mended")
+    replace(used.root / f"human/inbox/{third.id}.json", "Third", "Fixed")
     replace(used.root / "agents/ada/identity.md", "name: ada", "name: Ada")
     one(used, UNREAD).rename(used.root / f"agents/ada/inbox/.done/{used.unread.id}.json")
     (used.root / "agents/ada/inbox/note.json").write_text('{"from": "human", "body": "By hand"}')
