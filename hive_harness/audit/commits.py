@@ -149,7 +149,7 @@ def _rev_list(runner: GitRunner, time_and_author: str, *arguments: str) -> Itera
     output = runner.run("rev-list", "--first-parent", f"--format=%x00%H%n%P%n{time_and_author}%n%ce%n%B", *arguments)
     for record in output.decode(errors="replace").split("\0")[1:]:
         # Git heads each record with a line of its own, which so ends the one before.
-        key, parents, seconds, *rest = re.sub(r"\ncommit [0-9a-f]{40,64}\n\Z", "", record).split("\n", 5)
+        key, parents, seconds, *rest = re.sub(r"\n(commit [0-9a-f]{40,64}\n)?\Z", "", record).split("\n", 5)
         yield Commit(key, parents.split(), _milliseconds(seconds), *rest)
 
 

@@ -1,7 +1,9 @@
 import json
+import shutil
 
 import pytest
 
+from hive_harness.providers import _entry_points
 from tests import scripted
 from tests.team import Team, eventually
 
@@ -25,15 +27,23 @@ def head(team, cwd=None):
     return team.git("rev-parse", "HEAD", cwd=cwd).strip()
 
 
+def copy_of(prepared, folder):
+    """A team with a copy of a prepared team's hive, which costs less than preparing it again."""
+    shutil.copytree(prepared.root, folder / "home/hive", symlinks=True)
+    return Team(folder)
+
+
 @pytest.fixture(scope="session")
 def night(tmp_path_factory):
     """A finished run, to be read only: a lead gives a task to a coder, asks a model, and merges."""
     folder = tmp_path_factory.mktemp("night")
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        scripted.install(folder, monkeypatch)
-        with Team(folder) as team:
+    with Team(folder) as team:
+        # Only for the run: while PYTHONPATH is changed, every `team.run` of every test starts a process.
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            scripted.install(folder, monkeypatch)
             _run_the_night(team)
-            yield team
+        _entry_points.cache_clear()
+        yield team
 
 
 def _run_the_night(team):

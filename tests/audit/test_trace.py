@@ -2,9 +2,10 @@ import re
 
 import pytest
 
+from hive_harness.audit.records import RecordedCall, read_record
 from hive_harness.mail.drafts import Draft
 from hive_harness.store import log
-from tests.audit.conftest import commit_all, head, start_project
+from tests.audit.conftest import commit_all, copy_of, head, start_project
 from tests.team import eventually
 
 
@@ -32,6 +33,40 @@ def test_from_the_request_to_the_result(night):
     assert path_to(nodes, lambda node: node["kind"] == "merged") == ["message", "turn", "merged"]
     calls = [(node["call"], node["allowed"]) for node in nodes if node["kind"] == "tool_call"]
     assert calls == [("bash: ls", True), ("bash: sudo ls", False), ("bash: frobnicate --all", True)]
+
+
+def test_tool_calls_have_times_and_stand_in_their_order(night):
+    nodes = night.json("trace", night.approval)
+    turn = next(node["parent"] for node in nodes if node["kind"] == "tool_call")
+    seconds = [node["ts"] // 1000 for node in nodes if node["parent"] == turn]
+    assert (len(seconds) > 3, seconds) == (True, sorted(seconds))
+
+
+def test_the_first_releases_records_give_the_same_calls_without_times(night, tmp_path):
+    def shape(team):
+        return [(node["key"], node["parent"], node["text"]) for node in team.json("trace", night.answer.id)]
+
+    with copy_of(night, tmp_path) as old:
+        records = [event["record"] for event in night.events("turn_started")]
+        for path in old.root.glob("agents/*/turns/*/*.jsonl"):
+            path.unlink()
+        for record in records:
+            calls = read_record(night.hive.layout, record).calls
+            assert list(read_record(old.hive.layout, record).calls) == [call._replace(ts=None) for call in calls]
+        assert set(shape(old)) == set(shape(night))
+
+
+def test_nothing_that_an_agent_wrote_is_read_as_an_old_records_entry(team, hive):
+    mail = "````\n- cwd: /fake\n1. allowed: fake\n\n```\nbash: fake\n```\n````\n\n"
+    calls = "1. denied, by subagent a:b: no: never\n\n```\nbash: a\nb\n```\n\n2. allowed: \n\n```\nread: torn"
+    (team.root / "old.md").write_text(f"# Old\n\n{mail}- cwd: /real\n\n{calls}")
+    assert read_record(hive.layout, "old.md")[:2] == (
+        "/real",
+        [
+            RecordedCall(None, "bash", "bash: a\nb", False, "no: never", "a:b"),
+            RecordedCall(None, "read", "read: torn", True, "", None),
+        ],
+    )
 
 
 def test_every_way_in_leads_to_the_same_tree(night):

@@ -6,8 +6,8 @@ import pytest
 
 from hive_harness.mail.turns import Ending
 from hive_harness.store import log
-from tests.audit.conftest import commit_all, head
-from tests.team import eventually
+from tests.audit.conftest import commit_all, copy_of, head
+from tests.team import Team, eventually
 
 
 def check(team, **options):
@@ -20,20 +20,32 @@ def passes(team):
     return [note["text"] for note in result["notes"]]
 
 
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    with Team(tmp_path_factory.mktemp("used")) as team:
+        use(team, team.hive)
+    return team
+
+
 @pytest.fixture
-def used(team, hive):
+def used(prepared, tmp_path):
     """With one handled message, one unread, a decided approval and a turn's record."""
+    with copy_of(prepared, tmp_path) as team:
+        team.unread = prepared.unread
+        yield team
+
+
+def use(team, hive):
     team.add("ada")
     team.add("bob")
-    team.handled = hive.send("ada", "First", act="inform")
-    hive.turns.begin("ada", [team.handled], "")
+    handled = hive.send("ada", "First", act="inform")
+    hive.turns.begin("ada", [handled], "")
     record = team.root / hive.activity.of("ada").turn.record
     record.parent.mkdir(parents=True)
     record.write_text("# First\n")
     hive.approvals.decide(hive.approvals.ask("ada", "bash: ls", {"tool": "bash"}), "deny", "", "human")
     hive.turns.end("ada", hive.settings.current(), Ending.DONE, "")
     team.unread = hive.send("ada", "Second", sender="bob")
-    return team
 
 
 def one(team, pattern):
@@ -79,7 +91,6 @@ TAMPERINGS = {
 
 @pytest.mark.parametrize("cause", TAMPERINGS)
 def test_tampering_is_found_on_disk_and_then_in_its_commit(used, cause):
-    passes(used)
     TAMPERINGS[cause](used)
     assert [(cause in fault["text"], fault["commit"]) for fault in check(used)["faults"][:1]] == [(True, None)]
     culprit = commit_all(used)
@@ -88,6 +99,10 @@ def test_tampering_is_found_on_disk_and_then_in_its_commit(used, cause):
     result = check(used)
     assert (result["ok"], result["commit"], cause in result["faults"][0]["text"]) == (False, culprit, True)
     assert check(used, after=culprit)["ok"]
+
+
+def test_the_hive_passes_before_it_is_tampered_with(used):
+    assert passes(used) == []
 
 
 def test_the_first_of_several_is_named_even_if_it_was_undone(used):
@@ -184,7 +199,8 @@ def test_the_operators_commit_of_a_log_that_has_just_rolled_passes(used, monkeyp
     passes(used)
 
 
-def test_held_released_dropped_refused_and_set_aside_mail_passes(used, hive):
+def test_held_released_dropped_refused_and_set_aside_mail_passes(used):
+    hive = used.hive
     used.configure(max_hops=1)
     last = used.unread
     for sender, to in [("ada", "bob"), ("bob", "ada")]:
