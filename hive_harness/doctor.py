@@ -224,7 +224,7 @@ def _agents(hive: Parts) -> Iterator[Finding]:
             continue  # It is archived, or has an alert already.
         try:
             if not os.path.isdir(agent.cwd):  # That is an alert, but its instructions can still be checked.
-                system_prompt(hive, agent)
+                system_prompt(hive, agent, with_team=False)
                 continue
             require_ready(hive, agent)
         except HiveError as error:

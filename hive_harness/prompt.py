@@ -38,13 +38,14 @@ def _fill(template: str, /, **values: object) -> str:
     return _templates()[template].substitute(values)
 
 
-def system_prompt(hive: Parts, agent: Agent) -> str:
+def system_prompt(hive: Parts, agent: Agent, *, with_team: bool = True) -> str:
     """Raises FileError for an identity file that cannot be read, or a placeholder or skill that is missing."""
     identity = IdentityManager(hive.root / "identity")
     identity.load(agent.cwd)
     if identity.errors:
         raise identity.errors[0]
-    team = [_teammate(other) for other in hive.roster.all() if other.id != agent.id and not other.archived]
+    everyone = hive.roster.all() if with_team else []
+    team = [_teammate(other) for other in everyone if other.id != agent.id and not other.archived]
     own = _fill(
         "system",
         name=agent.name,

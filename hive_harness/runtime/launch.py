@@ -83,7 +83,7 @@ def as_fault() -> Iterator[None]:
         raise FaultError(error.text, error.fix or "fix that") from None
 
 
-def prepare(hive: Parts, agent: Agent, socket: str | None = None) -> Launch:
+def prepare(hive: Parts, agent: Agent, socket: str | None = None, *, with_team: bool = True) -> Launch:
     """Raises FaultError for whatever can be known to be wrong without starting anything."""
     if agent.error:
         raise FaultError(agent.error.text, agent.error.fix)
@@ -91,7 +91,7 @@ def prepare(hive: Parts, agent: Agent, socket: str | None = None) -> Launch:
     if fault := missing_cwd(agent):
         raise fault
     try:
-        prompt = system_prompt(hive, agent)
+        prompt = system_prompt(hive, agent, with_team=with_team)
     except FileError as error:
         raise FaultError(str(error), "fix that file; the agent then goes on by itself") from None
     if agent.sandbox:
@@ -110,7 +110,7 @@ def prepare(hive: Parts, agent: Agent, socket: str | None = None) -> Launch:
 
 def require_ready(hive: Parts, agent: Agent) -> None:
     """Raise FaultError unless the agent can be launched, and its budgets allow another turn."""
-    prepare(hive, agent)
+    prepare(hive, agent, with_team=False)  # Listing the team cannot fail, and would read every agent's file.
     if overrun := hive.spending.overrun(agent, before_turn=True):
         raise overrun
 
