@@ -15,6 +15,7 @@ Json = dict[str, Any]
 
 TOO_DEEP = f"the JSON is nested too deeply, over the limit of {DEEPEST} levels"
 
+_CONTAINERS = (dict, list)
 # An unclosed string or comment runs to the end, so that the scan stays linear.
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|(//[^\n]*+|/\*.*?\*/)|/\*.*", re.DOTALL)
@@ -44,11 +45,11 @@ def strip(text: str) -> str:
 
 def _levels(value: object) -> Iterator[list[Any]]:
     """The objects and arrays at each depth, outermost first."""
-    level = [value] if isinstance(value, dict | list) else []
+    level = [value] if isinstance(value, _CONTAINERS) else []
     while level:
         yield level
         entries = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [entry for found in entries for entry in found if isinstance(entry, dict | list)]
+        level = [entry for found in entries for entry in found if isinstance(entry, _CONTAINERS)]
 
 
 def is_too_deep(value: object) -> bool:

@@ -43,13 +43,8 @@ Validator = Callable[..., Any]
 
 def line_of(key: str, text: str, table: str = "") -> int:
     header = re.search(rf"^[ \t]*\[[ \t]*{table}\b", text, re.MULTILINE | re.IGNORECASE) if table else None
-    line = re.compile(rf"^[ \t]*(?:\w+\.)?[\"']?{re.escape(key)}\b", re.MULTILINE)
+    line = re.compile(rf"^[ \t\[]*(?:\w+\.)?[\"']?{re.escape(key)}\b", re.MULTILINE)
     found = line.search(text, header.start() if header else 0)
-    return text.count("\n", 0, found.start()) + 1 if found else 1
-
-
-def line_of_section(name: str, text: str) -> int:
-    found = re.search(rf"^[ \t\[]*{re.escape(name)}\b", text, re.MULTILINE)
     return text.count("\n", 0, found.start()) + 1 if found else 1
 
 

@@ -13,18 +13,8 @@ from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import MEGABYTE, StrPath, bundled, read_text, write_atomic
 from hive_harness.base.frontmatter import Document
 from hive_harness.base.text import normal_key
-from hive_harness.library.elements import (
-    LIBRARY,
-    LOCAL,
-    SKILL,
-    TEAM,
-    TEMPLATES,
-    Element,
-    File,
-    Warn,
-    content_of,
-    digest,
-)
+from hive_harness.library import elements
+from hive_harness.library.elements import LIBRARY, LOCAL, TEMPLATES, Element, File, Warn, content_of, digest
 from hive_harness.library.index import UnifiedIndex
 from hive_harness.library.installer import AgentRecord, Confirm, ElementInstaller, Outdated, UpdateOutcome, target_of
 from hive_harness.library.lenient_yaml import normal_keys, plain
@@ -55,26 +45,26 @@ class AgentFile(NamedTuple):
     fields: dict[str, Any]
     instructions: str
     record: AgentRecord | None
-    is_blank: bool
-    """Its instructions are none, or those that every new agent gets."""
 
     @classmethod
     def read(cls, layout: Layout, agent_id: str, record: AgentRecord | None) -> "AgentFile":
         if not os.path.lexists(path := layout.path(identity_of(agent_id))):
-            return cls(False, {}, "", None, True)
+            return cls(False, {}, "", None)
         document = parse_document(path, read_text(path))
-        usual = parse_document(path, read_text(bundled("templates", "agent", "identity.md"))).body
         fields = {key: value for key, value in normal_keys(plain(document.fields)).items() if value is not None}
-        return cls(True, fields, document.body, record, document.body.strip() in ("", usual.strip()))
+        return cls(True, fields, document.body, record)
 
     @property
     def given(self) -> Mapping[str, Any]:
         return self.record.given if self.record else {}
 
     def is_edited(self, key: str) -> bool:
-        if key == INSTRUCTIONS:
-            return text_hash(self.instructions) != self.record.instructions if self.record else not self.is_blank
-        return bool(self.fields.get(key) != self.given.get(key))
+        if key != INSTRUCTIONS:
+            return bool(self.fields.get(key) != self.given.get(key))
+        if self.record:
+            return text_hash(self.instructions) != self.record.instructions
+        usual = Document.parse(read_text(bundled("templates", "agent", "identity.md"))).body
+        return self.instructions.strip() not in ("", usual.strip())
 
     def users_value(self, key: str, chosen: Mapping[str, Any]) -> Any:
         """The value that the user chooses now, or has chosen."""
@@ -132,15 +122,14 @@ class AgentPlan:
                 # The switch belongs to the text that stays.
                 self.changes.pop("template", None)
 
-    def find_risks(self, settings: Settings, below: PolicyBelow) -> list[str]:
+    def find_risks(self, settings: Settings, below: PolicyBelow) -> None:
         untrusted = {key: value for key, value in self.changes.items() if key in self.wanted.untrusted}
         others = {key: value for key, value in untrusted.items() if key != "permission"}
-        risks = list(risks_of(others, self.current.fields, settings))
+        self.risks += risks_of(others, self.current.fields, settings)
         if "permission" in untrusted:
-            risks += below.loosened_by(written) if (written := self.wanted.fields.get("permission")) else ()
+            self.risks += below.loosened_by(written) if (written := self.wanted.fields.get("permission")) else ()
             if surfaces := dropped_limits(self.current.fields.get("permission"), untrusted["permission"]):
-                risks.append(f"loosens {self.agent_id}'s limits on {', '.join(surfaces)}")
-        return risks
+                self.risks.append(f"loosens {self.agent_id}'s limits on {', '.join(surfaces)}")
 
     def record(self, template: Element, team: Element | None) -> AgentRecord:
         """What was kept is remembered as before, so that it still shows as outdated."""
@@ -192,7 +181,7 @@ class AgentMaker:
 
         `providers` is one for all members, or a map from a member's id, its template's name or `*`.
         """
-        team = self.index.resolve(name, TEAM, refresh=True)
+        team = self.index.resolve(name, elements.TEAM, refresh=True)
         definition = team_of(team)
         chosen = {"*": providers} if isinstance(providers, str) else dict(providers or {})
         known = {"*", *definition.members, *(member["template"] for member in definition.members.values())}
@@ -228,7 +217,7 @@ class AgentMaker:
         available = available_skills(agent.cwd, self._layout) if agent.skills else {}
         for name in [name for name in agent.skills or () if name.lower() not in available]:
             try:
-                self.installer.put(self.index.resolve(name, SKILL))
+                self.installer.put(self.index.resolve(name, elements.SKILL))
             except HiveError as error:
                 self.index.warn(f"{agent.id} cannot work until it has its skills: {error}")
 
@@ -250,7 +239,7 @@ class AgentMaker:
                 plan.keys["skills"] = [skill.name for skill in plan.skills]
             self._check(plan)
             plan.compare(force=force)
-            plan.risks = plan.find_risks(settings, below)
+            plan.find_risks(settings, below)
         except HiveError as error:
             raise HiveError(f"{wanted} cannot be used: {error.text}", fix=error.fix) from None
         return plan
@@ -309,7 +298,9 @@ class AgentMaker:
         """Each agent whose template or team has changed, with its team."""
         asked: dict[str, list[Element]] = {}
         for agent_id, record in self.installer.manifest.read().agents.items():
-            if not _is_meant(agent_id, record, names) or not os.path.exists(self._layout.path(identity_of(agent_id))):
+            own = {agent_id, *(origin.name.lower() for origin in record.origins)}
+            is_meant = not names or any(name.lower() in own for name in names)
+            if not is_meant or not os.path.exists(self._layout.path(identity_of(agent_id))):
                 continue
             template = self.installer.find_again(record.template, asked)
             team = record.team and self.installer.find_again(record.team, asked)
@@ -350,8 +341,3 @@ def _followed(element: Element, copied: set[Element]) -> Element:
     if element not in copied:
         return element
     return element._replace(source=LOCAL, place=LIBRARY, file=target_of(element).removeprefix(f"{LIBRARY}/"))
-
-
-def _is_meant(agent_id: str, record: AgentRecord, names: Sequence[str]) -> bool:
-    own = {agent_id, *(origin.name.lower() for origin in record.origins)}
-    return not names or any(name.lower() in own for name in names)

@@ -1,6 +1,5 @@
 """One search over all sources, in their order of priority."""
 
-import functools
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -132,7 +131,6 @@ class UnifiedIndex:
         warn: Warn = log_warning,
     ) -> None:
         self._own_sources, self._order, self._fallback, self._merge = dict(sources or {}), order, fallback, merge
-        self._load_source = functools.cache(load_source)  # Reading the entry points takes longer than most searches.
         self._tell, self._warnings, self._told = warn, list[str](), set[str]()
         folder = Path(os.path.abspath(os.path.expanduser(root))) if root else None
         settings, default_cache = self._settings_and_cache(folder)
@@ -163,7 +161,8 @@ class UnifiedIndex:
         def failed(text: str) -> None:
             self._failed(name, HiveError(text), config or self.config)
 
-        return (self._own_sources.get(name) or self._load_source(name))(replace(self.places, failed=failed))
+        places = replace(self.places, failed=failed)
+        return self._own_sources[name](places) if name in self._own_sources else load_source(name, places)
 
     def ask(self, name: str, *, refresh: bool = False, config: SourcePriorityConfig | None = None) -> list[Element]:
         """All that one source has."""

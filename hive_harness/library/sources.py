@@ -3,6 +3,7 @@
 Each source is loaded through an entry point, the built-in ones too.
 """
 
+import functools
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -46,22 +47,21 @@ class Source(Protocol):
         """Where two have the same key, the first counts. `refresh` asks for the newest, not for what is cached."""
 
 
-def source_names() -> list[str]:
+@functools.cache  # Reading the entry points takes longer than most searches.
+def registered_sources() -> dict[str, Any]:
     from importlib.metadata import entry_points
 
-    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+    return {point.name: point for point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.name)}
 
 
-def load_source(name: str) -> Callable[[Places], Source]:
-    from importlib.metadata import entry_points
-
-    if not (points := entry_points(group=ENTRY_POINT_GROUP, name=name)):
-        raise HiveError(f"Unknown source: {name}", fix=f"choose from {', '.join(source_names())}")
+def load_source(name: str, places: Places) -> Source:
+    if name not in registered_sources():
+        raise HiveError(f"Unknown source: {name}", fix=f"choose from {', '.join(registered_sources())}")
     try:
-        source: Callable[[Places], Source] = points[name].load()
+        make: Callable[[Places], Source] = registered_sources()[name].load()
     except (ImportError, AttributeError) as error:
         raise HiveError(f"it does not load: {error}", fix="install its package again") from error
-    return source
+    return make(places)
 
 
 class LocalSource:
@@ -170,7 +170,7 @@ class SourcePriorityConfig:
         if len(set(self.priority)) < len(self.priority):
             errors.append("Duplicate sources in priority list")
         others = [name for name in dict.fromkeys(self.priority) if name not in (*_BUILT_IN, *more_sources)]
-        return errors + [f"Unknown source: {one_line(name)}" for name in others if name not in source_names()]
+        return errors + [f"Unknown source: {one_line(name)}" for name in others if name not in registered_sources()]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

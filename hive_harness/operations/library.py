@@ -150,10 +150,10 @@ def library_update(
 @operation("library sources", Who.BOTH_BY_POLICY, Effect.READS, local=True)
 def source_list(call: Call) -> list[SourceEntry]:
     """The library's sources, in their order."""
-    from hive_harness.library.sources import source_names
+    from hive_harness.library.sources import registered_sources
 
     index, entries = _index(call), list[SourceEntry]()
-    for name in dict.fromkeys([*index.config.priority, *source_names()]):
+    for name in dict.fromkeys([*index.config.priority, *registered_sources()]):
         try:
             source = index.source(name)
             display_name, places = source.display_name, list(getattr(source, "places", ()))

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.base.files import read_text, write_atomic
 from hive_harness.base.text import normal_key
-from hive_harness.base.toml import SettingError, Validator, line_of, line_of_section, load_toml, unchecked, validated
+from hive_harness.base.toml import SettingError, Validator, line_of, load_toml, unchecked, validated
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.budgets import Limit, Price, read_budget, read_prices
 from hive_harness.store.layout import SETTINGS, Layout
@@ -180,7 +180,7 @@ def _parse(path: str, text: str, validate: Validator = validated) -> tuple[Setti
             try:
                 values[section.name] = section.metadata["read"](value, validate)
             except SettingError as error:
-                raise FileError(path, error.text, line_of_section(key, text), fix=error.fix) from None
+                raise FileError(path, error.text, line_of(key, text), fix=error.fix) from None
         elif len(warnings) < MOST_OF_A_KIND and (warning := _warning(table, key)):
             problem, fix = warning
             warnings.append(Alert.of_file("settings", FileError(path, problem, line_of(key, text, table)), fix))

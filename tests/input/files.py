@@ -156,5 +156,5 @@ def save(team, sample, text, encode=str.encode):
         meaning, said = sample.read(team), []
     except HiveError as error:
         meaning, said = None, [str(error)]
-    said += [f"{need.text} {need.fix}" for need in team.alerts() if need.kind != "approval"]
+    said += [f"{alert.text} {alert.fix}" for alert in team.alerts() if alert.kind != "approval"]
     return meaning, "\n".join([*said, *(message.body for message in team.hive.inboxes.messages("human"))])

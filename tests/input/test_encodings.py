@@ -1,5 +1,7 @@
 """Short texts in every script and encoding are read, and appended to, exactly. Statistical detectors fail this."""
 
+import contextlib
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -44,3 +46,27 @@ def test_a_code_page_is_refused_as_a_file_and_read_as_a_line_of_notes(text):
 @pytest.mark.parametrize("start", [b"\0" * 512 + b"- note", b"\0- note", b"\0asm\1", b"\0\0\0\x18ftyp", b"\0\1\0\0"])
 def test_other_zero_bytes_do_not_pass_for_utf_16_or_32(start):
     assert encoding_of(start) == "utf-8"
+
+
+@pytest.mark.parametrize(
+    ("data", "text", "appended"),
+    [
+        (b"", "", "- é\n".encode()),
+        (b"a\0", "a\0", "\n- é\n".encode()),
+        (b"\xff\xfe", "", "\n- é\n".encode("utf-16-le")),
+        (b"a\rb\r", "a\nb\n", "\n- é\n".encode()),
+        (b"a\r\nb", "a\nb", "\r\n- é\r\n".encode()),
+        ("é\n".encode("utf-16-le"), "é\n", "- é\n".encode("utf-16-le")),
+        ("é\n".encode("utf-16-be"), "é\n", "- é\n".encode("utf-16-be")),
+        ("a\n".encode("utf-32-le"), "a\0\0\0\n\0\0\0", "\n- é\n".encode()),
+        ("café\r\n".encode("cp1252"), None, "- é\r\n".encode("cp1252")),
+        ("é\n".encode() + "é\n".encode("cp1252"), None, "- é\n".encode()),
+    ],
+)
+def test_files_at_the_edge_of_the_rule_are_read_and_appended_to_as_released(tmp_path, data, text, appended):
+    """A text of None is refused as a whole file, and is read line by line as notes."""
+    with pytest.raises(ParseError) if text is None else contextlib.nullcontext():
+        assert decode(data) == text
+    (path := tmp_path / "memory.md").write_bytes(data)
+    append_lines(str(path), ["- é"], MEGABYTE)
+    assert path.read_bytes() == data + appended

@@ -64,14 +64,14 @@ def save(team, name, text):
     os.utime(path, (1, 1))
 
 
-def capped_needs(team):
+def capped_alerts(team):
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
         resource.setrlimit(resource.RLIMIT_CPU, (SECONDS_CAP, SECONDS_CAP))
 
     done = subprocess.run([*HIVE, "--home", team.home, "status", "--json"], preexec_fn=cap, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
-    return [need["text"] for need in json.loads(done.stdout)["needs_you"]]
+    return [alert["text"] for alert in json.loads(done.stdout)["needs_you"]]
 
 
 def unnamed(causes, said):
@@ -82,13 +82,13 @@ def unnamed(causes, said):
 def test_yaml(team, place):
     for name, (text, _) in YAML.items():
         save(team, place.format(name), text and f"---\n{text}\n---\n")
-    assert unnamed({place.format(name): cause for name, (_, cause) in YAML.items()}, capped_needs(team)) == []
+    assert unnamed({place.format(name): cause for name, (_, cause) in YAML.items()}, capped_alerts(team)) == []
 
 
 def test_state(team):
     for name, (text, _) in JSON.items():
         save(team, f"agents/{name}/state.json", text)
-    assert unnamed({f"{name}/state.json": cause for name, (_, cause) in JSON.items()}, capped_needs(team)) == []
+    assert unnamed({f"{name}/state.json": cause for name, (_, cause) in JSON.items()}, capped_alerts(team)) == []
 
 
 def test_what_would_be_huge_when_indented_is_never_indented(team):
@@ -113,14 +113,14 @@ def test_policies_and_approvals(team, case):
     names, (text, cause) = ["permissions.json", "trust.json", f"approvals/{approval_id}.json"], JSON[case]
     for name in names:
         save(team, name, text)
-    assert unnamed(dict.fromkeys(names, cause), capped_needs(team)) == []
+    assert unnamed(dict.fromkeys(names, cause), capped_alerts(team)) == []
 
 
 def test_mail(team):
     team.add("ada")
     for name, (text, _) in MAIL.items():
         save(team, f"human/outbox/{name}.json", text)
-    capped_needs(team)
+    capped_alerts(team)
     refusals = [message.body for message in team.hive.inboxes.messages("human")]
     assert unnamed({f"{name}.json": cause for name, (_, cause) in MAIL.items()}, refusals) == []
 
@@ -129,7 +129,7 @@ def test_mail(team):
 def test_settings(team, case):
     text, cause = TOML[case]
     save(team, "hive.toml", text and f"format = 1\n{text}")
-    assert unnamed({"hive.toml": cause}, capped_needs(team)) == []
+    assert unnamed({"hive.toml": cause}, capped_alerts(team)) == []
 
 
 def test_a_flood_is_all_dealt_with_and_does_not_flood_needs_you(team):
@@ -139,7 +139,7 @@ def test_a_flood_is_all_dealt_with_and_does_not_flood_needs_you(team):
         save(team, f"human/outbox/bad-{number}.json", "{")
         save(team, f"human/outbox/stray-{number}.txt", "")
     save(team, "hive.toml", "format = 1\n" + "".join(f"max_hops{number} = 1\n" for number in range(600)))
-    assert len(capped_needs(team)) == 40
+    assert len(capped_alerts(team)) == 40
     assert [len(team.hive.inboxes.unread(owner)) for owner in ("ada", "human")] == [600, 600]
 
 

@@ -4,13 +4,17 @@ from hive_harness.library import AgentMaker, UnifiedIndex
 from hive_harness.operations import command_rules
 from hive_harness.providers import ToolCall
 from hive_harness.runtime.gate.policy import Policy
-from hive_harness.store.settings import save_setting
 from tests.library.shelf import Shelf
 
 
 @pytest.fixture
-def shelf(tmp_path):
-    return Shelf(tmp_path / "shelf")
+def with_git():
+    pass
+
+
+@pytest.fixture
+def shelf(tmp_path, request):
+    return Shelf(tmp_path / "shelf", is_repository="with_git" in request.fixturenames)
 
 
 @pytest.fixture
@@ -34,7 +38,7 @@ def index(tmp_path, shelf, warnings):
 def maker(team, shelf, warnings):
     """Makes an AgentMaker for a hive that has the shelf as a source."""
     shelf.commit({})
-    save_setting(team.root / "hive.toml", "git_sources", [shelf.url])
+    team.configure(git_sources=[shelf.url])
     return lambda confirm=None, cwd=team.cwd: AgentMaker(team.hive.journal, cwd, confirm, warnings.append)
 
 

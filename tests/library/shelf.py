@@ -4,6 +4,11 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
+from_git = pytest.mark.usefixtures("with_git")
+"""The test's shelf is a git repository."""
+
 UNTIDY = """\
 ---
 name: API-Critic
@@ -38,17 +43,21 @@ def write(folder: Path, files):
 
 
 class Shelf:
-    def __init__(self, path: Path):
-        self.path, self.url = path, path.as_uri()
+    """A source of elements. As a plain folder it starts no git, and the library reads it in the same way."""
+
+    def __init__(self, path: Path, *, is_repository=True):
+        self.path, self.url, self._is_repository = path, path.as_uri(), is_repository
         path.mkdir()
-        self.git("init", "-q", "-b", "main")
+        if is_repository:
+            self.git("init", "-q", "--template=", "-b", "main")
 
     def git(self, *arguments):
         env = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull}
-        identity = ["-c", "user.name=Author", "-c", "user.email=author@example.com"]
-        subprocess.run(["git", *identity, *arguments], cwd=self.path, env=env, check=True)
+        config = ["-c", "user.name=Author", "-c", "user.email=author@example.com", "-c", "maintenance.auto=false"]
+        subprocess.run(["git", *config, *arguments], cwd=self.path, env=env, check=True)
 
     def commit(self, files):
         write(self.path, files)
-        self.git("add", "-A")
-        self.git("commit", "-q", "--allow-empty", "-m", "Change")
+        if self._is_repository:
+            self.git("add", "-A")
+            self.git("commit", "-q", "--allow-empty", "-m", "Change")

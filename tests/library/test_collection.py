@@ -6,7 +6,7 @@ from hive_harness import HiveError
 from hive_harness.library import UnconfirmedError
 from hive_harness.prompt import system_prompt
 from hive_harness.runtime.gate.policy import Policy
-from tests.library.shelf import agent, write
+from tests.library.shelf import agent, from_git, write
 
 
 def test_everything_installs_and_every_agent_is_sound(maker, team, warnings):
@@ -64,6 +64,7 @@ def test_a_team_is_added_once_and_can_move_with_its_edits(maker, team, tmp_path)
     assert "Changes needed" in agents["reviewer"].instructions
 
 
+@from_git
 def test_a_team_from_git_takes_its_own_members_and_is_added_whole_or_not_at_all(maker, shelf, team):
     members = "members:\n- {id: boss, template: coder, provider: external}\n- tester\n- {template: a, command: ./run}"
     shelf.commit({"crew.md": agent("crew", members, "Be kind."), "coder.md": agent("coder"), "a.md": agent("a")})

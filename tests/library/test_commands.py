@@ -4,11 +4,12 @@ import subprocess
 
 import pytest
 
-from tests.library.shelf import ROUTES, UNTIDY, agent, write
+from tests.library.shelf import ROUTES, UNTIDY, agent, from_git, write
 from tests.team import HIVE
 
 
 @pytest.mark.parametrize("supervised", [False, True])
+@from_git
 def test_from_a_source_to_an_agent_with_each_step_in_history(team, shelf, supervised):
     shelf.commit({"a/b/critique.md": UNTIDY, "routes/SKILL.md": ROUTES, "routes/old.md": "old"})
     if supervised:

@@ -10,8 +10,10 @@ import pytest
 
 from hive_harness import HiveError
 from hive_harness.library import UnifiedIndex
-from tests.library.shelf import agent, write
+from tests.library.shelf import agent, from_git, write
 from tests.team import eventually
+
+pytestmark = from_git
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import pytest
 
 from hive_harness import HiveError
 from hive_harness.library import Hit, NotFoundError, scan_folder
-from tests.library.shelf import ROUTES, UNTIDY, agent, write
+from tests.library.shelf import ROUTES, UNTIDY, agent, from_git, write
 
 
 def names(result):
@@ -169,6 +169,7 @@ def test_a_result_is_its_hits_and_arguments_may_be_loosely_spelled(index):
         index().search(sources={"Attic"})
 
 
+@from_git
 def test_a_warning_names_a_file_by_its_repository_and_not_by_the_cache(index, shelf):
     shelf.commit({"deep/latin.md": b"---\nname: caf\xe9\n---\n"})
     [warning] = index().search("anything").warnings

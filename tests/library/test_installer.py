@@ -4,7 +4,7 @@ import pytest
 
 from hive_harness import HiveError
 from hive_harness.library import ElementInstaller, UnconfirmedError
-from tests.library.shelf import ROUTES, UNTIDY, agent, write
+from tests.library.shelf import ROUTES, UNTIDY, agent, from_git, write
 
 
 @pytest.fixture
@@ -12,6 +12,7 @@ def installer(index):
     return ElementInstaller(index())
 
 
+@from_git
 def test_an_element_is_copied_as_it_is_with_its_skills_and_only_once(installer, shelf):
     write(shelf.path, {"s/routes/bin/run.sh": "#!/bin/sh\n"}).joinpath("s/routes/bin/run.sh").chmod(0o755)
     shelf.commit({"a/b/critique.md": UNTIDY, "s/routes/SKILL.md": ROUTES, "s/routes/logo.png": b"\0\xff"})
@@ -46,6 +47,7 @@ def test_an_odd_name_gets_a_portable_file(installer, shelf, name, file):
     assert installer.index.resolve(name).in_library
 
 
+@from_git
 def test_links_out_and_large_skills_are_refused(installer, shelf, tmp_path):
     write(shelf.path, {f"{name}/SKILL.md": agent(name) for name in ("leaky", "large", "fine")})
     (shelf.path / "leaky/notes").symlink_to(write(tmp_path, {"private": "mine"}) / "private")
@@ -61,6 +63,7 @@ def test_links_out_and_large_skills_are_refused(installer, shelf, tmp_path):
         installer.install("coder")
 
 
+@from_git
 def test_an_update_takes_the_origins_change_and_keeps_a_local_edit(installer, shelf, warnings):
     shelf.commit({"a.md": agent("a"), "b.md": agent("b"), "c.md": agent("c"), "s/SKILL.md": ROUTES, "s/old": ""})
     a, b, c, skill = (installer.install(name)[0][1] for name in ("a", "b", "c", "routes"))

@@ -5,13 +5,14 @@ import pytest
 from hive_harness import HiveError
 from hive_harness.library import UnconfirmedError
 from hive_harness.prompt import system_prompt
-from tests.library.shelf import ROUTES, UNTIDY, agent, write
+from tests.library.shelf import ROUTES, UNTIDY, agent, from_git, write
 
 
 def prompt(team, agent_id):
     return system_prompt(team.hive, team.hive.roster.named(agent_id))
 
 
+@from_git
 def test_a_claude_code_file_works_as_it_is(maker, shelf, team, verdict):
     shelf.commit({"x/critique.md": UNTIDY, "routes/SKILL.md": ROUTES})
     made = maker().add("ada", "api-critic", {"cwd": team.cwd}).agent
@@ -138,6 +139,7 @@ def test_a_bad_template_names_itself_and_leaves_nothing(maker, shelf, team, more
     assert [(team.root / name).exists() for name in ("agents/ada", "library")] == [False, False]
 
 
+@from_git
 def test_agents_follow_their_template_but_for_their_edits(maker, shelf, team):
     shelf.commit({"a.md": agent("a", "model: opus", "Old.")})
     for agent_id in ("ada", "bob"):

@@ -51,7 +51,7 @@ def test_agents_learn_where_the_palace_is(team: Team) -> None:
     assert team.memory.environment() == {"MEMPALACE_PALACE_PATH": str(team.home / "palace")}
 
 
-def test_a_missing_program_needs_you(team: Team) -> None:
+def test_a_missing_program_is_an_alert(team: Team) -> None:
     team.configure(backend="mempalace", program="no-such-program")
     team.write("ada", "- one\n")
     assert "'no-such-program' is not found" in team.memory.alerts()[0].text

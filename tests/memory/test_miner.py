@@ -60,7 +60,7 @@ def test_a_sweep_finds_what_no_event_tells_of(team: Team, start: Start, tmp_path
 
 @pytest.mark.parametrize("how", ["SIGTERM", "SIGKILL", "end of input"])
 def test_the_miner_ends_in_the_middle_of_its_work_and_leaves_nothing(with_model: Team, start: Start, how: str) -> None:
-    with_model.write("ada", many_notes(5000))
+    with_model.write("ada", "".join(f"- {number}\n" for number in range(5000)))
     miner = start()
     assert wait_until(lambda: count_in_index(with_model, "vectors"), _PATIENCE)
     [worker] = [ProcessId.of(child.pid) for child in psutil.Process(miner.pid).children()]
@@ -90,7 +90,7 @@ def test_the_miner_ends_even_where_python_would_swallow_an_exception(team: Team)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
-def test_a_failure_needs_you_until_it_is_fixed(team: Team, start: Start) -> None:
+def test_a_failure_is_an_alert_until_it_is_fixed(team: Team, start: Start) -> None:
     (folder := team.home / "model").mkdir()
     for name in ("tokenizer.json", "model.onnx"):
         (folder / name).write_text("junk")
@@ -128,13 +128,14 @@ def results(team: Team) -> list[object]:
 
 def test_four_miners_one_killed_and_then_a_truncated_index(with_model: Team, start: Start) -> None:
     team = with_model
-    team.write("ada", many_notes(200))
-    team.write("bob", many_notes(200, "task"))
+    # Together more than SMALL_BACKLOG, so that they are embedded as a large backlog is.
+    team.write("ada", many_notes(70))
+    team.write("bob", many_notes(70, "task"))
     miners = [start("--once") for _ in range(4)]
     assert wait_until(lambda: count_in_index(team, "vectors"), _PATIENCE)
     miners.pop().kill()
     assert [miner.wait(_PATIENCE) for miner in miners] == [0, 0, 0]
-    assert count_in_index(team, "vectors") == 400
+    assert count_in_index(team, "vectors") == 140
     expected = results(team)
     # A kill seldom lands inside a transaction by chance.
     subprocess.run([sys.executable, "-c", _DIES_WRITING, team.index.parent])

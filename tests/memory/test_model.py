@@ -88,7 +88,7 @@ def test_with_a_damaged_model_keywords_serve(team: Team, folder: Path) -> None:
     assert "does not load" in team.memory.findings()[0].text
 
 
-def test_a_folder_that_is_not_there_needs_you(team: Team) -> None:
+def test_a_folder_that_is_not_there_is_an_alert(team: Team) -> None:
     team.configure(embedding_model="./no/such/folder")
     team.write("ada", _NOTES)
     assert team.best("lunch")[0] == 1
@@ -168,6 +168,7 @@ def test_with_no_network_mining_ends_and_keywords_serve(
         dead.bind(("127.0.0.1", 0))
         if network == "is silent":
             dead.listen()
+            monkeypatch.setattr("hive_harness.memory.model._FIRST_ANSWER_TIMEOUT", 0.2)
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{dead.getsockname()[1]}")
         assert team.memory.mine(tell=told.append)[:3] == (1, 3, 0)
     assert "could not be downloaded" in told[-1]

@@ -176,10 +176,10 @@ def test_a_file_that_cannot_be_indexed_is_reported_and_the_others_go_on(team: Te
         path.symlink_to(other) if "link" in fault else os.mkfifo(path)
     told: list[str] = []
     assert [hit.agent for hit in team.memory.search("needle", tell=told.append)] == ["bob"]
-    [need] = team.memory.alerts()
-    assert fault in need.text
+    [alert] = team.memory.alerts()
+    assert fault in alert.text
     assert told[0].startswith(f"{path} is not indexed")
-    assert team.memory.mine().skipped == [need]
+    assert team.memory.mine().skipped == [alert]
     with pytest.raises(HiveError, match=fault):
         team.memory.add("more", "ada")
     path.unlink()

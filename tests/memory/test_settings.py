@@ -44,5 +44,5 @@ def test_memory_keys_stand_in_either_place(tmp_path: Path, text: str) -> None:
     ],
 )
 def test_a_mistake_is_reported_with_its_line(tmp_path: Path, text: str, complaint: str) -> None:
-    [need] = saved(tmp_path, f"format = 1\n{text}\n").alerts()
-    assert complaint in need.text
+    [alert] = saved(tmp_path, f"format = 1\n{text}\n").alerts()
+    assert complaint in alert.text
