@@ -152,18 +152,27 @@ class ActivityView:
             index.execute("REPLACE INTO states VALUES (?, ?, ?)", (agent_id, bool(state.turn), orjson.dumps(state)))
 
 
+def _state(data: bytes | None, last_seen: int | None) -> State:
+    state = State.decode(data) if data else State()
+    state.last_seen = last_seen
+    if state.not_before and (now := now_ms()) < state.set_back_at:
+        state.not_before = now  # The clock was set back, and the wait must not grow by as much.
+    return state
+
+
 class Activity:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
 
     def of(self, agent_id: str) -> State:
         sql = "SELECT (SELECT state FROM states WHERE agent = ?1), (SELECT ts FROM seen WHERE agent = ?1)"
-        data, last_seen = self._journal.query(sql, agent_id)[0]
-        state = State.decode(data) if data else State()
-        state.last_seen = last_seen
-        if state.not_before and (now := now_ms()) < state.set_back_at:
-            state.not_before = now  # The clock was set back, and the wait must not grow by as much.
-        return state
+        return _state(*self._journal.query(sql, agent_id)[0])
+
+    def all(self) -> dict[str, State]:
+        """Of each agent that the log mentions, in one query."""
+        sql = """SELECT agent, state, ts FROM (SELECT agent FROM states UNION SELECT agent FROM seen)
+            LEFT JOIN states USING (agent) LEFT JOIN seen USING (agent)"""
+        return {agent_id: _state(data, last_seen) for agent_id, data, last_seen in self._journal.query(sql)}
 
     def open_turns(self) -> dict[str, OpenTurn]:
         rows = self._journal.query("SELECT agent, state FROM states WHERE in_turn")

@@ -1,5 +1,6 @@
 """`identity.md`, the one definition of an agent, as a typed record."""
 
+import functools
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -81,6 +82,7 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _READ_BY_THE_POLICY = "permission"
 
 
+@functools.lru_cache(4096)
 def is_id(text: str) -> bool:
     return has_id_shape(text) and text not in _RESERVED
 
@@ -282,10 +284,15 @@ def definition_from_json(values: dict[str, Any]) -> dict[str, Any]:
 def agent_of(agent_id: str, definition: Mapping[str, Any], home: Path, settings: Settings) -> Agent:
     values = dict(definition)
     overrides = {name: values.pop(name) for name in PER_AGENT if name in values}
-    values["cwd"] = Path(os.path.normpath(os.path.join(home, os.path.expanduser(values.get("cwd", ".")))))
+    values["cwd"] = _folder(home, os.path.expanduser(values.get("cwd", ".")))
     values.setdefault("name", agent_id)
     values.setdefault("provider", "command" if "command" in values else settings.default_provider.lower())
     return Agent(agent_id, settings=replace(settings, **overrides) if overrides else settings, **values)
+
+
+@functools.lru_cache(256)  # Many agents share a cwd, and making a Path costs as much as the rest of an Agent.
+def _folder(home: Path, cwd: str) -> Path:
+    return Path(os.path.normpath(os.path.join(home, cwd)))
 
 
 def parse_agent(agent_id: str, path: str, text: str, home: Path, settings: Settings) -> Agent:

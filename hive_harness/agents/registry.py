@@ -11,7 +11,7 @@ from hive_harness.agents.roster import Roster, memory_of
 from hive_harness.base import jsonc
 from hive_harness.base.disk_space import is_disk_full
 from hive_harness.base.errors import FileError
-from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, dump_json, list_names, remove, write_atomic
+from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, dump_json, list_names, read_own, remove, size_of, write_atomic
 from hive_harness.base.jsonc import Json
 from hive_harness.store.alerts import Alert
 from hive_harness.store.events import AgentMarked
@@ -66,7 +66,7 @@ class Registry:
     def _status(self, agent: Agent, state: State) -> str:
         if (state.turn or state.serving) and PidFile.of_runner(self._layout, agent.id).live():
             return "waiting" if state.turn and state.turn.awaited else "working"
-        if agent.paused or PidFile.of_takeover(self._layout, agent.id).live():
+        if agent.paused or (not agent.archived and PidFile.of_takeover(self._layout, agent.id).live()):
             return "paused"
         if agent.error or (state.fault and not agent.archived):
             return "failed"
@@ -75,12 +75,16 @@ class Registry:
     def sync(self) -> None:
         """Bring the file up to date, and complete the folders of agents that were made by hand."""
         with self._journal.locked():
-            before = self._read()
-            known = before["agents"] if before else {}
-            agents = self._roster.all()
+            agents, states = self._roster.all(), self._activity.all()
+            entries = {agent.id: self.entry(agent, states.get(agent.id) or State()) for agent in agents}
+            # Most often nothing has changed, and comparing bytes is quicker than parsing what a person may have edited.
+            data = dump_json({"agents": entries})
+            is_current = size_of(self._path) == len(data) and read_own(self._path) == data
+            before = {"agents": entries} if is_current else self._read() or {}
+            known: dict[str, Any] = before.get("agents", {})
             self._log_added_and_removed(agents, known)
-            entries = {agent.id: {**known.get(agent.id, {}), **self.entry(agent)} for agent in agents}
-            if (after := {**(before or {}), "agents": entries}) != before:
+            merged = {agent_id: {**known.get(agent_id, {}), **entry} for agent_id, entry in entries.items()}
+            if (after := {**before, "agents": merged}) != before:
                 self._write(after)
             for name in list_names(self._layout.root):
                 if name.startswith(f".{REGISTRY}.") and name.endswith(TEMPORARY_SUFFIX):
@@ -97,7 +101,7 @@ class Registry:
     def _log_added_and_removed(self, agents: list[Agent], known: dict[str, Json]) -> None:
         with self._journal.change() as change:
             for agent in agents:
-                if not agent.error and complete_folder(self._layout, agent):
+                if not (agent.error or (agent.archived and agent.id in known)) and complete_folder(self._layout, agent):
                     files = [memory_of(agent.id)]
                     change.append(AgentMarked(kind="agent_found", actor=HARNESS, agent=agent.id, files=files))
             for agent_id in known.keys() - {agent.id for agent in agents}:

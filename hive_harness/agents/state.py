@@ -91,10 +91,11 @@ class StateFiles:
                 remove(path)
 
     def alerts(self) -> list[Alert]:
-        agent_ids = filter(is_id, list_names(self.layout.path(AGENTS)))
-        own = (file(self.layout, agent_id) for agent_id in agent_ids for file in (_own, _temp))
+        files = [_shared(self.layout)]
+        for kind, folder in ((_own, self.layout.path(AGENTS)), (_temp, self.layout.run / AGENTS)):
+            files += [kind(self.layout, agent_id) for agent_id in filter(is_id, list_names(folder))]
         found = []
-        for file in (_shared(self.layout), *own):
+        for file in (file for file in files if os.access(file.path, os.F_OK, follow_symlinks=False)):
             try:
                 found += _misspelt(file.path)[:MOST_OF_A_KIND]
             except FileError as error:
@@ -149,7 +150,7 @@ def _own(layout: Layout, agent_id: str) -> _StateFile:
 
 
 def _temp(layout: Layout, agent_id: str) -> _StateFile:
-    return _StateFile(str(layout.agent_run(agent_id) / "temp-state.json"), None, agent_id)
+    return _StateFile(layout.agent_file(agent_id, "temp-state.json"), None, agent_id)
 
 
 def _files(layout: Layout, agent_id: str | None) -> list[_StateFile]:

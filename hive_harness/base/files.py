@@ -297,7 +297,7 @@ def dump_json(value: object) -> bytes:
 def read_cache(path: StrPath) -> Any:
     """JSON that the harness wrote and can do without: None if it is missing or damaged."""
     try:
-        return orjson.loads(read_own(path))
+        return orjson.loads(read_own(path) or b"null")
     except orjson.JSONDecodeError:
         return None
 

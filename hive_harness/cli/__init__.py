@@ -1,5 +1,6 @@
 """The `hive` command: parse, call one operation, print."""
 
+import gc
 import importlib
 import os
 import sys
@@ -86,4 +87,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
-    hive(prog_name="hive")
+    # Most commands are over in a tenth of a second, of which collecting garbage, on the way and at exit, took a fifth.
+    gc.set_threshold(100_000)
+    try:
+        hive(prog_name="hive")
+    finally:
+        gc.freeze()

@@ -89,7 +89,7 @@ class Outboxes:
         names = list_names(outbox)
         new = [_found(owner, outbox, f"{outbox}/{name}", name) for name in names if _is_mail(name)]
         files = [*(self.claims(owner) if _CLAIMED in names else ()), *sorted(new, key=lambda file: file.stamp[0])]
-        return files if files and not _is_linked(outbox) and (owner == HUMAN or self._roster.find(owner)) else []
+        return files if files and not _is_linked(outbox, names) and (owner == HUMAN or self._roster.find(owner)) else []
 
     def claims(self, owner: str) -> list[OutboxFile]:
         outbox = self._layout.path(outbox_of(owner))
@@ -119,10 +119,10 @@ class Outboxes:
         alerts = []
         for owner in self.owners():
             outbox = self._layout.path(outbox_of(owner))
-            if _is_linked(outbox):
+            if _is_linked(outbox, names := list_names(outbox)):
                 alerts.append(Alert("outbox", f"{outbox} is not read: it has a symbolic link", "make it a real folder"))
                 continue
-            strays = (name for name in list_names(outbox) if _is_stray(name) and not is_fresh(f"{outbox}/{name}"))
+            strays = (name for name in names if _is_stray(name) and not is_fresh(f"{outbox}/{name}"))
             for name in itertools.islice(strays, MOST_OF_A_KIND):
                 alerts.append(Alert("outbox", f"{outbox}/{name} is not sent", "end its name in .json, or remove it"))
         return alerts
@@ -142,9 +142,10 @@ def _is_mail(name: str) -> bool:
     return name.lower().endswith(".json") and not name.startswith(".")
 
 
-def _is_linked(outbox: str) -> bool:
+def _is_linked(outbox: str, names: list[str]) -> bool:
     """Through a link, the router would take, or put, files outside the hive."""
-    return any(os.path.islink(outbox + part) for part in ("", f"/{_CLAIMED}", "/.sent", "/.failed"))
+    inside = [f"{outbox}/{name}" for name in (_CLAIMED, ".sent", ".failed") if name in names]
+    return any(map(os.path.islink, [outbox, *inside]))
 
 
 def _stamp(path: str) -> _Stamp:

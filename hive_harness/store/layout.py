@@ -98,6 +98,10 @@ class Layout:
         """An agent's lock, pid record, transcript and scratch files."""
         return self.run / AGENTS / agent_id
 
+    def agent_file(self, agent_id: str, name: str) -> str:
+        """A file in `agent_run`. A string, since `hive status` asks for several of each agent."""
+        return f"{self.run}/{AGENTS}/{agent_id}/{name}"
+
     def grants(self, agent_id: str) -> Path:
         """What the operator has allowed an agent `--always`."""
         return self.agent_run(agent_id) / "grants.json"

@@ -2,17 +2,16 @@
 
 import contextlib
 import os
-from pathlib import Path
 from typing import Any
 
-from hive_harness.base.files import dump_json, read_cache, remove, write_atomic
+from hive_harness.base.files import StrPath, dump_json, read_cache, remove, write_atomic
 from hive_harness.base.processes import ProcessId
 from hive_harness.base.version import RPC_VERSION
 from hive_harness.store.layout import Layout
 
 
 class PidFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: StrPath) -> None:
         self._path = path
 
     @classmethod
@@ -21,12 +20,12 @@ class PidFile:
 
     @classmethod
     def of_runner(cls, layout: Layout, agent_id: str) -> "PidFile":
-        return cls(layout.agent_run(agent_id) / "runner.json")
+        return cls(layout.agent_file(agent_id, "runner.json"))
 
     @classmethod
     def of_takeover(cls, layout: Layout, agent_id: str) -> "PidFile":
         """The `hive takeover` that has an agent's session. The agent is paused for just as long as it lives."""
-        return cls(layout.agent_run(agent_id) / "takeover.json")
+        return cls(layout.agent_file(agent_id, "takeover.json"))
 
     def live(self) -> ProcessId | None:
         return ProcessId.if_alive(self._record())
@@ -50,19 +49,18 @@ class PidFile:
         return ProcessId(record.get("pid", 0), record.get("started", ""))
 
     def announce(self, process: ProcessId) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        os.makedirs(os.path.dirname(self._path), exist_ok=True)
         record = {**process._asdict(), "folder": self._folder(), "rpc": RPC_VERSION}
         write_atomic(self._path, dump_json(record), sync=False)
 
     def _folder(self) -> int:
-        return self._path.parent.stat().st_ino
+        return os.stat(os.path.dirname(self._path)).st_ino
 
     def _record(self) -> dict[str, Any] | None:
         """None also for a record that was copied with its home: that process is another hive's."""
-        record = read_cache(self._path)
-        with contextlib.suppress(FileNotFoundError):
-            if isinstance(record, dict) and record.get("folder") == self._folder():
-                return record
+        if isinstance(record := read_cache(self._path), dict):
+            with contextlib.suppress(FileNotFoundError):
+                return record if record.get("folder") == self._folder() else None
         return None
 
     def withdraw(self) -> None:
