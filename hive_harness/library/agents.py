@@ -276,11 +276,12 @@ class AgentMaker:
 
     def _write(self, plan: AgentPlan, copied: set[Element]) -> Made:
         agent_id, template, team = plan.agent_id, plan.wanted.template, plan.wanted.team
-        editing.ensure_agent(self._journal, self._settings.current(), agent_id, plan.changes | plan.chosen)
-        path = self._layout.path(identity_of(agent_id))
+        path, settings = self._layout.path(identity_of(agent_id)), self._settings.current()
+        agent = editing.ensure_agent(self._journal, settings, agent_id, plan.changes | plan.chosen)
         if plan.instructions is not None:
-            document = replace(parse_document(path, read_text(path)), body=plan.instructions)
-            write_atomic(os.path.realpath(path), document.render())
+            text = replace(parse_document(path, read_text(path)), body=plan.instructions).render()
+            write_atomic(os.path.realpath(path), text)
+            agent = parse_agent(agent_id, path, text, self._layout.home, settings)
         for element in self._to_install(plan):
             self.installer.put(element)
         with self.installer.manifest.locked() as entries:
@@ -290,7 +291,6 @@ class AgentMaker:
                 self.installer.manifest.write(entries)
                 rewritten = [identity_of(agent_id)] if plan.current.exists and plan.instructions is not None else []
                 self.installer.manifest.log(f"{agent_id} follows {template}", rewritten)
-        agent = parse_agent(agent_id, path, read_text(path), self._layout.home, self._settings.current())
         self._install_named_skills(agent)
         return Made(agent, template, plan.kept)
 

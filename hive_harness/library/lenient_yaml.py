@@ -1,5 +1,6 @@
 """Front matter as it is found in public files, where one in ten is not valid YAML."""
 
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ _KEY = re.compile(r"^([A-Za-z_][\w-]*)[ \t]*:(?!//)", re.MULTILINE)
 # YAML reads such lines as the same texts, and takes fifty times as long.
 _PLAIN_LINE = re.compile(r"([A-Za-z][\w-]*): +(?!(?i:true|false|null)\s*\Z)([A-Za-z][^#]*)")
 _TEXTS = ("env", "model")
+# Adding a team reads each of its files many times. `plain` copies what this gives.
+_cached_yaml = functools.lru_cache(maxsize=64)(load_yaml)
 
 
 class Definition(NamedTuple):
@@ -90,7 +93,7 @@ def _key_by_key(source: str) -> Iterator[tuple[str, Any]]:
 
 def _as_yaml(source: str) -> dict[str, Any] | None:
     try:
-        value = plain(load_yaml(source))
+        value = plain(_cached_yaml(source))
     except ParseError:
         return None
     return value if isinstance(value, dict) else None

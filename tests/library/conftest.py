@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from hive_harness.library import AgentMaker, UnifiedIndex
@@ -5,6 +7,14 @@ from hive_harness.operations import command_rules
 from hive_harness.providers import ToolCall
 from hive_harness.runtime.gate.policy import Policy
 from tests.library.shelf import Shelf
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """Empty for each test, but at one path: a policy's patterns are compiled anew for every folder, which is slow."""
+    (path := tmp_path_factory.getbasetemp() / "library").mkdir()
+    yield path
+    shutil.rmtree(path)
 
 
 @pytest.fixture
