@@ -1,4 +1,7 @@
-"""`hive demo`, run as a user runs it. Whatever the folder holds, the report must be true."""
+"""`hive demo`. Whatever the folder holds, the report must be true.
+
+A whole demo starts some twenty Pythons, so what only a worker decides is tested by running that worker's script alone.
+"""
 
 import json
 import os
@@ -16,10 +19,12 @@ import pytest
 from hive_harness import Hive
 from hive_harness.runtime import control
 from hive_harness.runtime.status import alerts_of
-from tests.team import HIVE, eventually
+from tests.team import HIVE, eventually, run_in_process
 
+EXAMPLE = Path(__file__).parent.parent / "hive-example"
 PASSING = "def test_one():\n    pass\n"
 CASE = "import unittest\nclass Case(unittest.TestCase):\n    def test_a(self):\n        pass\n"
+NO_AGENTS_VARIABLES = "assert not [name for name in os.environ if name.startswith(('HIVE_', 'AGENT_', 'GIT_AUTHOR'))]"
 HANGING = "    def test_hangs(self):\n        import threading\n        {}\n        threading.Event().wait()\n"
 
 
@@ -31,6 +36,7 @@ class Demo:
         self.env = {**os.environ, "TMPDIR": str(folder / "tmp"), "DEMO_TEST_SECONDS": "60"}
         # The machine's own python3 may have any plugins, and be slow to start.
         self.env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+        self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
 
     def start(self, *arguments, **env):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
@@ -42,6 +48,31 @@ class Demo:
         assert (process.returncode, len(err.splitlines())) == (status, status), out + err
         assert not self.processes()
         return err or out
+
+    def refusal(self, *arguments):
+        done = run_in_process(list(map(str, arguments)), "", self.env, self.folder)
+        assert (done.returncode, len(done.stderr.splitlines()), self.processes()) == (1, 1, [])
+        return done.stderr
+
+    def script(self, agent_id):
+        """What a worker answers. Its `hive` does nothing."""
+        (stub := self.folder / "stub/hive").parent.mkdir(exist_ok=True)
+        stub.write_text("#!/bin/sh\n")
+        stub.chmod(0o755)
+        folder = EXAMPLE / "hive/agents" / agent_id
+        env = {"HIVE_HOME": self.home, "HIVE_ROOT": EXAMPLE / "hive", "AGENT_DIR": folder, "GIT_AUTHOR_NAME": agent_id}
+        env = self.env | env | {"PATH": f"{stub.parent}{os.pathsep}{self.env['PATH']}"}
+        command = [sys.executable, "-B", "-E", "-S", "-X", "utf8", folder / f"{agent_id}.py"]
+        mail = json.dumps({"requires_reply": True})
+        return subprocess.check_output(command, input=mail, cwd=self.project, env=env, encoding="utf-8", timeout=100)
+
+    def ask_the_workers(self, files):
+        """Their answers, headed as the lead heads them. The project must be left as it was."""
+        self.write(files)
+        before = self.contents()
+        answer = f"Tests: {self.script('tester')}Files: {self.script('reader')}"
+        assert (self.contents(), self.processes()) == (before, [])
+        return answer
 
     def write(self, files):
         for name, content in files.items():
@@ -78,11 +109,19 @@ def demo(tmp_path):
         control.shut_down(Hive(demo.home))
 
 
-def test_the_team_finds_the_faults_of_the_sample(demo):
-    out = demo.run("demo")
-    home = Path(re.search("Their home is (.*)", out)[1])
+def home_in(out):
+    return Path(re.search("Their home is (.*)", out)[1])
+
+
+def test_the_team_finds_the_faults_of_the_sample_and_the_next_steps_work(demo):
+    out = demo.run("demo", HIVE_HOME=str(demo.home))
+    check_the_report(out, demo.home)
+    paste_the_next_steps(demo, out)
+
+
+def check_the_report(out, home):
     mail, answer, history = re.split("The lead's answer|git log:", out)
-    assert home.parent == demo.folder / "tmp"
+    assert home_in(out) == home
     assert "no key, no model, no network" in mail
     for step in ("human → lead", "lead → tester", "lead → reader", "tester → lead", "reader → lead", "lead → human"):
         assert step in mail
@@ -100,8 +139,7 @@ def test_the_team_finds_the_faults_of_the_sample(demo):
     assert not list(home.rglob("__pycache__"))
 
 
-def test_what_to_try_next_works_when_pasted(demo):
-    out = demo.run("demo", HIVE_HOME=str(demo.home))
+def paste_the_next_steps(demo, out):
     bill = demo.home / "project" / "bill.py"
     fixed = "[(cents + number) // people for number in range(people)]"
     bill.write_text(bill.read_text().replace("[cents // people] * people", fixed))
@@ -110,6 +148,10 @@ def test_what_to_try_next_works_when_pasted(demo):
     outputs = [subprocess.check_output(line, shell=True, cwd=demo.project, env=env, text=True) for line in commands]
     assert "nobody pays the remainder" in outputs[1]
     assert any(output.startswith("Tests: 6 passed (unittest)") for output in outputs)
+    # The last is a demo of an empty folder, with no home given.
+    assert home_in(outputs[-1]).parent == demo.folder / "tmp"
+    assert "Tests: none found, so none were run" in outputs[-1]
+    assert "Files: no files to read" in outputs[-1]
     assert not demo.processes()
 
 
@@ -117,17 +159,18 @@ def test_what_to_try_next_works_when_pasted(demo):
 def test_a_home_that_is_in_use_is_refused_untouched(demo, name):
     demo.write({name: "mine"})
     before = demo.contents()
-    assert "give --home a new folder" in demo.run("--home", demo.project, "demo", status=1)
+    assert "give --home a new folder" in demo.refusal("--home", demo.project, "demo")
     assert demo.contents() == before
 
 
 def test_a_missing_project_is_refused_before_anything_is_made(demo):
-    assert "is not a folder" in demo.run("--home", demo.home, "demo", "--cwd", "nowhere", status=1)
+    assert "is not a folder" in demo.refusal("--home", demo.home, "demo", "--cwd", "nowhere")
     assert not demo.home.exists()
 
 
 def test_an_agent_that_cannot_work_ends_the_demo(demo):
     demo.write({".hive/SOUL.md": b"\xff\xff not text"})
+    demo.home = demo.project / "home"  # Which is allowed.
     assert "cannot work" in demo.run("--home", demo.home, "demo", "--cwd", demo.project, status=1)
 
 
@@ -147,7 +190,8 @@ def test_a_stop_leaves_nothing_behind(demo, number):
 
 
 def test_an_empty_folder_that_holds_the_home(demo):
-    out = demo.run("--home", demo.project / "home", "demo", "--cwd", demo.project)
+    demo.home = demo.project / "home"
+    out = demo.ask_the_workers({"home/hive/test_a.py": PASSING})
     assert "Tests: none found, so none were run" in out
     assert "Files: no files to read" in out
 
@@ -167,22 +211,24 @@ def test_odd_files_and_no_tests(demo):
 def test_the_files_are_those_that_git_lists(demo):
     subprocess.run(["git", "init", "-q", demo.project], check=True)
     ignored = {f"build/test_{number}.py": PASSING for number in range(50)}
-    answer = demo.examine({".gitignore": "build/\n", "a.txt": "one\ntwo\n", **ignored})
+    answer = demo.ask_the_workers({".gitignore": "build/\n", "a.txt": "one\ntwo\n", **ignored})
     assert "2 files, 3 lines read" in answer
     assert "Tests: none found" in answer
 
 
 def test_pytest_runs_without_the_agents_variables(demo):
-    tests = """\
+    tests = f"""\
 import os, pytest, thing
 def test_environment():
-    assert not [name for name in os.environ if name.startswith(("HIVE_", "AGENT_", "GIT_AUTHOR"))]
+    {NO_AGENTS_VARIABLES}
 def test_wrong():
     assert thing.VALUE == 2
 def test_later():
     pytest.skip()
 """
-    answer = demo.examine({"src/thing.py": "VALUE = 1", "tests/test_a.py": tests, "tests/test_b.py": "import absent"})
+    answer = demo.ask_the_workers(
+        {"src/thing.py": "VALUE = 1", "tests/test_a.py": tests, "tests/test_b.py": "import absent"}
+    )
     assert "Tests: 1 passed, 1 failed, 1 in error, 1 skipped (pytest)" in answer
     assert "FAILED tests/test_a.py::test_wrong" in answer
     assert "No module named 'absent'" in answer
@@ -190,7 +236,7 @@ def test_later():
 
 def test_the_projects_own_python_lacks_pytest(demo):
     venv.create(demo.project / ".venv", symlinks=True)
-    answer = demo.examine({"test_plain.py": PASSING, "test_case.py": CASE})
+    answer = demo.ask_the_workers({"test_plain.py": PASSING, "test_case.py": CASE})
     assert "1 passed (unittest); not run: pytest is not installed for .venv/bin/python" in answer
     assert "Files: 2 files" in answer
 
@@ -199,16 +245,18 @@ def test_unittest_in_any_layout(demo):
     package = {"c/__init__.py": "", "c/helper.py": "", "c/tests.py": "from . import helper\n" + CASE}
     skipped = "import unittest\nraise unittest.SkipTest('later')\n" + CASE
     files = {"a/test_x.py": CASE, "b/test_x.py": CASE, "test_broken.py": "import absent\n" + CASE, "test_z.py": skipped}
-    answer = demo.examine(files | package)
+    answer = demo.ask_the_workers(files | package)
     assert "Tests: 3 passed, 1 in error, 1 skipped (unittest)" in answer
     assert "No module named 'absent'" in answer
 
 
-@pytest.mark.parametrize("settings", [{}, {"pytest.ini": ""}], ids=["unittest", "pytest"])
-def test_tests_that_hang_are_stopped_with_their_children(demo, settings):
+@pytest.mark.parametrize(("settings", "seconds"), [({}, "2"), ({"pytest.ini": ""}, "5")], ids=["unittest", "pytest"])
+def test_tests_that_hang_are_stopped_with_their_children(demo, settings, seconds):
     child = "import subprocess; subprocess.Popen(['tail', '-f', '/dev/null'], start_new_session=True)"
-    answer = demo.examine({"test_a.py": CASE + HANGING.format(child), **settings}, DEMO_TEST_SECONDS="10")
-    assert "Tests: unfinished: stopped after 10 s, with 1 passed of 2" in answer
+    # In a whole demo, as it is the harness that ends this child, and that sets the agent's variables.
+    passing = CASE.replace("pass", f"import os; {NO_AGENTS_VARIABLES}")
+    answer = demo.examine({"test_a.py": passing + HANGING.format(child), **settings}, DEMO_TEST_SECONDS=seconds)
+    assert f"Tests: unfinished: stopped after {seconds} s, with 1 passed of 2" in answer
     assert re.search("stopped in .*test_hangs", answer)
 
 
@@ -218,17 +266,17 @@ import subprocess
 def test_demo():
     assert "not run: this folder's tests" in subprocess.check_output({[*HIVE, "demo", "--cwd", "."]}, text=True)
 """
-    assert "Tests: 1 passed (pytest)" in demo.examine({"test_a.py": tests})
+    assert "Tests: 1 passed (pytest)" in demo.ask_the_workers({"test_a.py": tests})
 
 
 def test_a_run_that_ends_early_with_status_0_is_no_success(demo):
-    answer = demo.examine({"test_a.py": CASE + "    def test_b(self):\n        import os; os._exit(0)\n"})
+    answer = demo.ask_the_workers({"test_a.py": CASE + "    def test_b(self):\n        import os; os._exit(0)\n"})
     assert "Tests: unfinished: the command exited with status 0 during a test, with 1 passed of 2" in answer
 
 
 def test_what_the_tests_write_is_reported(demo):
     demo.write({"test_a.py": CASE.replace("pass", "open('out.txt', 'w').close()")})
-    assert "1 file changed while the tests ran: out.txt" in demo.run("demo", "--cwd", demo.project)
+    assert "1 file changed while the tests ran: out.txt" in demo.script("tester")
 
 
 NODE_TESTS = "const test = require('node:test'); test('good', () => {}); test('bad', () => { throw 1 })"
@@ -249,10 +297,10 @@ OTHER_TOOLS = [
 def test_other_tools_run_if_they_are_installed(demo, tool, files, verdict):
     is_needed = not verdict.startswith("not run")
     expected = f"not run: {tool} is not installed" if is_needed and not shutil.which(tool) else verdict
-    assert f"Tests: {expected}" in demo.examine(files)
+    assert f"Tests: {expected}" in demo.ask_the_workers(files)
 
 
 def test_the_scripts_import_only_the_standard_library():
-    scripts = list((Path(__file__).parent.parent / "hive-example").rglob("*.py"))
+    scripts = list(EXAMPLE.rglob("*.py"))
     imported = {name for path in scripts for name in re.findall(r"(?m)^(?:from|import) (\w+)", path.read_text())}
     assert imported - {path.stem for path in scripts} <= sys.stdlib_module_names
