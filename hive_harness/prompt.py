@@ -29,8 +29,7 @@ _REMINDER_LENGTH = 8000
 @functools.cache
 def _templates() -> dict[str, Template]:
     texts = tomllib.loads((_PROMPTS / "turn.toml").read_text("utf-8"))
-    texts["system"] = (_PROMPTS / "system.md").read_text("utf-8")
-    texts["skills"] = (_PROMPTS / "skills.md").read_text("utf-8")
+    texts |= {path.stem: path.read_text("utf-8") for path in _PROMPTS.glob("*.md")}
     return {name: Template(text) for name, text in texts.items()}
 
 

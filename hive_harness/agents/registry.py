@@ -11,7 +11,16 @@ from hive_harness.agents.roster import Roster, memory_of
 from hive_harness.base import jsonc
 from hive_harness.base.disk_space import is_disk_full
 from hive_harness.base.errors import FileError
-from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, dump_json, list_names, read_own, remove, size_of, write_atomic
+from hive_harness.base.files import (
+    MEGABYTE,
+    TEMPORARY_SUFFIX,
+    dump_json,
+    list_names,
+    read_own,
+    remove,
+    size_of,
+    write_atomic,
+)
 from hive_harness.base.jsonc import Json
 from hive_harness.store.alerts import Alert
 from hive_harness.store.events import AgentMarked

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+import select
+import shlex
+import sys
+import termios
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
 
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
+from hive_harness.base.text import counted
+from hive_harness.cli import output
 from hive_harness.cli.arguments import TAKES_TEXT, agent_argument, complete_agent, json_option, text_argument
-from hive_harness.cli.output import (
-    print_json,
-    say,
-    styled,
-)
+from hive_harness.cli.output import print_json, say, styled
 from hive_harness.operations import Client
 
 commands = click.Group()
 _COLOURS = {"doing": "green", "blocked": "red", "open": "yellow", "done": "dim"}
 _DONE_SHOWN = 10
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_HIDDEN_EVENTS = ("usage", "handled", "session_opened", "turn_resumed", "supervisor_started")
 _task_argument = click.argument("task_id", metavar="TASK")
 _priority_option = click.option("--priority", metavar="P", help="high, normal or low.")
 
@@ -39,27 +43,95 @@ def run(client: Client, /, goal: str | None, providers: tuple[str, ...], **optio
     """Give a team a goal, and come back to a checked branch.
 
     The work lands on hive/main; your own branch and files are not touched. Exits 0 if the lead reports success and
-    every task is done. With no GOAL, or the same one, an unfinished run is carried on.
+    every task is done. With no GOAL, or the same one, an unfinished run is resumed.
 
     \b
     hive run "add CSV export" --cwd ~/src/app --check "pytest -q"
     hive run "fix the flaky test" --team pair --provider coder=codex
     """
-    from hive_harness.cli.run import RunScreen, print_report
-
     client.require_operator("hive run")
     text = None if goal is None else text_argument(goal).strip()
     if text == "" or (text and text.startswith("--") and " " not in text):
-        raise click.UsageError(f"{goal!r} is no goal and no option")
+        raise click.UsageError(f"{goal!r} is neither a goal nor an option")
     if options["abandon"] and not text:
         ops.work.abandon_run(client)
         return
     chosen = {member or "*": name for member, _, name in (entry.rpartition("=") for entry in providers)}
-    report = ops.work.run(client, text, providers=chosen, watch=(screen := RunScreen(client)).update, **options)
+    report = ops.work.run(client, text, providers=chosen, watch=(screen := _RunScreen(client)).update, **options)
     screen.print_events()
-    print_report(report)
+    _print_report(report)
     if report["shortfall"]:
         raise HiveError(report["shortfall"], fix=f"`hive trace {report['job']}` shows what happened")
+
+
+def _print_report(report: ops.work.RunReport) -> None:
+    answer, cost = report["answer"], report["cost"]
+    say((f"\n{report['lead']} answers" if answer["act"] == "done" else "\nRefused", "bold"))
+    say(answer["body"].strip(), "\n")
+    if report["tasks"]:
+        print(_format_board(report["tasks"], show_all=True) + "\n")
+    say(("Change  ", "bold"), report["change"] or f"none on {report['branch']}")
+    usage = f"{counted(cost['tokens'], 'token')}, {counted(cost['turns'], 'turn')}"
+    say(("Cost    ", "bold"), f"{output.cost_of(cost)}, {usage}")
+    for agent_id in report["unmerged"]:
+        say(("Left    ", "yellow"), f"{agent_id} has work that is not merged: hive diff {agent_id}")
+    if report["change"]:
+        say(("Take it ", "bold"), f"git -C {shlex.quote(report['cwd'])} merge {report['branch']}")
+
+
+class _RunScreen:
+    """Shows a run's events. On a terminal, it also asks for each approval and answer that the team waits for."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._can_ask = sys.stdin.isatty() and sys.stdout.isatty()
+        self._asking: Mapping[str, Any] | None = None
+        self._events: list[ops.status.LogEntry] = []
+
+    def update(self, progress: ops.work.RunProgress) -> None:
+        self._events += [event for event in progress["events"] if event["kind"] not in _HIDDEN_EVENTS]
+        if not self._asking:  # Nothing scrolls a question away.
+            self.print_events()
+        if self._can_ask:
+            self._ask(progress["approvals"], progress["questions"])
+        asked_here = ("approval", "question") if self._can_ask else ()
+        output.print_alerts([alert for alert in progress["alerts"] if alert["kind"] not in asked_here])
+
+    def print_events(self) -> None:
+        for event in self._events:
+            output.print_event(event)
+        self._events.clear()
+
+    def _ask(self, approvals: Sequence[Mapping[str, Any]], questions: Sequence[Mapping[str, Any]]) -> None:
+        waiting = {one["id"]: one for one in (*approvals, *questions)}
+        if self._asking and self._asking["id"] not in waiting:
+            self._asking = None
+            say("(answered elsewhere, or withdrawn)")
+        if not self._asking and waiting:
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed earlier answers nothing.
+            self._asking = next(iter(waiting.values()))
+            (output.print_approval if approvals else output.print_message)(self._asking)
+            prompt = "Allow? y, a (always, for this run), or n [REASON]" if approvals else "Your answer"
+            print(f"{prompt}: ", end="", flush=True)
+        if self._asking and select.select([sys.stdin], [], [], 0)[0]:
+            asked, self._asking, line = waiting[self._asking["id"]], None, sys.stdin.readline()
+            self._can_ask = bool(line)
+            try:
+                (self._decide if asked in approvals else self._reply)(asked, line.strip())
+            except HiveError as error:
+                output.warn(str(error))
+
+    def _decide(self, approval: Mapping[str, Any], line: str) -> None:
+        word, _, reason = line.partition(" ")
+        if (word := word.lower()) in ("n", "no"):
+            ops.approvals.deny(self._client, approval["id"], reason)
+        elif word in ("y", "yes", "a", "always"):
+            ops.approvals.approve(self._client, approval["id"], always=word in ("a", "always"))
+
+    def _reply(self, question: Mapping[str, Any], line: str) -> None:
+        if line:
+            ops.mail.send(self._client, question["from"], line, in_reply_to=question["id"])
+            ops.mail.mark_read(self._client, question["id"])
 
 
 @commands.group()
@@ -75,11 +147,22 @@ def _line(entry: Mapping[str, Any], id_width: int = 0, owner_width: int = 0) -> 
     return line + (f"  ({'; '.join(remarks)})" if remarks else "")
 
 
-def _report(entry: Mapping[str, Any], as_json: bool) -> None:
-    if as_json:
-        print_json(entry)
-    else:
+def _prints_task(command: Callable[..., ops.work.TaskEntry]) -> Callable[..., None]:
+    """Pass a command the client, add --json, and print the task that it returns."""
+
+    @json_option
+    @click.pass_obj
+    @functools.wraps(command)
+    def printing(client: Client, /, as_json: bool, **arguments: Any) -> None:
+        entry: Mapping[str, Any] = command(client, **arguments)
+        if as_json:
+            print_json(entry)
+            return
         say((entry["status"], _COLOURS[entry["status"]]), "  ", _line(entry))
+        if "notes" in entry:
+            say((entry["file"], "dim"), f"\n\n{entry['notes'].strip()}".rstrip())
+
+    return printing
 
 
 def _ids(values: tuple[str, ...]) -> list[str]:
@@ -92,25 +175,15 @@ def _ids(values: tuple[str, ...]) -> list[str]:
 @click.option("--after", metavar="TASK", multiple=True, help="A task that must be done first.")
 @_priority_option
 @click.option("--body", metavar="TEXT", default="", help="All that the owner needs to know; - reads stdin.")
-@json_option
-@click.pass_obj
-def add(
-    client: Client,
-    title: str,
-    owner: str | None,
-    after: tuple[str, ...],
-    priority: str | None,
-    body: str,
-    as_json: bool,
-) -> None:
+@_prints_task
+def add(client: Client, priority: str | None, after: tuple[str, ...], body: str, **keys: Any) -> ops.work.TaskEntry:
     """Add a task.
 
     \b
     hive task add "Write the exporter" --owner ada
     hive task add "Document it" --owner bob --after t1
     """
-    keys: dict[str, Any] = {"owner": owner, "after": _ids(after), "priority": priority or "normal"}
-    _report(ops.work.task_add(client, title, body=text_argument(body), **keys), as_json)
+    return ops.work.task_add(client, body=text_argument(body), after=_ids(after), priority=priority or "normal", **keys)
 
 
 @task.command("list")
@@ -123,10 +196,10 @@ def list_tasks(client: Client, show_all: bool, as_json: bool) -> None:
     if as_json:
         print_json(entries)
     else:
-        print(format_board(entries, show_all=show_all) or "No tasks yet. Add one with `hive task add TITLE`.")
+        print(_format_board(entries, show_all=show_all) or "No tasks yet. Add one with `hive task add TITLE`.")
 
 
-def format_board(entries: Sequence[Mapping[str, Any]], *, show_all: bool = False) -> str:
+def _format_board(entries: Sequence[Mapping[str, Any]], *, show_all: bool = False) -> str:
     widths = [max((len(entry[key] or "") for entry in entries), default=0) for key in ("id", "owner")]
     columns = []
     for status, colour in _COLOURS.items():
@@ -139,64 +212,55 @@ def format_board(entries: Sequence[Mapping[str, Any]], *, show_all: bool = False
 
 @task.command()
 @_task_argument
-@json_option
-@click.pass_obj
-def show(client: Client, task_id: str, as_json: bool) -> None:
+@_prints_task
+def show(client: Client, task_id: str) -> ops.work.TaskEntry:
     """Show a task with its notes."""
-    entry = ops.work.task_show(client, task_id)
-    _report(entry, as_json)
-    if not as_json:
-        say((entry["file"], "dim"), f"\n\n{entry['notes'].strip()}".rstrip())
+    return ops.work.task_show(client, task_id)
 
 
 @task.command()
 @_task_argument
 @click.option("--agent", "name", metavar="ID", shell_complete=complete_agent, help="For whom. Default: yourself.")
-@json_option
-@click.pass_obj
-def claim(client: Client, task_id: str, name: str | None, as_json: bool) -> None:
+@_prints_task
+def claim(client: Client, task_id: str, name: str | None) -> ops.work.TaskEntry:
     """Take a task that has no owner. Of several claims, one wins."""
-    _report(ops.work.task_claim(client, task_id, name), as_json)
+    return ops.work.task_claim(client, task_id, name)
 
 
 @task.command()
 @_task_argument
 @click.argument("name", metavar="ID", shell_complete=complete_agent)
-@json_option
-@click.pass_obj
-def assign(client: Client, task_id: str, name: str, as_json: bool) -> None:
+@_prints_task
+def assign(client: Client, task_id: str, name: str) -> ops.work.TaskEntry:
     """Give a task to an agent, whoever had it. A blocked one is opened again."""
-    _report(ops.work.task_assign(client, task_id, name), as_json)
+    return ops.work.task_assign(client, task_id, name)
 
 
 @task.command()
 @_task_argument
 @click.option("--note", metavar="TEXT", default="", help="What was done.")
-@json_option
-@click.pass_obj
-def done(client: Client, task_id: str, note: str, as_json: bool) -> None:
+@_prints_task
+def done(client: Client, task_id: str, note: str) -> ops.work.TaskEntry:
     """Finish a task. Its owner's answer does that too."""
-    _report(ops.work.task_done(client, task_id, text_argument(note)), as_json)
+    return ops.work.task_done(client, task_id, text_argument(note))
 
 
 @task.command(context_settings=TAKES_TEXT)
 @_task_argument
 @click.argument("reason", default="")
-@json_option
-@click.pass_obj
-def block(client: Client, task_id: str, reason: str, as_json: bool) -> None:
+@_prints_task
+def block(client: Client, task_id: str, reason: str) -> ops.work.TaskEntry:
     """Say that a task cannot go on. Whoever assigned it is told."""
-    _report(ops.work.task_block(client, task_id, text_argument(reason)), as_json)
+    return ops.work.task_block(client, task_id, text_argument(reason))
 
 
 @task.command(context_settings=TAKES_TEXT)
 @_task_argument
 @click.argument("text")
-@json_option
-@click.pass_obj
-def note(client: Client, task_id: str, text: str, as_json: bool) -> None:
+@_prints_task
+def note(client: Client, task_id: str, text: str) -> ops.work.TaskEntry:
     """Add a note to a task."""
-    _report(ops.work.task_note(client, task_id, text_argument(text)), as_json)
+    return ops.work.task_note(client, task_id, text_argument(text))
 
 
 @task.command()
@@ -204,16 +268,10 @@ def note(client: Client, task_id: str, text: str, as_json: bool) -> None:
 @click.option("--title", metavar="TITLE")
 @_priority_option
 @click.option("--after", metavar="TASK", multiple=True, help="All that it waits for; '' is none.")
-@json_option
-@click.pass_obj
-def edit(
-    client: Client, task_id: str, title: str | None, priority: str | None, after: tuple[str, ...], as_json: bool
-) -> None:
+@_prints_task
+def edit(client: Client, task_id: str, after: tuple[str, ...], **keys: str | None) -> ops.work.TaskEntry:
     """Change a task's title, priority or dependencies."""
-    _report(
-        ops.work.task_edit(client, task_id, title=title, priority=priority, after=_ids(after) if after else None),
-        as_json,
-    )
+    return ops.work.task_edit(client, task_id, after=_ids(after) if after else None, **keys)
 
 
 @commands.group(invoke_without_command=True)
@@ -255,7 +313,7 @@ def diff(client: Client, name: str, stat: bool, as_json: bool) -> None:
     elif text:
         print("\n".join(styled(line, _DIFF_COLOURS.get(line[:1])) for line in text.split("\n")))
     else:
-        say("Nothing that is not merged.")
+        say("There is nothing to merge.")
 
 
 @commands.command()
@@ -273,4 +331,4 @@ def merge(client: Client, name: str, as_json: bool) -> None:
     elif result["commit"]:
         say(f"Merged hive/{result['agent']} into hive/main ({result['commit'][:10]}).")
     else:
-        say(f"hive/main has all of hive/{result['agent']} already.")
+        say(f"hive/main already has all of hive/{result['agent']}.")

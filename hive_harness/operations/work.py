@@ -12,14 +12,15 @@ from hive_harness.base.files import StrPath
 from hive_harness.operations import Call, Effect, Who, operation
 from hive_harness.operations.status import LogEntry, event_reader
 from hive_harness.store.layout import HUMAN
+from hive_harness.work.runs import last_run
 
 if TYPE_CHECKING:
     from hive_harness.agents.approvals import Approval
     from hive_harness.mail.message import MessageJson
     from hive_harness.runtime.team_run import RunReport as RunReport
     from hive_harness.store.alerts import AlertJson
-    from hive_harness.work.runs import Run
-    from hive_harness.work.tasks import TaskDetails, TaskEntry
+    from hive_harness.work.tasks import TaskDetails
+    from hive_harness.work.tasks import TaskEntry as TaskEntry
 
 
 @operation("task list", Who.BOTH, Effect.READS)
@@ -112,9 +113,11 @@ class MergeResult(TypedDict):
 @operation("diff", Who.BOTH, Effect.READS)
 def diff(call: Call, agent: str, stat: bool = False) -> str:
     """What an agent's branch would bring to hive/main. `stat` lists only the files."""
-    from hive_harness.runtime import branches
+    from hive_harness.runtime.branches import commit_finished_work
+    from hive_harness.work import merging
 
-    return branches.diff_of(call.hive, call.hive.roster.named(agent), call.caller, call.warn, stat=stat)
+    commit_finished_work(call.hive, found := call.hive.roster.named(agent), call.caller, call.warn)
+    return merging.diff(found, stat=stat)
 
 
 @operation("merge", Who.BOTH, Effect.WRITES)
@@ -123,10 +126,8 @@ def merge(call: Call, agent: str) -> MergeResult:
     from hive_harness.runtime import branches
 
     found = call.hive.roster.named(agent)
-    return {
-        "agent": found.id,
-        "commit": branches.merge_branch(call.hive, found, call.caller, call.warn, call.client.is_gone),
-    }
+    commit = branches.merge_branch(call.hive, found, call.caller, call.warn, call.client.is_gone)
+    return {"agent": found.id, "commit": commit}
 
 
 class RunProgress(TypedDict):
@@ -152,7 +153,7 @@ def run(
     yes: bool = False,
     watch: Callable[[RunProgress], None] = lambda progress: None,
 ) -> RunReport:
-    """Give a team a goal, and return when its lead has answered. With no `goal`, or the same one, carry on a run.
+    """Give a team a goal, and return when its lead has answered. With no `goal`, or the same one, resume a run.
 
     `providers` maps a member's id, or `*`, to a provider. `abandon` first gives up an unfinished run.
     `watch` is called a few times a second.
@@ -164,26 +165,19 @@ def run(
     has_hive = call.has_hive or not goal
     if has_hive and abandon:
         abandon_run(call.client)
-    if has_hive and (started := team_run.to_carry_on(call.hive, goal, folder if cwd else None)):
-        call.client.say(f"Carrying on: {call.hive.inboxes.subject(started.job)}")
+    if has_hive and (resumed := team_run.to_resume(call.hive, goal, folder if cwd else None)):
+        call.client.say(f"Resuming: {call.hive.inboxes.subject(resumed.job)}")
         if team or cwd or check or providers:
-            call.warn("it keeps the team, providers, folder and check that it began with; add --abandon to begin anew")
+            call.warn("a resumed run keeps its team, providers, folder and check; add --abandon to start again")
     elif goal:
         team_run.check_project(folder, call.layout.home, dirty=dirty)
-        hive = call.hive if has_hive else call.create_hive()
-        with hive.call():
+        with (hive := call.hive if has_hive else call.create_hive()).call():
             lead, members = agent_maker(call, folder, yes=yes).add_team(team or "dev", providers)
-        started = team_run.start(hive, goal, folder, lead, members, check, call.warn)
+        team_run.start(hive, goal, folder, lead, members, check, call.warn)
         call.client.say(f"{', '.join(members)} work on {folder}. The hive is in {hive.home}.")
-    else:
-        started = team_run.current(call.hive)
-    return _follow(call, started, watch)
-
-
-def _follow(call: Call, run: Run, watch: Callable[[RunProgress], None]) -> RunReport:
-    from hive_harness.runtime import team_run
-
     hive = call.hive
+    if not (run := last_run(hive.journal)):
+        raise HiveError("there is no run to resume", fix='give a goal: hive run "add CSV export"')
     new_events = event_reader(call, min(hive.journal.seq, max(run.seq - 2, hive.journal.seq - 20)))
 
     def report(alerts: list[AlertJson]) -> None:
@@ -199,7 +193,9 @@ def abandon_run(call: Call) -> bool:
     """Give up the unfinished run, and keep its work on side branches. Returns whether there was one."""
     from hive_harness.runtime import team_run
 
-    if last := team_run.unfinished(call.hive):
-        team_run.abandon(call.hive, last)
-    call.client.say(f"Abandoned: {call.hive.inboxes.subject(last.job)}" if last else "No run is unfinished.")
-    return bool(last)
+    if not (last := last_run(call.hive.journal)) or last.is_over:
+        call.client.say("No run is unfinished.")
+        return False
+    team_run.abandon(call.hive, last)
+    call.client.say(f"Abandoned: {call.hive.inboxes.subject(last.job)}")
+    return True

@@ -1,66 +1,80 @@
-"""Show and merge an agent's branch, with its latest work in it. A rejected merge goes back to the agent."""
+"""Commit an agent's work to its branch, and merge that. A rejected merge goes back to the agent."""
 
+import contextlib
 from collections.abc import Callable
 
+from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent
-from hive_harness.base.errors import HiveError
+from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.processes import wait_until
 from hive_harness.base.text import Masker, counted, one_line, well_formed
 from hive_harness.mail.drafts import Draft
 from hive_harness.mail.message import Act
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import confinement, own_variables
-from hive_harness.runtime.runner_pool import save_work, worktree_of
+from hive_harness.store.alerts import Alert
 from hive_harness.store.events import Merged, MergeRejected
-from hive_harness.work.merging import Checking, Rejection, diff, merge
-from hive_harness.work.repository import environment_for
+from hive_harness.work.merging import Rejection, merge
+from hive_harness.work.repository import Shell, environment_for
+from hive_harness.work.worktrees import Worktree
 
 Warn = Callable[[str], None]
-_WIND_UP_TIME = 60
+_WAIT_FOR_TURN_END = 60
 _REJECTED = "rejected_merge"
 """The key that marks a request to fix a branch."""
 
 
-def diff_of(hive: Parts, agent: Agent, caller: str, warn: Warn, *, stat: bool) -> str:
-    _gather_work(hive, agent, caller, warn)
-    return diff(agent, stat=stat)
+def worktree_of(hive: Parts, agent: Agent) -> Worktree:
+    return Worktree(hive.journal, agent, confinement(hive.layout, agent))
+
+
+def save_work(hive: Parts, agent: Agent, turn: OpenTurn | None, *, alone: bool) -> None:
+    """Commit what an agent left in its worktree. If that fails, the files stay there, and an alert is raised."""
+    if not agent.worktree:
+        return
+    worktree, key = worktree_of(hive, agent), f"worktree-{agent.id}"
+    subject, turn_id = (turn.subject, turn.id) if turn else ("Keep what the agent left", None)
+    try:
+        trouble = worktree.save(subject, turn_id, alone=alone)
+    except (HiveError, OSError) as error:
+        trouble = cause_of(error)
+    with contextlib.suppress(OSError):
+        if trouble:
+            text = well_formed(f"{agent.id}'s work is not committed: {trouble}")
+            fix = f"fix that in {worktree.path}, or ask {agent.id} to; then hive diff {agent.id}"
+            hive.problems.report(key, Alert("worktree", text, fix))
+        else:
+            hive.problems.clear(key)
 
 
 def merge_branch(hive: Parts, agent: Agent, caller: str, warn: Warn, cancelled: Callable[[], bool]) -> str | None:
     """Gives the new commit of hive/main, or None if there was nothing to merge. A rejection raises HiveError."""
-    _gather_work(hive, agent, caller, warn)
+    commit_finished_work(hive, agent, caller, warn)
     # The check runs what is on the branch, which the caller can write too.
     confine = confinement(hive.layout, agent, hive.roster.find(caller))
     env = environment_for(agent.id) | own_variables(agent)
-    outcome = merge(hive.layout, agent, caller, Checking(env, confine, cancelled))
+    outcome = merge(hive.layout, agent, caller, Shell(env, confine, cancelled))
     open_turn = hive.activity.of(caller).turn
     turn, thread = (open_turn.id, open_turn.conversation) if open_turn else (None, None)
     if isinstance(outcome, Rejection):
         summary, request = map(Masker(own_variables(agent).values()), outcome)
-        text = one_line(summary, 400)
-        hive.journal.append(
-            MergeRejected(
-                kind="merge_rejected", actor=caller, text=text, agent=agent.id, turn=turn, conversation=thread
-            )
-        )
+        event = MergeRejected(kind="merge_rejected", actor=caller, text=one_line(summary, 400), agent=agent.id)
+        hive.journal.append({**event, "turn": turn, "conversation": thread})
         raise HiveError(f"not merged: {summary}", fix=_send_back(hive, agent, caller, warn, request))
     if outcome:
-        hive.journal.append(
-            Merged(kind="merged", actor=caller, commit=outcome, agent=agent.id, turn=turn, conversation=thread)
-        )
+        merged = Merged(kind="merged", actor=caller, commit=outcome, agent=agent.id, turn=turn, conversation=thread)
+        hive.journal.append(merged)
     return outcome
 
 
-def _gather_work(hive: Parts, agent: Agent, caller: str, warn: Warn) -> None:
-    """See that the agent's branch has all that it has finished."""
-
-    def has_wound_up() -> bool:
+def commit_finished_work(hive: Parts, agent: Agent, caller: str, warn: Warn) -> None:
+    def is_settled() -> bool:
         # An agent that has answered by mail may be some seconds from the end of its turn, and from its commit.
         turn = hive.activity.of(agent.id).turn
         return not turn or not turn.job or bool(turn.awaited or hive.ledger.open_job(turn.job, agent.id))
 
     if agent.id != caller:
-        wait_until(has_wound_up, _WIND_UP_TIME)
+        wait_until(is_settled, _WAIT_FOR_TURN_END)
     state = hive.activity.of(agent.id)
     if agent.id == caller or not (state.turn or state.serving):
         save_work(hive, agent, state.turn, alone=False)
@@ -78,8 +92,6 @@ def _send_back(hive: Parts, agent: Agent, caller: str, warn: Warn, request: str)
     with hive.journal.locked():
         asked = (hive.ledger.entry(job.id) for job in hive.ledger.owed_by(agent.id) if job.asker == caller)
         if not any(entry and _REJECTED in hive.inboxes.archived(entry).extra for entry in asked):
-            subject = "Your branch was not merged"
-            hive.post.send(
-                caller, Draft([agent.id], well_formed(request), subject, Act.REQUEST, extra={_REJECTED: True})
-            )
+            body, subject = well_formed(request), "Your branch was not merged"
+            hive.post.send(caller, Draft([agent.id], body, subject, Act.REQUEST, extra={_REJECTED: True}))
     return f"{agent.id} has been asked to fix that, so merge again when it has answered"

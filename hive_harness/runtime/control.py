@@ -13,15 +13,16 @@ from hive_harness.base.processes import ProcessId, wait_until
 from hive_harness.base.text import one_line
 from hive_harness.parts import Parts
 from hive_harness.providers import HasTerminal, load_provider
+from hive_harness.runtime.branches import save_work, worktree_of
 from hive_harness.runtime.launch import install_hive_command, prepare, python_command
-from hive_harness.runtime.runner_pool import POKE, RunnerPool, save_work, worktree_of
+from hive_harness.runtime.runner_pool import WAKE_UP, RunnerPool
 from hive_harness.store.events import AgentMarked, SessionOpened, TurnInterrupted
 from hive_harness.store.layout import HUMAN
 from hive_harness.store.pid_file import PidFile
 
 LEAVE_AGENTS = signal.SIGUSR1
 """Stops a supervisor, but not its runners."""
-_PATIENCE = 90
+_TIMEOUT = 90
 
 
 def start_detached(hive: Parts) -> ProcessId:
@@ -35,11 +36,11 @@ def start_detached(hive: Parts) -> ProcessId:
         argv = python_command("hive_harness.runtime.supervisor", hive.home)
         child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True)
     threading.Thread(target=child.wait, daemon=True).start()
-    wait_until(lambda: child.returncode is not None or hive.supervisor(), _PATIENCE)
+    wait_until(lambda: child.returncode is not None or hive.supervisor(), _TIMEOUT)
     if not (supervisor := hive.supervisor()):
         child.kill()
-        last_words = os.fsdecode(log.read_bytes()[start:]).strip().rpartition("\n")[2]
-        raise HiveError(f"the supervisor did not start: {one_line(last_words, 500) or 'it hung'}", fix=f"see {log}")
+        last_line = os.fsdecode(log.read_bytes()[start:]).strip().rpartition("\n")[2]
+        raise HiveError(f"the supervisor did not start: {one_line(last_line, 500) or 'it hung'}", fix=f"see {log}")
     if supervisor.pid != child.pid:  # Left alone, the loser of a race might take over once the winner stops.
         child.kill()
     return supervisor
@@ -50,7 +51,7 @@ def shut_down(hive: Parts, *, keep_agents: bool = False) -> bool:
     if supervisor := hive.supervisor():
         supervisor.signal(LEAVE_AGENTS if keep_agents else signal.SIGTERM)
         supervisor.signal(signal.SIGCONT)
-        if not wait_until(lambda: not supervisor.alive, _PATIENCE):
+        if not wait_until(lambda: not supervisor.alive, _TIMEOUT):
             supervisor.signal(signal.SIGKILL)
             wait_until(lambda: not supervisor.alive, 10)
     if (pid_file := PidFile.of_supervisor(hive.layout)).dead():
@@ -95,10 +96,10 @@ def interrupt(hive: Parts, agent_id: str) -> None:
         if not (turn := hive.activity.of(agent_id).turn):
             raise HiveError(f"{agent_id} is not in a turn", fix=f"`hive pause {agent_id}` keeps it from starting one")
         hive.journal.append(TurnInterrupted(kind="turn_interrupted", actor=HUMAN, agent=agent_id, turn=turn.id))
-    runners.signal(agent_id, POKE)
+    runners.signal(agent_id, WAKE_UP)
 
     def has_ended() -> bool:
-        runners.clear_up(agent_id)
+        runners.clean_up(agent_id)
         now = hive.activity.of(agent_id).turn
         return not now or now.id != turn.id
 
@@ -112,13 +113,11 @@ def take_over(hive: Parts, agent: Agent) -> None:
     with hive.call(), hive.journal.locked():
         launch, provider, state = prepare(hive, agent), load_provider(agent.provider), hive.activity.of(agent.id)
         if not issubclass(provider, HasTerminal):
-            raise HiveError(
-                f"a `{agent.provider}` agent has no terminal UI", fix=f"`hive logs -f {agent.id}` shows its work"
-            )
+            raise HiveError(f"`{agent.provider}` has no terminal UI", fix=f"`hive logs -f {agent.id}` shows its work")
         if not state.session or state.session_provider != agent.provider:
             raise HiveError(f"{agent.id} has no session yet", fix="send it mail first")
         if other := pid_file.live():
-            raise HiveError(f"{agent.id} is taken over already (pid {other.pid})", fix="leave that first")
+            raise HiveError(f"{agent.id}'s session is already open in pid {other.pid}", fix="exit that first")
         pid_file.announce(ProcessId.own())
         hive.journal.append(SessionOpened(kind="takeover_started", actor=HUMAN, agent=agent.id, session=state.session))
     try:

@@ -19,7 +19,8 @@ from hive_harness.parts import Parts
 from hive_harness.prompt import system_prompt
 from hive_harness.providers import FaultError, Launch, McpServer, load_provider
 from hive_harness.runtime.sandbox import Sandbox
-from hive_harness.store.layout import Layout, folder_of
+from hive_harness.store.events import AgentFailed
+from hive_harness.store.layout import HARNESS, Layout, folder_of
 from hive_harness.work.repository import Repository, environment_for
 
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
@@ -53,9 +54,17 @@ def signature_of(value: object) -> str:
     return f"{zlib.crc32(ascii(value).encode()):08x}"
 
 
-def circumstances(agent: Agent, unread: list[str], supervisor: ProcessId | None) -> str:
+def setup_signature(agent: Agent, unread: list[str], supervisor: ProcessId | None) -> str:
     """A fault that shows only once a program runs, such as no login, is tried again when any of these changes."""
     return signature_of((agent, unread[-1:], supervisor))
+
+
+def report_fault(hive: Parts, agent_id: str, fault: FaultError, signature: str) -> None:
+    """Log that an agent cannot work. It is not tried again while `signature` stays the same."""
+    text, fix = fault.text, fault.fix
+    hive.journal.append(
+        AgentFailed(kind="agent_failed", actor=HARNESS, agent=agent_id, text=text, fix=fix, signature=signature)
+    )
 
 
 def own_variables(agent: Agent) -> dict[str, str]:
@@ -83,6 +92,7 @@ def as_fault() -> Iterator[None]:
         raise FaultError(error.text, error.fix or "fix that") from None
 
 
+@as_fault()
 def prepare(hive: Parts, agent: Agent, socket: str | None = None, *, with_team: bool = True) -> Launch:
     """Raises FaultError for whatever can be known to be wrong without starting anything."""
     if agent.error:
@@ -97,8 +107,7 @@ def prepare(hive: Parts, agent: Agent, socket: str | None = None, *, with_team: 
     if agent.sandbox:
         Sandbox(hive.layout, agent, provider.traits).check()
     if agent.worktree:
-        with as_fault():
-            Repository.around(agent.cwd)
+        Repository.around(agent.cwd)
     env = environment(hive, agent, socket)
     for_mcp = {key: env[key] for key in _FOR_MCP if key in env}
     mcp = McpServer("hive", tuple(python_command("hive_harness", "mcp")), for_mcp)

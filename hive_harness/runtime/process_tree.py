@@ -21,7 +21,7 @@ def _mark_of(runner: ProcessId) -> str:
     return f"{runner.pid}:{runner.started}"
 
 
-def _is_agents(pid: int) -> bool:
+def _belongs_to_agent(pid: int) -> bool:
     """The agent's programs each start a session; the runner's own children, such as git, stay in the runner's."""
     try:
         return os.getsid(pid) != os.getsid(0)
@@ -61,22 +61,24 @@ class ProcessTree:
                 if child and child.returncode is None:
                     if child.poll() is None:
                         return
-                elif _is_agents(ended.si_pid):
+                elif _belongs_to_agent(ended.si_pid):
                     os.waitpid(ended.si_pid, 0)
                 else:
                     return
 
     def end(self) -> None:
         def find() -> list[ProcessId]:
-            return identify(child for child in psutil.Process().children(recursive=True) if _is_agents(child.pid))
+            return identify(
+                child for child in psutil.Process().children(recursive=True) if _belongs_to_agent(child.pid)
+            )
 
         end_processes(find, GRACE)
         if not platforms.IS_LINUX:
-            end_strays(ProcessId.own())
+            end_orphans(ProcessId.own())
         self.reap_orphans()
 
 
-def end_strays(runner: ProcessId) -> None:
+def end_orphans(runner: ProcessId) -> None:
     """End what a runner started, when it cannot: those that carry its mark in their environment, and their children."""
 
     def find() -> list[ProcessId]:

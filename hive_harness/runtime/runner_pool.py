@@ -1,4 +1,4 @@
-"""Start, stop and clear up after runners.
+"""Start, stop and clean up after runners.
 
 A runner's record changes only under the journal's lock, and a runner that it does not name exits at once. So however
 many starts race, an agent has one.
@@ -13,27 +13,24 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Unpack
 
-from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.audit.records import TurnRecord
-from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.files import list_names, new_socket_path, remove
 from hive_harness.base.processes import ProcessId, wait_until
-from hive_harness.base.text import Masker, clip, one_line, well_formed
+from hive_harness.base.text import Masker, clip, one_line
 from hive_harness.mail.turns import STEADY_AFTER, Ending, back_off, setback_facts
 from hive_harness.parts import Parts
 from hive_harness.providers import Style
-from hive_harness.runtime.launch import confinement, hive_command, python_command
-from hive_harness.store.alerts import Alert
+from hive_harness.runtime.branches import save_work
+from hive_harness.runtime.launch import hive_command, python_command
 from hive_harness.store.events import Backoff, CommitRange
 from hive_harness.store.layout import AGENTS, Layout
 from hive_harness.store.pid_file import PidFile
-from hive_harness.work.worktrees import Worktree
 
-POKE = signal.SIGURG
+WAKE_UP = signal.SIGURG
 """Tells a runner to look at the hive again. Unlike most signals, it is harmless before there is a handler."""
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_PATIENCE = 20
+_STOP_TIMEOUT = 20
 
 
 def socket_link(layout: Layout, agent_id: str) -> Path:
@@ -88,7 +85,7 @@ class RunnerPool:
 
     def start(self, agent_id: str) -> None:
         with self._hive.journal.locked():
-            # One that has died this instant is cleared up first: its record is the only way to what it has left.
+            # One that has died this instant is cleaned up first: its record is the only way to what it has left.
             if self.live(agent_id) or PidFile.of_runner(self._layout, agent_id).dead():
                 return
             folder = self._layout.agent_run(agent_id)
@@ -112,17 +109,17 @@ class RunnerPool:
             for runner in living:
                 for number in numbers:
                     runner.signal(number)
-            wait_until(lambda: not any(runner.alive for runner in living), _PATIENCE)
+            wait_until(lambda: not any(runner.alive for runner in living), _STOP_TIMEOUT)
         for agent_id in runners:
-            self.clear_up(agent_id, Ending.STOPPED)
+            self.clean_up(agent_id, Ending.STOPPED)
 
-    def clear_up(self, agent_id: str, ending: Ending = Ending.FAILED) -> None:
+    def clean_up(self, agent_id: str, ending: Ending = Ending.FAILED) -> None:
         """If the runner was killed: end what it left running, and close what it left open."""
         hive, pid_file = self._hive, PidFile.of_runner(self._layout, agent_id)
         if dead := pid_file.dead():
-            from hive_harness.runtime.process_tree import end_strays
+            from hive_harness.runtime.process_tree import end_orphans
 
-            end_strays(dead)
+            end_orphans(dead)
             if (agent := hive.roster.find(agent_id)) and pid_file.dead() == dead:
                 save_work(hive, agent, hive.activity.of(agent_id).turn, alone=True)
         with hive.journal.locked():
@@ -144,30 +141,6 @@ class RunnerPool:
             pid_file.withdraw()
 
 
-def worktree_of(hive: Parts, agent: Agent) -> Worktree:
-    return Worktree(hive.journal, agent, confinement(hive.layout, agent))
-
-
-def save_work(hive: Parts, agent: Agent, turn: OpenTurn | None, *, alone: bool) -> None:
-    """Commit what an agent left in its worktree. If that fails, the files stay there, and it needs the operator."""
-    if not agent.worktree:
-        return
-    worktree, key = worktree_of(hive, agent), f"worktree-{agent.id}"
-    try:
-        subject, turn_id = (turn.subject, turn.id) if turn else ("Keep what the agent left", None)
-        trouble = worktree.save(subject, turn_id, alone=alone)
-    except (HiveError, OSError) as error:
-        trouble = cause_of(error)
-    with contextlib.suppress(OSError):
-        if trouble:
-            fix = f"fix that in {worktree.path}, or ask {agent.id} to; then hive diff {agent.id}"
-            hive.problems.report(
-                key, Alert("worktree", well_formed(f"{agent.id}'s work is not committed: {trouble}"), fix)
-            )
-        else:
-            hive.problems.clear(key)
-
-
 def close_process(hive: Parts, agent: Agent, text: str, lasted: float | None) -> None:
     """Log the end of an always-on program. `lasted` is its seconds, unless it ended because we asked it to."""
     facts = Backoff()
@@ -180,12 +153,7 @@ def close_process(hive: Parts, agent: Agent, text: str, lasted: float | None) ->
 
 
 def close_turn(
-    hive: Parts,
-    agent_id: str,
-    ending: Ending,
-    text: str,
-    retry_after: float | None = None,
-    **facts: Unpack[CommitRange],
+    hive: Parts, agent_id: str, ending: Ending, text: str, delay: float | None = None, **facts: Unpack[CommitRange]
 ) -> None:
     """End the open turn, and all that lasts only as long as a turn."""
     agent = hive.roster.find(agent_id)
@@ -193,5 +161,5 @@ def close_turn(
     with hive.journal.locked():
         hive.approvals.withdraw(agent_id, "the turn ended")
         hive.state.clear_temp(agent_id)
-        hive.turns.end(agent_id, settings, ending, text, retry_after, **facts)
+        hive.turns.end(agent_id, settings, ending, text, delay, **facts)
         hive.task_flow.advance()

@@ -1,7 +1,7 @@
-"""From one goal to a checked branch: set a team going, and tell how its run stands."""
+"""From one goal to a checked branch: start a team, follow its run, and report the result."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypedDict
 
@@ -14,8 +14,9 @@ from hive_harness.mail.message import Message, MessageJson
 from hive_harness.parts import Parts
 from hive_harness.providers import FaultError
 from hive_harness.runtime import control
+from hive_harness.runtime.branches import Warn, worktree_of
 from hive_harness.runtime.launch import require_ready
-from hive_harness.runtime.runner_pool import RunnerPool, worktree_of
+from hive_harness.runtime.runner_pool import RunnerPool
 from hive_harness.runtime.status import alerts_of
 from hive_harness.runtime.waiting import changes
 from hive_harness.store.alerts import Alert, AlertJson
@@ -27,7 +28,7 @@ from hive_harness.work.repository import MAIN, Repository
 from hive_harness.work.runs import Run, last_run
 from hive_harness.work.tasks import TaskEntry
 
-_LOOK_EVERY = 1.0
+_CHECK_EVERY = 1.0
 # A fault may be about to be tried again.
 _STALLED_AFTER = 3.0
 
@@ -55,28 +56,29 @@ def check_project(cwd: Path, home: Path, *, dirty: bool) -> None:
     ours = [home.resolve() / name for name in ("hive", "run", "palace", "worktrees")]
     changed = [name for name in project.uncommitted() if not any(map((top / name).is_relative_to, ours))]
     if changed and not dirty:
-        raise HiveError(
-            f"{cwd} has uncommitted changes ({one_line(', '.join(changed), 100)}), which the team would not see",
-            fix="commit or stash them, or pass --dirty",
-        )
+        text = f"{cwd} has uncommitted changes ({one_line(', '.join(changed), 100)}), which the team would not see"
+        raise HiveError(text, fix="commit or stash them, or pass --dirty")
 
 
-def start(
-    hive: Parts, goal: str, cwd: Path, lead: str, members: list[str], check: str | None, tell: Callable[[str], None]
-) -> Run:
+def start(hive: Parts, goal: str, cwd: Path, lead: str, members: list[str], check: str | None, warn: Warn) -> None:
     """Give the goal to a team that has been added. Nothing is sent unless every member can work."""
-    _check_team(hive, members)
+    for agent in map(hive.roster.named, members):
+        try:
+            require_ready(hive, agent)
+        except FaultError as error:
+            raise HiveError(f"{agent.id} cannot work: {error.text}", fix=error.fix) from None
+        if agent.paused:
+            raise HiveError(f"{agent.id} is paused", fix=f"run `hive resume {agent.id}`")
     project = Repository.around(cwd)
     base = project.head()
-    if _bring_up_main(project, base, tell):
+    if _prepare_main(project, base, warn):
         _start_over(hive, members)
     with hive.call():
         check = _move_team(hive, members, cwd, check)  # Last, so that a start that is refused drops nothing.
-    settings = hive.roster.named(lead).settings
     if not all(hive.roster.named(member).settings.merge_check for member in members):
-        tell("nothing checks a merge: pass --check COMMAND, or set merge_check in hive.toml")
-    if project.has_submodules() and not settings.worktree_setup:
-        tell('submodules are empty in a worktree: set worktree_setup = "git submodule update --init" in hive.toml')
+        warn("merges are not checked: pass --check COMMAND, or set merge_check in hive.toml")
+    if project.succeeds("cat-file", "-e", "HEAD:.gitmodules") and not hive.roster.named(lead).settings.worktree_setup:
+        warn('submodules are empty in a worktree: set worktree_setup = "git submodule update --init" in hive.toml')
     with hive.call(), hive.journal.locked():
         job = hive.post.send(HUMAN, read_draft({"to": lead, "body": goal, "act": "request"}))
         hive.journal.append(
@@ -92,7 +94,6 @@ def start(
                 check=check,
             )
         )
-    return current(hive)
 
 
 def _move_team(hive: Parts, members: list[str], cwd: Path, check: str | None) -> str | None:
@@ -117,39 +118,20 @@ def _start_over(hive: Parts, members: list[str]) -> None:
 
 
 def _own_supervisor(hive: Parts) -> PidFile:
+    """Names the supervisor if a run started it. Only such a one is stopped with the run."""
     return PidFile(hive.layout.run / "supervisor-of-run.json")
 
 
-def _ensure_supervisor(hive: Parts) -> None:
-    if not hive.supervisor():
-        _own_supervisor(hive).announce(control.start_detached(hive))
-
-
-def _owns_supervisor(hive: Parts) -> bool:
-    """Only a supervisor that a run started is stopped with it."""
-    return bool(_own_supervisor(hive).live())
-
-
-def current(hive: Parts) -> Run:
-    if not (run := last_run(hive.journal)):
-        raise HiveError("there is no run to carry on", fix='give a goal: hive run "add CSV export"')
-    return run
-
-
-def unfinished(hive: Parts) -> Run | None:
-    return run if (run := last_run(hive.journal)) and not run.is_over else None
-
-
-def to_carry_on(hive: Parts, goal: str | None, cwd: Path | None) -> Run | None:
+def to_resume(hive: Parts, goal: str | None, cwd: Path | None) -> Run | None:
     """The unfinished run, if that is what is asked for. Raises if it stands in the way of another."""
-    if not (last := unfinished(hive)):
+    if not (last := last_run(hive.journal)) or last.is_over:
         return None
     entry = hive.ledger.entry(last.job)
     if not goal or (entry and hive.inboxes.archived(entry).body == goal and cwd in (None, last.cwd)):
         return last
     if not _answer_of(hive, last):
         subject = one_line(hive.inboxes.subject(last.job))
-        raise HiveError(f"a run is unfinished ({subject})", fix="`hive run` carries it on, and --abandon gives it up")
+        raise HiveError(f"a run is unfinished ({subject})", fix="resume it with `hive run`, or pass --abandon")
     return None
 
 
@@ -158,52 +140,42 @@ def follow(hive: Parts, run: Run, watch: Callable[[list[AlertJson]], None], say:
     try:
         answer = _answer_of(hive, run) or _await_answer(hive, run, watch)
     except KeyboardInterrupt:
-        say(f"\nThe team {'stops' if _owns_supervisor(hive) else 'works on'}; `hive run` carries on.")
+        say(f"\nThe team {'stops' if _own_supervisor(hive).live() else 'keeps working'}. To resume, run `hive run`.")
         raise
     finally:
-        if _owns_supervisor(hive):
+        if _own_supervisor(hive).live():
             control.shut_down(hive)
     return _finish(hive, run, answer)
 
 
 def _await_answer(hive: Parts, run: Run, watch: Callable[[list[AlertJson]], None]) -> Message:
-    _ensure_supervisor(hive)
+    if not hive.supervisor():
+        _own_supervisor(hive).announce(control.start_detached(hive))
     for member in run.members:
         control.retry_now(hive, member)
     told: set[Alert] = set()
-    looked_at = moved_at = time.monotonic()
-    for _ in changes(hive):
-        answer = _answer_of(hive, run)
-        if answer or time.monotonic() - looked_at < _LOOK_EVERY:
-            watch([])
-            if answer:
-                return answer
-            continue
-        looked_at = time.monotonic()
-        if PidFile.of_supervisor(hive.layout).dead():
-            _ensure_supervisor(hive)
-        elif not hive.supervisor():
-            raise HiveError("the hive was stopped", fix="`hive run` carries on")
-        told.update(new := [alert for alert in alerts_of(hive) if alert not in told])
-        watch([alert.to_dict() for alert in new])
-        moved_at = moved_at if _is_stalled(hive, run) else looked_at
-        if looked_at - moved_at > _STALLED_AFTER:
-            raise HiveError("the run cannot go on", fix="fix what `hive status` lists, then `hive run` carries on")
-    raise AssertionError("changes() has no end")
+    checked_at = moved_at = time.monotonic()
+    news = changes(hive)
+    while not (answer := _answer_of(hive, run)):
+        alerts = []
+        if time.monotonic() - checked_at >= _CHECK_EVERY:
+            if PidFile.of_supervisor(hive.layout).dead():
+                _own_supervisor(hive).announce(control.start_detached(hive))
+            elif not hive.supervisor():
+                raise HiveError("the hive was stopped", fix="resume with `hive run`")
+            told.update(alerts := [alert for alert in alerts_of(hive) if alert not in told])
+            checked_at = time.monotonic()
+            moved_at = moved_at if _is_stalled(hive, run) else checked_at
+        watch([alert.to_dict() for alert in alerts])
+        if checked_at - moved_at > _STALLED_AFTER:
+            raise HiveError("the run cannot go on", fix="fix what `hive status` lists, then resume with `hive run`")
+        next(news)
+    watch([])
+    return answer
 
 
-def _check_team(hive: Parts, members: list[str]) -> None:
-    for agent in map(hive.roster.named, members):
-        try:
-            require_ready(hive, agent)
-        except FaultError as error:
-            raise HiveError(f"{agent.id} cannot work: {error}") from None
-        if agent.paused:
-            raise HiveError(f"{agent.id} is paused", fix=f"run `hive resume {agent.id}`")
-
-
-def _bring_up_main(project: Repository, head: str, tell: Callable[[str], None]) -> bool:
-    """Tells whether it was cut anew. Then what the agents' branches hold is of no use any more."""
+def _prepare_main(project: Repository, head: str, warn: Warn) -> bool:
+    """Tells whether `hive/main` starts afresh. Then what the agents' branches hold is of no use any more."""
     project.require_main_free()
     if not (main := project.tip_of(MAIN)):
         project.ensure_branch(MAIN, head)
@@ -212,13 +184,11 @@ def _bring_up_main(project: Repository, head: str, tell: Callable[[str], None]) 
         project.move_main(head, main)
         return False
     if project.contains(main, head):
-        tell(f"the team goes on from {MAIN}, which has work that you have not merged yet")
+        warn(f"the team continues from {MAIN}, which has work that you have not merged yet")
         return False
-    if set(project.changed_files(head, main, since_fork=True)) & set(project.changed_files(head, main)):
-        raise HiveError(
-            f"{MAIN} and your branch have gone apart",
-            fix=f"take its work with `git merge {MAIN}`, or set it aside with `git branch -m {MAIN} NAME`",
-        )
+    if project.changed_files(f"{head}...{main}") & project.changed_files(f"{head}..{main}"):
+        fix = f"take its work with `git merge {MAIN}`, or set it aside with `git branch -m {MAIN} NAME`"
+        raise HiveError(f"{MAIN} and your branch have diverged", fix=fix)
     # Its work was squashed or rebased into the user's branch.
     project.ensure_branch(f"{MAIN}-kept-{main[:8]}", main)
     project.move_main(head, main)
@@ -252,14 +222,11 @@ def _tasks_of(hive: Parts, run: Run) -> list[TaskEntry]:
 def _finish(hive: Parts, run: Run, answer: Message) -> RunReport:
     project = Repository.around(run.cwd)
     main = project.tip_of(MAIN)
-    change = project.shortstat(run.base, main) if main else ""
+    change = project.git("diff", "--shortstat", f"{run.base}...{main}").strip() if main else ""
     unmerged = [agent.id for agent in filter(None, map(hive.roster.find, run.members)) if has_unmerged(agent)]
-    merges = {
-        e["agent"]: e["kind"]
-        for e in hive.journal.after(run.seq)
-        if e["kind"] == "merged" or e["kind"] == "merge_rejected"
-    }
-    rejected = any(merges.get(agent_id) == "merge_rejected" for agent_id in unmerged)
+    merges = [e for e in hive.journal.after(run.seq) if e["kind"] == "merged" or e["kind"] == "merge_rejected"]
+    last_merge = {event["agent"]: event["kind"] for event in merges}
+    rejected = any(last_merge.get(agent_id) == "merge_rejected" for agent_id in unmerged)
     with hive.call():
         hive.task_flow.advance()
         tasks = _tasks_of(hive, run)
@@ -293,19 +260,16 @@ def abandon(hive: Parts, run: Run) -> None:
         for task in _tasks_of(hive, run):
             if task["status"] != "done" and not task["error"]:
                 hive.tasks.unassign(task["id"], HUMAN, "The run was abandoned.")
-        for owner, message_id in list(_open_jobs(hive, run)):
-            hive.stuck.withdraw(owner, message_id)
+        jobs = [job for entry in hive.ledger.conversation(run.job) for job in hive.ledger.debts(entry.id)]
+        for job in jobs:
+            if not job.answer:
+                hive.stuck.withdraw(job.owner, job.id)
         for entry in hive.ledger.conversation(run.job):
             hive.stuck.dismiss(entry.id)
         ids = [entry.id for entry in hive.ledger.conversation(run.job)]
         for owner in (HUMAN, *run.members):
             hive.inboxes.mark_handled(owner, ids, HUMAN)
         hive.journal.append(RunEnded(kind="run_ended", actor=HUMAN, job=run.job, outcome="abandoned"))
-    if _owns_supervisor(hive):
+    if _own_supervisor(hive).live():
         control.shut_down(hive)
     _start_over(hive, run.members)
-
-
-def _open_jobs(hive: Parts, run: Run) -> Iterator[tuple[str, str]]:
-    for entry in hive.ledger.conversation(run.job):
-        yield from ((job.owner, job.id) for job in hive.ledger.debts(entry.id) if not job.answer)

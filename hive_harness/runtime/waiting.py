@@ -1,4 +1,4 @@
-"""Wait for an answer. A turn that waits gives up its slot, and no wait may close a circle."""
+"""Wait for an answer. A turn that waits gives up its slot, and agents never wait for each other in a cycle."""
 
 import contextlib
 import time
@@ -11,7 +11,7 @@ from hive_harness.mail.drafts import Draft
 from hive_harness.mail.ledger import Entry, Job
 from hive_harness.mail.message import ASKING, Act, Message
 from hive_harness.parts import Parts
-from hive_harness.runtime.runner_pool import POKE, RunnerPool
+from hive_harness.runtime.runner_pool import WAKE_UP, RunnerPool
 from hive_harness.store.events import TurnResumed, TurnWaiting
 from hive_harness.store.layout import HUMAN
 
@@ -37,17 +37,16 @@ def slot_released(
     received: list[str] = []
     with hive.journal.locked():
         if (turn := hive.activity.of(agent_id).turn) and key not in turn.awaited:
-            hive.journal.append(
-                TurnWaiting(kind="turn_waiting", actor=agent_id, agent=agent_id, id=key, awaited=awaited)
-            )
-    RunnerPool(hive).signal(agent_id, POKE)
+            event = TurnWaiting(kind="turn_waiting", actor=agent_id, agent=agent_id, id=key, awaited=awaited)
+            hive.journal.append(event)
+    RunnerPool(hive).signal(agent_id, WAKE_UP)
     try:
         yield received
     finally:
         with contextlib.closing(changes(hive)) as news:
             while turn and not _resume(hive, agent_id, turn.id, key, received, force=cancelled()):
                 next(news)
-        RunnerPool(hive).signal(agent_id, POKE)
+        RunnerPool(hive).signal(agent_id, WAKE_UP)
 
 
 def _resume(hive: Parts, agent_id: str, turn_id: str, key: str, received: list[str], *, force: bool) -> bool:
@@ -64,7 +63,7 @@ def _resume(hive: Parts, agent_id: str, turn_id: str, key: str, received: list[s
         return True
 
 
-def _refuse_circle(hive: Parts, sender: str, recipients: list[str], act: str) -> None:
+def _refuse_cycle(hive: Parts, sender: str, recipients: list[str], act: str) -> None:
     """Raise if the sender would wait for someone who waits for it. A question is fine: it ends that one's wait."""
     if sender == HUMAN:
         return
@@ -78,9 +77,8 @@ def _refuse_circle(hive: Parts, sender: str, recipients: list[str], act: str) ->
     while paths:
         path = paths.pop(0)
         if path[-1] == sender:
-            raise HiveError(
-                f"not sent: it would close a circle of waits ({' → '.join(path)})", fix="send it without --wait"
-            )
+            cycle = " → ".join(path)
+            raise HiveError(f"not sent: these agents would wait for each other: {cycle}", fix="send it without --wait")
         if path[-1] not in seen:
             seen.add(path[-1])
             paths += [[*path, name] for name in sorted(waits.get(path[-1], ()))]
@@ -88,20 +86,18 @@ def _refuse_circle(hive: Parts, sender: str, recipients: list[str], act: str) ->
 
 def send_to_wait(hive: Parts, sender: str, draft: Draft) -> tuple[Message, str | None]:
     """Gives the message, and the job whose answer to wait for, if there is one."""
-    # One hold of the lock: two agents that ask each other at once must not both find no circle.
+    # One hold of the lock: two agents that ask each other at once must not both find no cycle.
     with hive.journal.locked():
         act, recipients = hive.post.preview(sender, draft)
         if act in ASKING:
-            _refuse_circle(hive, sender, recipients, act)
+            _refuse_cycle(hive, sender, recipients, act)
         elif draft.act and not draft.in_reply_to:
             raise HiveError(f"not sent: `{act}` gets no answer to wait for", fix="drop --wait, or use --act request")
         message = hive.post.send(sender, draft, waiting=True)
         job_id = message.id if act in ASKING else _interrupted_ask(hive, sender, message.in_reply_to)
         if job_id and hive.activity.of(sender).turn:
-            awaited = [job.owner for job in hive.ledger.debts(job_id)]
-            hive.journal.append(
-                TurnWaiting(kind="turn_waiting", actor=sender, agent=sender, id=job_id, awaited=awaited)
-            )
+            owners = [job.owner for job in hive.ledger.debts(job_id)]
+            hive.journal.append(TurnWaiting(kind="turn_waiting", actor=sender, agent=sender, id=job_id, awaited=owners))
     return message, job_id
 
 
@@ -188,8 +184,7 @@ class Wait:
 
 def _interrupted_ask(hive: Parts, asker: str, question_id: str | None) -> str | None:
     """The job that the asker was waiting for when this question came, so that it can wait on after answering."""
-    question = hive.ledger.entry(question_id)
-    if not question:
+    if not (question := hive.ledger.entry(question_id)):
         return None
     for cause in hive.ledger.causes(question.caused_by or question.in_reply_to):
         if cause.sender == asker and hive.ledger.debts(cause.id):

@@ -7,19 +7,17 @@ killed halfway has changed nothing.
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-
-from filelock import FileLock, Timeout
 
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import subfolder_of
 from hive_harness.base.errors import HiveError
-from hive_harness.base.git import Confine
+from hive_harness.base.locks import FileLock
 from hive_harness.base.text import counted, fenced, one_line, well_formed
 from hive_harness.store.layout import Layout, branch_of
-from hive_harness.work.repository import MAIN, Repository, make_workdir, run_step
+from hive_harness.work.repository import MAIN, Repository, Shell, make_workdir
 
 _SCRATCH = ".merging-"
 
@@ -57,25 +55,22 @@ def has_unmerged(agent: Agent) -> bool:
     return not project.succeeds("diff", "--quiet", f"{main}...{tip}")
 
 
-class Checking(NamedTuple):
-    """How the merge and its check are run."""
-
-    env: Mapping[str, str]
-    confine: Confine
-    cancelled: Callable[[], bool]
-
-
-def merge(layout: Layout, agent: Agent, actor: str, checking: Checking) -> str | Rejection | None:
+def merge(layout: Layout, agent: Agent, actor: str, shell: Shell) -> str | Rejection | None:
     """Gives the new commit of `hive/main`, or None if there was nothing to merge. Raises HiveError."""
-    with _one_at_a_time(Repository.around(agent.cwd), checking.cancelled):
+    lock = FileLock(Repository.around(agent.cwd).path("--git-common-dir") / "hive-merge.lock")
+    while not lock.acquire(0.2):
+        if shell.cancelled():
+            raise HiveError("the merge was stopped before it began")
+    try:
         project, main, tip = _tips(agent)
         if project.succeeds("diff", "--quiet", f"{main}...{tip}"):
             return None
         project.require_main_free()
+        subject = project.git("log", "-1", "--no-merges", "--no-show-signature", "--format=%s", f"{main}..{tip}")
+        message = f"Merge {branch_of(agent.id)}: {one_line(subject, 80)}"
         with _scratch(layout, project, main) as folder:
             # The branch chooses among the user's filters and merge drivers, which may run scripts that it holds.
-            scratch = Repository(folder, actor, checking.confine)
-            message = f"Merge {branch_of(agent.id)}: {one_line(_last_subject(project, main, tip), 80)}"
+            scratch = Repository(folder, actor, shell.confine)
             try:
                 scratch.git("merge", "--no-ff", "--no-log", "-m", message, tip)
             except HiveError:
@@ -83,26 +78,10 @@ def merge(layout: Layout, agent: Agent, actor: str, checking: Checking) -> str |
                     return _conflict(agent, conflicts)
                 raise
             merged = scratch.head()
-            if rejection := _check(agent, folder, checking):
+            if rejection := _check(agent, folder, shell):
                 return rejection
         project.move_main(merged, main)
         return merged
-
-
-def _last_subject(project: Repository, main: str, tip: str) -> str:
-    return project.git("log", "-1", "--no-merges", "--no-show-signature", "--format=%s", f"{main}..{tip}")
-
-
-@contextlib.contextmanager
-def _one_at_a_time(project: Repository, cancelled: Callable[[], bool]) -> Iterator[None]:
-    lock = FileLock(project.path("--git-common-dir") / "hive-merge.lock")
-    while not lock.is_locked:
-        with contextlib.suppress(Timeout):
-            lock.acquire(timeout=0.2)
-        if not lock.is_locked and cancelled():
-            raise HiveError("the merge was stopped before it began")
-    try:
-        yield
     finally:
         lock.release()
 
@@ -132,15 +111,13 @@ def _conflict(agent: Agent, paths: list[str]) -> Rejection:
     return Rejection(f"{branch_of(agent.id)} conflicts with {MAIN} in {one_line(', '.join(paths))}", request)
 
 
-def _check(agent: Agent, scratch: Path, checking: Checking) -> Rejection | None:
+def _check(agent: Agent, scratch: Path, shell: Shell) -> Rejection | None:
     settings = agent.settings
     if not settings.merge_check:
         return None
     make_workdir(scratch, folder := scratch / subfolder_of(agent))
     for command in filter(None, (settings.worktree_setup, settings.merge_check)):
-        if failure := run_step(
-            command, folder, checking.env, settings.check_timeout, checking.cancelled, checking.confine
-        ):
+        if failure := shell.run(command, folder, settings.check_timeout):
             request = (
                 f"Your branch was not merged: with {MAIN}, it fails the check.\n\n{fenced(failure)}\n\n"
                 f"In your worktree, run `git merge {MAIN}`, fix the cause, run that command, and answer."

@@ -5,13 +5,13 @@ import os
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.git import Confine, GitError, GitRunner, split_paths, unconfined, without_git_locations
+from hive_harness.base.processes import wait_until
 from hive_harness.base.text import one_line
 from hive_harness.store.layout import AT_HIVE, HARNESS
 
@@ -33,8 +33,8 @@ def _identity(author: str) -> dict[str, str]:
     return {f"GIT_{role}_{field}": value for role in ("AUTHOR", "COMMITTER") for field, value in fields.items()}
 
 
-def environment_for(author: str, base: Mapping[str, str] = os.environ) -> dict[str, str]:
-    return without_git_locations(base) | _identity(author)
+def environment_for(author: str) -> dict[str, str]:
+    return without_git_locations(os.environ) | _identity(author)
 
 
 class Checkout(NamedTuple):
@@ -46,11 +46,7 @@ class Checkout(NamedTuple):
 
 
 class Repository:
-    """GitPython's objects cannot serve here.
-
-    They would read an agent's worktree outside its sandbox, they cannot read a SHA-256 repository, and their import
-    would add 80 ms to every runner.
-    """
+    """Not GitPython: it cannot read a SHA-256 repository, and would read an agent's worktree outside its sandbox."""
 
     def __init__(self, folder: Path, author: str = HARNESS, confine: Confine = unconfined) -> None:
         self.folder = folder
@@ -97,16 +93,8 @@ class Repository:
     def head(self) -> str:
         return self.git("rev-parse", "HEAD")
 
-    def has_submodules(self) -> bool:
-        return self.succeeds("cat-file", "-e", "HEAD:.gitmodules")
-
-    def changed_files(self, old: str, new: str, *, since_fork: bool = False) -> list[str]:
-        """The paths that differ; with `since_fork`, those that `new` has changed since it forked from `old`."""
-        return self.names("diff", "--name-only", "--no-renames", f"{old}...{new}" if since_fork else f"{old}..{new}")
-
-    def shortstat(self, old: str, new: str) -> str:
-        """What `new` has changed since it forked from `old`, as in `1 file changed, 2 insertions(+)`; or ""."""
-        return self.git("diff", "--shortstat", f"{old}...{new}").strip()
+    def changed_files(self, revisions: str) -> set[str]:
+        return set(self.names("diff", "--name-only", "--no-renames", revisions))
 
     def tip_of(self, branch: str) -> str | None:
         return self.commit_of(f"refs/heads/{branch}")
@@ -142,9 +130,7 @@ class Repository:
     def require_main_free(self) -> None:
         """Moving a branch that is checked out would leave that working tree out of step with it."""
         if busy := next((checkout for checkout in self.checkouts() if checkout.branch == MAIN), None):
-            raise HiveError(
-                f"{MAIN} is checked out in {busy.path}, so it cannot move", fix="switch to another branch there"
-            )
+            raise HiveError(f"{MAIN} is checked out in {busy.path}, so it cannot move", fix="switch branches there")
 
     def move_main(self, new: str, old: str) -> None:
         self.require_main_free()
@@ -158,29 +144,31 @@ def make_workdir(worktree: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
 
-def run_step(
-    command: str, cwd: Path, env: Mapping[str, str], timeout: float, cancelled: Callable[[], bool], confine: Confine
-) -> str | None:
-    """Run one of the user's commands to its end, and leave none of its group. Gives what went wrong, if anything."""
-    with tempfile.TemporaryFile() as output:
-        env = {**env, "PWD": str(cwd)}
-        argv = ["/bin/sh", "-c", _KILL_GROUP_ON_EXIT, "sh", *confine(["/bin/sh", "-c", command], cwd, env)]
-        process = subprocess.Popen(
-            argv, cwd=cwd, env=env, stdin=subprocess.PIPE, stdout=output, stderr=output, process_group=0
-        )
-        deadline = time.monotonic() + timeout
-        try:
-            while process.returncode is None and not cancelled() and time.monotonic() < deadline:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(0.1)
-            status = process.returncode
-        finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.communicate()
-        if status is None and cancelled():
-            raise HiveError(f"`{one_line(command)}` was stopped before its end")
-        start = max(os.fstat(output.fileno()).st_size - _OUTPUT_KEPT, 0)
-        tail = os.pread(output.fileno(), _OUTPUT_KEPT, start).decode(errors="replace").strip()
-    how = f"took over {timeout:g} s (check_timeout)" if status is None else f"exited with status {status}"
-    return None if status == 0 else f"`{one_line(command)}` {how}\n{tail}".strip()
+class Shell(NamedTuple):
+    """How the user's `worktree_setup` and `merge_check` are run."""
+
+    env: Mapping[str, str]
+    confine: Confine
+    cancelled: Callable[[], bool]
+
+    def run(self, command: str, cwd: Path, timeout: float) -> str | None:
+        """Run a command to its end, and leave no process of its group. Gives what went wrong, if anything."""
+        with tempfile.TemporaryFile() as output:
+            env = {**self.env, "PWD": str(cwd)}
+            argv = ["/bin/sh", "-c", _KILL_GROUP_ON_EXIT, "sh", *self.confine(["/bin/sh", "-c", command], cwd, env)]
+            process = subprocess.Popen(
+                argv, cwd=cwd, env=env, stdin=subprocess.PIPE, stdout=output, stderr=output, process_group=0
+            )
+            try:
+                wait_until(lambda: process.poll() is not None or self.cancelled(), timeout)
+                status = process.returncode
+            finally:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.communicate()
+            if status is None and self.cancelled():
+                raise HiveError(f"`{one_line(command)}` was stopped before its end")
+            start = max(os.fstat(output.fileno()).st_size - _OUTPUT_KEPT, 0)
+            tail = os.pread(output.fileno(), _OUTPUT_KEPT, start).decode(errors="replace").strip()
+        how = f"took over {timeout:g} s (check_timeout)" if status is None else f"exited with status {status}"
+        return None if status == 0 else f"`{one_line(command)}` {how}\n{tail}".strip()

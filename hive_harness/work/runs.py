@@ -1,4 +1,4 @@
-"""The runs of `hive run`, as the log tells them, so that one can be carried on after a stop or a crash."""
+"""The runs of `hive run`, as the log tells them, so that one can be resumed after a stop or a crash."""
 
 import sqlite3
 from pathlib import Path
@@ -12,7 +12,7 @@ from hive_harness.store.journal import Journal
 
 class Run(NamedTuple):
     job: str
-    """The goal's message; also its conversation."""
+    """The goal's message; also its thread."""
     seq: int
     lead: str
     members: list[str]

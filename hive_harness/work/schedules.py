@@ -1,4 +1,4 @@
-"""Send agents their standing requests. Runs never pile up: the next is reckoned from the last one that was sent."""
+"""Send agents their scheduled requests. They never pile up: the next is counted from the last one that was sent."""
 
 import sqlite3
 import time
@@ -42,14 +42,12 @@ class Schedules:
             now = time.time()
             rows = self._journal.query("SELECT rule, since, request FROM schedules WHERE agent = ?", agent.id)
             if not rows or rows[0]["rule"] != schedule.when or rows[0]["since"] / 1000 > now + _CLOCK_SLACK:
-                self._journal.append(
-                    ScheduleSet(kind="schedule_set", actor=HARNESS, agent=agent.id, when=schedule.when)
-                )
+                event = ScheduleSet(kind="schedule_set", actor=HARNESS, agent=agent.id, when=schedule.when)
+                self._journal.append(event)
                 return schedule.next_after(now) - now
             last = rows[0]["request"]
-            if last and (
-                self._inboxes.is_unread(agent.id, last) or (always_answers and self._ledger.open_job(last, agent.id))
-            ):
+            is_unanswered = always_answers and self._ledger.open_job(last, agent.id)
+            if last and (is_unanswered or self._inboxes.is_unread(agent.id, last)):
                 return None
             if (left := schedule.next_after(rows[0]["since"] / 1000) - now) > 0:
                 return left

@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import graphlib
 import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hive_harness.agents.definition import parse_document
-from hive_harness.base.errors import FileError, hint
+from hive_harness.base.errors import FileError, HiveError, hint
 from hive_harness.base.files import list_names, read_text
 from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import normal_key, one_line, well_formed
@@ -37,17 +38,22 @@ class Task(NamedTuple):
     line: int = 0
     """Of the error or the warning."""
 
+    @property
+    def rank(self) -> tuple[int, int, str]:
+        """Sorts by priority, then by age."""
+        return PRIORITIES.index(self.priority), len(self.id), self.id
 
-def read_status(value: object) -> str:
+
+def _read_status(value: object) -> str:
     if status := _STATUS_WORDS.get(normal_key(value).replace(" ", "_")):
         return status
-    raise ValueError(f"`status` must be one of {', '.join(STATUSES)}, not {value!r:.40}")
+    raise HiveError(f"`status` must be one of {', '.join(STATUSES)}, not {value!r:.40}")
 
 
 def read_priority(value: object) -> str:
     if (priority := normal_key(value)) in PRIORITIES:
         return priority
-    raise ValueError(f"`priority` must be one of {', '.join(PRIORITIES)}, not {value!r:.40}")
+    raise HiveError(f"`priority` must be one of {', '.join(PRIORITIES)}, not {value!r:.40}")
 
 
 def _read_ids(value: object) -> tuple[str, ...]:
@@ -57,7 +63,7 @@ def _read_ids(value: object) -> tuple[str, ...]:
 
 _READERS = {
     "title": lambda value: one_line(as_written(value)),
-    "status": read_status,
+    "status": _read_status,
     "owner": lambda value: one_line(as_written(value)).lower() or None,
     "priority": read_priority,
     "after": _read_ids,
@@ -86,7 +92,7 @@ def _parse(path: str) -> Task:
             elif value is not None:
                 try:
                     values[name] = _READERS[name](value)
-                except ValueError as error:
+                except (HiveError, ValueError) as error:
                     raise FileError(path, str(error), document.line_of(key)) from None
     except FileError as error:
         return Task(task_id, file, task_id, error=well_formed(str(error)), line=error.line)
@@ -112,9 +118,8 @@ class TaskFiles:
             with contextlib.suppress(FileNotFoundError):
                 task = self._cache.get(path, [path], functools.partial(_parse, path))
                 if twin := tasks.get(task.id):
-                    task = Task(
-                        task.id, task.file, task.id, error=f"{twin.file} and {task.file} have one id; rename one"
-                    )
+                    error = f"{twin.file} and {task.file} have the same id; rename one"
+                    task = Task(task.id, task.file, task.id, error=error)
                 tasks[task.id] = task
         self._cache.save(paths)
         return tasks
@@ -123,9 +128,9 @@ class TaskFiles:
         path = self._layout.path(task.file)
         return parse_document(path, read_text(path))
 
-    def edited(self, task: Task, changes: Mapping[str, Any], note: str = "") -> bytes:
-        """The file's text with these keys changed and a note added. All else in it is kept."""
-        document = self.document(task)
+    def edited(self, task: Task | None, changes: Mapping[str, Any], note: str = "") -> bytes:
+        """The file's text with these keys changed and a note added. All else in it is kept. None is a new task."""
+        document = self.document(task) if task else Document.parse("")
         for name, value in changes.items():
             key = next((key for key in document.fields if _name_of(key) == name), name)
             document.fields[key] = value
@@ -134,21 +139,11 @@ class TaskFiles:
         return document.render().encode()
 
 
-def new_text(fields: Mapping[str, Any], body: str) -> bytes:
-    document = Document.parse("")
-    document.fields.update(fields)
-    document.body = f"{body.strip()}\n" if body.strip() else ""
-    return document.render().encode()
-
-
-def find_circle(tasks: Mapping[str, Task]) -> list[str]:
+def find_cycle(tasks: Mapping[str, Task]) -> list[str]:
     """Unfinished tasks that wait for each other, with the first again at the end; [] if there are none."""
     waiting = {key: task.after for key, task in tasks.items() if task.after and task.status != DONE}
-    if waiting:
-        import graphlib
-
-        try:
-            graphlib.TopologicalSorter(waiting).prepare()
-        except graphlib.CycleError as error:
-            return list(reversed(error.args[1]))
+    try:
+        graphlib.TopologicalSorter(waiting).prepare()
+    except graphlib.CycleError as error:
+        return list(reversed(error.args[1]))
     return []

@@ -1,6 +1,6 @@
 """Tasks: what can be done to one, and keeping them in step with mail.
 
-`TaskFlow` wakes an owner when a task is ready, and files the answer as its outcome. It works from the files as they
+`TaskFlow` wakes an owner when a task is ready, and records the answer as its outcome. It works from the files as they
 stand, so a command and a hand edit have the same effect. Each call holds the hive's lock, so a claim has one winner.
 """
 
@@ -23,22 +23,15 @@ from hive_harness.mail.outboxes import is_fresh
 from hive_harness.mail.post import Post
 from hive_harness.providers import Style
 from hive_harness.store.alerts import Alert
-from hive_harness.store.events import AssignmentFacts, Event, TaskChanged
+from hive_harness.store.events import AssignmentFacts, Event, TaskAdded, TaskChanged
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, HUMAN, TASKS, branch_of
 from hive_harness.work.board import signed_note
-from hive_harness.work.task_files import (
-    BLOCKED,
-    DOING,
-    DONE,
-    OPEN,
-    PRIORITIES,
-    Task,
-    TaskFiles,
-    find_circle,
-    new_text,
-    read_priority,
-)
+from hive_harness.work.task_files import BLOCKED, DOING, DONE, OPEN, Task, TaskFiles, find_cycle, read_priority
+
+_NOTE_LENGTH, _BODY_LENGTH, _LONGEST_TEXT = 2000, 100_000, 200_000
+_NUMBERED = re.compile(r"t([0-9]{1,9})")
+_BOARD_ORDER = (DOING, BLOCKED, OPEN, DONE)
 
 
 class Assignment(NamedTuple):
@@ -82,15 +75,6 @@ def assignments(journal: Journal) -> dict[str, Assignment]:
     return {row[0]: Assignment(*row) for row in journal.query("SELECT * FROM assignments WHERE state != 'settled'")}
 
 
-def highest_number(journal: Journal) -> int:
-    """So that the id of a task that was deleted is not given out again."""
-    return int(journal.query("SELECT max(number) FROM task_numbers")[0][0] or 0)
-
-
-_NOTE_LENGTH = 2000
-_BODY_LENGTH = 100_000
-
-
 class TaskFlow:
     def __init__(
         self, journal: Journal, roster: Roster, activity: Activity, ledger: Ledger, post: Post, inboxes: Inboxes
@@ -110,19 +94,9 @@ class TaskFlow:
     ) -> None:
         """Log a change to a task, and make it. `change` says what happened."""
         writes = {task.file: self.files.edited(task, changes, note)} if changes or note else {}
+        event = TaskChanged(kind="task_changed", actor=actor, task=task.id, change=change, subject=task.title)
         with self._journal.change() as events:
-            events.append(
-                {
-                    "kind": "task_changed",
-                    "actor": actor,
-                    "task": task.id,
-                    "change": change,
-                    "subject": task.title,
-                    "files": list(writes),
-                    **facts,
-                },
-                writes,
-            )
+            events.append({**event, "files": list(writes), **facts}, writes)
 
     def advance(self) -> dict[str, Task]:
         """Do all that is due. Gives the tasks as they then are."""
@@ -142,7 +116,7 @@ class TaskFlow:
             return None
 
     def _settle(self, assignment: Assignment, task: Task | None) -> None:
-        """End an assignment that has been answered, or that the task's file no longer bears out."""
+        """End an assignment that has been answered, or that the task's file no longer matches."""
         if task.error if task else is_fresh(self._journal.layout.path(TASKS)):  # An editor may be saving it.
             return
         if task and task.status == BLOCKED and assignment.state == "revived":
@@ -152,20 +126,17 @@ class TaskFlow:
         stands = task and task.status in (OPEN, DOING) and self.mailbox_of(task) == assignment.owner
         if task and stands:
             if job and job.answer:
-                self._file_outcome(task, job)
+                self._record_answer(task, job)
             return
         if job and not job.answer:
             turn = self._activity.of(job.owner).turn
             if task and task.status == DONE and turn and turn.job == job.id:
                 return  # Its final text will be the answer.
             self._withdraw(job, task)
-        self._journal.append(
-            TaskChanged(
-                kind="task_changed", actor=HARNESS, task=assignment.task, change="is no longer asked for", settled=True
-            )
-        )
+        ended = TaskChanged(kind="task_changed", actor=HARNESS, task=assignment.task, change="is no longer asked for")
+        self._journal.append({**ended, "settled": True})
 
-    def _file_outcome(self, task: Task, job: Job) -> None:
+    def _record_answer(self, task: Task, job: Job) -> None:
         if entry := self._ledger.entry(job.answer):
             status = DONE if entry.act == Act.DONE else BLOCKED
             # The whole of a long answer stays in the mail.
@@ -185,7 +156,7 @@ class TaskFlow:
     def _wake_owners(self, tasks: dict[str, Task]) -> None:
         live = assignments(self._journal)
         owned = [task for task in tasks.values() if task.owner and task.status in (OPEN, DOING)]
-        owned.sort(key=lambda task: (PRIORITIES.index(task.priority), len(task.id), task.id))
+        owned.sort(key=lambda task: task.rank)
         # Each name is looked up once: for one that is not an id, that goes over every agent.
         mailboxes = {name: self.mailbox_of(task) for name, task in {task.owner: task for task in owned}.items()}
         for task in owned:
@@ -213,9 +184,8 @@ class TaskFlow:
             if agent and agent.worktree and agent.id != assignment.owner:
                 parts[-1] += f" If that work is not merged yet, it is on the branch {branch_of(agent.id)}."
         parts.append(f'Your answer finishes the task. If you cannot, run `hive task block {task.id} "WHY"`.')
-        draft = Draft(
-            [assignment.owner], "\n\n".join(filter(None, parts)), parts[0], Act.REQUEST, extra={"task": task.id}
-        )
+        body = "\n\n".join(filter(None, parts))
+        draft = Draft([assignment.owner], body, parts[0], Act.REQUEST, extra={"task": task.id})
         with self._post.batch() as batch:
             batch.ask_for(assignment.assigner, draft, assignment.cause, {"task": task.id})
         self.write(task, HARNESS, f"goes to {assignment.owner}", {"status": DOING})
@@ -224,9 +194,8 @@ class TaskFlow:
         """Tasks assigned for a job whose requests are still to come, unless nothing will make them ready."""
         with self._journal.locked():
             live = assignments(self._journal)
-            unsent = [
-                a for a in live.values() if (a.cause, a.assigner) == (job_id, asker) and not (a.claimed or a.request)
-            ]
+            for_job = [a for a in live.values() if (a.cause, a.assigner) == (job_id, asker)]
+            unsent = [a for a in for_job if not (a.claimed or a.request)]
             if not unsent:
                 return []
             moving = self._under_way(self.files.all(), live, asker)
@@ -235,25 +204,24 @@ class TaskFlow:
     def _under_way(self, tasks: Mapping[str, Task], live: Mapping[str, Assignment], asker: str) -> set[str]:
         """The tasks that are done, or will be without a further step by the asker."""
         moving = {key for key, task in tasks.items() if task.status == DONE}
-        moving |= {
-            key for key, a in live.items() if a.request or (a.claimed and a.owner != asker and not self._is_left(a))
-        }
-        waiting = {
-            key for key, a in live.items() if key in tasks and not a.claimed and self._can_work(a.owner)
-        } - moving
+        waiting = set()
+        for key, a in live.items():
+            if a.request or (a.claimed and a.owner != asker and not self._is_abandoned(a)):
+                moving.add(key)
+            elif key in tasks and not a.claimed and self._can_work(a.owner):
+                waiting.add(key)
         while ready := {key for key in waiting if moving.issuperset(tasks[key].after)}:
             moving |= ready
             waiting -= ready
         return moving
 
-    def _is_left(self, assignment: Assignment) -> bool:
+    def _is_abandoned(self, assignment: Assignment) -> bool:
         """Whether an agent has claimed a task and gone idle without finishing it. Nothing will wake it for that."""
         agent = self._roster.find(assignment.owner) if assignment.claimed else None
         if not agent or traits_of(agent).style is not Style.TURNS:
             return False
-        return not (
-            self._activity.of(agent.id).turn or self._inboxes.unread(agent.id) or self._ledger.oldest_debt(agent.id)
-        )
+        is_in_turn = self._activity.of(agent.id).turn
+        return not (is_in_turn or self._inboxes.unread(agent.id) or self._ledger.oldest_debt(agent.id))
 
     def assigners(self) -> set[str]:
         return {assignment.assigner for assignment in assignments(self._journal).values()}
@@ -266,13 +234,13 @@ class TaskFlow:
                 for task in tasks.values()
                 for alert in self._alerts_of(task, tasks)
             ]
-            for left in filter(self._is_left, assignments(self._journal).values()):
-                text = f"{left.owner} claimed task {left.task}, and has gone idle without finishing it"
-                fix = f"hive task assign {left.task} {left.owner}, or hive task done {left.task}"
-                alerts.append(Alert("task", text, fix, task=left.task))
-        if circle := find_circle(tasks):
-            fix = f"hive task edit {circle[0]} --after ''"
-            alerts.append(Alert("task", f"tasks wait for each other: {' → '.join(circle)}", fix, task=circle[0]))
+            for claim in filter(self._is_abandoned, assignments(self._journal).values()):
+                text = f"{claim.owner} claimed task {claim.task}, and has gone idle without finishing it"
+                fix = f"hive task assign {claim.task} {claim.owner}, or hive task done {claim.task}"
+                alerts.append(Alert("task", text, fix, task=claim.task))
+        if cycle := find_cycle(tasks):
+            fix = f"hive task edit {cycle[0]} --after ''"
+            alerts.append(Alert("task", f"tasks wait for each other: {' → '.join(cycle)}", fix, task=cycle[0]))
         return alerts
 
     needs = alerts  # Its released name.
@@ -288,23 +256,17 @@ class TaskFlow:
         if trouble := self._trouble_of_owner(task):
             yield Alert("task", f"task {task.id} belongs to {task.owner}, who {trouble}: {task.title}", reassign)
         elif task.status == BLOCKED:
-            yield Alert(
-                "task", f"task {task.id} is blocked: {task.title}", f"hive task show {task.id}, then {reassign}"
-            )
+            fix = f"hive task show {task.id}, then {reassign}"
+            yield Alert("task", f"task {task.id} is blocked: {task.title}", fix)
 
     def _trouble_of_owner(self, task: Task) -> str | None:
         if task.owner in (None, HUMAN):
             return None
         if not (agent := self._roster.find(self.mailbox_of(task) or "")):
-            return "is no agent"
+            return "is not an agent"
         if agent.archived:
             return "is archived"
         return "cannot work" if agent.error or self._activity.of(agent.id).fault else None
-
-
-_NUMBERED = re.compile(r"t([0-9]{1,9})")
-_LONGEST_TEXT = 200_000
-_ORDER = (DOING, BLOCKED, OPEN, DONE)
 
 
 class TaskEntry(TypedDict):
@@ -334,11 +296,8 @@ class Tasks:
         """As on a board: by status, then by priority, then by age."""
         with self._journal.locked():
             tasks = self._flow.files.all()
-
-        def place(task: Task) -> tuple[int, int, int, str]:
-            return _ORDER.index(task.status), PRIORITIES.index(task.priority), len(task.id), task.id
-
-        return [self._entry(task, tasks) for task in sorted(tasks.values(), key=place)]
+        ordered = sorted(tasks.values(), key=lambda task: (_BOARD_ORDER.index(task.status), task.rank))
+        return [self._entry(task, tasks) for task in ordered]
 
     def show(self, task_id: str) -> TaskDetails:
         with self._journal.locked():
@@ -363,26 +322,17 @@ class Tasks:
         with self._journal.action():
             tasks = self._flow.files.all()
             numbers = (int(found[1]) for key in tasks if (found := _NUMBERED.fullmatch(key)))
-            number = max([highest_number(self._journal), *numbers]) + 1
-            task_id, owner = f"t{number}", owner and self._mailbox(owner)
-            keys = {"title": one_line(title), "status": OPEN, "owner": owner, "priority": _priority(priority)}
-            text = new_text(keys | {"after": [_find(tasks, key).id for key in after]}, well_formed(notes))
-            path = f"{TASKS}/{task_id}.md"
-            handover = self._handover(owner, actor) if owner else AssignmentFacts()
+            # The log's highest too, so that the id of a task that was deleted is not given out again.
+            number = max([self._journal.query("SELECT max(number) FROM task_numbers")[0][0] or 0, *numbers]) + 1
+            task_id, title, owner = f"t{number}", one_line(title), owner and self._mailbox(owner)
+            keys: Json = {"title": title, "status": OPEN, "owner": owner, "priority": read_priority(priority)}
+            keys["after"] = [_find(tasks, key).id for key in after]
+            writes = {f"{TASKS}/{task_id}.md": self._flow.files.edited(None, keys, well_formed(notes).strip())}
+            event = TaskAdded(kind="task_added", actor=actor, task=task_id, number=number, subject=title)
+            facts = self._assignment_facts(owner, actor) if owner else AssignmentFacts()
             with self._journal.change() as change:
-                change.append(
-                    {
-                        "kind": "task_added",
-                        "actor": actor,
-                        "task": task_id,
-                        "number": number,
-                        "subject": one_line(title),
-                        "files": [path],
-                        **handover,
-                    },
-                    {path: text},
-                )
-            return self._now(task_id)
+                change.append({**event, "files": list(writes), **facts}, writes)
+            return self._advanced(task_id)
 
     def claim(self, task_id: str, owner: str, actor: str) -> TaskEntry:
         """Take a task that has no owner. An owner who is not the caller, or who must wait, is woken for it."""
@@ -392,16 +342,14 @@ class Tasks:
             if task.status == DONE:
                 raise HiveError(f"{task.id} is done", fix="`hive task list` shows those that are open")
             if task.owner and not (self._flow.mailbox_of(task) == owner == actor):
-                raise HiveError(
-                    f"{task.id} is already claimed by {task.owner}", fix="`hive task list` shows the open ones"
-                )
+                raise HiveError(f"{task.id} is already claimed by {task.owner}", fix="`hive task list` shows the rest")
             if not task.owner or task.status == BLOCKED:
                 at_once = owner == actor and not self._flow.waits_for(task, tasks, assignments(self._journal))
-                facts = self._handover(owner, actor)
+                facts = self._assignment_facts(owner, actor)
                 facts["claimed"] = at_once or facts["claimed"]
                 changes = {"owner": owner, "status": DOING if at_once else OPEN}
                 self._flow.write(task, actor, f"is claimed by {owner}", changes, **facts)
-            return self._now(task.id)
+            return self._advanced(task.id)
 
     def assign(self, task_id: str, owner: str, actor: str) -> TaskEntry:
         """Give a task to an owner, whoever had it. A blocked or finished one is opened again."""
@@ -411,13 +359,13 @@ class Tasks:
             if live and task.status == DONE:
                 raise HiveError(f"{live.owner} is just finishing {task.id}", fix="try again when it has answered")
             if live and live.owner == owner and not live.claimed:
-                return self._now(task.id)
+                return self._advanced(task.id)
             if live:  # What was asked of the last owner is withdrawn first.
                 self._flow.write(task, actor, f"is taken from {live.owner}", {"owner": None})
                 self._flow.advance()
             changes = {"owner": owner, "status": OPEN}
-            self._flow.write(task, actor, f"is assigned to {owner}", changes, **self._handover(owner, actor))
-            return self._now(task.id)
+            self._flow.write(task, actor, f"is assigned to {owner}", changes, **self._assignment_facts(owner, actor))
+            return self._advanced(task.id)
 
     def unassign(self, task_id: str, actor: str, note: str) -> TaskEntry:
         return self._change(task_id, actor, "has no owner now", {"owner": None, "status": OPEN}, note)
@@ -444,13 +392,13 @@ class Tasks:
         with self._journal.action():
             tasks = self._flow.files.all()
             task = _find(tasks, task_id)
-            changes: Json = {"title": title and one_line(title), "priority": priority and _priority(priority)}
+            changes: Json = {"title": title and one_line(title), "priority": priority and read_priority(priority)}
             changes = {key: value for key, value in changes.items() if value}
             if after is not None:
                 changes["after"] = [_find(tasks, key).id for key in after]
-                circle = find_circle({**tasks, task.id: task._replace(after=tuple(changes["after"]))})
-                if task.id in circle:
-                    raise HiveError(f"these tasks would wait for each other: {' → '.join(circle)}", fix="drop one link")
+                cycle = find_cycle({**tasks, task.id: task._replace(after=tuple(changes["after"]))})
+                if task.id in cycle:
+                    raise HiveError(f"these tasks would wait for each other: {' → '.join(cycle)}", fix="drop one link")
             if not changes:
                 raise HiveError("nothing to change", fix="give --title, --priority or --after")
             return self._change(task.id, actor, f"gets a new {' and '.join(changes)}", changes)
@@ -460,17 +408,16 @@ class Tasks:
         with self._journal.action():
             task = _find(self._flow.advance(), task_id)
             self._flow.write(task, actor, what, changes, signed_note(actor, note))
-            return self._now(task.id)
+            return self._advanced(task.id)
 
-    def _handover(self, owner: str, actor: str) -> AssignmentFacts:
+    def _assignment_facts(self, owner: str, actor: str) -> AssignmentFacts:
         turn = self._activity.of(actor).turn
         return {"assigned": owner, "job": turn.job if turn else None, "claimed": owner == actor == HUMAN or None}
 
     def _mailbox(self, name: str) -> str:
-        owner = self._roster.mailbox(name)
-        return self._roster.recipients([owner], HUMAN)[0]
+        return self._roster.recipients([self._roster.mailbox(name)], HUMAN)[0]
 
-    def _now(self, task_id: str) -> TaskEntry:
+    def _advanced(self, task_id: str) -> TaskEntry:
         tasks = self._flow.advance()
         return self._entry(tasks[task_id], tasks)
 
@@ -502,10 +449,3 @@ def _find(tasks: Mapping[str, Task], name: str) -> Task:
 def _require_short(text: str) -> None:
     if len(text) > _LONGEST_TEXT:
         raise HiveError(f"a task or a note may have {_LONGEST_TEXT:,} characters", fix="put the rest in a file")
-
-
-def _priority(word: str) -> str:
-    try:
-        return read_priority(word)
-    except ValueError as error:
-        raise HiveError(str(error)) from None

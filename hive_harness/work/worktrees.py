@@ -16,7 +16,7 @@ from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.events import AgentChanged
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, branch_of
-from hive_harness.work.repository import MAIN, Repository, make_workdir, run_step
+from hive_harness.work.repository import MAIN, Repository, Shell, make_workdir
 
 _PARKED = ".parked"
 _SET_UP_MARK = "hive-set-up"
@@ -58,13 +58,16 @@ class Worktree:
         self.save("Keep what an earlier turn left")
         if not self._belongs_to(project):
             self._create(project)
-        if catch_up:
-            self._catch_up()
+        folder = self._git_folder()
+        # A conflict is left for `hive merge` to send back, so that a turn never starts in the middle of one.
+        merge = "merge", "-m", f"Catch up with {MAIN}", f"refs/heads/{MAIN}"
+        if catch_up and not _is_mid_operation(folder) and not self._own.succeeds(*merge):
+            self._own.succeeds("merge", "--abort")
         workdir = workdir_of(self._journal.layout, self._agent)
         make_workdir(self.path, workdir)
-        mark, command = self._git_folder() / _SET_UP_MARK, self._agent.settings.worktree_setup
-        if command and not os.path.lexists(mark):
-            if failure := run_step(command, workdir, env, self._agent.settings.check_timeout, cancelled, self._confine):
+        mark, settings = folder / _SET_UP_MARK, self._agent.settings
+        if (command := settings.worktree_setup) and not os.path.lexists(mark):
+            if failure := Shell(env, self._confine, cancelled).run(command, workdir, settings.check_timeout):
                 raise HiveError(f"its worktree_setup failed: {one_line(failure, 500)}", fix="correct that command")
             write_if_missing(mark, "")
 
@@ -76,7 +79,7 @@ class Worktree:
         project = Repository.around(self._agent.cwd)
         if self._belongs_to(project):
             self.save("Keep what an earlier turn left", alone=True)
-            if self.uncommitted() or self._is_mid_operation():
+            if self.uncommitted() or _is_mid_operation(self._git_folder()):
                 self._move_aside()
         tip, main = project.tip_of(self.branch), project.tip_of(MAIN)
         if not tip or not main or project.contains(main, tip):
@@ -91,15 +94,11 @@ class Worktree:
     def _create(self, project: Repository) -> None:
         if os.path.lexists(self.path):
             self._move_aside()
-        for checkout in project.checkouts():
-            if checkout.path == self.path.resolve() and checkout.head and not checkout.branch:
-                self._keep_on_branch(
-                    project, checkout.head
-                )  # Its folder was deleted by hand, with a commit on no branch.
-            elif checkout.branch == self.branch and checkout.path != self.path.resolve() and checkout.path.exists():
-                raise HiveError(
-                    f"{self.branch} is checked out in {checkout.path}", fix="switch to another branch there"
-                )
+        for path, head, branch in project.checkouts():
+            if path == self.path.resolve() and head and not branch:  # Deleted by hand, with a commit on no branch.
+                self._keep_on_branch(project, head)
+            elif branch == self.branch and path != self.path.resolve() and path.exists():
+                raise HiveError(f"{self.branch} is checked out in {path}", fix="switch branches there")
         project.ensure_branch(self.branch, f"refs/heads/{MAIN}")
         self.path.parent.mkdir(exist_ok=True)
         project.git("worktree", "add", "--quiet", "--force", "--force", self.path, self.branch)
@@ -118,17 +117,6 @@ class Worktree:
             Repository(target).succeeds("worktree", "repair")
         self._log_change(f"has its old worktree kept in {target}")
 
-    def _catch_up(self) -> None:
-        """A conflict is left for `hive merge` to send back, so that a turn never starts in the middle of one."""
-        if not self._is_mid_operation() and not self._own.succeeds(
-            "merge", "-m", f"Catch up with {MAIN}", f"refs/heads/{MAIN}"
-        ):
-            self._own.succeeds("merge", "--abort")
-
-    def _is_mid_operation(self, names: tuple[str, ...] = _MERGING + _REBASING) -> bool:
-        folder = self._git_folder()
-        return any((folder / name).exists() for name in names)
-
     def save(self, subject: str, turn_id: str | None = None, *, alone: bool = False) -> str | None:
         """Commit what is there, under the agent's name. `alone` says that none of its processes is left.
 
@@ -138,14 +126,17 @@ class Worktree:
             return None
         if not self._is_intact():
             return f"its worktree has lost its link to git, which `git worktree repair` in {self._agent.cwd} restores"
-        lock = self._git_folder() / "index.lock"
+        lock = (folder := self._git_folder()) / "index.lock"
         with contextlib.suppress(FileNotFoundError):
             if alone or abs(time.time() - lock.stat().st_mtime) > _STALE_LOCK:
                 remove(lock)
-        if self._is_mid_operation(_REBASING):
+        if _is_mid_operation(folder, _REBASING):
             return "a rebase is unfinished"
-        if unresolved := self._unresolved():
-            return f"{unresolved[0]} still has conflict markers"
+        is_merging = _is_mid_operation(folder, _MERGING)
+        staged = self._own.names("diff", "--name-only", "--cached", "-G^<<<<<<< ") if is_merging else []
+        conflicts = self._own.unmerged_paths() + staged
+        if unresolved := next((name for name in conflicts if _has_markers(self.path / name)), None):
+            return f"{unresolved} still has conflict markers"
         off_branch = self._own.git("branch", "--show-current") != self.branch
         if off_branch and (head := self._own.commit_of("HEAD")):
             # It may have checked out `hive/main`, or a branch of the user's. Our commit must move neither.
@@ -155,20 +146,13 @@ class Worktree:
         # A name that ends in a slash is a repository of its own, which a commit could only point to.
         if new := [name for name in untracked if not name.endswith("/")]:
             self._own.git("update-index", "--add", "--replace", "-z", "--stdin", stdin="\0".join([*new, ""]))
-        if self._is_mid_operation() or not self._own.succeeds("diff", "--cached", "--quiet"):
+        if is_merging or not self._own.succeeds("diff", "--cached", "--quiet"):
             trailer = f"\n\nHive-Turn: {turn_id}" if turn_id else ""
             message = f"{one_line(subject, 100) or 'Work'}{trailer}\n"
             self._own.git("commit", "--quiet", "--cleanup=verbatim", "-F", "-", stdin=message)
         if off_branch:
             self._return_to_branch()
         return next((f"{name} is a repository of its own" for name in untracked if name.endswith("/")), None)
-
-    def _unresolved(self) -> list[str]:
-        """The files of a merge in progress that still hold conflict markers."""
-        names = self._own.unmerged_paths()
-        if self._is_mid_operation(_MERGING):
-            names += self._own.names("diff", "--name-only", "--cached", "-G^<<<<<<< ")
-        return [name for name in dict.fromkeys(names) if _has_markers(self.path / name)]
 
     def _return_to_branch(self) -> None:
         """An agent may have left its branch. What it committed elsewhere joins that branch, or gets one of its own."""
@@ -198,6 +182,10 @@ class Worktree:
         self._journal.append(
             AgentChanged(kind="worktree_changed", actor=HARNESS, agent=self._agent.id, change=well_formed(change))
         )
+
+
+def _is_mid_operation(git_folder: Path, names: tuple[str, ...] = _MERGING + _REBASING) -> bool:
+    return any((git_folder / name).exists() for name in names)
 
 
 def _has_markers(path: Path) -> bool:

@@ -78,7 +78,7 @@ def idle_hive(scratch, seconds=120):
         yield Figure(
             "200 idle agents: memory", sum(p.memory_info().rss for p in processes) / MEGABYTE, "MB", target=100
         )
-        yield Figure("200 idle agents: processes beside supervisor and miner", len(team.processes()) - 2, "", target=0)
+        yield Figure("200 idle agents: processes beside the supervisor", len(team.processes()) - 1, "", target=0)
         yield Figure(
             "200 idle agents: commits", int(team.git("rev-list", "--count", f"{commit.strip()}..")), "", target=0
         )

@@ -161,14 +161,22 @@ def test_ctrl_c_stops_a_foreground_supervisor_cleanly(team, hive):
     assert "human → ada: request: Review the parser" in shown
 
 
-def test_the_miner_is_restarted_if_it_dies(team):
+def test_the_miner_starts_with_the_first_note_and_is_restarted_if_it_dies(team, hive):
     def miners():
         return [process for process in team.processes() if "hive_harness.memory.miner" in process.cmdline()[:4]]
 
+    team.add("ada")
     team.up()
+    hive.send("ada", "go")
+    team.committed()
+    assert miners() == []
+    hive.memory.add("The parser is slow.", "ada")
     first = ProcessId.of(eventually(miners)[0].pid)
     first.signal(signal.SIGKILL)
     eventually(lambda: not first.alive and miners())
+    team.run("down")
+    team.up()
+    eventually(miners)
 
 
 def test_everything_ends_when_the_home_is_deleted(team):

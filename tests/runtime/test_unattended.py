@@ -115,7 +115,7 @@ def test_long_varied_work_is_not_stopped(team, hive):
 
 
 def test_takeover_stops_the_turn_opens_the_conversation_and_hands_back(team, hive):
-    assert "no conversation yet" in team.run("takeover", "ada", status=1).stderr
+    assert "no session yet" in team.run("takeover", "ada", status=1).stderr
     team.up()
     job = hive.send("ada", [{"hang": True}])
     eventually(lambda: team.events("session_opened"))

@@ -60,11 +60,11 @@ def test_a_question_ends_the_wait_early_and_it_can_go_on(team, worker):
     assert team.ask("lead", "go") == "Which port? port 8080"
 
 
-def test_a_circle_of_waits_is_refused(team):
+def test_a_cycle_of_waits_is_refused(team):
     for name, other in [("ada", "bob"), ("bob", "cy"), ("cy", "ada")]:
         team.add(name, f"hive send {other} go --wait 2>&1; true")
     team.up()
-    assert "circle of waits (cy → ada → bob → cy)" in team.ask("ada", "go")
+    assert "wait for each other: cy → ada → bob → cy" in team.ask("ada", "go")
     assert team.events("message", actor="cy", to="ada") == []
 
 

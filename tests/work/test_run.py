@@ -85,7 +85,7 @@ def test_a_run_is_carried_on_after_ctrl_c_or_a_crash(team, hive, number):
     assert "unfinished" in team.run("run", "another goal", "--team", "duo", status=1).stderr
     (team.home / "go").touch()
     done = team.run("run", "--check", "false")
-    assert ("1 file changed" in done.stdout, "it keeps the team" in done.stderr) == (True, True)
+    assert ("1 file changed" in done.stdout, "keeps its team" in done.stderr) == (True, True)
     assert (len(team.events("task_added")), team.processes()) == (1, [])
 
 
@@ -96,7 +96,7 @@ def test_a_run_can_be_abandoned(team, hive):
     running.wait()
     team.run("run", "--abandon")
     assert (hive.inbox("lead"), hive.inbox("coder"), hive.ledger.debtors()) == ([], [], [])
-    assert (team.alerts(), team.run("diff", "coder").stdout) == ([], "Nothing that is not merged.\n")
+    assert (team.alerts(), team.run("diff", "coder").stdout) == ([], "There is nothing to merge.\n")
     [kept] = team.git("branch", "--list", "hive/coder-kept-*", cwd=team.cwd).split()
     assert "kept" in team.git("ls-tree", "--name-only", kept, cwd=team.cwd)
     assert team.run("run", "--abandon").stdout == "No run is unfinished.\n"

@@ -81,7 +81,7 @@ def test_a_broken_task_needs_you_and_hides_no_other(team, hive):
     assert hive.tasks.add("Next", "human")["id"] == "t3"
 
 
-def test_a_circle_is_refused_and_named(team, hive):
+def test_a_cycle_is_refused_and_named(team, hive):
     for after in ([], ["t1"], ["t2"]):
         hive.tasks.add("x", "human", after=after)
     with pytest.raises(HiveError, match=r"t1 → t3 → t2 → t1"):
@@ -180,4 +180,4 @@ def test_a_file_that_is_gone_while_an_editor_saves_it_withdraws_nothing(team, hi
 def test_two_files_with_one_id_need_you(team):
     for name in ("t1.md", "T1.md"):
         (team.root / "tasks" / name).write_text("Count")
-    assert "have one id" in team.alerts("task")[0].text
+    assert "have the same id" in team.alerts("task")[0].text

@@ -5,8 +5,9 @@ import subprocess
 import pytest
 
 from hive_harness.agents.roster import workdir_of
+from hive_harness.runtime.branches import save_work, worktree_of
 from hive_harness.runtime.launch import environment
-from hive_harness.runtime.runner_pool import RunnerPool, save_work, worktree_of
+from hive_harness.runtime.runner_pool import RunnerPool
 from tests.team import eventually
 
 SHELL = 'subprocess.run(message["body"], shell=True, check=True) if message["subject"] == "sh" else print("noted")'

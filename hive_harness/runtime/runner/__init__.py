@@ -3,46 +3,31 @@
 A runner needs no supervisor to finish its turn, so the supervisor can be restarted or upgraded at any time.
 """
 
-import contextlib
 import errno
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
 
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.base.disk_space import is_disk_full, tells_of_shortage
 from hive_harness.base.errors import FileError, cause_of
-from hive_harness.base.processes import ProcessId, Wakeup, wait_until
+from hive_harness.base.processes import Wakeup, wait_until
 from hive_harness.base.text import one_line
 from hive_harness.mail.outboxes import SETTLE_TIME
 from hive_harness.mail.turns import Ending
 from hive_harness.parts import Parts
 from hive_harness.prompt import turn_of
 from hive_harness.providers import FaultError, Outcome, Style, Turn
+from hive_harness.runtime.branches import save_work, worktree_of
 from hive_harness.runtime.gate.judge import Gate
-from hive_harness.runtime.launch import as_fault, circumstances, environment
+from hive_harness.runtime.launch import as_fault, environment, report_fault, setup_signature
 from hive_harness.runtime.runner.host import AgentHost
 from hive_harness.runtime.runner.turn_limits import End, TurnClock
-from hive_harness.runtime.runner_pool import (
-    POKE,
-    STOP_SIGNALS,
-    close_process,
-    close_turn,
-    new_socket,
-    remove_socket,
-    save_work,
-    worktree_of,
-)
-from hive_harness.store.events import AgentFailed, AgentMarked, CommitRange
-from hive_harness.store.layout import HARNESS
+from hive_harness.runtime.runner_pool import STOP_SIGNALS, WAKE_UP, close_process, close_turn, new_socket, remove_socket
+from hive_harness.store.events import AgentMarked, CommitRange
 from hive_harness.store.pid_file import PidFile
-
-if TYPE_CHECKING:
-    from hive_harness.runtime.gate.builtin_rules import CommandRules
 
 _LONGEST_SLEEP = 5.0
 _WAIT_FOR_SPACE = 2.0
@@ -50,38 +35,27 @@ _SMALLEST_BLOCK = 512
 _STOPPED = End(Ending.STOPPED, "the agent was stopped")
 
 
-class CallServer(Protocol):
-    def is_idle(self) -> bool: ...
-
-
-Serve = Callable[[str, Parts, str], CallServer]
-"""Starts to answer an agent's calls. It takes the socket's path, the hive and the agent's id."""
-
-
 class Runner:
-    def __init__(self, hive: Parts, agent: Agent, serve: Serve, commands: "Callable[[], CommandRules]") -> None:
+    def __init__(self, hive: Parts, agent: Agent, gate: Gate) -> None:
         self._hive, self._id = hive, agent.id
         self._pid_file = PidFile.of_runner(hive.layout, agent.id)
         self._stopping = False
         self._wakeup = Wakeup()
         self._wakeup.on(STOP_SIGNALS, self._stop)
-        self._wakeup.on((POKE, signal.SIGCHLD))
-        socket = new_socket(hive.layout, agent.id)
-        self._server = serve(socket, hive, agent.id)
-        self._host = AgentHost(hive, agent, socket, Gate(hive, agent.id, commands), self._wakeup.set)
+        self._wakeup.on((WAKE_UP, signal.SIGCHLD))
+        self.socket = new_socket(hive.layout, agent.id)
+        self._host = AgentHost(hive, agent, self.socket, gate, self._wakeup.set)
 
     def _stop(self) -> None:
         self._stopping = True
 
-    def run(self) -> None:
+    def run(self, is_socket_idle: Callable[[], bool]) -> None:
         try:
             while True:
                 self._work_until_idle()
                 self._host.shut_down()
-                wait_until(
-                    self._server.is_idle, 3
-                )  # For calls whose callers have gone to clear up, as a merge's check.
-                if self._retire():
+                wait_until(is_socket_idle, 3)  # A call whose caller has left, such as a merge, may be cleaning up.
+                if self._try_to_exit():
                     break
         except BaseException:
             self._host.shut_down()
@@ -100,14 +74,14 @@ class Runner:
                 self._take_turn(agent, turn)
                 idle_since = time.monotonic()
             elif traits_of(agent).style is Style.ALWAYS_ON:
-                self._serve(agent)
+                self._run_always_on(agent)
                 return
             elif (left := idle_since + agent.settings.idle_timeout - time.monotonic()) > 0:
                 self._sleep(left)
             else:
                 return
 
-    def _retire(self) -> bool:
+    def _try_to_exit(self) -> bool:
         """Turns are opened under the same lock, so one is either seen here or gets a new runner."""
         with self._hive.journal.locked():
             if self._hive.activity.of(self._id).turn:
@@ -126,25 +100,25 @@ class Runner:
 
     def _take_turn(self, agent: Agent, turn: OpenTurn) -> None:
         try:
-            end = self._excuse_shortage(self._run_turn(agent, turn))
+            end = self._unless_shortage(self._run_turn(agent, turn))
         except OSError as error:
             if not tells_of_shortage(cause := cause_of(error)):
                 raise
             end = End(Ending.STOPPED, cause, _WAIT_FOR_SPACE)
-        is_sound = end.ending in (Ending.DONE, Ending.RATE_LIMITED)
-        if not is_sound or self._host.halted:
-            self._persist(self._host.shut_down)
+        is_clean = end.ending in (Ending.DONE, Ending.RATE_LIMITED)
+        if not is_clean or self._host.halted:
+            self._retry(self._host.shut_down)
         if end.ending is not Ending.DONE:
             end = end._replace(text=self._host.mask(end.text))
-        save_work(self._hive, agent, turn, alone=not is_sound)
+        save_work(self._hive, agent, turn, alone=not is_clean)
         facts = self._host.end_turn(end)
-        self._persist(lambda: self._close(turn, end, facts))
+        self._retry(lambda: self._close(turn, end, facts))
         if end.ending is Ending.STOPPED and end.retry_after:
             self._stop()  # The handles that ran out may be this process's own; the next try gets a new one.
         if not self._hive.supervisor():
             self._hive.settle()
 
-    def _excuse_shortage(self, end: End) -> End:
+    def _unless_shortage(self, end: End) -> End:
         """A lack of disk space or file handles is nobody's fault: no attempt is counted, and it is tried again."""
         if end.fault and tells_of_shortage(end.text):
             return End(Ending.STOPPED, end.text, _WAIT_FOR_SPACE)
@@ -208,7 +182,7 @@ class Runner:
             if end.fault:
                 self._report(end.fault, turn.signature)
 
-    def _persist(self, step: Callable[[], None]) -> None:
+    def _retry(self, step: Callable[[], None]) -> None:
         """Finished work is not thrown away because the disk is full for a while."""
         while True:
             with self._hive.problems.reporting(f"runner-{self._id}", f"{self._id}'s answer and mail"):
@@ -219,11 +193,9 @@ class Runner:
 
     def _report(self, fault: FaultError, signature: str) -> None:
         text, fix = one_line(self._host.mask(fault.text), 600), f"{fault.fix}; then `hive restart {self._id}`"
-        self._hive.journal.append(
-            AgentFailed(kind="agent_failed", actor=HARNESS, agent=self._id, text=text, fix=fix, signature=signature)
-        )
+        report_fault(self._hive, self._id, FaultError(text, fix), signature)
 
-    def _serve(self, agent: Agent) -> None:
+    def _run_always_on(self, agent: Agent) -> None:
         """Run an always-on program once. The supervisor starts it again, after the back-off."""
 
         def check() -> End | float:
@@ -240,25 +212,11 @@ class Runner:
         text = "the command exited with status 0" if end.ending is Ending.DONE else self._host.mask(end.text)
         with self._hive.journal.locked():
             is_short = bool(end.fault) and tells_of_shortage(end.text)
-            is_setback = is_short or end.ending in (Ending.DONE, Ending.FAILED)
-            close_process(self._hive, agent, text, time.monotonic() - started if is_setback else None)
+            must_back_off = is_short or end.ending in (Ending.DONE, Ending.FAILED)
+            close_process(self._hive, agent, text, time.monotonic() - started if must_back_off else None)
             if end.fault and not is_short:
-                self._report(end.fault, circumstances(agent, [], self._hive.supervisor()))
+                self._report(end.fault, setup_signature(agent, [], self._hive.supervisor()))
 
 
 def _program_of(agent: Agent) -> tuple[object, ...]:
     return agent.provider, agent.command, agent.cwd, agent.env, agent.model, agent.name, agent.worktree, agent.sandbox
-
-
-def main(home: str, agent_id: str, serve: Serve, commands: "Callable[[], CommandRules]") -> None:
-    try:
-        os.chdir(home)
-        hive = Parts(home)
-        with hive.journal.locked():
-            is_named = PidFile.of_runner(hive.layout, agent_id).live() == ProcessId.own()
-        if is_named and (agent := hive.roster.find(agent_id)):
-            Runner(hive, agent, serve, commands).run()
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            print(cause_of(error), file=sys.stderr)
-        sys.exit(1)

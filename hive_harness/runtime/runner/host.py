@@ -17,23 +17,12 @@ from hive_harness.base.errors import cause_of
 from hive_harness.base.text import Masker, clip, one_line, well_formed
 from hive_harness.mail.turns import Ending, Work
 from hive_harness.parts import Parts
-from hive_harness.providers import (
-    FaultError,
-    Launch,
-    Outcome,
-    Provider,
-    Result,
-    ToolCall,
-    Turn,
-    Usage,
-    Verdict,
-    load_provider,
-)
-from hive_harness.providers.protocol import Stream
+from hive_harness.providers import FaultError, Launch, Outcome, Provider, Result, ToolCall, Turn, Usage, load_provider
+from hive_harness.providers.protocol import Stream, Verdict
 from hive_harness.runtime.gate.judge import Gate
 from hive_harness.runtime.launch import confinement, own_variables, prepare
 from hive_harness.runtime.process_tree import GRACE, ProcessTree
-from hive_harness.runtime.runner.turn_limits import End, Meter, Repeats
+from hive_harness.runtime.runner.turn_limits import End, FailedCalls, UsageMeter
 from hive_harness.runtime.sandbox import Sandbox
 from hive_harness.store.events import CommitRange, SessionOpened
 from hive_harness.store.journal import now_ms
@@ -43,9 +32,9 @@ _TIME_TO_STOP = 1.5
 
 
 class AgentHost:
-    def __init__(self, hive: Parts, agent: Agent, socket: str, gate: Gate, alarm: Callable[[], None]) -> None:
-        """`alarm` is called, from any thread, when `halted` is set."""
-        self._hive, self._agent, self._socket, self._alarm = hive, agent, socket, alarm
+    def __init__(self, hive: Parts, agent: Agent, socket: str, gate: Gate, on_halt: Callable[[], None]) -> None:
+        """`on_halt` is called, from any thread, when `halted` is set."""
+        self._hive, self._agent, self._socket, self._on_halt = hive, agent, socket, on_halt
         self.tree = ProcessTree()
         self.mask = Masker()
         self.halted: End | None = None
@@ -55,11 +44,11 @@ class AgentHost:
         self._provider: Provider | None = None
         self._started_as: tuple[str, Launch, SandboxOptions | None] | None = None
         self._record: TurnRecord | None = None
-        self._meter, self._repeats = Meter(hive, agent, None), Repeats()
+        self._meter, self._failures = UsageMeter(hive, agent, None), FailedCalls()
 
     def begin_turn(self, agent: Agent, turn: OpenTurn, work: Work) -> None:
-        self._become(agent)
-        self.halted, self._meter, self._repeats = None, Meter(self._hive, agent, turn), Repeats()
+        self._use(agent)
+        self.halted, self._meter, self._failures = None, UsageMeter(self._hive, agent, turn), FailedCalls()
         self._record = TurnRecord(self._hive.layout, turn, self.mask)
         self._record.open(workdir_of(self._hive.layout, agent), work)
         for message in work.messages:
@@ -73,7 +62,7 @@ class AgentHost:
 
     def start(self, agent: Agent, turn: Turn) -> Future[Result]:
         """Run the provider in a thread; it is started anew if its launch has changed. Raises FaultError."""
-        self._become(agent)
+        self._use(agent)
         launch = prepare(self._hive, agent, self._socket)
         if not self._provider or self._started_as != (agent.provider, launch, agent.sandbox):
             # What an earlier turn left running is outside a sandbox that is new or tighter.
@@ -116,7 +105,7 @@ class AgentHost:
         if provider:
             provider.close()
 
-    def _become(self, agent: Agent) -> None:
+    def _use(self, agent: Agent) -> None:
         self._agent = agent
         with contextlib.suppress(FaultError):  # Then nothing starts, and `prepare` says why.
             self.mask = Masker(own_variables(agent).values())
@@ -125,15 +114,11 @@ class AgentHost:
         if not self.halted:
             self.halted = end
             self._interrupt()
-            self._alarm()
+            self._on_halt()
 
-    def _current(self) -> Agent:
-        """A limit that was changed applies to the turn in progress."""
-        agent = self._hive.roster.find(self._agent.id)
-        return agent if agent and not agent.error else self._agent
-
-    def check_budget(self) -> None:
-        if overrun := self._hive.spending.overrun(self._current()):
+    def _check_budget(self) -> None:
+        latest = self._hive.roster.find(self._agent.id)  # A limit that was changed applies to the turn in progress.
+        if overrun := self._hive.spending.overrun(latest if latest and not latest.error else self._agent):
             self._halt(End(Ending.STOPPED, overrun.text))
 
     def spawn(
@@ -147,7 +132,7 @@ class AgentHost:
         self.show("tool", clip(self.mask(description), 2000))
         if not record:
             return Verdict(False, "no turn is open; wait for mail")
-        self.check_budget()
+        self._check_budget()
         verdict = Verdict(False, self.halted.text) if self.halted else self._gate.judge(call)
         record.add_call(call, verdict, ts)
         if not verdict.allowed:
@@ -156,7 +141,7 @@ class AgentHost:
         return verdict
 
     def tool_ended(self, call: str, failed: bool) -> None:
-        if (count := self._repeats.count(call, failed)) >= self._agent.settings.max_repeats:
+        if (count := self._failures.count(call, failed)) >= self._agent.settings.max_repeats:
             self._halt(End(Ending.STUCK, f"one call failed {count} times (max_repeats): {one_line(self.mask(call))}"))
 
     def show(self, kind: str, text: str) -> None:
@@ -165,7 +150,7 @@ class AgentHost:
     def used(self, usage: Usage) -> None:
         try:
             self._meter.add(usage)
-            self.check_budget()
+            self._check_budget()
         except OSError as error:  # What cannot be counted must not be spent.
             self._halt(End(Ending.STOPPED, f"its spending cannot be recorded: {cause_of(error)}"))
 

@@ -25,7 +25,7 @@ class End(NamedTuple):
     fault: FaultError | None = None
 
 
-class Meter:
+class UsageMeter:
     """Logs each report as it comes, so that a crash hides nothing and other agents see it at once."""
 
     def __init__(self, hive: Parts, agent: Agent, turn: OpenTurn | None) -> None:
@@ -59,7 +59,7 @@ class Meter:
         )
 
 
-class Repeats:
+class FailedCalls:
     """Any new call that works is progress: a test that fails again after each new edit is no loop."""
 
     def __init__(self) -> None:

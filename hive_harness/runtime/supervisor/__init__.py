@@ -1,38 +1,30 @@
 """The one process that keeps a hive moving: watch, route, wake. File events are hints; a sweep stands behind them."""
 
 import contextlib
-import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 
-from filelock import FileLock, Timeout
-
-from hive_harness.base.errors import HiveError, cause_of
+from hive_harness.base.errors import HiveError
+from hive_harness.base.locks import FileLock
 from hive_harness.base.processes import ProcessId, Wakeup
 from hive_harness.base.watch import EVERYTHING, watch
 from hive_harness.parts import Parts
 from hive_harness.runtime.control import LEAVE_AGENTS, stop_agents
 from hive_harness.runtime.launch import install_hive_command
 from hive_harness.runtime.runner_pool import STOP_SIGNALS, RunnerPool
+from hive_harness.runtime.supervisor.background import Housekeeper, MinerProcess
 from hive_harness.runtime.supervisor.dispatcher import Dispatcher
-from hive_harness.runtime.supervisor.housekeeper import Housekeeper
-from hive_harness.runtime.supervisor.miner_keeper import MinerKeeper
 from hive_harness.store import scaffold
 from hive_harness.store.events import Event, HiveChanged
 from hive_harness.store.layout import AGENTS, HARNESS, HUMAN, LOG, LOG_SEGMENTS, SETTINGS, TASKS, owner_of
 from hive_harness.store.pid_file import PidFile
 
 _SWEEP_EVERY = 60.0
-_LOOK_AGAIN = 0.5
+_POLL_INTERVAL = 0.5
 _WAIT_FOR_PREDECESSOR = 60
 _DEEPEST_WATCH = 3
-
-
-class AlreadyUpError(HiveError):
-    pass
 
 
 def _is_watched(folder: str) -> bool:
@@ -49,45 +41,42 @@ class Supervisor:
         self._pid_file = PidFile.of_supervisor(hive.layout)
         self._runners = RunnerPool(hive)
         self._dispatcher = Dispatcher(hive, self._runners)
-        self._miner = MinerKeeper(hive)
+        self._miner = MinerProcess(hive)
         self._stop_signal: int | None = None
         self._unsettled: set[str] = set()
         self._seq = 0
 
     def run(self) -> None:
         """Until a signal comes. In the main thread."""
-        with self._only_one():
+        with self._exclusive():
             scaffold.make_folders(self._hive.layout)
             install_hive_command(self._hive.layout)
             with contextlib.closing(watch(self._hive.root, _is_watched)) as watcher:
-                self._listen(watcher.wake)
+                self._handle_signals(watcher.wake)
                 self._seq = self._hive.journal.append(HiveChanged(kind="supervisor_started", actor=HARNESS))["seq"] - 1
                 self._pid_file.announce(ProcessId.own())
                 housekeeper = Housekeeper(self._hive)
                 try:
                     self._loop(watcher.wait, housekeeper)
                 finally:
-                    self._wind_up(housekeeper)
+                    self._shut_down(housekeeper)
 
     @contextlib.contextmanager
-    def _only_one(self) -> Iterator[None]:
+    def _exclusive(self) -> Iterator[None]:
         self._hive.layout.make_run()
         lock = FileLock(self._hive.layout.run / "supervisor.lock")
         deadline = time.monotonic() + _WAIT_FOR_PREDECESSOR
-        while not lock.is_locked:
-            if other := self._pid_file.live():
-                raise AlreadyUpError(f"a supervisor is up already (pid {other.pid})", fix="`hive down` stops it")
-            try:
-                lock.acquire(timeout=0.05)
-            except Timeout:  # Its holder is just starting, or just stopping.
-                if time.monotonic() > deadline:
-                    raise HiveError(f"another process holds {lock.lock_file}", fix="end it") from None
+        while not (other := self._pid_file.live()) and not lock.acquire(0.05):  # Its holder is starting or stopping.
+            if time.monotonic() > deadline:
+                raise HiveError(f"another process holds {lock.path}", fix="end it")
+        if other:
+            raise HiveError(f"a supervisor is up already (pid {other.pid})", fix="`hive down` stops it")
         try:
             yield
         finally:
             lock.release()
 
-    def _listen(self, wake: Callable[[], None]) -> None:
+    def _handle_signals(self, wake: Callable[[], None]) -> None:
         def stop(number: int, _: object) -> None:
             self._stop_signal = self._stop_signal or number
 
@@ -106,23 +95,23 @@ class Supervisor:
     def _loop(self, wait: Callable[[float], set[str]], housekeeper: Housekeeper) -> None:
         changed: set[str] = set()
         sweep_at = 0.0
-        while not self._stop_signal and self._is_at_home():
+        while not self._stop_signal and self._hive_exists():
             if time.monotonic() >= sweep_at:
                 changed.add(EVERYTHING)
-            sweep_soon = time.monotonic() + 2 * _LOOK_AGAIN
+            sweep_soon = time.monotonic() + 2 * _POLL_INTERVAL
             sweep_later = time.monotonic() + _SWEEP_EVERY if EVERYTHING in changed else sweep_at
-            sweep_at, patience = sweep_soon, 2 * _LOOK_AGAIN  # If the step fails, nothing of it may be forgotten.
+            sweep_at, timeout = sweep_soon, 2 * _POLL_INTERVAL  # If the step fails, nothing of it may be forgotten.
             housekeeper.routing = True
             with self._hive.problems.reporting("supervisor", "mail and turns"):
                 self._step(changed)
                 sweep_at = sweep_later
-                patience = min(self._dispatcher.patience(), self._miner.keep_alive())
-                patience = min(patience, _LOOK_AGAIN) if self._unsettled else patience
+                timeout = min(self._dispatcher.seconds_to_wait(), self._miner.keep_alive(changed))
+                timeout = min(timeout, _POLL_INTERVAL) if self._unsettled else timeout
             housekeeper.routing = False
-            housekeeper.notice(changed)
-            changed = wait(min(patience, sweep_at - time.monotonic()))
+            housekeeper.add(changed)
+            changed = wait(min(timeout, sweep_at - time.monotonic()))
 
-    def _is_at_home(self) -> bool:
+    def _hive_exists(self) -> bool:
         return self._pid_file.is_own() and self._hive.root.is_dir()
 
     def _step(self, changed: set[str]) -> None:
@@ -140,7 +129,7 @@ class Supervisor:
             concerned |= self._hive.task_flow.assigners()
         if everything or SETTINGS in changed:
             concerned |= {*self._hive.roster.folders(), *self._runners.known()}
-        self._dispatcher.tend(concerned - {HUMAN, HARNESS})
+        self._dispatcher.dispatch(concerned - {HUMAN, HARNESS})
 
     def _follow_log(self) -> set[str]:
         """Show what has happened since the last look. Gives the agents that it concerns."""
@@ -152,10 +141,10 @@ class Supervisor:
                 self._show(event)
         return concerned
 
-    def _wind_up(self, housekeeper: Housekeeper) -> None:
+    def _shut_down(self, housekeeper: Housekeeper) -> None:
         self._miner.stop()
         housekeeper.stop()
-        if not self._is_at_home():
+        if not self._hive_exists():
             return  # Each runner finds that out for itself.
         try:
             if self._stop_signal in STOP_SIGNALS:
@@ -167,11 +156,3 @@ class Supervisor:
             self._pid_file.withdraw()
         self._hive.settle()
         self._follow_log()
-
-
-def main(home: str) -> None:
-    try:
-        os.chdir(home)
-        Supervisor(Parts(home)).run()
-    except (HiveError, OSError) as error:
-        sys.exit(cause_of(error))

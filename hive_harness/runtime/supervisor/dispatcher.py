@@ -10,15 +10,15 @@ from hive_harness.base.disk_space import require_space
 from hive_harness.base.processes import ProcessId
 from hive_harness.parts import Parts
 from hive_harness.providers import FaultError, Style
-from hive_harness.runtime.launch import circumstances, require_ready, signature_of
-from hive_harness.runtime.runner_pool import POKE, RunnerPool
-from hive_harness.store.events import AgentFailed, AgentMarked
+from hive_harness.runtime.launch import report_fault, require_ready, setup_signature, signature_of
+from hive_harness.runtime.runner_pool import WAKE_UP, RunnerPool
+from hive_harness.store.events import AgentMarked
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import HARNESS
 from hive_harness.store.pid_file import PidFile
 
 # For what sends us no event: a runner that is not our child dies, or a missing cwd or program appears.
-_LOOK_AGAIN = 1.0
+_POLL_INTERVAL = 1.0
 
 
 class Dispatcher:
@@ -29,12 +29,12 @@ class Dispatcher:
         self._queue: dict[str, str] = {}
         """Agents that wait for a slot, each with the id of its oldest message."""
 
-    def patience(self) -> float:
-        """Seconds until `tend` should be called, even if nothing happens."""
+    def seconds_to_wait(self) -> float:
+        """Seconds until `dispatch` should be called, even if nothing happens."""
         waits = [due - time.monotonic() for due in self._due.values()]
-        return min([*waits, _LOOK_AGAIN if self._watched else math.inf])
+        return min([*waits, _POLL_INTERVAL if self._watched else math.inf])
 
-    def tend(self, agent_ids: set[str]) -> None:
+    def dispatch(self, agent_ids: set[str]) -> None:
         """Look at these agents, and at those whose time has come."""
         self._runners.reap()
         due = {agent_id for agent_id, when in self._due.items() if when <= time.monotonic()}
@@ -52,7 +52,7 @@ class Dispatcher:
         with self._hive.journal.locked():
             orphaned = list(filter(self._has_lost_its_runner, agent_ids))
         for agent_id in orphaned:
-            self._runners.clear_up(agent_id)
+            self._runners.clean_up(agent_id)
         with self._hive.journal.locked():
             for agent_id in agent_ids:
                 self._due.pop(agent_id, None)
@@ -66,17 +66,17 @@ class Dispatcher:
         self._queue.pop(agent_id, None)
         agent, state = self._hive.roster.find(agent_id), self._hive.activity.of(agent_id)
         pid_file = PidFile.of_runner(self._hive.layout, agent_id)
-        if pid_file.dead():  # Just now: it must be cleared up before another starts.
+        if pid_file.dead():  # Just now: it must be cleaned up before another starts.
             self._due[agent_id] = 0
         elif PidFile.of_takeover(self._hive.layout, agent_id).live():
-            self._due[agent_id] = time.monotonic() + _LOOK_AGAIN
+            self._due[agent_id] = time.monotonic() + _POLL_INTERVAL
         elif not agent or agent.paused or agent.archived:
             self._runners.signal(agent_id, signal.SIGTERM)
         elif state.turn or state.serving:
-            self._runners.signal(agent_id, POKE)
+            self._runners.signal(agent_id, WAKE_UP)
         elif pid_file.is_outdated():  # It has finished its turn. The next gets a runner of this release.
             self._runners.signal(agent_id, signal.SIGTERM)
-            self._due[agent_id] = time.monotonic() + _LOOK_AGAIN / 10
+            self._due[agent_id] = time.monotonic() + _POLL_INTERVAL / 10
         elif not agent.error:
             self._offer_work(agent, state, has_slot)
         if agent and agent.schedule and not (agent.paused or agent.archived):
@@ -92,48 +92,38 @@ class Dispatcher:
         style = traits_of(agent).style
         unread = self._hive.inboxes.unread(agent.id) if style is Style.TURNS else []
         if not unread and style is not Style.ALWAYS_ON:
-            self._rest(agent, state, style)
+            self._handle_idle(agent, state, style)
         elif (delay := state.not_before - now_ms()) > 0:
             self._due[agent.id] = time.monotonic() + delay / 1000
         elif unread and not has_slot and not state.fault:
             self._queue[agent.id] = unread[0]
         elif not (signature := self._check(agent, state, unread)):
-            self._due[agent.id] = time.monotonic() + _LOOK_AGAIN
+            self._due[agent.id] = time.monotonic() + _POLL_INTERVAL
         elif not unread:
             self._runners.start(agent.id)
-            self._runners.signal(agent.id, POKE)
+            self._runners.signal(agent.id, WAKE_UP)
         elif has_slot:
             self._begin_turn(agent, signature)
         else:
             self._queue[agent.id] = unread[0]
 
-    def _rest(self, agent: Agent, state: State, style: Style) -> None:
+    def _handle_idle(self, agent: Agent, state: State, style: Style) -> None:
         if state.fault:
             self._hive.journal.append(AgentMarked(kind="agent_retried", actor=HARNESS, agent=agent.id))
         if style is Style.TURNS and self._hive.ledger.owed_by(agent.id):
             self._hive.turns.follow_up(agent)
 
     def _check(self, agent: Agent, state: State, unread: list[str]) -> str | None:
-        """A signature of the agent's circumstances, if it can work in them."""
-        fault = None
+        """The signature of the agent's set-up, if it can work with that."""
+        fault, signature = None, setup_signature(agent, unread, ProcessId.own())
         try:
             require_ready(self._hive, agent)
         except FaultError as error:
-            fault = error
-        signature = signature_of(str(fault)) if fault else circumstances(agent, unread, ProcessId.own())
+            fault, signature = error, signature_of(str(error))
         if state.fault and state.fault.signature == signature:
             return None
         if fault:
-            self._hive.journal.append(
-                AgentFailed(
-                    kind="agent_failed",
-                    actor=HARNESS,
-                    agent=agent.id,
-                    text=fault.text,
-                    fix=fault.fix,
-                    signature=signature,
-                )
-            )
+            report_fault(self._hive, agent.id, fault, signature)
             return None
         if state.fault:
             self._hive.journal.append(AgentMarked(kind="agent_retried", actor=HARNESS, agent=agent.id))
@@ -144,6 +134,6 @@ class Dispatcher:
         if messages := self._hive.turns.choose(agent.id, traits_of(agent).one_message):
             self._runners.start(agent.id)
             self._hive.turns.begin(agent.id, messages, signature)
-            self._runners.signal(agent.id, POKE)
+            self._runners.signal(agent.id, WAKE_UP)
         else:  # What is in the inbox may be half-written.
-            self._due[agent.id] = time.monotonic() + _LOOK_AGAIN
+            self._due[agent.id] = time.monotonic() + _POLL_INTERVAL

@@ -1,0 +1,217 @@
+"""The supervisor's slow work, in other threads and processes so that mail never waits: commit, notify, index notes."""
+
+import contextlib
+import json
+import math
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+
+from hive_harness.agents.roster import memory_of
+from hive_harness.base.files import UnreadableError, read_cache, read_regular, write_atomic
+from hive_harness.base.text import one_line
+from hive_harness.base.watch import EVERYTHING
+from hive_harness.mail.turns import STEADY_AFTER, back_off
+from hive_harness.memory.sources import LIMIT
+from hive_harness.parts import Parts
+from hive_harness.runtime.launch import python_command
+from hive_harness.runtime.status import alerts_of
+from hive_harness.store.alerts import Alert
+
+_DEBOUNCE, _LONGEST_DELAY = 0.1, 2.0
+_RETRY, _REPACK_AFTER = 1.0, 5.0
+_NOTIFY_TIMEOUT, _NOTIFY_GAP = 30, 0.5
+_TOLERATED_CRASHES = 3
+
+
+class _Worker:
+    """A thread that has something to do when `wanted` is set, and ends when `stopping` is."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self.wanted, self._stopping = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=work, daemon=True)
+        self._thread.start()
+
+    def _join(self, timeout: float | None = None) -> None:
+        self._stopping.set()
+        self.wanted.set()
+        self._thread.join(timeout)
+
+
+class Housekeeper(_Worker):
+    """Commits what has changed, and repacks when all is quiet."""
+
+    def __init__(self, hive: Parts) -> None:
+        self._hive, self._notifier, self._lock = hive, Notifier(hive), threading.Lock()
+        self._changed: set[str] = set()
+        self.routing = False
+        """Set by the supervisor while it is at work."""
+        super().__init__(self._work)
+
+    def add(self, changed: set[str]) -> None:
+        if changed:
+            with self._lock:
+                self._changed |= changed
+            self.wanted.set()
+
+    def stop(self) -> None:
+        self._join()
+        self._notifier.stop()
+
+    def _work(self) -> None:
+        timeout: float | None = None
+        while True:
+            is_wanted = self.wanted.wait(timeout)
+            if not self._debounce():
+                return
+            is_due, timeout = is_wanted or timeout == _RETRY, _RETRY
+            with self._hive.problems.reporting("housekeeping", "the registry and commits"):
+                if is_due:
+                    self._settle()
+                    timeout = _RETRY if self._hive.committer.waiting else _REPACK_AFTER
+                else:
+                    self._hive.committer.tidy()
+                    timeout = None
+            self._notifier.wanted.set()
+
+    def _debounce(self) -> bool:
+        """So that a burst is delivered first, and committed in few batches. False if we are to stop."""
+        deadline = time.monotonic() + _LONGEST_DELAY
+        self.wanted.clear()
+        while not self._stopping.wait(_DEBOUNCE):
+            is_busy = self.wanted.is_set() or self.routing
+            self.wanted.clear()
+            if not is_busy or time.monotonic() >= deadline:
+                return True
+        return False
+
+    def _settle(self) -> None:
+        with self._lock:
+            changed, self._changed = self._changed, set()
+        started = time.monotonic()
+        try:
+            self._hive.settle(changed)
+        except BaseException:
+            self.add(changed)
+            self._stopping.wait(_RETRY)
+            raise
+        # Under load, rest for as long as it took: batches grow, and mail keeps half the processor.
+        self._stopping.wait(min(time.monotonic() - started, _RETRY) - _DEBOUNCE)
+
+
+class Notifier(_Worker):
+    """Runs the `notify` command for each new alert. It has its own thread, as the command may be slow."""
+
+    def __init__(self, hive: Parts) -> None:
+        self._hive, self._told_file = hive, hive.layout.run / "notified.json"
+        self._process: subprocess.Popen[bytes] | None = None
+        super().__init__(self._work)
+
+    def stop(self) -> None:
+        self._join(2)
+        self._kill()
+
+    def _work(self) -> None:
+        while self.wanted.wait() and not self._stopping.is_set():
+            self.wanted.clear()
+            with self._hive.problems.reporting("notifier", "notifications"):
+                self._send_new_alerts()
+            self._stopping.wait(_NOTIFY_GAP)
+
+    def _send_new_alerts(self) -> None:
+        if not (command := self._hive.settings.current().notify):
+            self._hive.problems.clear("notify")
+            return
+        # A command that was fixed is told what the broken one missed.
+        before = read_cache(self._told_file) or {}
+        has_failed = any(alert.kind == "notify" for alert in self._hive.problems.all())
+        told = [] if has_failed and before.get("command") != command else before.get("told", [])
+        alerts = [alert for alert in alerts_of(self._hive) if alert.kind != "notify"]
+        for alert in alerts:
+            if self._stopping.is_set():
+                return
+            if list(alert) not in told:
+                self._run(command, alert)
+        if (after := {"command": command, "told": list(map(list, alerts))}) != before:
+            write_atomic(self._told_file, json.dumps(after), sync=False)
+
+    def _run(self, command: str, alert: Alert) -> None:
+        with tempfile.TemporaryFile() as output:
+            argv, home = ["/bin/sh", "-c", command], self._hive.home
+            process = self._process = subprocess.Popen(
+                argv, cwd=home, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
+            )
+            try:
+                process.communicate(json.dumps(alert.to_dict()).encode() + b"\n", _NOTIFY_TIMEOUT)
+                how = f"exited with status {process.returncode}"
+            except subprocess.TimeoutExpired:
+                self._kill()
+                how = f"took over {_NOTIFY_TIMEOUT} s"
+            said = one_line(os.pread(output.fileno(), 2000, 0).decode(errors="replace"))
+        if process.wait():
+            text = f"the notify command {how}" + (f": {said}" if said else "")
+            self._hive.problems.report("notify", Alert("notify", text, "fix `notify` in hive.toml"))
+        else:
+            self._hive.problems.clear("notify")
+
+    def _kill(self) -> None:
+        if self._process and self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+
+class MinerProcess:
+    """Keeps the memory miner running, from when there is a first note to index."""
+
+    def __init__(self, hive: Parts) -> None:
+        self._hive, self._log = hive, hive.layout.run / "miner.log"
+        self._process: subprocess.Popen[bytes] | None = None
+        self._started = self._not_before = 0.0
+        self._crashes = 0
+
+    def keep_alive(self, changed: set[str]) -> float:
+        """Gives the seconds until it should be called again, if no child ends and no file changes before."""
+        if not self._started and not self._finds_notes(changed):
+            return math.inf
+        now = time.monotonic()
+        if self._process and self._process.poll() is not None:
+            self.stop()
+            self._crashes = 1 + self._crashes * (now - self._started < STEADY_AFTER)
+            self._not_before = now + back_off(0.5, self._crashes)
+            if self._crashes > _TOLERATED_CRASHES:
+                alert = Alert("memory", "the memory miner keeps crashing", f"see {self._log}")
+                self._hive.problems.report("miner", alert)
+        if not self._process and now >= self._not_before:
+            # The miner ends when this pipe closes, so it does not outlive even a supervisor that is killed.
+            with open(self._log, "ab") as log:
+                argv = python_command("hive_harness.memory.miner", self._hive.home)
+                self._process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0)
+            self._started = now
+        elif self._process and now - self._started > STEADY_AFTER:
+            self._hive.problems.clear("miner")
+        return math.inf if self._process else self._not_before - now
+
+    def _finds_notes(self, changed: set[str]) -> bool:
+        """Whether one of these paths is a `memory.md` with more than the heading that it is made with."""
+        paths = map(memory_of, self._hive.roster.folders()) if EVERYTHING in changed else changed
+        for path in (self._hive.layout.path(path) for path in paths if path.endswith("/memory.md")):
+            with contextlib.suppress(OSError, UnreadableError):
+                if not re.fullmatch(rb"(# .*\n)?", read_regular(path, LIMIT)):
+                    return True
+        return False
+
+    def stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.terminate()
+            try:
+                process.communicate(timeout=5)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+        self._hive.problems.clear("miner")
