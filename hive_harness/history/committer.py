@@ -23,6 +23,8 @@ from hive_harness.store.journal import Journal
 from hive_harness.store.layout import LOG, LOG_SEGMENTS, REGISTRY
 from hive_harness.store.log import parse_event
 
+OpenFiles = Callable[[], Collection[str]]
+"""Gives the files that are still being written. It is called under the journal's lock."""
 PROBLEM_KEY = "commits"
 TIDY_PACKS, BUSY_PACKS = 20, 100
 """How many packs are too many when the hive is quiet, and when it never is or has no supervisor."""
@@ -47,7 +49,7 @@ class CommitBatch:
         """The newest commit and the newest committed event; `commit` moves both."""
         self.postponed: set[str] = set()
 
-    def gather(self, hints: set[str] | None, in_progress: Callable[[], Collection[str]]) -> None:
+    def gather(self, hints: set[str] | None, in_progress: OpenFiles) -> None:
         """Read what has changed at `hints`, and what the new events have touched.
 
         Nearly everything is read without the journal's lock. If the harness changes one of those files meanwhile, it
@@ -178,10 +180,7 @@ def _is_at_or_below(path: str, places: Collection[str]) -> bool:
 class Committer:
     """For one thread. Any number of processes may each have one. Never call it with the journal's lock held."""
 
-    def __init__(
-        self, journal: Journal, problems: Problems, in_progress: Callable[[], Collection[str]] = tuple
-    ) -> None:
-        """`in_progress` gives the files that are still being written; it is called under the journal's lock."""
+    def __init__(self, journal: Journal, problems: Problems, in_progress: OpenFiles = tuple) -> None:
         self._journal, self._layout, self._problems, self._in_progress = journal, journal.layout, problems, in_progress
         self._git = Git(self._layout)
         self._branch = Branch(self._git)

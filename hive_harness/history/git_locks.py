@@ -186,7 +186,5 @@ def _is_git_at_work(process: "psutil.Process", git: Git, owner: int | None) -> b
 
 
 def _subcommand(words: list[str]) -> str:
-    for before, word in itertools.pairwise(words):
-        if not word.startswith("-") and before not in ("-c", "-C", "--git-dir", "--work-tree"):
-            return word
-    return ""
+    own = (word for before, word in itertools.pairwise(words) if before not in ("-c", "-C", "--git-dir", "--work-tree"))
+    return next((word for word in own if not word.startswith("-")), "")

@@ -200,9 +200,8 @@ def scan(git: Git, layout: Layout, places: Collection[str] | None) -> tuple[set[
     for record in status(git, "--", *(places or ())):
         if record.startswith("u "):
             raise waiting(git, f"{record.split(' ', 10)[10]} has a conflict", "resolve it, then `{git} add` it")
-        if record.startswith("? "):
-            if not is_unrouted(path := record[2:].rstrip("/")):
-                changed.add(path)
+        if record.startswith("? ") and not is_unrouted(path := record[2:].rstrip("/")):
+            changed.add(path)
         elif record.startswith("1 "):
             _, state, *_, staged_id, path = record.split(" ", 8)
             changed.add(path)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypedDict, TypeVar, cast
 
@@ -158,10 +158,11 @@ def _agent_overview(hive: Parts, agent: Agent, report: CostReport | None) -> Age
     # One hold of the lock for each agent, so that mail can pass in between.
     with hive.journal.locked():
         status, state = agent_status(hive, agent), hive.activity.of(agent.id)
-        awaited = [_awaited(hive, key) for key in state.turn.awaited] if state.turn and status["pid"] else []
+        waits = [hive.ledger.debts(key) for key in state.turn.awaited] if state.turn and status["pid"] else []
+    awaited = [owner for jobs in waits for owner in [job.owner for job in jobs] or ["your approval"]]
     doing = status["doing"] or ""
     if awaited:
-        doing = f"for {', '.join(dict.fromkeys(awaited))}: {doing}"
+        doing = f"for {', '.join('you' if one == HUMAN else one for one in dict.fromkeys(awaited))}: {doing}"
     elif status["status"] == "failed":
         doing = agent.error.text if agent.error else state.fault.text if state.fault else ""
     return {
@@ -179,10 +180,6 @@ def _agent_overview(hive: Parts, agent: Agent, report: CostReport | None) -> Age
         "file": hive.layout.path(identity_of(agent.id)),
         "memory_file": hive.layout.path(memory_of(agent.id)),
     }
-
-
-def _awaited(hive: Parts, key: str) -> str:
-    return ", ".join("you" if job.owner == HUMAN else job.owner for job in hive.ledger.debts(key)) or "your approval"
 
 
 @operation(None, Who.OPERATOR, Effect.READS)
@@ -265,10 +262,3 @@ def transcript_tail(call: Call, agent: str, size: int = 200_000, limit: int = 20
 
     lines = read_transcript(call.hive.layout, call.hive.roster.named(agent).id, size, limit=limit)
     return [cast(TranscriptEntry, line._asdict()) for line in lines]
-
-
-@operation(None, Who.OPERATOR, Effect.WRITES)
-def mark_many_read(call: Call, message_ids: Sequence[str]) -> list[str]:
-    """Mark messages of yours as handled, in one commit. Returns the ids of those that were unread."""
-    unread = set(call.hive.inboxes.unread(HUMAN))
-    return call.hive.inboxes.mark_handled(HUMAN, [key for key in message_ids if key in unread], HUMAN)

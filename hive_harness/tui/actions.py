@@ -1,4 +1,4 @@
-"""What the keys do to the hive. Each action calls the operation of its `hive` command, and ends in one line."""
+"""What the keys do to the hive, and the dialogs that they open. Each action calls its `hive` command's operation."""
 
 import os
 import shlex
@@ -7,32 +7,152 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import ClassVar, NamedTuple
 
-from textual.app import App
+from textual.app import App, SuspendNotSupported
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.suggester import SuggestFromList
+from textual.widget import Widget
+from textual.widgets import Label, Static, TextArea
 
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
-from hive_harness.operations import Client, dashboard
+from hive_harness.operations import Client
 from hive_harness.operations.dashboard import BROADCAST, AgentOverview, AlertDetails, Overview, attempt
-from hive_harness.tui.background import Refresher, from_any_thread
+from hive_harness.tui.background import Refresher
 from hive_harness.tui.content import AGENT, RowTarget
-from hive_harness.tui.dialogs import Compose, Confirm, Deny, MailForm
-from hive_harness.tui.lines import FAINT, GREEN, RED
-from hive_harness.tui.widgets import Key, KeyScreen, Reader
+from hive_harness.tui.lines import AMBER, FAINT, GREEN, RED
+from hive_harness.tui.widgets import Key, KeyScreen, Reader, label, text_field
 
 Then = Callable[[], object]
 _SUCCESS_SECONDS = 4.0
 _EDITORS_WITH_LINE_OPTION = {"vi", "vim", "nvim", "nano", "pico", "emacs", "emacsclient", "micro", "kak", "joe", "mg"}
 
 
-def _stay() -> None:
-    """For a screen that has no reason to close once its target is dealt with."""
+class Dialog(KeyScreen):
+    def __init__(self, title: str, *contents: Widget) -> None:
+        box = Vertical(*contents, id="box")
+        box.border_title = label(title)
+        super().__init__(box)
+
+
+class Confirm(Dialog):
+    def __init__(self, verb: str, question: str, then: Then) -> None:
+        super().__init__(verb.capitalize(), Static(label(question)))
+        self._verb, self._then = verb, then
+
+    def offered(self) -> list[Key]:
+        agree = Key("y", lambda: self.leave() and self._then(), self._verb)
+        return [agree, Key("escape n q ctrl+c", self.leave, "cancel")]
+
+
+class Deny(Dialog):
+    def __init__(self, what: str, then: Callable[[str], object]) -> None:
+        self._then, self._field = then, text_field("the reason, which the agent is told; it may be empty")
+        super().__init__("Deny", Static(label(what), id="what"), self._field)
+
+    def on_mount(self) -> None:
+        self.set_focus(self._field)
+
+    def offered(self) -> list[Key]:
+        return [Key("enter", None, "deny"), Key("escape ctrl+c", self.leave, "cancel")]
+
+    def on_input_submitted(self) -> None:
+        if self.leave():
+            self._then(self._field.value.strip())
+
+
+class MailForm(NamedTuple):
+    to: str
+    body: str = ""
+    act: str = ""
+    """Empty for what `hive send` would choose."""
+    in_reply_to: str = ""
+
+
+Drafts = dict[MailForm, MailForm]
+"""What was typed and not sent, by the form that it began as."""
+Send = Callable[[MailForm, Callable[[bool], None]], None]
+"""Starts sending, and later tells whether the mail was delivered."""
+
+
+class Compose(Dialog):
+    """Stays open until the mail is delivered, so that a refusal loses no text."""
+
+    # A binding, so that it takes its turn behind the text that was typed before it.
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+s", "send")]
+
+    def __init__(self, blank: MailForm, drafts: Drafts, names: list[str], send: Send, quoted: Reader | None) -> None:
+        """`quoted` shows what is being answered."""
+        self._blank, self._drafts, self._names, self._send, self._quoted = blank, drafts, names, send, quoted
+        form = drafts.get(blank, blank)
+        self._to = text_field("an agent, several with commas between, or broadcast", form.to)
+        self._to.suggester = SuggestFromList(names, case_sensitive=False)
+        self._body = TextArea(form.body, compact=True, highlight_cursor_line=False, placeholder="your message")
+        self._body.cursor_blink = False
+        title = "Answer" if form.in_reply_to else "Send"
+        super().__init__(title, Horizontal(Label("To  "), self._to, id="to"), self._body)
+        if quoted:
+            self.add_class("-quoting").contents.insert(0, quoted)
+        acts = ["request", "query", "propose", "inform"]
+        self._acts = ["", "refuse", "agree", "done", *acts] if form.in_reply_to else acts
+        self._act = form.act or self._acts[0]
+        self._is_sending = False
+
+    @property
+    def form(self) -> MailForm:
+        return MailForm(self._to.value.strip(), self._body.text, self._act, self._blank.in_reply_to)
+
+    def on_mount(self) -> None:
+        self.set_focus(self._body if self.form.to else self._to)
+        self._body.move_cursor(self._body.document.end)
+
+    def offered(self) -> list[Key]:
+        is_in_body = self.focused is self._body
+        return [
+            Key("ctrl+s", None, "send"),
+            Key("ctrl+t", self._next_act, f"act: {self._act or 'answer'}"),
+            Key("tab shift+tab" if is_in_body else "enter tab shift+tab", self._change_field, "next field"),
+            Key("escape ctrl+c", self._keep_draft, "keep as a draft"),
+            *(self._quoted.page_keys() if self._quoted else []),
+        ]
+
+    def _next_act(self) -> None:
+        self._act = self._acts[(self._acts.index(self._act) + 1) % len(self._acts)]
+
+    def _keep_draft(self) -> None:
+        if not self._is_sending:
+            self._drafts[self._blank] = self.form
+        self.leave()
+
+    def _change_field(self) -> None:
+        self.set_focus(self._to if self.focused is self._body else self._body)
+
+    def on_input_blurred(self) -> None:
+        """Leaving the field accepts the name that it suggests, if no other starts so."""
+        typed = self._to.value.strip().lower()
+        if typed and len(fitting := [name for name in self._names if name.startswith(typed)]) == 1:
+            self._to.value = fitting[0]
+
+    def action_send(self) -> None:
+        if not self.form.to or not self.form.body.strip():
+            self.notice.show("Not sent: it needs a recipient and a text.", AMBER)
+        elif not self._is_sending:
+            self._is_sending, self._drafts[self._blank] = True, self.form
+            self._send(self.form, self._finish)
+
+    def _finish(self, is_sent: bool) -> None:
+        self._is_sending = False
+        if is_sent:
+            self._drafts.pop(self._blank, None)
+            self.leave()
 
 
 class Actions:
     def __init__(self, app: App[None], hive: Refresher) -> None:
         self._app, self._hive, self._client = app, hive, hive.client
-        self._drafts: dict[tuple[str, str], MailForm] = {}
+        self._drafts: Drafts = {}
 
     @property
     def _overview(self) -> Overview:
@@ -41,7 +161,7 @@ class Actions:
     def is_waiting(self, target: RowTarget) -> bool:
         return bool(target.alert and target.alert["approval"] and target.alert in self._overview["alerts"])
 
-    def keys_for(self, target: RowTarget, settled: Then = _stay) -> Iterator[Key]:
+    def keys_for(self, target: RowTarget, settled: Then) -> Iterator[Key]:
         """`settled` is called when the user has dealt with an alert."""
         alert, thread = target.alert, target.thread
         agent = next((agent for agent in self._overview["agents"] if agent["id"] == target.agent), None)
@@ -50,7 +170,7 @@ class Actions:
         if thread and thread["in_reply_to"]:
             yield self._answer_key(target, thread["in_reply_to"])
         if thread and set(thread["unread"]) & set(self._overview["unread"]):
-            mark_read = partial(dashboard.mark_many_read, self._client, thread["unread"])
+            mark_read = partial(self._mark_read, thread["unread"])
             yield Key("x", partial(self._do, "Marking", "Marked as read.", mark_read), "mark read")
         yield Key("s", partial(self._compose, MailForm(agent["id"] if agent else "")), "" if alert else "send")
         is_about_agent = not (alert["message"] or alert["approval"]) if alert else target.kind == AGENT
@@ -59,11 +179,10 @@ class Actions:
         if target.file:
             yield Key("e", partial(self._edit, target.file, target.line), "edit")
         if not self._overview["supervisor_pid"]:
-            yield Key(
-                "u", self.start_supervisor, "start the supervisor" if alert and alert["kind"] == "supervisor" else ""
-            )
+            is_the_fix = alert and alert["kind"] == "supervisor"
+            yield Key("u", self.start_supervisor, "start the supervisor" if is_the_fix else "")
 
-    def _answer_key(self, target: RowTarget, message: str, settled: Then = _stay) -> Key:
+    def _answer_key(self, target: RowTarget, message: str, settled: Then | None = None) -> Key:
         return Key("a", partial(self._compose, MailForm(target.agent, in_reply_to=message), target, settled), "answer")
 
     def _for_alert(self, target: RowTarget, alert: AlertDetails, settled: Then) -> Iterator[Key]:
@@ -102,7 +221,8 @@ class Actions:
         yield Key("i", self._after_asking("interrupt", question, interrupt), "interrupt" if agent["in_turn"] else "")
         question = f"End {name}'s processes, and forget what it was granted? It tries its mail again at once."
         yield Key("R", self._after_asking("restart", question, action("Restarting", "Restarted", ops.agents.restart)))
-        yield Key("t", partial(self._take_over, name), "take over" if agent["has_session"] else "")
+        take_over = partial(self._suspend, partial(ops.agents.takeover, self._client, name), f"{name} carries on.")
+        yield Key("t", take_over, "take over" if agent["has_session"] else "")
         yield Key("m", partial(self._edit, agent["memory_file"], 0))
 
     def approve(self, approval: str, *, always: bool) -> None:
@@ -115,54 +235,40 @@ class Actions:
     def _after_asking(self, verb: str, question: str, then: Then) -> Then:
         return lambda: self._app.push_screen(Confirm(verb, question, then))
 
-    def _compose(self, blank: MailForm, quoted: RowTarget | None = None, settled: Then = _stay) -> object:
-        place = blank.to, blank.in_reply_to
-
-        def send(dialog: Compose) -> None:
+    def _compose(self, blank: MailForm, quoted: RowTarget | None = None, settled: Then | None = None) -> object:
+        def send(form: MailForm, close: Callable[[bool], None]) -> None:
             def finish(is_sent: bool) -> None:
-                dialog.is_sending = False
-                if is_sent:
-                    self._drafts.pop(place, None)
-                    dialog.leave()
+                close(is_sent)
+                if is_sent and settled:
                     settled()
 
-            form = self._drafts[place] = dialog.form
             wait = "" if self._overview["supervisor_pid"] else " No supervisor is up to wake anyone: u starts it."
             self._do("Sending", f"Sent to {form.to}.{wait}", partial(self._send, form), finish)
 
         names = [*(agent["id"] for agent in self._overview["agents"]), BROADCAST]
-        form, keep = self._drafts.get(place, blank), partial(self._drafts.__setitem__, place)
-        return self._app.push_screen(
-            Compose(form, names, send, keep, Reader(self._client, target=quoted) if quoted else None)
-        )
+        reader = Reader(self._client, target=quoted) if quoted else None
+        return self._app.push_screen(Compose(blank, self._drafts, names, send, reader))
 
     def _send(self, form: MailForm) -> None:
         ops.mail.send(self._client, form.to, form.body, act=form.act or None, in_reply_to=form.in_reply_to or None)
-        if form.in_reply_to:  # What has been answered has been read.
-            dashboard.mark_many_read(self._client, [form.in_reply_to])
+        self._mark_read([form.in_reply_to])  # What has been answered has been read.
 
-    def _take_over(self, name: str) -> None:
-        failure = _suspended(self._app, partial(ops.agents.takeover, self._client, name))
-        self._report(failure, f"{name} carries on.")
+    def _mark_read(self, messages: list[str]) -> None:
+        for message in filter(self._overview["unread"].__contains__, messages):
+            ops.mail.mark_read(self._client, message)
 
     def _edit(self, path: str, line: int) -> None:
-        if failure := _suspended(self._app, partial(_run_editor, path, line)):
-            self._report(failure, "")
-        else:
+        if self._suspend(partial(_run_editor, path, line), ""):
             self._do("Saving", "", partial(ops.setup.commit, self._client))
 
-    def _do(
-        self, doing: str, done: str, work: Callable[[], object], finish: Callable[[bool], None] | None = None
-    ) -> None:
+    def _do(self, doing: str, done: str, work: Then, finish: Callable[[bool], None] = lambda is_done: None) -> None:
         def end(outcome: object) -> None:
-            if finish:
-                finish(not isinstance(outcome, HiveError))
+            finish(not isinstance(outcome, HiveError))
             self._report(outcome, done)
 
         self._tell(f"{doing}…", FAINT)
-        report = from_any_thread(self._app, end)
         # No daemon: what the user has asked for is finished, even if they quit at once.
-        threading.Thread(target=lambda: report(attempt(work)), name="action").start()
+        threading.Thread(target=lambda: self._app.call_later(end, attempt(work)), name="action").start()
 
     def _report(self, outcome: object, done: str) -> None:
         if isinstance(outcome, HiveError):
@@ -175,20 +281,19 @@ class Actions:
             if isinstance(screen, KeyScreen):
                 screen.notice.show(text if screen is self._app.screen else "", colour, seconds)
 
-
-def _suspended(app: App[None], work: Callable[[], object]) -> HiveError | None:
-    """Give the terminal to another program. It blocks the main thread: nothing may draw, and a takeover needs it."""
-
-    def run() -> object:
+    def _suspend(self, work: Then, done: str) -> bool:
+        """Lend the terminal to a program. This blocks the main thread: nothing may draw, and a takeover needs it."""
         # Ctrl-C is the other program's. A handler, as its child would inherit SIG_IGN.
         before = signal.signal(signal.SIGINT, lambda *_: None)
         try:
-            with app.suspend():
-                return attempt(work)  # Textual takes the terminal back only if nothing is raised.
+            with self._app.suspend():
+                outcome = attempt(work)  # Textual takes the terminal back only if nothing is raised.
+        except SuspendNotSupported as error:
+            outcome = HiveError(str(error))
         finally:
             signal.signal(signal.SIGINT, before)
-
-    return outcome if isinstance(outcome := attempt(run), HiveError) else None
+        self._report(outcome, done)
+        return not isinstance(outcome, HiveError)
 
 
 def _run_editor(path: str, line: int) -> None:

@@ -1,22 +1,27 @@
-"""The application and its screens. It passes snapshots and keys to the screen in front."""
+"""The application, its screens, and the four pages: lists, each with a reader for the row under its cursor."""
 
+import copy
 import inspect
+from collections.abc import Iterator
 from functools import partial
 from typing import ClassVar
 
 from textual import events, on
-from textual.app import App
+from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
+from textual.containers import Container, Vertical
 from textual.screen import Screen
 from textual.theme import Theme
+from textual.timer import Timer
 
-from hive_harness.operations import Client
+from hive_harness.base.errors import HiveError
+from hive_harness.operations import Client, dashboard
+from hive_harness.tui import content
 from hive_harness.tui.actions import Actions
-from hive_harness.tui.background import Refresher, Snapshot, from_any_thread
-from hive_harness.tui.content import AGENT, HELP, RowTarget, money
+from hive_harness.tui.background import Loader, Refresher, Snapshot
+from hive_harness.tui.content import AGENT, HELP, Row, RowTarget, money
 from hive_harness.tui.lines import AMBER, CURSOR, FAINT, GREEN, INK, PAPER, RED, RULE
-from hive_harness.tui.pages import HivePage, MailPage, MemoryPage, Page, TasksPage
-from hive_harness.tui.widgets import Bar, BarItem, Key, KeyScreen, Reader, Rows, movement_keys
+from hive_harness.tui.widgets import FAR, Bar, BarItem, Key, KeyScreen, Reader, Rows, label, movement_keys, text_field
 
 _THEME = Theme(
     "hive",
@@ -28,11 +33,159 @@ _THEME = Theme(
     error=RED,
     variables={"rule": RULE, "faint": FAINT},
 )
+_TYPING_PAUSE = 0.15
+
+
+class Page(Container):
+    """It reads the hive only while it is in front."""
+
+    def __init__(self, hive: Refresher, title: str, rows: Rows) -> None:
+        super().__init__()
+        self.title, self.rows, self.reader = title, rows.add_class("-active"), Reader(hive.client)
+        self._hive, self._version, self._loader = hive, 0, Loader(self)
+
+    def compose(self) -> ComposeResult:
+        return [self.rows, self.reader]
+
+    def update(self) -> None:
+        if self._version != self._hive.snapshot.version:
+            self._version = self._hive.snapshot.version
+            self.reload()
+
+    def reload(self) -> None:
+        """The hive has changed, or may have."""
+
+    def show_rows(self, if_empty: str, found: list[Row] | HiveError) -> None:
+        rows, if_empty = ([], str(found)) if isinstance(found, HiveError) else (found, if_empty)
+        self.rows.show(rows, if_empty)
+        self.choose(self.rows)
+
+    def choose(self, rows: Rows) -> None:
+        """Show what is under the cursor of this list."""
+        self.reader.load(rows.target)
+        if self.is_attached and isinstance(self.screen, KeyScreen):
+            self.screen.show_keys()
+
+    def move(self, steps: int) -> None:
+        self.rows.move(steps)
+        self.choose(self.rows)
+
+    def offered(self) -> list[Key]:
+        return movement_keys(self.reader, self.move)
+
+
+class HivePage(Page):
+    """`rows` and `reader` are those of the list that has the cursor."""
+
+    def __init__(self, hive: Refresher) -> None:
+        self._alerts, self._agents = Rows("Alerts"), Rows("Agents", ("AGENT", "STATUS", ">MAIL", ">SPEND", "DOING"))
+        super().__init__(hive, "Hive", self._alerts)
+        self._alert, self._transcript = self.reader, Reader(hive.client, "transcript")
+        self._events = Reader(hive.client, "events")
+
+    def compose(self) -> ComposeResult:
+        yield Vertical(self._alerts, self._agents, self._events, id="lists")
+        yield Vertical(self._alert, self._transcript, id="readers")
+
+    def update(self) -> None:
+        overview, last_lines, version = self._hive.snapshot
+        if version:
+            rows = [
+                content.agent_row(one, last_lines.get(one["id"], ""), self._hive.root) for one in overview["agents"]
+            ]
+            self._agents.show(rows, "None yet. Add one with `hive agent add ID`.")
+            self._transcript.load(self._agents.target)
+        super().update()
+
+    def reload(self) -> None:
+        alerts = self._hive.snapshot.overview["alerts"]
+        self._alerts.show([content.alert_row(alert, self._hive.root) for alert in alerts], "No alerts.")
+        self.set_class(bool(self._alerts.rows), "-has-alerts")
+        self._alert.load(self._alerts.target)
+        self._load_events()
+        self.choose(self.rows)
+
+    @on(events.Resize)
+    def _load_events(self) -> None:
+        if self._events.display:
+            self._events.load(RowTarget(content.EVENTS))
+
+    def choose(self, rows: Rows) -> None:
+        is_on_alerts = rows is self._alerts and bool(rows.rows)
+        self.rows, self.reader = (self._alerts, self._alert) if is_on_alerts else (self._agents, self._transcript)
+        self.set_class(is_on_alerts, "-on-alerts")
+        self._alerts.set_class(is_on_alerts, "-active")
+        self._agents.set_class(not is_on_alerts, "-active")
+        if is_on_alerts and (alert := self._alerts.target):  # The transcript tells what led up to it.
+            self._agents.go_to(alert.agent)
+            self._transcript.load(self._agents.target)
+        super().choose(self.rows)
+
+    def move(self, steps: int) -> None:
+        """The arrows go through both lists as through one."""
+        other = self._agents if steps > 0 else self._alerts
+        if not self.rows.move(steps) and abs(steps) == 1 and other is not self.rows and other.rows:
+            other.move(-steps * FAR)
+            self.choose(other)
+        else:
+            self.choose(self.rows)
+
+    def offered(self) -> list[Key]:
+        other, name = (self._agents, "agents") if self.rows is self._alerts else (self._alerts, "alerts")
+        return [*super().offered(), Key("tab shift+tab", lambda: self.choose(other), name if other.rows else "")]
+
+
+class MailPage(Page):
+    def __init__(self, hive: Refresher) -> None:
+        super().__init__(hive, "Mail", Rows("Threads", ("", ">LAST", "BETWEEN", ">MAIL", "STATE", "SUBJECT")))
+
+    def reload(self) -> None:
+        show = partial(self.show_rows, "No mail yet. s sends some.")
+        self._loader.ask(lambda: list(map(content.thread_row, dashboard.thread_list(self._hive.client))), show)
+
+
+class TasksPage(Page):
+    def __init__(self, hive: Refresher) -> None:
+        super().__init__(hive, "Tasks", Rows("Tasks", ("TASK", "STATUS", "OWNER", "TITLE")))
+
+    def reload(self) -> None:
+        show = partial(self.show_rows, "None yet. Add one with `hive task add TITLE`.")
+        self._loader.ask(lambda: list(content.task_rows(self._hive.client, self._hive.root)), show)
+
+
+class MemoryPage(Page):
+    def __init__(self, hive: Refresher) -> None:
+        super().__init__(hive, "Memory", Rows("Notes", ("AGENT", "DATE", "NOTE")))
+        self.field = text_field("words to look for, or: @agent words")
+        self._pause: Timer | None = None
+
+    def compose(self) -> ComposeResult:
+        box = Container(self.field, id="field")
+        box.border_title = label("Search the agents' memory")
+        return [Vertical(box, self.rows), self.reader]
+
+    def on_input_changed(self) -> None:
+        if self._pause:
+            self._pause.stop()
+        self._pause = self.set_timer(_TYPING_PAUSE, self._search)
+
+    def _search(self) -> None:
+        query, client = self.field.value, copy.copy(self._hive.client)
+        warnings: list[str] = []
+        client.warn = warnings.append
+
+        def show(found: list[Row] | HiveError) -> None:
+            self.rows.border_subtitle = label("; ".join(warnings))
+            self.show_rows("No note matches." if query.strip() else "", found)
+            self.move(-FAR)
+
+        self.rows.border_subtitle = label("searching…")
+        self._loader.ask(lambda: list(content.note_rows(client, query)), show)
 
 
 class MainScreen(KeyScreen):
     def __init__(self, hive: Refresher, actions: Actions) -> None:
-        self._hive, self._actions, self._tabs, self._memory = hive, actions, Bar("tabs"), MemoryPage(hive)
+        self._hive, self._actions, self._tabs, self._memory = hive, actions, Bar(id="tabs"), MemoryPage(hive)
         self._pages = [HivePage(hive), MailPage(hive), TasksPage(hive), self._memory]
         super().__init__(self._tabs, *self._pages)
         self.page = self._pages[0].add_class("-front")
@@ -59,46 +212,42 @@ class MainScreen(KeyScreen):
         start = None if is_up else self._actions.start_supervisor
         return [([("" if spent == "-" else f"{spent}  ", "")], None), (state, start)]
 
-    def _switch_to(self, page: Page) -> None:
+    def _switch_to(self, page: Page, *, to_search: bool = False) -> None:
         self.page.remove_class("-front")
-        self.page = page.add_class("-front")
-        self.set_focus(self._memory.field if page is self._memory and not self._memory.field.value else None)
+        self.page, field = page.add_class("-front"), self._memory.field
+        self.set_focus(field if to_search or (page is self._memory and not field.value) else None)
         self.update()
-
-    def _search(self) -> None:
-        self._switch_to(self._memory)
-        self.set_focus(self._memory.field)
 
     def offered(self) -> list[Key]:
         if self.focused:
             leave = partial(self.set_focus, None)
             return [Key("enter down tab", leave, "to the notes"), Key("escape", leave, "leave the field")]
         target, here = self.page.rows.target, self._pages.index(self.page)
+        names, meaning = "enter", "" if self.page is self._pages[0] else "open"
+        if target and self._actions.is_waiting(target):
+            # Not `y`: a key that is held down must not approve one call after another.
+            names, meaning = "enter a", "review and approve"
+        search = partial(self._switch_to, self._memory, to_search=True)
         steps = {"left": here - 1, "right": (here + 1) % len(self._pages)} | {str(n + 1): n for n in range(4)}
         return [
-            *([self._open_key(target)] if target else []),
-            *self._actions.keys_for(target or RowTarget("")),
+            *([Key(names, partial(self._open, target), meaning)] if target else []),
+            *self._actions.keys_for(target or RowTarget(""), settled=lambda: None),
             *self.page.offered(),
             *(Key(name, partial(self._switch_to, self._pages[number])) for name, number in steps.items()),
-            Key("slash", self._search, "search" if self.page is self._memory else ""),
+            Key("slash", search, "search" if self.page is self._memory else ""),
             Key("question_mark", partial(self._open, RowTarget(HELP)), "keys", is_general=True),
             Key("q", self.app.exit, "quit", is_general=True),
         ]
 
-    def _open_key(self, target: RowTarget) -> Key:
-        if self._actions.is_waiting(target):
-            # Not `y`: a key that is held down must not approve one call after another.
-            return Key("enter a", partial(self._open, target), "review and approve")
-        return Key("enter", partial(self._open, target), "" if self.page is self._pages[0] else "open")
-
     def _open(self, target: RowTarget) -> object:
         return self.app.push_screen(DetailsScreen(self._hive, self._actions, target))
 
-    def on_rows_clicked(self, event: Rows.Clicked) -> None:
-        self.set_focus(None)
-        self.page.choose(event.rows)
-        if event.twice and (key := self.key_named("enter")) and key.run:
-            key.run()
+    def on_click(self, event: events.Click) -> None:
+        if isinstance(rows := event.widget, Rows) and rows.move_to(event):
+            self.set_focus(None)
+            self.page.choose(rows)
+            if event.chain > 1 and (target := rows.target):
+                self._open(target)
 
     @on(events.DescendantFocus)
     @on(events.DescendantBlur)
@@ -120,23 +269,15 @@ class DetailsScreen(KeyScreen):
             self._reader.load(self._target)
         self.show_keys()
 
-    def offered(self) -> list[Key]:
-        verdicts = [
-            Key("y", partial(self._approve, always=False), "approve"),
-            Key("A", partial(self._approve, always=True), "approve always"),
-        ]
-        return [
-            *(verdicts if self._actions.is_waiting(self._target) else []),
-            *self._actions.keys_for(self._target, self.leave),
-            *movement_keys(self._reader, self._reader.scroll_rows),
-            Key(
-                "escape question_mark enter" if self._target.kind == HELP else "escape",
-                self.leave,
-                "back",
-                is_general=True,
-            ),
-            Key("q", self.app.exit, "quit", is_general=True),
-        ]
+    def offered(self) -> Iterator[Key]:
+        back = "escape question_mark enter" if self._target.kind == HELP else "escape"
+        if self._actions.is_waiting(self._target):
+            yield Key("y", partial(self._approve, always=False), "approve")
+            yield Key("A", partial(self._approve, always=True), "approve always")
+        yield from self._actions.keys_for(self._target, self.leave)
+        yield from movement_keys(self._reader, self._reader.scroll_rows)
+        yield Key(back, self.leave, "back", is_general=True)
+        yield Key("q", self.app.exit, "quit", is_general=True)
 
     def _approve(self, *, always: bool) -> None:
         if self._target.alert and self._reader.has_shown_the_end:
@@ -168,7 +309,7 @@ class Top(App[None]):
         return MainScreen(self.refresher, Actions(self, self.refresher))
 
     def on_mount(self) -> None:
-        self.refresher.start(from_any_thread(self, self._collect))
+        self.refresher.start(partial(self.call_later, self._collect))
 
     def on_unmount(self) -> None:
         self.refresher.stop()

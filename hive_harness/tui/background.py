@@ -1,8 +1,6 @@
 """What runs off the thread that draws: reads that may block, such as on the hive's lock, and watching for changes."""
 
-import asyncio
 import contextlib
-import contextvars
 import re
 import threading
 import time
@@ -14,7 +12,7 @@ from textual.message_pump import MessagePump
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import TEMPORARY_SUFFIX
 from hive_harness.base.processes import ProcessId
-from hive_harness.base.watch import EVERYTHING, Watcher, watch
+from hive_harness.base.watch import EVERYTHING, watch
 from hive_harness.operations import Client, dashboard
 from hive_harness.operations.dashboard import AlertDetails, Overview, attempt
 
@@ -38,17 +36,6 @@ _REST_FACTOR = 4
 """After a snapshot we rest this many times as long as it took, which leaves a busy hive its lock."""
 
 
-def from_any_thread(owner: MessagePump, callback: Callable[..., object]) -> Callable[..., None]:
-    """A way to have `owner` run the callback. Once the application has closed, it does nothing."""
-    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-
-    def post(*arguments: object) -> None:
-        with contextlib.suppress(RuntimeError):
-            loop.call_soon_threadsafe(owner.call_later, callback, *arguments, context=context)
-
-    return post
-
-
 class Loader:
     """Reads one thing at a time for a widget. What is asked for meanwhile replaces what was waiting."""
 
@@ -60,9 +47,11 @@ class Loader:
         if self._is_busy:
             self._waiting = lambda: self.ask(read, deliver)
             return
-        self._is_busy, finish = True, from_any_thread(self._owner, self._finish)
+        self._is_busy = True
         # A daemon, so that quitting does not wait for a lock that another process holds.
-        threading.Thread(target=lambda: finish(deliver, attempt(read)), daemon=True).start()
+        threading.Thread(
+            target=lambda: self._owner.call_later(self._finish, deliver, attempt(read)), daemon=True
+        ).start()
 
     def _finish(self, deliver: Callable[[object], None], result: object) -> None:
         ask_next, self._waiting, self._is_busy = self._waiting, None, False
@@ -90,19 +79,15 @@ class Refresher:
         self._processes: list[ProcessId | None] = []
         self._is_told = False
         self._stopped = threading.Event()
-        self._watcher: Watcher | None = None
-        self._closing = threading.Lock()
 
-    def start(self, tell: Callable[[], None]) -> None:
+    def start(self, tell: Callable[[], object]) -> None:
         """`tell` is called from the new thread, and not again until `collect` has been."""
         self._tell = tell
         threading.Thread(target=self._run, name="refresher", daemon=True).start()
 
     def stop(self) -> None:
-        with self._closing:
-            self._stopped.set()
-            if self._watcher:
-                self._watcher.wake()
+        """The thread ends when it next wakes. Nothing waits for that."""
+        self._stopped.set()
 
     def collect(self) -> None:
         self._is_told = False
@@ -116,27 +101,21 @@ class Refresher:
 
     def _watch(self) -> None:
         # Watching begins first, so that nothing falls between the first snapshot and the first event.
-        watcher = self._watcher = watch(self.client.find_home(), lambda folder: bool(_WATCHED.fullmatch(folder)))
-        try:
-            self._follow(watcher)
-        finally:
-            with self._closing:  # Or `stop` might write to a descriptor that has just been closed.
-                self._watcher = None
-                watcher.close()
-
-    def _follow(self, watcher: Watcher) -> None:
+        watcher = watch(self.client.find_home(), lambda folder: bool(_WATCHED.fullmatch(folder)))
         changed, due = {EVERYTHING}, 0.0
-        while not self._stopped.is_set():
-            start = time.monotonic()
-            if start >= due or any(map(_affects_overview, changed)) or self._has_lost_a_process():
-                self._refresh()
-                is_counting = any(agent["is_backing_off"] for agent in self._newest.overview["agents"])
-                due = time.monotonic() + (_COUNT_DOWN_EVERY if is_counting else _SWEEP_EVERY)
-            elif any(map(_TRANSCRIPT.fullmatch, changed)):
-                self._publish(self._newest.overview, self._newest.version)
-            # Capped, as the time may have gone on waiting for the lock.
-            self._stopped.wait(min(max((time.monotonic() - start) * _REST_FACTOR, _SHORTEST_REST), 2))
-            changed = watcher.wait(min(due - time.monotonic(), _CHECK_PROCESSES_EVERY))
+        with contextlib.closing(watcher):
+            while not self._stopped.is_set():
+                start, saved = time.monotonic(), [path for path in changed if not path.endswith(TEMPORARY_SUFFIX)]
+                is_stale = start >= due or EVERYTHING in changed or any(map(_AFFECTS_OVERVIEW.fullmatch, saved))
+                if is_stale or self._has_lost_a_process():
+                    self._refresh()
+                    is_counting = any(agent["is_backing_off"] for agent in self._newest.overview["agents"])
+                    due = time.monotonic() + (_COUNT_DOWN_EVERY if is_counting else _SWEEP_EVERY)
+                elif any(map(_TRANSCRIPT.fullmatch, changed)):
+                    self._publish(self._newest.overview, self._newest.version)
+                # Capped, as the time may have gone on waiting for the lock.
+                self._stopped.wait(min(max((time.monotonic() - start) * _REST_FACTOR, _SHORTEST_REST), 2))
+                changed = watcher.wait(min(due - time.monotonic(), _CHECK_PROCESSES_EVERY))
 
     def _has_lost_a_process(self) -> bool:
         return not all(process and process.alive for process in self._processes)
@@ -160,7 +139,3 @@ class Refresher:
         if not self._is_told and not self._stopped.is_set():
             self._is_told = True
             self._tell()
-
-
-def _affects_overview(path: str) -> bool:
-    return path == EVERYTHING or (bool(_AFFECTS_OVERVIEW.fullmatch(path)) and not path.endswith(TEMPORARY_SUFFIX))

@@ -8,11 +8,10 @@ from typing import NamedTuple
 from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
-from textual import events
+from textual import events, on
 from textual.app import ComposeResult
 from textual.content import Content
 from textual.geometry import Size
-from textual.message import Message
 from textual.screen import Screen
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
@@ -52,11 +51,6 @@ def text_field(placeholder: str, value: str = "") -> Input:
 
 class Rows(ScrollView, can_focus=False):
     """A table with a cursor. A heading that starts with `>` is that of a column of numbers."""
-
-    class Clicked(Message):
-        def __init__(self, rows: "Rows", *, twice: bool) -> None:
-            super().__init__()
-            self.rows, self.twice = rows, twice
 
     def __init__(self, title: str, headings: Sequence[str] = ()) -> None:
         super().__init__(id=title.lower())
@@ -108,13 +102,13 @@ class Rows(ScrollView, can_focus=False):
         top = max(min(self.scroll_offset.y, self._cursor), self._cursor - space + 1)
         self.scroll_to(y=top, animate=False, immediate=True)
 
-    def on_click(self, event: events.Click) -> None:
-        offset = event.get_content_offset(self)
-        if offset is None or offset.y < self._head:
-            return
-        if (number := offset.y - self._head + self.scroll_offset.y) < len(self.rows):
+    def move_to(self, click: events.Click) -> bool:
+        """Tells whether the click was on a row."""
+        offset = click.get_content_offset(self)
+        number = offset.y - self._head + self.scroll_offset.y if offset is not None and offset.y >= self._head else FAR
+        if is_row := number < len(self.rows):
             self.move(number - self._cursor)
-            self.post_message(self.Clicked(self, twice=event.chain > 1))
+        return is_row
 
     def render_line(self, y: int) -> Strip:
         width, base = self.scrollable_content_region.width, self.rich_style
@@ -193,9 +187,7 @@ class Reader(ScrollView, can_focus=False):
         self._is_following, self._wrapped_to = details.from_end, -1
         self._wrap()
 
-    def on_resize(self) -> None:
-        self._wrap()
-
+    @on(events.Resize)
     def _wrap(self) -> None:
         width, is_following = self.scrollable_content_region.width, self._is_following
         if width != self._wrapped_to:
@@ -258,16 +250,12 @@ BarItem = tuple[Sequence[Span], Callable[[], object] | None]
 class Bar(Widget):
     """One line, with items at both ends. Those that do not fit are left out whole."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(id=name)
-        self._left: Sequence[BarItem] = ()
-        self._right: Sequence[BarItem] = ()
+    _left: Sequence[BarItem] = ()
+    _right: Sequence[BarItem] = ()
 
     def show(self, left: Sequence[BarItem], right: Sequence[BarItem]) -> None:
-        looks_same = [item[0] for item in (*left, *right)] == [item[0] for item in (*self._left, *self._right)]
         self._left, self._right = left, right
-        if not looks_same:
-            self.refresh()
+        self.refresh()
 
     def _items(self) -> list[BarItem]:
         left, space = list(self._left), self.size.width - sum(map(_width, self._right))
@@ -317,16 +305,17 @@ class KeyScreen(Screen[None]):
 
     def __init__(self, *contents: Widget) -> None:
         super().__init__()
-        self.contents, self.notice, self._keys = list(contents), Notice(), Bar("keys")
+        self.contents, self.notice, self._keys = list(contents), Notice(), Bar(id="keys")
 
     def compose(self) -> ComposeResult:
         return [*self.contents, self.notice, self._keys]
 
-    def leave(self) -> None:
-        if self.app.screen is self:
+    def leave(self) -> bool:
+        if is_in_front := self.app.screen is self:
             self.app.pop_screen()
+        return is_in_front
 
-    def offered(self) -> list[Key]:
+    def offered(self) -> Iterable[Key]:
         return []
 
     def update(self) -> None:
@@ -345,8 +334,7 @@ class KeyScreen(Screen[None]):
             return [(f" {_SHORT_NAMES.get(name, name)}", f"bold {AMBER}"), (f" {key.meaning} ", FAINT)], key.run
 
         keys = [key for key in self.offered() if key.meaning]
-        left, right = (key for key in keys if not key.is_general), (key for key in keys if key.is_general)
-        self._keys.show(list(map(item, left)), list(map(item, right)))
+        self._keys.show([item(k) for k in keys if not k.is_general], [item(k) for k in keys if k.is_general])
 
 
 def movement_keys(reader: Reader, move: Callable[[int], object]) -> list[Key]:

@@ -100,7 +100,7 @@ def test_down_stops_every_process(team):
     check_it_goes_on(team, [("ada", "1 before")])
 
 
-def test_room_runs_out_at_each_step_of_a_burst(team):
+def test_space_runs_out_at_each_step_of_a_burst(team):
     team.add("ada")
     receipts = []
     for leaving in range(0, 120, 5):

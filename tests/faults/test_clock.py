@@ -38,11 +38,11 @@ def answers(team, count):
 
 def test_ids_stay_sorted_and_unique_and_the_record_sound(team, set_clock):
     team.script("ada", "print(message['body']); sys.exit(message['body'][0] == '2' and not message.get('repeat'))")
-    team.up()
+    team.hive.up()
     for number, seconds in enumerate([0, YEAR, 0, -YEAR]):
         set_clock(seconds)
         assert team.ask("ada", f"{number} jumps") == f"{number} jumps"
-    team.run("down")
+    team.hive.down()
     ids = [
         e["id" if e["kind"] == "message" else "turn"] for e in team.events() if e["kind"] in ("message", "turn_started")
     ]
@@ -71,14 +71,14 @@ def test_claims_that_a_crash_left_keep_their_ids_to_themselves(team, set_clock):
     assert len(list(team.root.glob("agents/ada/outbox/.claimed/*"))) == 3
     team.drop("human", {"to": "ada", "body": "between"})
     team.drop("ada", {"to": "human", "body": "last"})
-    assert [message["body"] for message in team.json("inbox")] == ["claimed 0", "claimed 1", "claimed 2", "last"]
+    assert [message.body for message in team.hive.inbox()] == ["claimed 0", "claimed 1", "claimed 2", "last"]
 
 
 @both_ways
 def test_a_back_off_ends(team, set_clock, seconds):
     team.add("ada", provider="scripted")
-    team.up()
-    team.run("send", "ada", json.dumps([{"limited": 1}]))
+    team.hive.up()
+    team.hive.send("ada", json.dumps([{"limited": 1}]))
     eventually(lambda: team.events("turn_ended"))
     set_clock(seconds)
     assert answers(team, 1)[0].body == "finished"
@@ -87,11 +87,11 @@ def test_a_back_off_ends(team, set_clock, seconds):
 @both_ways
 def test_no_time_out_fires_on_a_turn_an_approval_or_a_wait(team, set_clock, seconds):
     team.add("ada", provider="scripted", turn_timeout=600, approval_timeout=600)
-    team.up()
+    team.hive.up()
     waiting = team.start("send", "ada", json.dumps([{"shell": "deploy"}]), "--wait", "--timeout", "600")
     [approval] = eventually(team.hive.approvals.pending)
     set_clock(seconds)
-    assert [need["kind"] for need in team.json("status")["needs_you"]] == ["approval"]
+    assert [alert["kind"] for alert in team.json("status")["needs_you"]] == ["approval"]
     team.run("approve", approval["id"])
     assert waiting.communicate()[0] == "finished\n"
     assert [event["outcome"] for event in team.events("turn_ended")] == ["done"]
@@ -100,8 +100,8 @@ def test_no_time_out_fires_on_a_turn_an_approval_or_a_wait(team, set_clock, seco
 def test_time_outs_still_fire_after_the_clock_is_set_back(team, set_clock):
     team.add("ada", provider="scripted", approval_timeout=1)
     team.add("bob", "sleep 600", turn_timeout=1, max_attempts=1)
-    team.up()
-    team.run("send", "ada,bob", json.dumps([{"shell": "deploy"}]))
+    team.hive.up()
+    team.hive.send(["ada", "bob"], json.dumps([{"shell": "deploy"}]))
     eventually(lambda: team.events("approval_asked"))
     set_clock(-YEAR)
     assert sorted(answer.act for answer in answers(team, 2)) == ["done", "refuse"]
@@ -113,13 +113,13 @@ def test_a_schedule_neither_catches_up_nor_stops(team, set_clock):
         return [event for event in team.events("message") if "scheduled" in event]
 
     team.add("ada", "true", schedule="1h")
-    team.up()
+    team.hive.up()
     eventually(lambda: team.events("schedule_set"))
     set_clock(YEAR)
     team.run("send", "ada", "look at the clock")
     answers(team, 2)
     set_clock(0)
-    team.ask("ada", "look again")
+    team.answer_to(team.hive.send("ada", "look again"))
     eventually(lambda: len(team.events("schedule_set")) == 2)
     assert len(runs()) == 1
     set_clock(3700)
@@ -132,9 +132,9 @@ def test_a_job_is_overdue_by_the_clock_and_not_by_its_id(team, set_clock):
     set_clock(YEAR)
     team.run("send", "ada", "Its id is far ahead.", "--act", "inform")
     set_clock(0)
-    team.run("send", "ada", "So is this one's.")
+    team.hive.send("ada", "So is this one's.")
     set_clock(700)
-    assert [need["kind"] for need in team.json("status")["needs_you"]] == ["overdue"]
+    assert [alert["kind"] for alert in team.json("status")["needs_you"]] == ["overdue"]
 
 
 @both_ways

@@ -24,7 +24,7 @@ def handles_limited(pid, spare):
 
 
 def status_tells(team):
-    return any("Too many open files" in need.text for need in team.alerts())
+    return any("Too many open files" in alert.text for alert in team.alerts())
 
 
 def check_it_goes_on(team, message):

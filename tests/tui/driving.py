@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import functools
+import itertools
 import os
 import pty
 import re
@@ -12,6 +13,8 @@ import struct
 import subprocess
 import termios
 import time
+
+from textual import events
 
 from hive_harness.operations import Client
 from hive_harness.tui.app import Top
@@ -28,7 +31,17 @@ def piloted(test):
 
 class User:
     def __init__(self, pilot):
-        self.pilot, self.app, self.press = pilot, pilot.app, pilot.press
+        self.pilot, self.app = pilot, pilot.app
+
+    async def press(self, *keys):
+        """As the pilot's, but it types a word into a field at once, and does not wait for the CPU to be idle."""
+        for key, following in itertools.pairwise([*keys, ""]):
+            is_mid_word = self.app.screen.focused and len(key) == len(following) == 1
+            name = {" ": "space", "?": "question_mark", "@": "at"}.get(key, key)
+            self.app.post_message(events.Key(name, key if len(key) == 1 else None))
+            if not is_mid_word:
+                await self.pilot.pause(0)
+                await self.pilot.pause(0)  # The first wait was for the screen that the key may have left.
 
     @property
     def strips(self):
@@ -49,7 +62,7 @@ class User:
         return found
 
     async def sees(self, *texts):
-        await self.until(lambda: all(text in self.screen for text in texts))
+        await self.until(lambda: all(map(self.screen.__contains__, texts)))
 
     async def sees_no(self, text):
         await self.until(lambda: text not in self.screen)

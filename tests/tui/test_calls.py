@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from rich.style import Style
 
-from hive_harness.tui.calls import call_lines
+from hive_harness.tui.content import call_lines
 from hive_harness.tui.lines import Line, fitted, flat, wrapped
 from hive_harness.tui.widgets import strip
 

@@ -68,13 +68,15 @@ async def test_a_killed_supervisor_is_noticed_and_started_again(team, hive, monk
 @piloted
 async def test_an_unknown_price_is_never_zero(team, hive, tmp_path, monkeypatch):
     scripted.install(tmp_path, monkeypatch)
-    prices = {"known": [1.5], "mixed": [0.25, None], "tiny": [0.001], "vague": [None]}
-    team.add("silent", "true")
+    team.add("silent")
+    for name, used in {"known": {"usd": 1.5}, "tiny": {"usd": 0.001}, "vague": {"unpriced": 11}}.items():
+        team.add(name)
+        hive.journal.record("usage", name, agent=name, engine="scripted", input_tokens=10, output_tokens=1, **used)
+    team.add("mixed", provider="scripted")
     team.up()
-    for name, amounts in prices.items():
-        team.add(name, provider="scripted")
-        steps = [{"use": {"input_tokens": 10, "output_tokens": 1, "usd": usd}} for usd in amounts]
-        team.ask(name, json.dumps(steps))
+    team.ask(
+        "mixed", json.dumps([{"use": {"input_tokens": 10, "output_tokens": 1, "usd": usd}} for usd in (0.25, None)])
+    )
     async with top(team) as user:
         await user.sees("$1.75 + unknown")
         cells = {"known": "$1.50", "mixed": "$0.2500 + unknown", "tiny": "$0.0010", "vague": "  unknown"}
