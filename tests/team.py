@@ -23,7 +23,6 @@ from hive_harness.base.processes import ProcessId, wait_until
 
 HIVE = [sys.executable, "-P", "-m", "hive_harness"]
 PATIENCE = 40
-_OWN_PYTHONPATH = os.environ.get("PYTHONPATH")
 
 _PRELUDE = """\
 import json, os, subprocess, sys, time
@@ -108,7 +107,7 @@ class Team:
     def run(self, *arguments, status=0, stdin="", env=None, process=False):
         """In this process, unless `process` is set, or that would disturb a thread or need another environment."""
         arguments, options = list(map(str, arguments)), self._options(env)
-        needs_other_code = options["env"].get("PYTHONPATH") != _OWN_PYTHONPATH
+        needs_other_code = not {"", *sys.path}.issuperset(options["env"].get("PYTHONPATH", "").split(os.pathsep))
         if process or self.env or needs_other_code or threading.current_thread() is not threading.main_thread():
             done = subprocess.run([*HIVE, *arguments], input=stdin, timeout=2 * self.patience, **options)
         else:

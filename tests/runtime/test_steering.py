@@ -51,7 +51,7 @@ def test_mail_flows_while_git_is_locked(team, hive):
     eventually(lambda: not (team.root / ".git/index.lock").exists())
     team.git("checkout", "-q", "--detach")
     assert team.ask("ada", "go") == "ok"
-    eventually(lambda: any("commits" in need.text for need in team.alerts()))
+    eventually(lambda: any("commits" in alert.text for alert in team.alerts()))
     team.git("checkout", "-q", "main")
     team.committed()
     eventually(lambda: not team.alerts())
@@ -71,7 +71,7 @@ def test_notify_runs_once_for_each_new_entry(team, hive):
     assert list(map(json.loads, team.file("told").splitlines())) == team.json("status")["needs_you"]
 
 
-def test_a_failing_notify_command_needs_you_and_a_fixed_one_catches_up(team, hive):
+def test_a_failing_notify_command_raises_an_alert_and_a_fixed_one_catches_up(team, hive):
     team.configure(notify="echo no route >&2; exit 7")
     team.add("ada")
     team.up()

@@ -46,11 +46,11 @@ def test_the_text_of_a_turn_is_enough_to_answer_and_mail_stays_text(team, hive):
     assert "`bob`: tester" in text
 
 
+@pytest.mark.shared
 def test_a_lead_answers_when_its_last_reply_is_in(team, hive):
     team.script("lead", LEAD)
     team.add("bob", "echo from-bob")
     team.add("cy", "echo from-cy")
-    team.up()
     job = hive.send("lead", "count")
     answer = team.answer_to(job)
     assert (answer.body, answer.hops) == ("count from-bob from-cy", 0)
@@ -62,9 +62,9 @@ def test_a_lead_answers_when_its_last_reply_is_in(team, hive):
 
 
 @pytest.mark.parametrize("how", ['post(to="human", body="mine")', 'hive("send", "human", "mine")'])
+@pytest.mark.shared
 def test_mail_to_the_sender_with_no_act_is_the_one_answer(team, hive, how):
     team.script("ada", f"{how}; print('final text')")
-    team.up()
     assert team.ask("ada", "go") == "mine"
     eventually(lambda: team.events("turn_ended"))
     assert len(team.events("message", actor="ada")) == 1
@@ -91,17 +91,17 @@ def test_failing_mail_is_retried_set_aside_and_released(team, hive):
     assert team.alerts() == []
 
 
+@pytest.mark.shared
 def test_a_turn_that_times_out_fails_and_leaves_no_process(team):
     team.add("ada", "sleep 600 & echo $! > pid; wait", turn_timeout=0.5, max_attempts=1)
-    team.up()
     assert "timed out" in team.ask("ada", "go", status=1)
     assert team.process_in("pid") is None
 
 
+@pytest.mark.shared
 def test_a_missing_cwd_keeps_the_mail_until_it_is_there(team, hive):
     team.add("ada", "echo here", cwd=team.cwd / "later")
     job = hive.send("ada", "go")
-    team.up()
     eventually(lambda: team.status_of("ada")["status"] == "failed")
     assert (hive.inbox("ada"), len(team.alerts("fault"))) == ([job], 1)
     (team.cwd / "later").mkdir()
@@ -113,10 +113,10 @@ def test_a_missing_cwd_keeps_the_mail_until_it_is_there(team, hive):
     ("keys", "said"),
     [({"command": "no-such-program"}, "no-such-program"), ({"command": "true", "env": {"A": "${UNSET_A}"}}, "UNSET_A")],
 )
+@pytest.mark.shared
 def test_a_fault_counts_no_attempt_and_an_edit_fixes_it(team, hive, keys, said):
     team.add("ada", max_attempts=1, **keys)
     job = hive.send("ada", "go")
-    team.up()
     assert said in eventually(lambda: team.alerts("fault"))[0].text
     assert hive.inbox("ada") == [job]
     hive.ensure_agent("ada", command="echo fixed", env=None)
@@ -125,9 +125,9 @@ def test_a_fault_counts_no_attempt_and_an_edit_fixes_it(team, hive, keys, said):
 
 
 @pytest.mark.parametrize(("stop", "go_on"), [(["pause", "ada"], ["resume", "ada"]), (["down"], ["up", "--detach"])])
+@pytest.mark.shared
 def test_a_stop_keeps_the_mail_and_counts_no_attempt(team, hive, stop, go_on):
     team.add("ada", "test -e pid && echo second || { echo $$ > pid; sleep 600; }", max_attempts=1)
-    team.up()
     job = hive.send("ada", "go")
     program = team.process_in("pid")
     team.run(*stop)
@@ -136,9 +136,9 @@ def test_a_stop_keeps_the_mail_and_counts_no_attempt(team, hive, stop, go_on):
     assert team.answer_to(job).body == "second"
 
 
+@pytest.mark.shared
 def test_an_interrupt_sets_the_mail_aside_and_refuses_the_job(team, hive):
     team.add("ada", "echo $$ > pid; trap 'exit 0' TERM; sleep 600 & wait")
-    team.up()
     job = hive.send("ada", "go")
     program = team.process_in("pid")
     team.run("interrupt", "ada")
@@ -161,11 +161,11 @@ def test_max_running_bounds_turns_and_an_edit_applies_at_once(team, hive):
     assert kinds[:3] == ["turn_started", "turn_started", "turn_ended"]
 
 
+@pytest.mark.shared
 def test_two_agents_that_always_answer_each_other_are_stopped(team, hive):
     team.configure(max_hops=5)
     for name, other in [("ada", "bob"), ("bob", "ada")]:
         team.script(name, f'post(to="{other}", act="inform", body="and you", hops=0)')
-    team.up()
     hive.send("ada", "go", act="inform")
     eventually(lambda: team.alerts("held") and not hive.activity.open_turns())
     assert len(team.events("turn_started")) == 6
@@ -194,8 +194,8 @@ def test_an_unfilled_placeholder_stops_the_turn_before_anything_runs(team, hive)
     path.write_text(path.read_text() + "Work on {app:repo}. {temp:hint?}\n")
     job = hive.send("ada", "go")
     team.up()
-    [need] = eventually(lambda: team.alerts("fault"))
-    assert f"identity.md:{len(path.read_text().splitlines())}" in need.text
+    [alert] = eventually(lambda: team.alerts("fault"))
+    assert f"identity.md:{len(path.read_text().splitlines())}" in alert.text
     assert not (team.cwd / "ran").exists()
     team.run("state", "set", "temp:hint", "Hurry.", "--agent", "ada")
     team.run("state", "set", "app:repo", "comb")
@@ -205,21 +205,22 @@ def test_an_unfilled_placeholder_stops_the_turn_before_anything_runs(team, hive)
     assert "Hurry" not in team.ask("ada", "again")
 
 
+@pytest.mark.shared
 def test_a_job_that_was_answered_is_not_done_again_when_the_turn_then_fails(team, hive):
     team.add("ada", "hive send human result; exit 1")
-    team.up()
     assert team.ask("ada", "go") == "result"
     eventually(lambda: team.events("turn_ended"))
     assert (hive.inbox("ada"), team.alerts()) == ([], [])
 
 
+@pytest.mark.shared
 def test_taking_its_own_mail_away_does_not_give_an_agent_endless_attempts(team, hive):
     team.script("ada", 'hive("ack", message["id"]); sys.exit("broken")', max_attempts=2)
-    team.up()
     assert "broken" in team.ask("ada", "go", status=1)
     assert len(team.events("turn_started")) == 2
 
 
+@pytest.mark.shared
 def test_a_request_that_could_not_be_sent_keeps_the_job_open(team):
     code = """
         if "job" in message:
@@ -230,11 +231,10 @@ def test_a_request_that_could_not_be_sent_keeps_the_job_open(team):
     """
     team.script("lead", code)
     team.add("worker")
-    team.up()
     assert "nearest: worker" in team.ask("lead", "go")
 
 
-def test_a_turn_that_cannot_be_closed_needs_you_and_is_not_repeated(team, hive):
+def test_a_turn_that_cannot_be_closed_raises_an_alert_and_is_not_repeated(team, hive):
     team.add("ada", 'rmdir "$AGENT_DIR/inbox/.done"; touch "$AGENT_DIR/inbox/.done"; echo ok')
     team.up()
     hive.send("ada", "go")
@@ -251,7 +251,7 @@ def test_a_request_saved_straight_into_an_inbox_is_answered(team, hive):
     assert eventually(hive.inbox)[0].body == "ok"
 
 
+@pytest.mark.shared
 def test_an_answer_over_the_limit_is_cut_at_the_limit(team):
     team.script("ada", 'print("é" * 600_000)')
-    team.up()
     assert 1_040_000 < len(team.ask("ada", "go").encode()) <= 1024 * 1024

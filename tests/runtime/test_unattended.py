@@ -13,8 +13,12 @@ CALL = {"use": {"input_tokens": 90, "output_tokens": 10, "usd": 0.25}}
 
 
 @pytest.fixture(autouse=True)
-def _agent(team, tmp_path, monkeypatch):
+def _provider(tmp_path, monkeypatch):
     scripted.install(tmp_path, monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def _agent(_provider, team):
     team.add("ada", provider="scripted", max_attempts=1)
 
 
@@ -91,8 +95,8 @@ def test_spending_outlives_a_crash(team, hive):
     assert (team.answer_to(job).act, team.json("cost")["usd"]) == ("refuse", 0.25)
 
 
+@pytest.mark.shared
 def test_a_rate_limit_makes_the_agent_wait_and_counts_no_attempt(team, hive):
-    team.up()
     job = hive.send("ada", [{"limited": 0.5}])
     assert team.answer_to(job).body == "finished"
     limited, again = team.events("turn_ended")[0], team.events("turn_started")[1]
@@ -100,21 +104,21 @@ def test_a_rate_limit_makes_the_agent_wait_and_counts_no_attempt(team, hive):
 
 
 @pytest.mark.parametrize("step", [{"shell": "ls missing", "fails": True}, {"shell": "git push --force"}])
+@pytest.mark.shared
 def test_one_failing_call_made_again_and_again_is_stopped(team, hive, step):
     team.add("ada", max_attempts=3)
-    team.up()
     refusal = team.answer_to(hive.send("ada", [step, {"shell": "ls"}] * 20))
     assert (refusal.act, "one call failed 10 times" in refusal.body) == ("refuse", True)
     assert (len(team.alerts("set_aside")), len(team.events("turn_started"))) == (1, 1)
 
 
+@pytest.mark.shared
 def test_long_varied_work_is_not_stopped(team, hive):
     steps = [step for n in range(40) for step in ({"shell": f"touch edit{n}"}, {"shell": "pytest", "fails": True})]
-    team.up()
     assert team.answer_to(hive.send("ada", steps)).body == "finished"
 
 
-def test_takeover_stops_the_turn_opens_the_conversation_and_hands_back(team, hive):
+def test_takeover_stops_the_turn_opens_the_session_and_hands_back(team, hive):
     assert "no session yet" in team.run("takeover", "ada", status=1).stderr
     team.up()
     job = hive.send("ada", [{"hang": True}])

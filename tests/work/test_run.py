@@ -75,7 +75,7 @@ def test_a_task_that_fails_makes_the_run_fail(team):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_a_run_is_carried_on_after_ctrl_c_or_a_crash(team, hive, number):
+def test_a_run_is_resumed_after_ctrl_c_or_a_crash(team, hive, number):
     goal = f"echo $$ > {team.home}/pid; until test -e {team.home}/go; do sleep 0.01; done; touch b.txt"
     running = team.start("run", goal, "--team", "duo")
     team.process_in(team.home / "pid")
@@ -102,7 +102,7 @@ def test_a_run_can_be_abandoned(team, hive):
     assert team.run("run", "--abandon").stdout == "No run is unfinished.\n"
 
 
-def test_a_budget_ends_the_run_and_raising_it_carries_on(team):
+def test_a_budget_ends_the_run_and_raising_it_resumes_it(team):
     with open(team.root / "hive.toml", "a") as file:
         file.write("[budget]\nturns = 1\n")
     assert "budget.turns" in team.run("run", "touch b.txt", "--team", "duo", status=1).stdout
@@ -154,35 +154,36 @@ def test_on_a_terminal_an_approval_is_asked_for_in_place(team, tmp_path, monkeyp
     assert team.events("approval_decided", actor="human")[0]["reason"] == "not today"
 
 
-@pytest.mark.parametrize("how", ["delete", "rename", "squash"])
-def test_the_next_run_starts_from_head_once_hive_main_is_dealt_with(team, how):
+def test_the_next_run_starts_from_head_once_hive_main_is_deleted_renamed_or_squashed(team):
+    def git(command):
+        return team.git(*command.split(), cwd=team.cwd)
+
+    team.up()
     team.run("run", "touch first", "--team", "duo")
-    steps = {"delete": ["branch -D hive/main"], "rename": ["branch -m hive/main old"]}
-    for step in steps.get(how, ["merge -q --squash hive/main", "commit -qm Squashed"]):
-        team.git(*step.split(), cwd=team.cwd)
-    team.run("run", "touch second", "--team", "duo")
-    assert team.git("diff", "--name-only", "HEAD", "hive/main", cwd=team.cwd) == "second\n"
-    assert team.git("rev-list", "--count", "--no-merges", "HEAD..hive/main", cwd=team.cwd) == "1\n"
-    assert "hive/coder-kept-" in team.git("branch", cwd=team.cwd)
+    ways = {
+        "deleted": ["branch -D hive/main"],
+        "renamed": ["branch -m hive/main old"],
+        "squashed": ["merge -q --squash hive/main", "commit -qm Squashed"],
+    }
+    for count, (name, commands) in enumerate(ways.items(), 1):
+        for command in commands:
+            git(command)
+        team.run("run", f"touch {name}", "--team", "duo")
+        assert git("diff --name-only HEAD hive/main") == f"{name}\n"
+        assert git("rev-list --count --no-merges HEAD..hive/main") == "1\n"
+        assert git("branch").count("hive/coder-kept-") == count
 
 
-def test_a_check_stays_with_its_repository_and_hive_main_must_be_free(team, tmp_path):
+def test_a_check_stays_with_its_repository_and_a_supervisor_that_the_user_started_stays_up(team, hive, tmp_path):
+    supervisor = team.up()
     team.run("run", "touch b.txt", "--team", "duo", "--check", "test -e b.txt")
     team.run("run", "touch c.txt", "--team", "duo")
-    team.run("run", "touch d.txt", "--team", "duo", "--cwd", repository(team, tmp_path / "other"))
-    team.git("checkout", "-q", "hive/main", cwd=team.cwd)
-    assert "is checked out" in team.run("run", "touch e.txt", "--team", "duo", status=1).stderr
-
-
-def test_a_start_that_is_refused_does_not_drop_the_check(team, tmp_path):
-    team.run("run", "touch b.txt", "--team", "duo", "--check", "test -e b.txt")
     other = repository(team, tmp_path / "other")
     team.git("checkout", "-qb", "hive/main", cwd=other)
-    team.run("run", "touch c.txt", "--team", "duo", "--cwd", other, status=1)
-    assert team.hive.roster.named("coder").settings.merge_check == "test -e b.txt"
-
-
-def test_a_supervisor_that_the_user_started_is_left_up(team, hive):
-    supervisor = team.up()
-    team.run("run", "touch b.txt", "--team", "duo")
+    team.run("run", "touch d.txt", "--team", "duo", "--cwd", other, status=1)
+    assert hive.roster.named("coder").settings.merge_check == "test -e b.txt", "a refused start drops nothing"
+    team.git("checkout", "-q", "trunk", cwd=other)
+    team.run("run", "touch d.txt", "--team", "duo", "--cwd", other)
+    team.git("checkout", "-q", "hive/main", cwd=team.cwd)
+    assert "is checked out" in team.run("run", "touch e.txt", "--team", "duo", status=1).stderr
     assert supervisor.alive

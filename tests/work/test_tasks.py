@@ -19,10 +19,27 @@ def statuses(hive):
     return {task["id"]: task["status"] for task in hive.tasks.all()}
 
 
+# All start at one moment. Each takes the lock anew for each task, but commits once: 200 commits, one after another and
+# of seven git commands each, would take minutes on a busy machine.
+ADDER = """
+import os, sys
+from hive_harness.parts import Parts
+hive = Parts(sys.argv[1])
+os.write(1, b"ready\\n")
+sys.stdin.read()
+with hive.call():
+    for _ in range(25):
+        hive.tasks.add("x", "human")
+"""
+
+
 def test_eight_processes_add_tasks_and_one_claim_wins(team):
-    code = "import sys; from hive_harness import Hive; tasks = Hive(sys.argv[1]).tasks\n"
-    code += "for _ in range(25): tasks.add('x', 'human')"
-    adders = [subprocess.Popen([sys.executable, "-c", code, team.home]) for _ in range(8)]
+    command, pipe = [sys.executable, "-c", ADDER, team.home], subprocess.PIPE
+    adders = [subprocess.Popen(command, stdin=pipe, stdout=pipe) for _ in range(8)]
+    assert [adder.stdout.readline() for adder in adders] == [b"ready\n"] * 8
+    for adder in adders:
+        adder.stdin.close()
+        adder.stdout.close()
     assert [adder.wait() for adder in adders] == [0] * 8
     assert len({task["id"] for task in team.json("task", "list")}) == 200
     claims = [team.start("task", "claim", "t7", "--agent", name) for name in ["ada", "bob"] * 4]
@@ -72,7 +89,7 @@ def test_titles_and_ids_that_look_like_numbers_are_read_as_written(team, hive):
     assert (hive.tasks.show("01")["title"], hive.tasks.show("02")["waits_for"]) == ("1.10", [])
 
 
-def test_a_broken_task_needs_you_and_hides_no_other(team, hive):
+def test_a_broken_task_raises_an_alert_and_hides_no_other(team, hive):
     hive.tasks.add("Good", "human")
     (team.root / "tasks/t2.md").write_text("---\ntitle: x\nstatus: finnished\n---\n")
     assert len(team.json("task", "list")) == 2
@@ -91,7 +108,7 @@ def test_a_cycle_is_refused_and_named(team, hive):
     assert "wait for each other" in team.alerts("task")[0].text
 
 
-def test_the_tasks_of_an_archived_agent_need_you(team, hive):
+def test_the_tasks_of_an_archived_agent_raise_an_alert(team, hive):
     hive.tasks.add("Write it", "human", owner="ada")
     team.add("ada", archived=True)
     assert "ada, who is archived" in team.alerts("task")[0].text
@@ -153,7 +170,7 @@ def test_releasing_a_tasks_request_takes_the_task_up_again(team, hive):
     eventually(lambda: statuses(hive) == {"t1": "done"})
 
 
-def test_a_claim_that_is_left_lying_needs_you_and_holds_no_job_open(team, hive):
+def test_a_claim_that_is_left_lying_raises_an_alert_and_holds_no_job_open(team, hive):
     lead = """
         if "job" not in message:
             hive("task", "add", "First")
@@ -177,7 +194,7 @@ def test_a_file_that_is_gone_while_an_editor_saves_it_withdraws_nothing(team, hi
     assert (hive.inbox("ada"), "was deleted" in hive.inbox()[0].body) == ([], True)
 
 
-def test_two_files_with_one_id_need_you(team):
+def test_two_files_with_one_id_raise_an_alert(team):
     for name in ("t1.md", "T1.md"):
         (team.root / "tasks" / name).write_text("Count")
     assert "have the same id" in team.alerts("task")[0].text

@@ -20,7 +20,6 @@ from hive_harness.mail.turns import STEADY_AFTER, back_off
 from hive_harness.memory.sources import LIMIT
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import python_command
-from hive_harness.runtime.status import alerts_of
 from hive_harness.store.alerts import Alert
 
 _DEBOUNCE, _LONGEST_DELAY = 0.1, 2.0
@@ -127,6 +126,8 @@ class Notifier(_Worker):
         if not (command := self._hive.settings.current().notify):
             self._hive.problems.clear("notify")
             return
+        from hive_harness.runtime.status import alerts_of  # Slow, and only this needs it.
+
         # A command that was fixed is told what the broken one missed.
         before = read_cache(self._told_file) or {}
         has_failed = any(alert.kind == "notify" for alert in self._hive.problems.all())
