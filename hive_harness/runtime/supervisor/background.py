@@ -17,7 +17,7 @@ from hive_harness.base.files import UnreadableError, read_cache, read_regular, w
 from hive_harness.base.text import one_line
 from hive_harness.base.watch import EVERYTHING
 from hive_harness.mail.turns import STEADY_AFTER, back_off
-from hive_harness.memory.sources import LIMIT
+from hive_harness.memory.files import LIMIT
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import python_command
 from hive_harness.store.alerts import Alert
