@@ -123,8 +123,11 @@ class Parts:
 
     def catch_up(self) -> None:
         """With no supervisor up, route the mail that waits and take in hand edits."""
-        with self.call():
-            pass
+        if not self.supervisor() and not getattr(self._calling, "is_inside", False):
+            hints = self.committer.scan_ahead()  # In a large hive, git needs as long as the next two steps.
+            self.router.route()
+            self.reconcile()
+            self._commit(hints())
 
     def reconcile(self) -> None:
         """Act on hand edits: file handled mail, refuse the jobs of removed agents, move tasks on, sync the registry."""
@@ -139,6 +142,9 @@ class Parts:
     def settle(self, hints: set[str] | None = None) -> None:
         """Reconcile, and commit. `hints` are the paths where hand edits may be; None is anywhere."""
         self.reconcile()
+        self._commit(hints)
+
+    def _commit(self, hints: set[str] | None) -> None:
         with self._committing:
             self.committer.commit(hints)
         self.router.empty_trash()

@@ -44,7 +44,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
     daemon_threads, request_queue_size = True, 64
 
     def __init__(self, path: str, new_client: Callable[..., Client]) -> None:
-        super().__init__(path, _Handler)
+        super().__init__(path, _CallHandler)
         self.new_client, self.open_calls = new_client, set[object]()
         threading.Thread(target=self.serve_forever, args=[None], daemon=True).start()
 
@@ -59,7 +59,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
         return not self.open_calls
 
 
-class _Handler(socketserver.StreamRequestHandler):
+class _CallHandler(socketserver.StreamRequestHandler):
     server: Server
 
     def handle(self) -> None:

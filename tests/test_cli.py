@@ -145,7 +145,7 @@ def test_help_loads_no_hive():
         [sys.executable, "-X", "importtime", *HIVE[1:], "--help"], capture_output=True, text=True, check=True
     )
     assert "send" in said.stdout
-    assert not [name for name in ("filelock", "rich", "ruamel", "sqlite3", "numpy") if name in said.stderr]
+    assert not [name for name in ("git", "rich", "ruamel", "sqlite3", "numpy") if name in said.stderr]
 
 
 def test_an_agent_is_shown_in_words(team):

@@ -127,7 +127,7 @@ class Roster:
     def _load(self, agent_id: str, settings: Settings) -> Agent | None:
         path = self._layout.path(identity_of(agent_id))
         try:
-            definition = self._definitions.get(path, [path], lambda: _read(agent_id, path))
+            definition = self._definitions.get(path, lambda: _read(agent_id, path))
         except (FileNotFoundError, NotADirectoryError):
             # Some editors save by removing the file first. An agent is gone only when nothing of it is left.
             if os.path.exists(self._layout.path(memory_of(agent_id))) or self._has_mail(agent_id):

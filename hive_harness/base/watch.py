@@ -115,7 +115,7 @@ class WatchdogWatcher:
         def wanted(folder: str) -> bool:
             return not folder or (descend(folder) and wanted(os.path.dirname(folder)))
 
-        class Handler(FileSystemEventHandler):
+        class Collector(FileSystemEventHandler):
             def on_any_event(self, event: FileSystemEvent) -> None:
                 if event.event_type in ("opened", "closed_no_write"):
                     return
@@ -126,7 +126,7 @@ class WatchdogWatcher:
 
         self._changes = changes
         self._observer = PollingObserver() if poll else Observer()
-        self._observer.schedule(Handler(), root, recursive=True)
+        self._observer.schedule(Collector(), root, recursive=True)
         self._observer.start()
 
     def wait(self, timeout: float | None) -> set[str]:

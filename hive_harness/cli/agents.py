@@ -12,16 +12,15 @@ import click
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError, ParseError
 from hive_harness.base.text import counted
-from hive_harness.cli.arguments import agent_argument, json_option
+from hive_harness.cli.arguments import Group, agent_argument, json_option
 from hive_harness.cli.output import ago, print_alerts, print_event, print_json, print_table, say
 from hive_harness.operations import HUMAN, Client
 
-commands = click.Group()
+commands = Group()
 
 
 @commands.command()
 @click.option("--detach", "-d", is_flag=True, help="Run in the background, and return once it is ready.")
-@click.pass_obj
 def up(client: Client, detach: bool) -> None:
     """Start the supervisor, which routes mail and wakes agents.
 
@@ -43,7 +42,6 @@ def up(client: Client, detach: bool) -> None:
 
 @commands.command()
 @click.option("--keep-agents", is_flag=True, help="Let turns in progress go on, as for an upgrade.")
-@click.pass_obj
 def down(client: Client, keep_agents: bool) -> None:
     """Stop the supervisor and every agent. Mail stays."""
     was_up = ops.setup.down(client, keep_agents)
@@ -53,7 +51,6 @@ def down(client: Client, keep_agents: bool) -> None:
 
 @commands.command()
 @json_option
-@click.pass_obj
 def status(client: Client, as_json: bool) -> None:
     """Show the alerts, and what each agent is doing."""
     facts = ops.status.status(client)
@@ -77,7 +74,6 @@ def status(client: Client, as_json: bool) -> None:
 
 
 @commands.command()
-@click.pass_obj
 def top(client: Client) -> None:
     """Watch and steer the hive on one live screen.
 
@@ -124,7 +120,6 @@ def _assignment(text: str) -> tuple[str, Any]:
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="A dotted key and a YAML value.")
 @click.option("--yes", is_flag=True, help="Accept the commands and permissions that the template sets.")
 @click.option("--force", is_flag=True, help="Let the template replace your edits.")
-@click.pass_obj
 def add(client: Client, /, agent_id: str, assignments: tuple[str, ...], **options: Any) -> None:
     """Add an agent, or change just the given keys of one.
 
@@ -142,7 +137,6 @@ def add(client: Client, /, agent_id: str, assignments: tuple[str, ...], **option
 
 @agent.command("list")
 @json_option
-@click.pass_obj
 def list_agents(client: Client, as_json: bool) -> None:
     """List the agents, archived ones too."""
     entries = ops.agents.agent_list(client)
@@ -161,7 +155,6 @@ def list_agents(client: Client, as_json: bool) -> None:
 @agent.command()
 @agent_argument
 @json_option
-@click.pass_obj
 def show(client: Client, name: str, as_json: bool) -> None:
     """Show an agent's definition and state."""
     facts: dict[str, Any] = dict(ops.agents.agent_show(client, name))
@@ -195,7 +188,6 @@ def _in_words(value: object) -> str:
 
 @agent.command()
 @agent_argument
-@click.pass_obj
 def edit(client: Client, name: str) -> None:
     """Open an agent's identity.md in $EDITOR."""
     ops.agents.agent_edit(client, name, lambda path: click.edit(filename=path))
@@ -203,7 +195,6 @@ def edit(client: Client, name: str) -> None:
 
 @agent.command()
 @agent_argument
-@click.pass_obj
 def archive(client: Client, name: str) -> None:
     """Retire an agent. Its open jobs are refused, and its files stay."""
     say(f"Archived {ops.agents.archive(client, name)['id']}.")
@@ -211,7 +202,6 @@ def archive(client: Client, name: str) -> None:
 
 @agent.command()
 @agent_argument
-@click.pass_obj
 def unarchive(client: Client, name: str) -> None:
     """Bring an archived agent back."""
     say(f"Unarchived {ops.agents.unarchive(client, name)['id']}.")
@@ -219,7 +209,6 @@ def unarchive(client: Client, name: str) -> None:
 
 @commands.command()
 @agent_argument
-@click.pass_obj
 def prompt(client: Client, name: str) -> None:
     """Print an agent's system prompt, as it would be sent."""
     say(ops.agents.prompt(client, name).rstrip("\n"))
@@ -227,7 +216,6 @@ def prompt(client: Client, name: str) -> None:
 
 @commands.command()
 @agent_argument
-@click.pass_obj
 def pause(client: Client, name: str) -> None:
     """Stop an agent until `resume`. Its mail stays."""
     say(f"Paused {ops.agents.pause(client, name)['id']}.")
@@ -235,7 +223,6 @@ def pause(client: Client, name: str) -> None:
 
 @commands.command()
 @agent_argument
-@click.pass_obj
 def resume(client: Client, name: str) -> None:
     """Let a paused or failed agent work again."""
     say(f"Resumed {ops.agents.resume(client, name)['id']}.")
@@ -244,7 +231,6 @@ def resume(client: Client, name: str) -> None:
 @commands.command()
 @agent_argument
 @click.option("--fresh", is_flag=True, help="Also start a new session, in which the model has forgotten earlier turns.")
-@click.pass_obj
 def restart(client: Client, name: str, fresh: bool) -> None:
     """End an agent's processes, and let it try its mail again at once."""
     done = ops.agents.restart(client, name, fresh)
@@ -253,7 +239,6 @@ def restart(client: Client, name: str, fresh: bool) -> None:
 
 @commands.command()
 @agent_argument
-@click.pass_obj
 def interrupt(client: Client, name: str) -> None:
     """End an agent's turn: its mail is set aside, and its job refused."""
     say(f"Interrupted {ops.agents.interrupt(client, name)['id']}. `hive status` shows how to try its mail again.")
@@ -261,7 +246,6 @@ def interrupt(client: Client, name: str) -> None:
 
 @commands.command()
 @agent_argument
-@click.pass_obj
 def takeover(client: Client, name: str) -> None:
     """Pause an agent, and open its session in its CLI's own terminal UI.
 

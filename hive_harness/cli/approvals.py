@@ -1,25 +1,22 @@
 """The policy, and the tool calls that it asks you about."""
 
-from __future__ import annotations
-
 import json
 
 import click
 
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
-from hive_harness.cli.arguments import agent_argument, json_option, text_argument
+from hive_harness.cli.arguments import Group, agent_argument, json_option, text_argument
 from hive_harness.cli.output import print_approval, print_json, say
 from hive_harness.operations import Client
 
-commands = click.Group()
+commands = Group()
 _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 _approval_argument = click.argument("approval_id", metavar="APPROVAL")
 
 
 @commands.command()
 @json_option
-@click.pass_obj
 def approvals(client: Client, as_json: bool) -> None:
     """List the tool calls that wait for your answer."""
     pending = ops.approvals.approval_list(client)
@@ -34,7 +31,6 @@ def approvals(client: Client, as_json: bool) -> None:
 @commands.command()
 @_approval_argument
 @click.option("--always", is_flag=True, help="Allow calls like it too, until `hive down` or `hive restart`.")
-@click.pass_obj
 def approve(client: Client, approval_id: str, always: bool) -> None:
     """Let a waiting tool call run."""
     ops.approvals.approve(client, approval_id, always)
@@ -44,7 +40,6 @@ def approve(client: Client, approval_id: str, always: bool) -> None:
 @commands.command()
 @_approval_argument
 @click.option("--reason", metavar="R", default="", help="What the agent is told.")
-@click.pass_obj
 def deny(client: Client, approval_id: str, reason: str) -> None:
     """Refuse a waiting tool call. The agent is told why, and goes on."""
     ops.approvals.deny(client, approval_id, reason)
@@ -61,7 +56,6 @@ def permissions() -> None:
 @click.argument("tool")
 @click.argument("input_json")
 @json_option
-@click.pass_obj
 def check(client: Client, name: str, tool: str, input_json: str, as_json: bool) -> None:
     """Say what the gate would decide, and by which rule in which file.
 
@@ -87,7 +81,6 @@ def check(client: Client, name: str, tool: str, input_json: str, as_json: bool) 
 
 @commands.command()
 @click.argument("folder", metavar="[DIR]", type=click.Path(), default=".")
-@click.pass_obj
 def trust(client: Client, folder: str) -> None:
     """Let a project's policy files, as they are now, loosen the policy."""
     paths = ops.approvals.trust(client, folder)

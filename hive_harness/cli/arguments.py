@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -18,6 +19,17 @@ TAKES_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 """For a command with an argument that may start with a dash, as a Markdown list does."""
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+
+
+class _Command(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        return self.callback and ctx.invoke(self.callback, ctx.obj, **ctx.params)
+
+
+class Group(click.Group):
+    """Its commands get the `Client` as their first argument."""
+
+    command_class, group_class = _Command, type
 
 
 def client_for(home: str | None) -> Client:

@@ -17,7 +17,7 @@ from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, one_line
 from hive_harness.base.times import require_time, shown_time
-from hive_harness.cli.arguments import agent_argument, complete_agent, json_option
+from hive_harness.cli.arguments import Group, agent_argument, complete_agent, json_option
 from hive_harness.cli.output import cost_of, print_alerts, print_event, print_json, print_table, say, warn
 from hive_harness.operations import Client
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from hive_harness.audit.trace import TraceNode
     from hive_harness.audit.verify import VerifyJson
 
-commands = click.Group()
+commands = Group()
 _DEFAULT_LIMIT, _NEWEST_SHOWN, _MOST_ITEMS, _MOST_FINDINGS = 50, 10, 8, 20
 _DEEPEST_INDENT, _LABEL_WIDTH = 20, 100
 _TROUBLE = ("agent_failed", "held", "set_aside", "merge_rejected", "damaged")
@@ -47,7 +47,6 @@ _lines_option = _limit_option(default=_DEFAULT_LIMIT, help="The newest N; 0 is a
 @_agent_option
 @_lines_option
 @json_option
-@click.pass_obj
 def log(client: Client, name: str | None, limit: int, as_json: bool) -> None:
     """Show the newest events."""
     events = ops.status.log(client, name, limit)
@@ -63,7 +62,6 @@ def log(client: Client, name: str | None, limit: int, as_json: bool) -> None:
 @click.option("--follow", "-f", is_flag=True, help="Keep showing new lines.")
 @_lines_option
 @json_option
-@click.pass_obj
 def logs(client: Client, name: str, follow: bool, limit: int, as_json: bool) -> None:
     """Show an agent's transcript: its mail, output and tool calls."""
     if follow and as_json:
@@ -80,7 +78,6 @@ def logs(client: Client, name: str, follow: bool, limit: int, as_json: bool) -> 
 
 @commands.command()
 @json_option
-@click.pass_obj
 def cost(client: Client, as_json: bool) -> None:
     """Show what was spent, by agent, day and thread."""
     report: Mapping[str, Any] = ops.status.cost(client)
@@ -116,7 +113,6 @@ def _time(ctx: click.Context, parameter: click.Parameter, text: str | None) -> i
 @_limit_option(help="The newest N; 0 is all. Default: 50, or with --since all.")
 @click.option("--summary", is_flag=True, help="What each agent did, changed, was refused and spent, and what is open.")
 @json_option
-@click.pass_obj
 def history(
     client: Client,
     name: str | None,
@@ -207,7 +203,6 @@ def _print_items(heading: str, items: Sequence[tuple[str, str | None]]) -> None:
 @click.argument("name", metavar="MESSAGE|TASK|COMMIT")
 @click.option("--mermaid", "as_mermaid", is_flag=True, help="Print a Mermaid flowchart.")
 @json_option
-@click.pass_obj
 def trace(client: Client, name: str, as_mermaid: bool, as_json: bool) -> None:
     """Show why something happened, from the request to the result.
 
@@ -265,7 +260,6 @@ def _mermaid(nodes: Sequence[TraceNode]) -> str:
 @click.option("--after", metavar="COMMIT", help="Ignore the faults up to and including this commit.")
 @click.option("--anchor", metavar="COMMIT", help="Fail unless the history still contains this commit.")
 @json_option
-@click.pass_obj
 def verify(client: Client, after: str | None, anchor: str | None, as_json: bool) -> None:
     """Check that the log, the mailboxes, the registry and git agree.
 
@@ -323,7 +317,6 @@ def _progress_line() -> Iterator[Callable[[str, int, int], None]]:
 @click.option("--dry-run", is_flag=True, help="Show the difference, and change nothing.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @json_option
-@click.pass_obj
 def restore(
     client: Client,
     name: str | None,

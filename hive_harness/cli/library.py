@@ -1,7 +1,5 @@
 """Find, install and update agents, skills and teams."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,11 +9,11 @@ import click
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, one_line
-from hive_harness.cli.arguments import json_option
+from hive_harness.cli.arguments import Group, json_option
 from hive_harness.cli.output import print_json, print_table, say, warn
 from hive_harness.operations import Client
 
-commands = click.Group()
+commands = Group()
 _TYPES = click.Choice(["agent", "skill", "team", "template", "identity", "policy"], case_sensitive=False)
 _type_option = click.option("--type", "kind", metavar="T", type=_TYPES, help=f"One of {', '.join(_TYPES.choices)}.")
 _FOLDER = click.Path(exists=True, file_okay=False)
@@ -38,7 +36,6 @@ def library() -> None:
 @click.option("--timings", is_flag=True, help="Tell on stderr how long each source took.")
 @_cwd_option
 @json_option
-@click.pass_obj
 def search(
     client: Client, /, query: tuple[str, ...], kind: str | None, only: tuple[str, ...], cwd: str, **options: Any
 ) -> None:
@@ -81,7 +78,6 @@ def _print_hits(hits: Sequence[Mapping[str, Any]]) -> None:
 @click.option("--force", is_flag=True, help="Replace what is there, edits included.")
 @_yes_option
 @_cwd_option
-@click.pass_obj
 def install(client: Client, /, name: str, kind: str | None, **options: Any) -> None:
     """Copy an element into the hive, with the members and skills that it needs."""
     for installed in ops.library.library_install(client, name, kind, **options):
@@ -91,7 +87,6 @@ def install(client: Client, /, name: str, kind: str | None, **options: Any) -> N
 @library.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @json_option
-@click.pass_obj
 def outdated(client: Client, names: tuple[str, ...], as_json: bool) -> None:
     """List the elements and agents whose origin has changed."""
     entries = ops.library.library_outdated(client, names)
@@ -108,7 +103,6 @@ def outdated(client: Client, names: tuple[str, ...], as_json: bool) -> None:
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @click.option("--force", is_flag=True, help="Replace local edits too.")
 @_yes_option
-@click.pass_obj
 def update(client: Client, names: tuple[str, ...], force: bool, yes: bool) -> None:
     """Update elements, and the agents made from them. Local edits stay."""
     updates = ops.library.library_update(client, names, force=force, yes=yes)
@@ -142,7 +136,6 @@ def sources(ctx: click.Context, as_json: bool) -> None:
 
 @sources.command()
 @click.argument("url")
-@click.pass_obj
 def add(client: Client, url: str) -> None:
     """Add a git repository, by URL or path. URL#BRANCH names a branch or tag."""
     added = ops.library.source_add(client, url)
@@ -151,7 +144,6 @@ def add(client: Client, url: str) -> None:
 
 @sources.command()
 @click.argument("url")
-@click.pass_obj
 def remove(client: Client, url: str) -> None:
     """Remove a git repository. What was installed from it stays."""
     say(f"Removed {ops.library.source_remove(client, url)}.")
@@ -159,7 +151,6 @@ def remove(client: Client, url: str) -> None:
 
 @sources.command()
 @click.argument("names", metavar="SOURCE...", nargs=-1, required=True)
-@click.pass_obj
 def order(client: Client, names: tuple[str, ...]) -> None:
     """Set which sources are asked, first to last."""
     say(f"The order is {', '.join(ops.library.source_order(client, names))}.")

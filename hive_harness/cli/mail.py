@@ -9,11 +9,11 @@ import click
 
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
-from hive_harness.cli.arguments import TAKES_TEXT, complete_agent, json_option, text_argument
+from hive_harness.cli.arguments import TAKES_TEXT, Group, complete_agent, json_option, text_argument
 from hive_harness.cli.output import print_json, print_message, say, warn
 from hive_harness.operations import Client
 
-commands = click.Group()
+commands = Group()
 _message_argument = click.argument("message_id", metavar="MESSAGE")
 
 
@@ -27,7 +27,6 @@ _message_argument = click.argument("message_id", metavar="MESSAGE")
 @click.option("--wait", is_flag=True, help="Print the answer. Exits 1 on a refusal, a time-out, or with no supervisor.")
 @click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0), help="How long to --wait. Default: no limit.")
 @json_option
-@click.pass_obj
 def send(client: Client, /, to: str, body: str, wait: bool, timeout: float | None, as_json: bool, **keys: Any) -> None:
     """Send a message: a request, or `done` if it answers a job.
 
@@ -80,7 +79,6 @@ def _print_messages(messages: Sequence[Mapping[str, Any]], as_json: bool) -> Non
 @commands.command()
 @click.argument("owner", metavar="[ID]", required=False, shell_complete=complete_agent)
 @json_option
-@click.pass_obj
 def inbox(client: Client, owner: str | None, as_json: bool) -> None:
     """Show unread mail: your own, or an agent's."""
     _print_messages(ops.mail.inbox(client, owner), as_json)
@@ -89,7 +87,6 @@ def inbox(client: Client, owner: str | None, as_json: bool) -> None:
 @commands.command()
 @click.argument("message_ids", metavar="MESSAGE...", nargs=-1, required=True)
 @click.option("--agent", "name", metavar="ID", shell_complete=complete_agent, help="Take it from this agent instead.")
-@click.pass_obj
 def ack(client: Client, message_ids: tuple[str, ...], name: str | None) -> None:
     """Mark mail as handled.
 
@@ -102,7 +99,6 @@ def ack(client: Client, message_ids: tuple[str, ...], name: str | None) -> None:
 @commands.command()
 @_message_argument
 @json_option
-@click.pass_obj
 def thread(client: Client, message_id: str, as_json: bool) -> None:
     """Show the whole thread that a message is part of."""
     _print_messages(ops.mail.thread(client, message_id), as_json)
@@ -110,7 +106,6 @@ def thread(client: Client, message_id: str, as_json: bool) -> None:
 
 @commands.command()
 @_message_argument
-@click.pass_obj
 def release(client: Client, message_id: str) -> None:
     """Deliver held mail, or give set-aside mail another try."""
     ops.mail.release(client, message_id)

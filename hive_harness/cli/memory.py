@@ -14,14 +14,14 @@ from hive_harness import operations as ops
 from hive_harness.base.dates import without_dates, without_leading_date
 from hive_harness.base.jsonc import as_text
 from hive_harness.base.text import counted, one_line, printable
-from hive_harness.cli.arguments import TAKES_TEXT, complete_agent, json_option, text_argument
+from hive_harness.cli.arguments import TAKES_TEXT, Group, complete_agent, json_option, text_argument
 from hive_harness.cli.output import print_json, print_table, say
 from hive_harness.operations import Client
 
 if TYPE_CHECKING:
     from hive_harness.memory.records import HitJson, OnProgress
 
-commands = click.Group()
+commands = Group()
 _agent_option = click.option(
     "--agent", "name", metavar="ID", shell_complete=complete_agent, help="Use this agent's own keys."
 )
@@ -38,7 +38,6 @@ def memory() -> None:
 @click.argument("text")
 @click.option("--agent", metavar="ID", shell_complete=complete_agent, help="Whose note it is. Default: your own.")
 @json_option
-@click.pass_obj
 def add(client: Client, text: str, agent: str | None, as_json: bool) -> None:
     """Append a dated note to an agent's memory.md. A TEXT of - reads stdin.
 
@@ -57,7 +56,6 @@ def add(client: Client, text: str, agent: str | None, as_json: bool) -> None:
 @click.option("--agent", metavar="ID", shell_complete=complete_agent, help="Search this agent's notes alone.")
 @click.option("--limit", metavar="N", type=click.IntRange(1), default=10, show_default=True, help="Show N at most.")
 @json_option
-@click.pass_obj
 def search(client: Client, query: str, agent: str | None, limit: int, as_json: bool) -> None:
     """Find notes by keywords and by meaning, best first. Any text is a query; - reads stdin.
 
@@ -85,7 +83,6 @@ def _print_hit(hit: HitJson) -> None:
 @memory.command("wake-up")
 @click.argument("agent", metavar="[ID]", required=False, shell_complete=complete_agent)
 @json_option
-@click.pass_obj
 def wake_up(client: Client, agent: str | None, as_json: bool) -> None:
     """Print the digest that opens an agent's new session."""
     digest = ops.memory.memory_wake_up(client, agent)
@@ -97,7 +94,6 @@ def wake_up(client: Client, agent: str | None, as_json: bool) -> None:
 
 @memory.command()
 @json_option
-@click.pass_obj
 def mine(client: Client, as_json: bool) -> None:
     """Index every memory.md now, and fetch the model if it is missing. A running supervisor does this by itself."""
     with _progress_bar() as progress:
@@ -139,7 +135,7 @@ def state(ctx: click.Context, name: str | None, as_json: bool) -> None:
     hive state --agent ada
     """
     if not ctx.invoked_subcommand:
-        ctx.invoke(list_keys, name=name, as_json=as_json)
+        ctx.invoke(list_keys, ctx.obj, name=name, as_json=as_json)
     elif name or as_json:
         raise click.UsageError(f"put the options after `{ctx.invoked_subcommand}`")
 
@@ -147,7 +143,6 @@ def state(ctx: click.Context, name: str | None, as_json: bool) -> None:
 @state.command("list")
 @_agent_option
 @json_option
-@click.pass_obj
 def list_keys(client: Client, name: str | None, as_json: bool) -> None:
     """List the shared keys, and an agent's own."""
     values = ops.memory.state_list(client, name)
@@ -163,7 +158,6 @@ def list_keys(client: Client, name: str | None, as_json: bool) -> None:
 @click.argument("key")
 @_agent_option
 @json_option
-@click.pass_obj
 def get(client: Client, key: str, name: str | None, as_json: bool) -> None:
     """Print one value."""
     value = ops.memory.state_get(client, key, name)
@@ -177,7 +171,6 @@ def get(client: Client, key: str, name: str | None, as_json: bool) -> None:
 @click.argument("key")
 @click.argument("value")
 @_agent_option
-@click.pass_obj
 def set_key(client: Client, key: str, value: str, name: str | None) -> None:
     """Set a key. VALUE is JSON if it parses, else text; - reads stdin."""
     ops.memory.state_set(client, key, text_argument(value), name)
@@ -186,7 +179,6 @@ def set_key(client: Client, key: str, value: str, name: str | None) -> None:
 @state.command()
 @click.argument("key")
 @_agent_option
-@click.pass_obj
 def unset(client: Client, key: str, name: str | None) -> None:
     """Remove a key."""
     if not ops.memory.state_unset(client, key, name):

@@ -1,7 +1,5 @@
 """Make a hive, try one, check one, and connect to one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,11 +8,11 @@ import click
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, one_line
-from hive_harness.cli.arguments import json_option
+from hive_harness.cli.arguments import Group, json_option
 from hive_harness.cli.output import print_json, say
 from hive_harness.operations import HUMAN, Client
 
-commands = click.Group()
+commands = Group()
 _MARKS = {
     "ok": ("ok   ", "green"),
     "note": ("note ", "yellow"),
@@ -25,7 +23,6 @@ _MOST_LINES = 40
 
 
 @commands.command()
-@click.pass_obj
 def init(client: Client) -> None:
     """Make a hive. One that is there is kept as it is.
 
@@ -43,7 +40,6 @@ def init(client: Client) -> None:
 
 @commands.command()
 @click.option("--cwd", metavar="DIR", type=click.Path(), help="The project to examine. Its tests will be run.")
-@click.pass_obj
 def demo(client: Client, cwd: str | None) -> None:
     """Watch a team of scripts examine a project. No key, no model.
 
@@ -58,7 +54,6 @@ def demo(client: Client, cwd: str | None) -> None:
 @commands.command()
 @click.option("--fix", is_flag=True, help="Make the repairs that lose nothing and need no choice.")
 @json_option
-@click.pass_obj
 def doctor(client: Client, fix: bool, as_json: bool) -> None:
     """Check the hive, and say how to fix what is wrong."""
     findings = ops.setup.doctor(client, fix)
@@ -78,7 +73,6 @@ def doctor(client: Client, fix: bool, as_json: bool) -> None:
 @commands.command("import")
 @click.argument("path", type=click.Path())
 @json_option
-@click.pass_obj
 def import_(client: Client, path: str, as_json: bool) -> None:
     """Bring over a Munder Difflin hive.
 
@@ -122,7 +116,6 @@ def _print_list(heading: str, lines: Sequence[str]) -> None:
 
 @commands.command()
 @click.option("--agent", "name", metavar="ID", help="Who the client is. It is added as `external` if it is new.")
-@click.pass_obj
 def mcp(client: Client, name: str | None) -> None:
     """Serve the hive's tools over MCP, on stdio.
 
@@ -144,8 +137,7 @@ def mcp(client: Client, name: str | None) -> None:
 
 @commands.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-@click.pass_context
-def completion(ctx: click.Context, shell: str) -> None:
+def completion(client: Client, shell: str) -> None:
     """Print the script that completes commands and agents' ids.
 
     \b
@@ -154,4 +146,4 @@ def completion(ctx: click.Context, shell: str) -> None:
     """
     from click.shell_completion import shell_complete
 
-    shell_complete(ctx.find_root().command, {}, "hive", "_HIVE_COMPLETE", f"{shell}_source")
+    shell_complete(click.get_current_context().find_root().command, {}, "hive", "_HIVE_COMPLETE", f"{shell}_source")

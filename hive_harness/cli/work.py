@@ -16,11 +16,11 @@ from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted
 from hive_harness.cli import output
-from hive_harness.cli.arguments import TAKES_TEXT, agent_argument, complete_agent, json_option, text_argument
+from hive_harness.cli.arguments import TAKES_TEXT, Group, agent_argument, complete_agent, json_option, text_argument
 from hive_harness.cli.output import print_json, say, styled
 from hive_harness.operations import Client
 
-commands = click.Group()
+commands = Group()
 _COLOURS = {"doing": "green", "blocked": "red", "open": "yellow", "done": "dim"}
 _DONE_SHOWN = 10
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -38,7 +38,6 @@ _priority_option = click.option("--priority", metavar="P", help="high, normal or
 @click.option("--dirty", is_flag=True, help="Start although there are uncommitted changes; the team will not see them.")
 @click.option("--abandon", is_flag=True, help="Give up the unfinished run. Its work is kept on side branches.")
 @click.option("--yes", is_flag=True, help="Accept the commands and permissions that the team's templates set.")
-@click.pass_obj
 def run(client: Client, /, goal: str | None, providers: tuple[str, ...], **options: Any) -> None:
     """Give a team a goal, and come back to a checked branch.
 
@@ -151,7 +150,6 @@ def _prints_task(command: Callable[..., ops.work.TaskEntry]) -> Callable[..., No
     """Pass a command the client, add --json, and print the task that it returns."""
 
     @json_option
-    @click.pass_obj
     @functools.wraps(command)
     def printing(client: Client, /, as_json: bool, **arguments: Any) -> None:
         entry: Mapping[str, Any] = command(client, **arguments)
@@ -189,7 +187,6 @@ def add(client: Client, priority: str | None, after: tuple[str, ...], body: str,
 @task.command("list")
 @click.option("--all", "show_all", is_flag=True, help=f"Show every finished task, not only the last {_DONE_SHOWN}.")
 @json_option
-@click.pass_obj
 def list_tasks(client: Client, show_all: bool, as_json: bool) -> None:
     """Show the tasks as a board."""
     entries = ops.work.task_list(client)
@@ -294,7 +291,6 @@ def board(ctx: click.Context, as_json: bool) -> None:
 
 @board.command("add", context_settings=TAKES_TEXT)
 @click.argument("text")
-@click.pass_obj
 def add_to_board(client: Client, text: str) -> None:
     """Append a dated line. A TEXT of - reads stdin."""
     ops.work.board_add(client, text_argument(text))
@@ -304,7 +300,6 @@ def add_to_board(client: Client, text: str) -> None:
 @agent_argument
 @click.option("--stat", is_flag=True, help="Only the files, and the size of each change.")
 @json_option
-@click.pass_obj
 def diff(client: Client, name: str, stat: bool, as_json: bool) -> None:
     """Show what an agent's branch would bring to hive/main."""
     text = ops.work.diff(client, name, stat)
@@ -319,7 +314,6 @@ def diff(client: Client, name: str, stat: bool, as_json: bool) -> None:
 @commands.command()
 @agent_argument
 @json_option
-@click.pass_obj
 def merge(client: Client, name: str, as_json: bool) -> None:
     """Merge an agent's branch into hive/main, if `merge_check` passes.
 

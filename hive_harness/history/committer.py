@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import threading
 from collections.abc import Callable, Collection, Iterable
 from typing import IO
 
@@ -207,6 +208,23 @@ class Committer:
                 if alert := self._as_waiting(error).alert:
                     self._problems.report(PROBLEM_KEY, alert)
             return 0
+
+    def scan_ahead(self) -> Callable[[], set[str] | None]:
+        """Look for hand edits in the background. Gives a function that waits for that, and gives hints for `commit`."""
+        hints: set[str] | None = None
+
+        def scan() -> None:
+            nonlocal hints
+            with contextlib.suppress(RetryLaterError, HiveError, OSError):  # `commit` meets it again, and reports it.
+                if not any(tracking.scan(self._git, self._layout, None)):
+                    hints = {REGISTRY, *read_exclusions(self._git)}
+
+        def wait() -> set[str] | None:
+            thread.join()
+            return hints
+
+        (thread := threading.Thread(target=scan)).start()
+        return wait
 
     def tidy(self) -> None:
         """Keep git quick. Call it when the hive is quiet; it costs next to nothing if nothing has changed."""

@@ -160,7 +160,7 @@ class Index:
         db.execute("BEGIN")
 
 
-class _Entry(NamedTuple):
+class _Row(NamedTuple):
     position: int
     note: Note
     columns: tuple[str, ...]
@@ -214,7 +214,7 @@ def _update_file(db: sqlite3.Connection, agent_id: str, data: bytes) -> bool:
     return True
 
 
-def _entries(notes: list[Note], first_position: int) -> Iterator[_Entry]:
+def _entries(notes: list[Note], first_position: int) -> Iterator[_Row]:
     """Each note with the words of its neighbours under the same heading, as one often explains the next."""
     texts = [indexed(without_leading_date(note.text)) for note in notes]
     for at, note in enumerate(notes):
@@ -223,7 +223,7 @@ def _entries(notes: list[Note], first_position: int) -> Iterator[_Entry]:
             for beside in (at - 1, at + 1)
         )
         heading, date = indexed(without_dates(note.heading)), in_words(note.date) if note.date else ""
-        yield _Entry(first_position + at, note, (texts[at], before, after, heading, date))
+        yield _Row(first_position + at, note, (texts[at], before, after, heading, date))
 
 
 def _replace_from(db: sqlite3.Connection, agent_id: str, position: int, notes: list[Note]) -> None:
@@ -258,7 +258,7 @@ def _delete(db: sqlite3.Connection, ids: list[tuple[int]]) -> None:
         db.executemany(f"DELETE FROM {table} WHERE rowid = ?", ids)
 
 
-def _insert(db: sqlite3.Connection, agent_id: str, entries: list[tuple[int, _Entry]]) -> None:
+def _insert(db: sqlite3.Connection, agent_id: str, entries: list[tuple[int, _Row]]) -> None:
     lowest, highest = id_range(db, agent_id)
     last = db.execute("SELECT max(id) FROM notes WHERE id BETWEEN ? AND ?", [lowest, highest]).fetchone()[0]
     for note_id, (words_hash, (position, note, columns)) in enumerate(entries, (last or lowest) + 1):

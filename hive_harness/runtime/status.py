@@ -1,5 +1,6 @@
 """The hive's status and its alerts. They are worked out from the files each time, so they cannot go stale."""
 
+import os
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
@@ -14,10 +15,10 @@ from hive_harness.mail.message import seconds_since
 from hive_harness.mail.turns import STEADY_AFTER
 from hive_harness.parts import Parts
 from hive_harness.providers import Style
-from hive_harness.runtime.gate.policy import policy_alerts
 from hive_harness.store.alerts import Alert, AlertJson
+from hive_harness.store.cache import FileCache
 from hive_harness.store.journal import now_ms
-from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY
+from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY, TRUST
 from hive_harness.store.pid_file import PidFile
 
 
@@ -165,10 +166,24 @@ def _overdue(hive: Parts, agent: Agent) -> Iterator[Alert]:
 
 
 def _of_policies(hive: Parts, agents: list[Agent]) -> Iterator[Alert]:
-    for agent, alert in policy_alerts(hive.layout, (agent for agent in agents if not agent.error)):
+    """They are cached, as loading the policy's code and parsing its layers would double the time of a status."""
+
+    def paths() -> list[str]:
+        from hive_harness.permissions import FilePolicyLoader
+
+        return [hive.layout.path(TRUST), *(path for _, path in FilePolicyLoader(hive.root).files(cwd, agent.id))]
+
+    def check() -> list[Alert]:
+        from hive_harness.runtime.gate.policy import Policy
+
+        return Policy(hive.layout, agent.id, agent.cwd).alerts()
+
+    cache, keys = FileCache(hive.layout, "policy-alerts", lambda rows: list(map(Alert._make, rows))), []
+    for agent in (agent for agent in agents if not agent.error):
+        keys.append(key := f"{hive.root}\n{(cwd := os.path.realpath(agent.cwd))}\n{agent.id}")
         # Trust changes nothing for an agent that the policy does not apply to.
-        if alert.kind != "trust" or traits_of(agent).gated:
-            yield alert
+        yield from (alert for alert in cache.get(key, check, paths) if alert.kind != "trust" or traits_of(agent).gated)
+    cache.save(keys)
 
 
 def _rescued_logs(hive: Parts) -> Iterator[Alert]:

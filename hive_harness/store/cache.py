@@ -25,24 +25,25 @@ class FileCache(Generic[T]):
 
     def __init__(self, layout: Layout, name: str, restore: Callable[[Any], T]) -> None:
         self._path, self._restore = layout.run / f"{name}-{__version__}.json", restore
-        self._entries: dict[str, tuple[list[str | None], T]] | None = None
+        self._entries: dict[str, tuple[dict[str, str | None], T]] | None = None
         self._has_changed = False
 
-    def _load(self) -> dict[str, tuple[list[str | None], T]]:
+    def _load(self) -> dict[str, tuple[dict[str, str | None], T]]:
         try:
             stored = json.loads(read_own(self._path))
-            return {key: (stamps, self._restore(value)) for key, (stamps, value) in stored.items()}
+            return {key: ({**stamps}, self._restore(value)) for key, (stamps, value) in stored.items()}
         except (OSError, ValueError, TypeError, KeyError, AttributeError):  # It is missing or damaged.
             return {}
 
-    def get(self, key: str, paths: Iterable[str], compute: Callable[[], T]) -> T:
+    def get(self, key: str, compute: Callable[[], T], paths: Callable[[], Iterable[str]] | None = None) -> T:
+        """`key` is the file that the value comes from, unless `paths` gives several."""
         if self._entries is None:
             self._entries = self._load()
-        stamps = list(map(_stamp, paths))
-        if (known := self._entries.get(key)) and known[0] == stamps:
+        if (known := self._entries.get(key)) and all(_stamp(path) == stamp for path, stamp in known[0].items()):
             return known[1]
+        stamps = {path: _stamp(path) for path in (paths() if paths else [key])}
         value = compute()
-        if None not in stamps:
+        if None not in stamps.values():
             self._entries[key], self._has_changed = (stamps, value), True
         return value
 

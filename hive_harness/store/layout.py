@@ -15,6 +15,7 @@ AT_HIVE = "@hive.local"
 
 SETTINGS = "hive.toml"
 REGISTRY = "registry.json"
+TRUST = "trust.json"
 LOG = "log.jsonl"
 LOG_SEGMENTS = "log"
 AGENTS = "agents"

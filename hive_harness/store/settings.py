@@ -181,7 +181,7 @@ def _parse(path: str, text: str, validate: Validator = validated) -> tuple[Setti
                 values[section.name] = section.metadata["read"](value, validate)
             except SettingError as error:
                 raise FileError(path, error.text, line_of(key, text), fix=error.fix) from None
-        elif len(warnings) < MOST_OF_A_KIND and (warning := _warning(table, key)):
+        elif (table, key) != ("", "format") and len(warnings) < MOST_OF_A_KIND and (warning := _warning(table, key)):
             problem, fix = warning
             warnings.append(Alert.of_file("settings", FileError(path, problem, line_of(key, text, table)), fix))
     if {normal_key(key): value for key, value in document.items()}.get("format") != FORMAT:

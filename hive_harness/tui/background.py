@@ -1,6 +1,7 @@
 """What runs off the thread that draws: reads that may block, such as on the hive's lock, and watching for changes."""
 
 import contextlib
+import contextvars
 import re
 import threading
 import time
@@ -48,10 +49,13 @@ class Loader:
             self._waiting = lambda: self.ask(read, deliver)
             return
         self._is_busy = True
-        # A daemon, so that quitting does not wait for a lock that another process holds.
-        threading.Thread(
-            target=lambda: self._owner.call_later(self._finish, deliver, attempt(read)), daemon=True
-        ).start()
+
+        def work() -> None:
+            self._owner.call_later(self._finish, deliver, attempt(read))
+
+        # A daemon, so that quitting does not wait for a lock that another process holds. Textual finds the app through
+        # the context once the widget is gone.
+        threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
 
     def _finish(self, deliver: Callable[[object], None], result: object) -> None:
         ask_next, self._waiting, self._is_busy = self._waiting, None, False

@@ -116,7 +116,7 @@ class TaskFiles:
         paths = [f"{folder}/{name}" for name in list_names(folder) if _NAME.fullmatch(name) and name.isprintable()]
         for path in paths:
             with contextlib.suppress(FileNotFoundError):
-                task = self._cache.get(path, [path], functools.partial(_parse, path))
+                task = self._cache.get(path, functools.partial(_parse, path))
                 if twin := tasks.get(task.id):
                     error = f"{twin.file} and {task.file} have the same id; rename one"
                     task = Task(task.id, task.file, task.id, error=error)

@@ -3,8 +3,6 @@
 import json
 from collections import Counter
 
-from filelock import FileLock
-
 from tests.team import eventually
 
 
@@ -58,7 +56,7 @@ def check_log(events):
 def check_nothing_is_left(team):
     eventually(lambda: not team.processes())
     for path in [*team.home.glob("run/**/*.lock"), *team.home.glob("palace/**/*.lock")]:
-        with FileLock(path, timeout=0):
+        with FileLock(path, 0):
             pass
     patterns = [".git/**/*.lock", ".staged/*", "agents/*/outbox/.claimed/*", "**/*.hive-tmp"]
     assert (left := [path for pattern in patterns for path in team.root.glob(pattern)]) == [], left

@@ -4,11 +4,10 @@ A project's layers may loosen it only if `hive/trust.json` has the hash of their
 """
 
 import contextlib
-import functools
 import itertools
 import os
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent
@@ -23,12 +22,10 @@ from hive_harness.permissions.steps import PATTERN_SURFACES
 from hive_harness.providers.protocol import ToolCall
 from hive_harness.runtime.gate.builtin_rules import BuiltinRules, CommandRules
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
-from hive_harness.store.cache import FileCache
 from hive_harness.store.events import Trusted
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HUMAN, Layout
+from hive_harness.store.layout import HUMAN, TRUST, Layout
 
-TRUST = "trust.json"
 _FILES = "files"
 _HASH = "sha256:"
 
@@ -121,22 +118,6 @@ def policy_of(layout: Layout, agent: Agent, commands: Callable[[], CommandRules]
     policy = Policy(layout, agent.id, agent.cwd, workdir_of(layout, agent), commands)
     policy.grants += map(Grant.of, read_cache(layout.grants(agent.id)) or [])
     return policy
-
-
-def policy_alerts(layout: Layout, agents: Iterable[Agent]) -> Iterator[tuple[Agent, Alert]]:
-    """They are cached, as parsing the layers takes longer than all the rest of `hive status`."""
-    cache, keys = FileCache(layout, "policy-alerts", lambda rows: list(map(Alert._make, rows))), []
-    for agent in agents:
-        cwd = os.path.realpath(agent.cwd)
-        paths = [path for _, path in FilePolicyLoader(layout.root).files(cwd, agent.id)]
-        keys.append(key := "\n".join(paths))
-        alerts = cache.get(key, [*paths, layout.path(TRUST)], functools.partial(_alerts_of, layout, agent))
-        yield from ((agent, alert) for alert in alerts)
-    cache.save(keys)
-
-
-def _alerts_of(layout: Layout, agent: Agent) -> list[Alert]:
-    return Policy(layout, agent.id, agent.cwd).alerts()
 
 
 def _broken(error: FileError, meanwhile: str) -> Alert:
