@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from hive_harness.agents.roster import identity_of
 from hive_harness.base import platforms
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, bundled, list_names, remove, write_if_missing
@@ -29,7 +28,7 @@ from hive_harness.runtime.gate.policy import policy_of
 from hive_harness.runtime.launch import require_ready
 from hive_harness.runtime.status import alerts_of
 from hive_harness.store import scaffold
-from hive_harness.store.layout import AGENTS, inbox_of, outbox_of
+from hive_harness.store.layout import AGENTS, identity_of, inbox_of, outbox_of
 
 OK, NOTE, PROBLEM, FIXED = "ok", "note", "problem", "fixed"
 

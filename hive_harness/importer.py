@@ -17,7 +17,6 @@ from typing import Any, NamedTuple, TypedDict
 import orjson
 
 from hive_harness.agents.definition import is_id
-from hive_harness.agents.roster import identity_of, memory_of
 from hive_harness.audit.events import LogSnapshot
 from hive_harness.base import files, jsonc
 from hive_harness.base.errors import FileError, HiveError, ParseError, located_in
@@ -30,9 +29,10 @@ from hive_harness.mail.inboxes import DONE
 from hive_harness.mail.message import ID_FORMAT, KEYS, SIZE_LIMIT, Act, Message
 from hive_harness.parts import Parts
 from hive_harness.providers import FaultError, load_provider
+from hive_harness.store import layout
 from hive_harness.store.events import AnyEvent, FilesChanged, MailDelivered, MailHandled, TaskAdded
 from hive_harness.store.journal import Change
-from hive_harness.store.layout import BOARD, BROADCAST, HARNESS, HUMAN, LOG, TASKS, folder_of, inbox_of, sent_of
+from hive_harness.store.layout import BOARD, BROADCAST, HARNESS, HUMAN, LOG, TASKS
 
 _ROSTER = "../roster.json"
 _DEFAULT_PROVIDER = "claude"
@@ -63,8 +63,7 @@ class ImportJson(TypedDict):
     source: str
     kept_in: str
     agents: list[str]
-    imported: dict[str, int]
-    """How many `agents`, `unread`, `handled`, `tasks`, `board` and `files` are new."""
+    imported: dict[str, int]  # How many `agents`, `unread`, `handled`, `tasks`, `board` and `files` are new.
     renamed: list[Renaming]
     not_carried: list[ImportNote]
     notes: list[ImportNote]
@@ -248,9 +247,9 @@ def _add_agent(run: _Import, old: str, entry: Json, memory: bytes | None) -> str
     # Its old text was not written as a template.
     document.fields.update(template=False, paused=True, **({"archived": True} if entry.get("archived") is True else {}))
     with run.hive.journal.change() as change:
-        new = _free_id(old, "agent", lambda key: os.path.lexists(run.hive.root / folder_of(key)))
+        new = _free_id(old, "agent", lambda key: os.path.lexists(run.hive.root / layout.folder_of(key)))
         memory = f"# Memory — {name}\n".encode() if memory is None else memory
-        writes = {identity_of(new): document.render().encode(), memory_of(new): memory}
+        writes = {layout.identity_of(new): document.render().encode(), layout.memory_of(new): memory}
         event = FilesChanged(kind="imported", actor=HUMAN, agent=new, change=f"Import agent {new}", files=list(writes))
         change.append(event | {"digest": _digest_of(memory), "origin": run.origin("agent", old)}, writes)
     run.counts["agents"] += 1
@@ -415,9 +414,9 @@ class _MailImport:
         is_for_human = bool(unread) and (message.to == HUMAN or message.needs_human)
         unread += [HUMAN] * is_for_human
         name, data = f"{message.id}.json", dump_json(message.to_dict())
-        archive = change.shards.place(sent_of(message.sender), name)
-        done = {owner: change.shards.place(f"{inbox_of(owner)}/{DONE}", name) for owner in item.handled}
-        paths = [archive, *done.values(), *(f"{inbox_of(owner)}/{name}" for owner in unread)]
+        archive = change.shards.place(layout.sent_of(message.sender), name)
+        done = {owner: change.shards.place(f"{layout.inbox_of(owner)}/{DONE}", name) for owner in item.handled}
+        paths = [archive, *done.values(), *(f"{layout.inbox_of(owner)}/{name}" for owner in unread)]
         event: MailDelivered = {
             "kind": "message",
             "actor": HUMAN,
@@ -438,7 +437,7 @@ class _MailImport:
         change.append(event, dict.fromkeys(paths, data))
         for owner, path in done.items():
             handled = MailHandled(kind="handled", actor=HUMAN, agent=owner, ids=[message.id], subject=event["subject"])
-            change.append(handled | {"files": [f"{inbox_of(owner)}/{name}", path]})
+            change.append(handled | {"files": [f"{layout.inbox_of(owner)}/{name}", path]})
 
     def _debtors(self, item: _OldMessage, message: Message, unread: list[str]) -> list[str]:
         """Only mail that nobody has read is still a job: the hive would refuse any other as neglected."""

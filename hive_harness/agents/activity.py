@@ -6,15 +6,7 @@ from typing import Any
 
 import orjson
 
-from hive_harness.store.events import (
-    Event,
-    ProcessEnded,
-    TurnEnded,
-    TurnInterrupted,
-    TurnResumed,
-    TurnStarted,
-    TurnWaiting,
-)
+from hive_harness.store.events import Event, ProcessEnded, TurnEnded, TurnEvent
 from hive_harness.store.journal import Journal, now_ms
 
 
@@ -29,15 +21,12 @@ class OpenTurn:
     conversation: str
     hops: int
     subject: str
-    record: str
-    """The path of its Markdown record."""
-    signature: str
-    """The circumstances in which it started; see `Fault.signature`."""
+    record: str  # The path of its Markdown record.
+    signature: str  # The circumstances in which it started; see `Fault.signature`.
     job: str | None = None
     awaited: list[str] = field(default_factory=list)
     """What it is blocked on: ids of jobs or approvals. While there are any, it holds no `max_running` slot."""
-    received: list[str] = field(default_factory=list)
-    """Replies that it has read by waiting for them."""
+    received: list[str] = field(default_factory=list)  # Replies that it has read by waiting for them.
     interrupted: bool = False
 
     @property
@@ -58,17 +47,13 @@ class Fault:
 class State:
     turn: OpenTurn | None = None
     fault: Fault | None = None
-    serving: bool = False
-    """The program of an always-on agent is running."""
+    serving: bool = False  # The program of an always-on agent is running.
     last_seen: int | None = None
     session: str | None = None
     session_provider: str | None = None
-    not_before: int = 0
-    """Epoch ms until which it backs off."""
-    set_back_at: int = 0
-    """Epoch ms at which that began."""
-    setbacks: int = 0
-    """Turns, or runs of its program, in a row that did not end well."""
+    not_before: int = 0  # Epoch ms until which it backs off.
+    set_back_at: int = 0  # Epoch ms at which that began.
+    setbacks: int = 0  # Turns, or runs of its program, in a row that did not end well.
     last_error: str = ""
     attempts: dict[str, int] = field(default_factory=dict)
     """For each unread message that a turn has shown: the failures that are known to be its own."""
@@ -107,7 +92,7 @@ class State:
         self.attempts = {key: count for key, count in self.attempts.items() if key not in ids}
         self.suspects = [key for key in self.suspects if key not in ids]
 
-    def _apply_to_turn(self, event: TurnStarted | TurnWaiting | TurnResumed | TurnInterrupted | TurnEnded) -> None:
+    def _apply_to_turn(self, event: TurnEvent) -> None:
         if event["kind"] == "turn_started":
             mail = event["messages"], event["conversation"], event["hops"], event["subject"]
             self.turn = OpenTurn(event["turn"], *mail, event["record"], event["signature"], event.get("job"))

@@ -36,12 +36,10 @@ class Approval(TypedDict):
     subagent: NotRequired[str | None]
     why: NotRequired[str]
     always_grants: NotRequired[list[Any]]
-    truncated: NotRequired[bool]
-    """Set if the middle of a text was left out, as it was too long to keep."""
+    truncated: NotRequired[bool]  # Set if the middle of a text was left out, as it was too long to keep.
     decision: NotRequired[str | None]
     reason: NotRequired[str]
-    error: NotRequired[str]
-    """Why the file cannot be read."""
+    error: NotRequired[str]  # Why the file cannot be read.
 
 
 class Decision(NamedTuple):

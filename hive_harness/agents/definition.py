@@ -27,10 +27,8 @@ _SHAPE = 'must be an interval such as `30m`, a cron line such as "0 9 * * 1-5", 
 
 
 class Schedule(NamedTuple):
-    when: str
-    """As written."""
-    interval: float | None
-    """Seconds; None for a cron line."""
+    when: str  # As written.
+    interval: float | None  # Seconds; None for a cron line.
     request: str = ""
 
     def next_after(self, moment: float) -> float:
@@ -96,8 +94,7 @@ def require_id(text: str) -> None:
 
 class SandboxOptions(NamedTuple):
     network: bool = True
-    write: tuple[str, ...] = ()
-    """More paths that may be written."""
+    write: tuple[str, ...] = ()  # More paths that may be written.
     hide: tuple[str, ...] = ()
 
 
@@ -107,13 +104,11 @@ class Agent:
     name: str
     cwd: Path
     provider: str
-    settings: Settings
-    """The hive's, with this agent's overrides."""
+    settings: Settings  # The hive's, with this agent's overrides.
     role: str = ""
     command: str | None = None
     model: str | None = None
-    env: Mapping[str, str] = field(default_factory=dict)
-    """As written: `${VAR}` is not yet expanded."""
+    env: Mapping[str, str] = field(default_factory=dict)  # As written: `${VAR}` is not yet expanded.
     budget: tuple[Limit, ...] = ()
     worktree: bool = False
     sandbox: SandboxOptions | None = None
@@ -124,12 +119,9 @@ class Agent:
     archived: bool = False
     instructions: str = ""
     instructions_line: int = 1
-    template: bool = True
-    """Whether placeholders in the instructions are filled in."""
-    warnings: tuple[Alert, ...] = ()
-    """What is odd in the file, but does not stop the agent."""
-    error: Alert | None = None
-    """Why the file cannot be used. Such an agent gets its mail, and starts no turn."""
+    template: bool = True  # Whether placeholders in the instructions are filled in.
+    warnings: tuple[Alert, ...] = ()  # What is odd in the file, but does not stop the agent.
+    error: Alert | None = None  # Why the file cannot be used. Such an agent gets its mail, and starts no turn.
 
     @property
     def doubts(self) -> tuple[Alert, ...]:

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from hive_harness.agents.definition import Agent, key_meant_by, parse_agent, parse_document, require_id
-from hive_harness.agents.roster import identity_of, memory_of
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import bundled, read_text, write_atomic, write_if_missing
 from hive_harness.base.text import normal_key, well_formed
 from hive_harness.providers import load_provider
 from hive_harness.store.events import AgentChanged, AgentMarked
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HUMAN, Layout, inbox_of, outbox_of
+from hive_harness.store.layout import HUMAN, Layout, identity_of, inbox_of, memory_of, outbox_of
 from hive_harness.store.settings import Settings
 
 _SWITCHES = {"paused": ("resumed", "paused"), "archived": ("unarchived", "archived")}
@@ -43,9 +42,8 @@ def ensure_agent(journal: Journal, settings: Settings, agent_id: str, changes: M
         try:
             agent = parse_agent(agent_id, path, text, layout.home, settings)
         except FileError as error:
-            raise (
-                error if not changed else HiveError(f"{path} is unchanged: {error.problem}", fix=error.fix)
-            ) from None
+            refusal = HiveError(f"{path} is unchanged: {error.problem}", fix=error.fix)
+            raise refusal if changed else error from None
         if "provider" in changed:
             load_provider(agent.provider)
         if changed:

@@ -7,25 +7,16 @@ from typing import Any, TypedDict
 from hive_harness.agents.activity import Activity, State
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.editing import complete_folder
-from hive_harness.agents.roster import Roster, memory_of
-from hive_harness.base import jsonc
+from hive_harness.agents.roster import Roster
+from hive_harness.base import files, jsonc
 from hive_harness.base.disk_space import is_disk_full
 from hive_harness.base.errors import FileError
-from hive_harness.base.files import (
-    MEGABYTE,
-    TEMPORARY_SUFFIX,
-    dump_json,
-    list_names,
-    read_own,
-    remove,
-    size_of,
-    write_atomic,
-)
+from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, dump_json, list_names, remove
 from hive_harness.base.jsonc import Json
 from hive_harness.store.alerts import Alert
 from hive_harness.store.events import AgentMarked
 from hive_harness.store.journal import Journal, now_ms
-from hive_harness.store.layout import BROKEN_MARK, HARNESS, REGISTRY
+from hive_harness.store.layout import BROKEN_MARK, HARNESS, REGISTRY, memory_of
 from hive_harness.store.pid_file import PidFile
 
 
@@ -35,8 +26,7 @@ class RegistryEntry(TypedDict):
     role: str
     cwd: str
     provider: str
-    status: str
-    """idle, working, waiting, paused or failed."""
+    status: str  # idle, working, waiting, paused or failed.
     sessionId: str | None
     lastSeen: int | None
     cwdValid: bool
@@ -88,7 +78,7 @@ class Registry:
             entries = {agent.id: self.entry(agent, states.get(agent.id) or State()) for agent in agents}
             # Most often nothing has changed, and comparing bytes is quicker than parsing what a person may have edited.
             data = dump_json({"agents": entries})
-            is_current = size_of(self._path) == len(data) and read_own(self._path) == data
+            is_current = files.size_of(self._path) == len(data) and files.read_own(self._path) == data
             before = {"agents": entries} if is_current else self._read() or {}
             known: dict[str, Any] = before.get("agents", {})
             self._log_added_and_removed(agents, known)
@@ -101,7 +91,7 @@ class Registry:
 
     def _write(self, content: dict[str, Any]) -> None:
         try:
-            write_atomic(self._path, dump_json(content))
+            files.write_atomic(self._path, dump_json(content))
         except OSError:
             # A full disk is reported as that. A call that has done its work must not fail for a mirror.
             if not is_disk_full(self._layout.root):

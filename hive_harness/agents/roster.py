@@ -10,16 +10,8 @@ from hive_harness.base.errors import FileError, HiveError, nearest
 from hive_harness.base.files import list_names, read_cache, read_text
 from hive_harness.store.alerts import Alert
 from hive_harness.store.cache import FileCache
-from hive_harness.store.layout import AGENTS, BROADCAST, HUMAN, REGISTRY, Layout, folder_of, inbox_of
+from hive_harness.store.layout import AGENTS, BROADCAST, HUMAN, REGISTRY, Layout, identity_of, inbox_of, memory_of
 from hive_harness.store.settings import Settings, SettingsFile
-
-
-def identity_of(agent_id: str) -> str:
-    return f"{folder_of(agent_id)}/identity.md"
-
-
-def memory_of(agent_id: str) -> str:
-    return f"{folder_of(agent_id)}/memory.md"
 
 
 def subfolder_of(agent: Agent) -> Path:

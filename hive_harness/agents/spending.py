@@ -61,13 +61,11 @@ class SpendingView:
 
 
 class Spend(TypedDict):
-    usd: float | None
-    """What is known, and None if nothing is: an unknown price is never a zero."""
+    usd: float | None  # What is known, and None if nothing is: an unknown price is never a zero.
     tokens: int
     turns: int
     unpriced_tokens: int
-    subject: NotRequired[str]
-    """Of a thread."""
+    subject: NotRequired[str]  # Of a thread.
 
 
 class CostReport(Spend):

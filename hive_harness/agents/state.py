@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from hive_harness.agents.definition import Agent, is_id
-from hive_harness.agents.roster import identity_of, workdir_of
+from hive_harness.agents.roster import workdir_of
 from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, HiveError, located_in
 from hive_harness.base.files import MEGABYTE, list_names, read_text, remove, write_atomic
@@ -17,7 +17,7 @@ from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.events import StateChanged
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import AGENTS, Layout, folder_of
+from hive_harness.store.layout import AGENTS, Layout, folder_of, identity_of
 from hive_harness.templating import ArtifactFolders, TemplateError, inject_session_state, is_state_key
 
 STATE = "state.json"
@@ -31,8 +31,7 @@ _TEMP_PREFIX = "temp:"
 
 class _StateFile(NamedTuple):
     path: str
-    tracked_as: str | None
-    """The path in `hive/`; None for the file of `temp:` keys, which is outside it."""
+    tracked_as: str | None  # The path in `hive/`; None for the file of `temp:` keys, which is outside it.
     owner: str | None
 
 

@@ -28,8 +28,7 @@ _TEXT_LINE = re.compile(r"([0-9]{2})-([0-9]{2}) ([0-9]{2}):([0-9]{2}):([0-9]{2})
 
 
 class TranscriptLine(NamedTuple):
-    ts: int
-    """Epoch ms. A line of a text transcript that cannot be taken apart has 0, no kind, and all of it as `text`."""
+    ts: int  # Epoch ms. A line of a text transcript that cannot be taken apart has 0, no kind, and all of it as `text`.
     kind: str
     text: str
 

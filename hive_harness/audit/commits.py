@@ -36,8 +36,7 @@ class Commit(NamedTuple):
     id: str
     parents: list[str]
     ts: int
-    author: str
-    """In the hive, a name. In an agent's repository, an agent's id or else an address."""
+    author: str  # In the hive, a name. In an agent's repository, an agent's id or else an address.
     committer: str
     message: str
 

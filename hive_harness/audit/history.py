@@ -27,16 +27,13 @@ _GROWING = ("inbox", "turns", "imported", LOG_SEGMENTS)
 class HistoryEntry(TypedDict):
     """An event's entry has all the fields of that event too."""
 
-    seq: int | None
-    """None for an edit, or a commit of the user's."""
+    seq: int | None  # None for an edit, or a commit of the user's.
     ts: int
     kind: str
     actor: str
     summary: str
-    commit: str | None
-    """The hive's commit that holds it; None until there is one."""
-    project_commit: NotRequired[str]
-    """For a merge, the event's own `commit`, which is in the agent's repository."""
+    commit: str | None  # The hive's commit that holds it; None until there is one.
+    project_commit: NotRequired[str]  # For a merge, the event's own `commit`, which is in the agent's repository.
     files: NotRequired[list[str]]
 
 
@@ -49,8 +46,7 @@ class Selection(NamedTuple):
     until: int | None = None
     kinds: frozenset[str] = frozenset()
     pattern: re.Pattern[str] | None = None
-    limit: int = 0
-    """The newest so many; 0 is all."""
+    limit: int = 0  # The newest so many; 0 is all.
 
     def matches(self, entry: AnyEvent) -> bool:
         if entry["ts"] < self.since or (self.until is not None and entry["ts"] > self.until):

@@ -38,8 +38,7 @@ _MARKDOWN_ENTRY = re.compile(
 class RecordedCall(NamedTuple):
     """A line of the JSON Lines file. The only other is `{"cwd": ...}`, at the end of a turn that made commits."""
 
-    ts: int | None
-    """When the call was made, in epoch ms. Markdown has no times."""
+    ts: int | None  # When the call was made, in epoch ms. Markdown has no times.
     tool: str
     description: str
     allowed: bool
@@ -50,8 +49,7 @@ class RecordedCall(NamedTuple):
 class RecordedTurn(NamedTuple):
     cwd: str | None = None
     calls: Sequence[RecordedCall] = ()
-    error: str | None = None
-    """Why it could not be read."""
+    error: str | None = None  # Why it could not be read.
 
 
 def describe_call(call: ToolCall) -> str:

@@ -10,13 +10,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple, TypedDict
 
-from hive_harness.agents.roster import identity_of
 from hive_harness.audit.commits import Changes, Commit
 from hive_harness.audit.events import valid_event
 from hive_harness.base.files import list_names
 from hive_harness.base.text import one_line
 from hive_harness.store.events import Event
-from hive_harness.store.layout import AGENTS, APPROVALS, HARNESS, HELD, HUMAN, LOG, Layout, owner_of
+from hive_harness.store.layout import AGENTS, APPROVALS, HARNESS, HELD, HUMAN, LOG, Layout, identity_of, owner_of
 
 
 class ReplayStep(NamedTuple):

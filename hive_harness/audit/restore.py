@@ -28,10 +28,8 @@ _COMMIT_TIMEOUT = 5.0
 
 
 class Scope(NamedTuple):
-    agent: str | None
-    """None is the hive's settings."""
-    only: Sequence[str] = ()
-    """Files or folders, named from the agent's folder or from the hive's."""
+    agent: str | None  # None is the hive's settings.
+    only: Sequence[str] = ()  # Files or folders, named from the agent's folder or from the hive's.
 
     def __str__(self) -> str:
         whole = f"the files of {self.agent}" if self.agent else "the hive's settings"
@@ -51,8 +49,7 @@ class RestorePlan(NamedTuple):
     scope: Scope
     commit: Commit
     now: dict[str, Blob | None]
-    then: dict[str, Blob | None]
-    """Both hold just the paths that differ."""
+    then: dict[str, Blob | None]  # Both hold just the paths that differ.
     diff: str
 
 

@@ -23,8 +23,7 @@ _CHANGES = (
 
 class SummaryItem(TypedDict):
     text: str
-    ref: str | None
-    """An id for `hive trace` or `git show`."""
+    ref: str | None  # An id for `hive trace` or `git show`.
 
 
 class _SummaryCost(TypedDict):
@@ -34,8 +33,7 @@ class _SummaryCost(TypedDict):
 
 
 class AgentSummary(_SummaryCost):
-    turns: dict[str, int]
-    """By outcome."""
+    turns: dict[str, int]  # By outcome.
     sent: int
     tool_calls: int
     did: list[SummaryItem]

@@ -10,7 +10,6 @@ from typing import Any, TypedDict
 
 import orjson
 
-from hive_harness.agents.roster import identity_of
 from hive_harness.audit import commits, replay
 from hive_harness.audit.commits import SHORT, Changes, Commit
 from hive_harness.audit.events import LogSnapshot
@@ -24,7 +23,17 @@ from hive_harness.history.tracking import is_bookkeeping
 from hive_harness.mail.message import ID_SHAPE
 from hive_harness.parts import Parts
 from hive_harness.store.events import AnyEvent, Event
-from hive_harness.store.layout import AGENTS, BROKEN_MARK, HARNESS, HELD, HUMAN, REGISTRY, SETTINGS, has_id_shape
+from hive_harness.store.layout import (
+    AGENTS,
+    BROKEN_MARK,
+    HARNESS,
+    HELD,
+    HUMAN,
+    REGISTRY,
+    SETTINGS,
+    has_id_shape,
+    identity_of,
+)
 
 # Each commit may bring a version of the log, of up to 256 KB or one burst.
 _PAGE = 200
@@ -40,8 +49,7 @@ _REVERTS = re.compile("(?m)^This reverts commit ([0-9a-f]{7,40})")
 
 class VerifyJson(TypedDict):
     ok: bool
-    commit: str | None
-    """The first that has a fault."""
+    commit: str | None  # The first that has a fault.
     tip: str
     commits: int
     events: int

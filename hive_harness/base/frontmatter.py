@@ -113,10 +113,8 @@ class Document:
     fields: "CommentedMap"
     body: str
     fields_line: int = 1
-    body_line: int = 1
-    """The lines of the file on which the front matter and the body start."""
-    comments: str = ""
-    """Front matter that holds no key. YAML has nothing to attach such comments to."""
+    body_line: int = 1  # The lines of the file on which the front matter and the body start.
+    comments: str = ""  # Front matter that holds no key. YAML has nothing to attach such comments to.
 
     @classmethod
     def parse(cls, text: str) -> "Document":

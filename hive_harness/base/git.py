@@ -43,14 +43,11 @@ class GitRunner(NamedTuple):
     """Runs git in a folder, always without hooks and without prompts on the terminal."""
 
     folder: str | Path
-    config: Sequence[str] = ()
-    """Settings, as `name=value`, that override every config file."""
+    config: Sequence[str] = ()  # Settings, as `name=value`, that override every config file.
     variables: Mapping[str, str] = {}
-    isolated: bool = False
-    """Of our own environment, git gets only PATH."""
+    isolated: bool = False  # Of our own environment, git gets only PATH.
     timeout: float | None = None
-    own_session: bool = False
-    """Git's children, such as ssh, have no terminal to ask on, and are killed with it."""
+    own_session: bool = False  # Git's children, such as ssh, have no terminal to ask on, and are killed with it.
     confine: Confine = unconfined
 
     def environment(self) -> dict[str, str]:

@@ -13,7 +13,7 @@ from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError, ParseError
 from hive_harness.base.text import counted
 from hive_harness.cli.arguments import Group, agent_argument, json_option
-from hive_harness.cli.output import ago, print_alerts, print_event, print_json, print_table, say
+from hive_harness.cli.output import ago, print_alerts, print_event, print_table, say, unless_json
 from hive_harness.operations import HUMAN, Client
 
 commands = Group()
@@ -51,12 +51,9 @@ def down(client: Client, keep_agents: bool) -> None:
 
 @commands.command()
 @json_option
-def status(client: Client, as_json: bool) -> None:
+def status(client: Client) -> None:
     """Show the alerts, and what each agent is doing."""
-    facts = ops.status.status(client)
-    if as_json:
-        print_json(facts)
-        return
+    facts = unless_json(ops.status.status(client))
     supervisor = facts["supervisor"]
     state = (f"up (pid {supervisor['pid']})", "green") if supervisor else ("down; `hive up` starts it", "yellow")
     say((facts["home"], "bold"), ": the supervisor is ", state)
@@ -137,12 +134,9 @@ def add(client: Client, /, agent_id: str, assignments: tuple[str, ...], **option
 
 @agent.command("list")
 @json_option
-def list_agents(client: Client, as_json: bool) -> None:
+def list_agents(client: Client) -> None:
     """List the agents, archived ones too."""
-    entries = ops.agents.agent_list(client)
-    if as_json:
-        print_json(entries)
-    elif not entries:
+    if not (entries := unless_json(ops.agents.agent_list(client))):
         say("No agents yet. Add one with `hive agent add ID`.")
     else:
         rows = [
@@ -155,12 +149,9 @@ def list_agents(client: Client, as_json: bool) -> None:
 @agent.command()
 @agent_argument
 @json_option
-def show(client: Client, name: str, as_json: bool) -> None:
+def show(client: Client, name: str) -> None:
     """Show an agent's definition and state."""
-    facts: dict[str, Any] = dict(ops.agents.agent_show(client, name))
-    if as_json:
-        print_json(facts)
-        return
+    facts: dict[str, Any] = dict(unless_json(ops.agents.agent_show(client, name)))
     instructions = facts.pop("instructions")
     facts["lastSeen"] = ago(facts["lastSeen"])
     facts["gated"] = "every tool call passes the policy" if facts["gated"] else "no: the policy does not apply"
@@ -249,6 +240,6 @@ def interrupt(client: Client, name: str) -> None:
 def takeover(client: Client, name: str) -> None:
     """Pause an agent, and open its session in its CLI's own terminal UI.
 
-    When you leave that, the hive carries on from there. Meanwhile the CLI's own prompts apply, not the policy.
+    When you leave that, the agent continues that session. Meanwhile the CLI's own prompts apply, not the policy.
     """
-    say(f"{ops.agents.takeover(client, name)['id']} carries on.")
+    say(f"{ops.agents.takeover(client, name)['id']} is back at work.")

@@ -7,7 +7,7 @@ import click
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.cli.arguments import Group, agent_argument, json_option, text_argument
-from hive_harness.cli.output import print_approval, print_json, say
+from hive_harness.cli.output import print_approval, say, unless_json
 from hive_harness.operations import Client
 
 commands = Group()
@@ -17,12 +17,9 @@ _approval_argument = click.argument("approval_id", metavar="APPROVAL")
 
 @commands.command()
 @json_option
-def approvals(client: Client, as_json: bool) -> None:
+def approvals(client: Client) -> None:
     """List the tool calls that wait for your answer."""
-    pending = ops.approvals.approval_list(client)
-    if as_json:
-        print_json(pending)
-        return
+    pending = unless_json(ops.approvals.approval_list(client))
     for approval in pending:
         print_approval(approval)
     say("Answer with `hive approve ID [--always]` or `hive deny ID [--reason R]`." if pending else "Nothing waits.")
@@ -56,7 +53,7 @@ def permissions() -> None:
 @click.argument("tool")
 @click.argument("input_json")
 @json_option
-def check(client: Client, name: str, tool: str, input_json: str, as_json: bool) -> None:
+def check(client: Client, name: str, tool: str, input_json: str) -> None:
     """Say what the gate would decide, and by which rule in which file.
 
     \b
@@ -69,14 +66,9 @@ def check(client: Client, name: str, tool: str, input_json: str, as_json: bool) 
         fields = error
     if not isinstance(fields, dict):
         cause = f" ({fields})" if isinstance(fields, ValueError) else ""
-        raise HiveError(
-            f"INPUT_JSON is no JSON object{cause}", fix='write one such as {"command": "ls"} or {"path": "x"}'
-        )
-    result = ops.approvals.permissions_check(client, name, tool, fields)
-    if as_json:
-        print_json(result)
-    else:
-        say((result["state"], _COLOURS[result["state"]]), f": {result['reason']}")
+        raise HiveError(f"INPUT_JSON is not a JSON object{cause}", fix='write one such as {"command": "ls"}')
+    result = unless_json(ops.approvals.permissions_check(client, name, tool, fields))
+    say((result["state"], _COLOURS[result["state"]]), f": {result['reason']}")
 
 
 @commands.command()

@@ -10,7 +10,7 @@ import click
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import one_line, printable
-from hive_harness.cli.output import say, warn
+from hive_harness.cli.output import JSON, say, warn
 from hive_harness.operations import HUMAN, Client
 
 _LONGEST_INPUT = 4 * 1024 * 1024
@@ -18,7 +18,13 @@ _LONGEST_INPUT = 4 * 1024 * 1024
 TAKES_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 """For a command with an argument that may start with a dash, as a Markdown list does."""
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+
+def _note_json(ctx: click.Context, _: click.Parameter, is_given: bool) -> None:
+    if is_given:
+        ctx.meta[JSON] = True
+
+
+json_option = click.option(JSON, is_flag=True, expose_value=False, callback=_note_json, help="Print one JSON value.")
 
 
 class _Command(click.Command):

@@ -18,7 +18,17 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, one_line
 from hive_harness.base.times import require_time, shown_time
 from hive_harness.cli.arguments import Group, agent_argument, complete_agent, json_option
-from hive_harness.cli.output import cost_of, print_alerts, print_event, print_json, print_table, say, warn
+from hive_harness.cli.output import (
+    cost_of,
+    print_alerts,
+    print_event,
+    print_table,
+    say,
+    show,
+    unless_json,
+    wants_json,
+    warn,
+)
 from hive_harness.operations import Client
 
 if TYPE_CHECKING:
@@ -47,13 +57,9 @@ _lines_option = _limit_option(default=_DEFAULT_LIMIT, help="The newest N; 0 is a
 @_agent_option
 @_lines_option
 @json_option
-def log(client: Client, name: str | None, limit: int, as_json: bool) -> None:
+def log(client: Client, name: str | None, limit: int) -> None:
     """Show the newest events."""
-    events = ops.status.log(client, name, limit)
-    if as_json:
-        print_json(events)
-        return
-    for event in events:
+    for event in unless_json(ops.status.log(client, name, limit)):
         print_event(event, with_date=True)
 
 
@@ -62,28 +68,21 @@ def log(client: Client, name: str | None, limit: int, as_json: bool) -> None:
 @click.option("--follow", "-f", is_flag=True, help="Keep showing new lines.")
 @_lines_option
 @json_option
-def logs(client: Client, name: str, follow: bool, limit: int, as_json: bool) -> None:
+def logs(client: Client, name: str, follow: bool, limit: int) -> None:
     """Show an agent's transcript: its mail, output and tool calls."""
-    if follow and as_json:
+    if follow and wants_json():
         raise click.UsageError("--json prints one value, so it cannot --follow")
     if follow:
         for line in ops.status.follow_transcript(client, name, limit):
             say(line)
-    lines = ops.status.transcript(client, name, limit)
-    if as_json:
-        print_json(lines)
-    else:
-        say("\n".join(lines) or f"{name} has not run yet.")
+    say("\n".join(unless_json(ops.status.transcript(client, name, limit))) or f"{name} has not run yet.")
 
 
 @commands.command()
 @json_option
-def cost(client: Client, as_json: bool) -> None:
+def cost(client: Client) -> None:
     """Show what was spent, by agent, day and thread."""
-    report: Mapping[str, Any] = ops.status.cost(client)
-    if as_json:
-        print_json(report)
-        return
+    report: Mapping[str, Any] = unless_json(ops.status.cost(client))
     say(("In all: ", "bold"), f"{cost_of(report)}, {report['tokens']:,} tokens, {counted(report['turns'], 'turn')}")
     for key, heading in [("agents", "AGENT"), ("days", "DAY"), ("conversations", "THREAD")]:
         shown = list(report[key].items())[0 if key == "agents" else -_NEWEST_SHOWN :]
@@ -113,17 +112,7 @@ def _time(ctx: click.Context, parameter: click.Parameter, text: str | None) -> i
 @_limit_option(help="The newest N; 0 is all. Default: 50, or with --since all.")
 @click.option("--summary", is_flag=True, help="What each agent did, changed, was refused and spent, and what is open.")
 @json_option
-def history(
-    client: Client,
-    name: str | None,
-    since: int | None,
-    until: int | None,
-    kinds: Sequence[str],
-    pattern: str | None,
-    limit: int | None,
-    summary: bool,
-    as_json: bool,
-) -> None:
+def history(client: Client, name: str | None, since: int | None, until: int | None, summary: bool, **only: Any) -> None:
     """Show what happened, each line with its commit.
 
     \b
@@ -133,16 +122,14 @@ def history(
     if since is not None and until is not None and since > until:
         raise click.UsageError("--since is later than --until")
     if summary:
-        if kinds or pattern or limit is not None:
+        if only["kinds"] or only["pattern"] or only["limit"] is not None:
             raise click.UsageError("--summary counts everything, so it takes no --kind, --grep or --limit")
         day_before = (until or int(time.time() * 1000)) - 86_400_000
-        report = ops.audit.summary(client, name, max(day_before, 0) if since is None else since, until)
-        (print_json if as_json else _print_summary)(report)
+        show(ops.audit.summary(client, name, max(day_before, 0) if since is None else since, until), _print_summary)
         return
-    is_cut = limit is None and since is None
-    limit = _DEFAULT_LIMIT if is_cut else min(limit or 0, sys.maxsize)
-    entries = ops.audit.history(client, name, since or 0, until, kinds, pattern, limit)
-    (print_json if as_json else _print_timeline)(entries)
+    is_cut = only["limit"] is None and since is None
+    limit = only["limit"] = _DEFAULT_LIMIT if is_cut else min(only["limit"] or 0, sys.maxsize)
+    show(entries := ops.audit.history(client, name, since or 0, until, **only), _print_timeline)
     if is_cut and len(entries) == limit:
         warn(f"These are the newest {limit}; --since or --limit 0 shows more.")
 
@@ -203,18 +190,14 @@ def _print_items(heading: str, items: Sequence[tuple[str, str | None]]) -> None:
 @click.argument("name", metavar="MESSAGE|TASK|COMMIT")
 @click.option("--mermaid", "as_mermaid", is_flag=True, help="Print a Mermaid flowchart.")
 @json_option
-def trace(client: Client, name: str, as_mermaid: bool, as_json: bool) -> None:
+def trace(client: Client, name: str, as_mermaid: bool) -> None:
     """Show why something happened, from the request to the result.
 
     COMMIT is one of an agent's repository, or of the hive. A turn's or an approval's id works too.
     """
-    if as_mermaid and as_json:
+    if as_mermaid and wants_json():
         raise click.UsageError("give --mermaid or --json, not both")
-    nodes = ops.audit.trace(client, name)
-    if as_mermaid:
-        say(_mermaid(nodes))
-    else:
-        (print_json if as_json else _print_tree)(nodes)
+    show(ops.audit.trace(client, name), _print_mermaid if as_mermaid else _print_tree)
 
 
 def _print_tree(nodes: Sequence[TraceNode]) -> None:
@@ -243,7 +226,7 @@ def _label_of(node: TraceNode) -> str:
     return f"{node['text']} (no answer yet from {one_line(awaited)})" if awaited else node["text"]
 
 
-def _mermaid(nodes: Sequence[TraceNode]) -> str:
+def _print_mermaid(nodes: Sequence[TraceNode]) -> None:
     names = {node["key"]: f"n{number}" for number, node in enumerate(nodes)}
     lines = ["flowchart LR"]
     for node in nodes:
@@ -253,21 +236,21 @@ def _mermaid(nodes: Sequence[TraceNode]) -> str:
     for mark, style in (("trouble", "stroke:#c00,color:#c00"), ("target", "stroke-width:4px")):
         if marked := [names[node["key"]] for node in nodes if node.get(mark)]:
             lines += [f"  classDef {mark} {style}", f"  class {','.join(marked)} {mark}"]
-    return "\n".join(lines)
+    say("\n".join(lines))
 
 
 @commands.command()
 @click.option("--after", metavar="COMMIT", help="Ignore the faults up to and including this commit.")
 @click.option("--anchor", metavar="COMMIT", help="Fail unless the history still contains this commit.")
 @json_option
-def verify(client: Client, after: str | None, anchor: str | None, as_json: bool) -> None:
+def verify(client: Client, after: str | None, anchor: str | None) -> None:
     """Check that the log, the mailboxes, the registry and git agree.
 
     Exits 1, and names the first commit at fault, if they do not, or if the record was changed later.
     """
     with _progress_line() as progress:
         result = ops.audit.verify(client, after, anchor, progress)
-    (print_json if as_json else _print_verdict)(result)
+    show(result, _print_verdict)
     if faults := result["faults"]:
         commit, root = result["commit"], client.find_home() / "hive"
         where = f"the first is in commit {commit}" if commit else "none is in a commit yet"
@@ -295,7 +278,7 @@ def _progress_line() -> Iterator[Callable[[str, int, int], None]]:
     pause, ending = (0.1, "\r") if sys.stderr.isatty() else (2.0, "\n")
     due, width = time.monotonic() + pause, 0
 
-    def show(what: str, done: int, total: int) -> None:
+    def report(what: str, done: int, total: int) -> None:
         nonlocal due, width
         if time.monotonic() >= due:
             line = f"Checking {what}: {done:,} of {total:,}"
@@ -303,7 +286,7 @@ def _progress_line() -> Iterator[Callable[[str, int, int], None]]:
             due, width = time.monotonic() + pause, len(line) if ending == "\r" else 0
 
     try:
-        yield show
+        yield report
     finally:
         if width:
             print(" " * width, end="\r", file=sys.stderr, flush=True)
@@ -318,14 +301,7 @@ def _progress_line() -> Iterator[Callable[[str, int, int], None]]:
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @json_option
 def restore(
-    client: Client,
-    name: str | None,
-    settings: bool,
-    when: str,
-    only: Sequence[str],
-    dry_run: bool,
-    yes: bool,
-    as_json: bool,
+    client: Client, name: str | None, settings: bool, when: str, only: Sequence[str], dry_run: bool, yes: bool
 ) -> None:
     """Take an agent's files, or the settings, back to a commit or a time.
 
@@ -337,10 +313,10 @@ def restore(
     """
 
     def review(plan: RestorePlan) -> bool:
-        if not as_json:
+        if not wants_json():
             _print_plan(plan)
         if plan.then and not dry_run and not yes:
-            if as_json or not sys.stdin.isatty():
+            if wants_json() or not sys.stdin.isatty():
                 raise HiveError("nothing was restored: there is no terminal to ask on", fix="add --yes, or --dry-run")
             if not click.confirm("Restore?"):
                 raise HiveError("nothing was restored")
@@ -348,10 +324,7 @@ def restore(
 
     if bool(name) == settings:
         raise click.UsageError("give an agent's ID, or --settings")
-    result = ops.audit.restore(client, name, when, only, review)
-    if as_json:
-        print_json(result)
-    elif result["restored"]:
+    if (result := unless_json(ops.audit.restore(client, name, when, only, review)))["restored"]:
         commit = f"in commit {result['commit']:.8}" if result["commit"] else "not committed yet: see `hive status`"
         say(f"Restored {counted(len(result['files']), 'file')}, {commit}.")
 

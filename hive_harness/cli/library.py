@@ -10,7 +10,7 @@ from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, one_line
 from hive_harness.cli.arguments import Group, json_option
-from hive_harness.cli.output import print_json, print_table, say, warn
+from hive_harness.cli.output import print_table, say, unless_json, warn
 from hive_harness.operations import Client
 
 commands = Group()
@@ -40,16 +40,13 @@ def search(
     client: Client, /, query: tuple[str, ...], kind: str | None, only: tuple[str, ...], cwd: str, **options: Any
 ) -> None:
     """Search names and descriptions. Each word must occur."""
-    as_json, timings = options.pop("as_json"), options.pop("timings")
+    timings = options.pop("timings")
     result = ops.library.library_search(client, " ".join(query), kind, sources=only, cwd=cwd, **options)
     for source, seconds in result["timings"].items() if timings else ():
         warn(f"{source}: {seconds * 1000:.1f} ms")
-    if as_json:
-        print_json(result["hits"])
-        return
+    _print_hits(unless_json(result["hits"]))
     if not result["total"]:
         say("Nothing matches. `hive library search --all` lists everything; `hive library sources add URL` adds more.")
-    _print_hits(result["hits"])
     if more := result["total"] - len(result["hits"]):
         warn(f"{more:,} more match; raise --limit")
     if result["not_asked"]:
@@ -87,12 +84,9 @@ def install(client: Client, /, name: str, kind: str | None, **options: Any) -> N
 @library.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @json_option
-def outdated(client: Client, names: tuple[str, ...], as_json: bool) -> None:
+def outdated(client: Client, names: tuple[str, ...]) -> None:
     """List the elements and agents whose origin has changed."""
-    entries = ops.library.library_outdated(client, names)
-    if as_json:
-        print_json(entries)
-    elif entries:
+    if entries := unless_json(ops.library.library_outdated(client, names)):
         rows = [[e["name"], e["type"], _where(e), e["file"], "yes" if e["edited"] else "no"] for e in entries]
         print_table(["NAME", "TYPE", "CHANGED IN", "COPY", "EDITED"], rows)
     else:
@@ -118,14 +112,11 @@ def update(client: Client, names: tuple[str, ...], force: bool, yes: bool) -> No
 @library.group(invoke_without_command=True)
 @json_option
 @click.pass_context
-def sources(ctx: click.Context, as_json: bool) -> None:
+def sources(ctx: click.Context) -> None:
     """List the sources in their order, or change them."""
     if ctx.invoked_subcommand:
         return
-    entries = ops.library.source_list(ctx.obj)
-    if as_json:
-        print_json(entries)
-        return
+    entries = unless_json(ops.library.source_list(ctx.obj))
     rows = [
         [entry["priority"] or "off", entry["name"], entry["display_name"], place]
         for entry in entries

@@ -10,7 +10,7 @@ import click
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.cli.arguments import TAKES_TEXT, Group, complete_agent, json_option, text_argument
-from hive_harness.cli.output import print_json, print_message, say, warn
+from hive_harness.cli.output import print_message, say, show, unless_json, warn
 from hive_harness.operations import Client
 
 commands = Group()
@@ -27,7 +27,7 @@ _message_argument = click.argument("message_id", metavar="MESSAGE")
 @click.option("--wait", is_flag=True, help="Print the answer. Exits 1 on a refusal, a time-out, or with no supervisor.")
 @click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0), help="How long to --wait. Default: no limit.")
 @json_option
-def send(client: Client, /, to: str, body: str, wait: bool, timeout: float | None, as_json: bool, **keys: Any) -> None:
+def send(client: Client, /, to: str, body: str, wait: bool, timeout: float | None, **keys: Any) -> None:
     """Send a message: a request, or `done` if it answers a job.
 
     TO is an id, a name, several with commas between, `broadcast` or `human`. A BODY of - reads stdin.
@@ -42,14 +42,10 @@ def send(client: Client, /, to: str, body: str, wait: bool, timeout: float | Non
     if body.startswith("--") and body[2:].replace("-", "").isalpha():
         raise click.UsageError(f"BODY is missing, and {body} is no option; to send that text, pipe it to a BODY of -")
     if not wait:
-        message = ops.mail.send(client, to, text_argument(body), **keys)
-        if as_json:
-            print_json(message)
-        else:
-            say(message["id"])
+        say(unless_json(ops.mail.send(client, to, text_argument(body), **keys))["id"])
         return
     result = ops.mail.ask(client, to, text_argument(body), timeout=timeout, **keys)
-    (print_json if as_json else _print_answers)(result)
+    show(result, _print_answers)
     if refusals := [answer for answer in result["answers"] if answer["act"] == "refuse"]:
         raise HiveError("refused: " + "; ".join(f"{answer['from']}: {answer['body'][:700]}" for answer in refusals))
 
@@ -66,22 +62,19 @@ def _print_answers(result: ops.mail.Answers) -> None:
         say(f'To answer, and wait on: hive send {question["from"]} "ANSWER" --reply-to {question["id"]} --wait')
 
 
-def _print_messages(messages: Sequence[Mapping[str, Any]], as_json: bool) -> None:
-    if as_json:
-        print_json(messages)
-    elif not messages:
+def _print_messages(messages: Sequence[Mapping[str, Any]]) -> None:
+    for message in unless_json(messages):
+        print_message(message)
+    if not messages:
         say("No unread mail.")
-    else:
-        for message in messages:
-            print_message(message)
 
 
 @commands.command()
 @click.argument("owner", metavar="[ID]", required=False, shell_complete=complete_agent)
 @json_option
-def inbox(client: Client, owner: str | None, as_json: bool) -> None:
+def inbox(client: Client, owner: str | None) -> None:
     """Show unread mail: your own, or an agent's."""
-    _print_messages(ops.mail.inbox(client, owner), as_json)
+    _print_messages(ops.mail.inbox(client, owner))
 
 
 @commands.command()
@@ -99,9 +92,9 @@ def ack(client: Client, message_ids: tuple[str, ...], name: str | None) -> None:
 @commands.command()
 @_message_argument
 @json_option
-def thread(client: Client, message_id: str, as_json: bool) -> None:
+def thread(client: Client, message_id: str) -> None:
     """Show the whole thread that a message is part of."""
-    _print_messages(ops.mail.thread(client, message_id), as_json)
+    _print_messages(ops.mail.thread(client, message_id))
 
 
 @commands.command()

@@ -15,11 +15,11 @@ from hive_harness.base.dates import without_dates, without_leading_date
 from hive_harness.base.jsonc import as_text
 from hive_harness.base.text import counted, one_line, printable
 from hive_harness.cli.arguments import TAKES_TEXT, Group, complete_agent, json_option, text_argument
-from hive_harness.cli.output import print_json, print_table, say
+from hive_harness.cli.output import print_table, say, unless_json, wants_json
 from hive_harness.operations import Client
 
 if TYPE_CHECKING:
-    from hive_harness.memory.records import HitJson, OnProgress
+    from hive_harness.memory.records import OnProgress
 
 commands = Group()
 _agent_option = click.option(
@@ -38,17 +38,13 @@ def memory() -> None:
 @click.argument("text")
 @click.option("--agent", metavar="ID", shell_complete=complete_agent, help="Whose note it is. Default: your own.")
 @json_option
-def add(client: Client, text: str, agent: str | None, as_json: bool) -> None:
+def add(client: Client, text: str, agent: str | None) -> None:
     """Append a dated note to an agent's memory.md. A TEXT of - reads stdin.
 
     \b
     hive memory add "The API pages from 1, not 0" --agent ada
     """
-    path = ops.memory.memory_add(client, text_argument(text), agent)
-    if as_json:
-        print_json({"path": path})
-    else:
-        say(f"Noted in {path}")
+    say("Noted in ", unless_json(ops.memory.memory_add(client, text_argument(text), agent), "path"))
 
 
 @memory.command(context_settings=TAKES_TEXT)
@@ -56,55 +52,41 @@ def add(client: Client, text: str, agent: str | None, as_json: bool) -> None:
 @click.option("--agent", metavar="ID", shell_complete=complete_agent, help="Search this agent's notes alone.")
 @click.option("--limit", metavar="N", type=click.IntRange(1), default=10, show_default=True, help="Show N at most.")
 @json_option
-def search(client: Client, query: str, agent: str | None, limit: int, as_json: bool) -> None:
+def search(client: Client, query: str, agent: str | None, limit: int) -> None:
     """Find notes by keywords and by meaning, best first. Any text is a query; - reads stdin.
 
     \b
     hive memory search "why does the last page go missing"
     hive memory search parse_config --agent ada --limit 3
     """
-    hits = ops.memory.memory_search(client, text_argument(query), agent, limit)
-    if as_json:
-        print_json(hits)
-    elif not hits:
+    if not (hits := unless_json(ops.memory.memory_search(client, text_argument(query), agent, limit))):
         say("No note matches.")
-    else:
-        for hit in hits:
-            _print_hit(hit)
-
-
-def _print_hit(hit: HitJson) -> None:
-    about = "".join(f"  {part}" for part in (hit["date"], one_line(without_dates(hit["heading"]), 60)) if part)
-    say((f"{hit['path']}:{hit['line']}", "cyan"), "  ", (one_line(hit["agent"]), "bold"), (about, "dim"))
-    # Indented, so that no line of a note can pass for the start of another hit.
-    say("\n".join(f"  {line}" for line in printable(without_leading_date(hit["text"])).split("\n")))
+    for hit in hits:
+        about = "".join(f"  {part}" for part in (hit["date"], one_line(without_dates(hit["heading"]), 60)) if part)
+        say((f"{hit['path']}:{hit['line']}", "cyan"), "  ", (one_line(hit["agent"]), "bold"), (about, "dim"))
+        # Indented, so that no line of a note can pass for the start of another hit.
+        say("\n".join(f"  {line}" for line in printable(without_leading_date(hit["text"])).split("\n")))
 
 
 @memory.command("wake-up")
 @click.argument("agent", metavar="[ID]", required=False, shell_complete=complete_agent)
 @json_option
-def wake_up(client: Client, agent: str | None, as_json: bool) -> None:
+def wake_up(client: Client, agent: str | None) -> None:
     """Print the digest that opens an agent's new session."""
-    digest = ops.memory.memory_wake_up(client, agent)
-    if as_json:
-        print_json({"text": digest})
-    else:
-        say(digest or "No notes yet.")
+    say(unless_json(ops.memory.memory_wake_up(client, agent), "text") or "No notes yet.")
 
 
 @memory.command()
 @json_option
-def mine(client: Client, as_json: bool) -> None:
+def mine(client: Client) -> None:
     """Index every memory.md now, and fetch the model if it is missing. A running supervisor does this by itself."""
     with _progress_bar() as progress:
         mined = ops.memory.memory_mine(client, progress)
-    if as_json:
-        print_json(mined)
-    elif mined["notes"] is None:
+    if (notes := unless_json(mined)["notes"]) is None:
         say(f"Mined {counted(mined['files'], 'changed file')}.")
     else:
         changes = f"{counted(mined['files'], 'file')} changed, {mined['embedded']:,} embedded"
-        say(f"The index holds {counted(mined['notes'], 'note')}: {changes}.")
+        say(f"The index holds {counted(notes, 'note')}: {changes}.")
 
 
 @contextlib.contextmanager
@@ -126,7 +108,7 @@ def _progress_bar() -> Iterator[OnProgress | None]:
 @_agent_option
 @json_option
 @click.pass_context
-def state(ctx: click.Context, name: str | None, as_json: bool) -> None:
+def state(ctx: click.Context, name: str | None) -> None:
     """Read and set the keys that instructions use as {key}.
 
     \b
@@ -135,20 +117,17 @@ def state(ctx: click.Context, name: str | None, as_json: bool) -> None:
     hive state --agent ada
     """
     if not ctx.invoked_subcommand:
-        ctx.invoke(list_keys, ctx.obj, name=name, as_json=as_json)
-    elif name or as_json:
+        ctx.invoke(list_keys, ctx.obj, name=name)
+    elif name or wants_json():
         raise click.UsageError(f"put the options after `{ctx.invoked_subcommand}`")
 
 
 @state.command("list")
 @_agent_option
 @json_option
-def list_keys(client: Client, name: str | None, as_json: bool) -> None:
+def list_keys(client: Client, name: str | None) -> None:
     """List the shared keys, and an agent's own."""
-    values = ops.memory.state_list(client, name)
-    if as_json:
-        print_json(values)
-    elif values:
+    if values := unless_json(ops.memory.state_list(client, name)):
         print_table(["KEY", "VALUE"], [[key, as_text(value)] for key, value in values.items()])
     else:
         say("No key is set.")
@@ -158,13 +137,9 @@ def list_keys(client: Client, name: str | None, as_json: bool) -> None:
 @click.argument("key")
 @_agent_option
 @json_option
-def get(client: Client, key: str, name: str | None, as_json: bool) -> None:
+def get(client: Client, key: str, name: str | None) -> None:
     """Print one value."""
-    value = ops.memory.state_get(client, key, name)
-    if as_json:
-        print_json(value)
-    else:
-        say(as_text(value))
+    say(as_text(unless_json(ops.memory.state_get(client, key, name))))
 
 
 @state.command("set", context_settings=TAKES_TEXT)

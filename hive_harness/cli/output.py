@@ -1,17 +1,20 @@
 """All that `hive` prints goes through here, so that no text from an agent can steer a terminal."""
 
+import contextlib
 import json
 import os
 import shutil
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any, TextIO
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TextIO, TypeVar
 
 import click
 
 from hive_harness.base.text import dollars, one_line, printable
 
+T = TypeVar("T")
+JSON = "--json"
 STATUS_COLOURS = {"working": "green", "waiting": "yellow", "paused": "blue", "failed": "red"}
 
 
@@ -38,8 +41,22 @@ def warn(text: str) -> None:
     print(one_line(text, 2000), file=sys.stderr, flush=True)
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+def wants_json() -> bool:
+    return JSON in click.get_current_context().meta
+
+
+def unless_json(result: T, key: str = "") -> T:
+    """With --json, print the result, under `key` if there is one, and end the command. Otherwise give it back."""
+    if wants_json():
+        print(json.dumps({key: result} if key else result, indent=2))
+        raise click.exceptions.Exit
+    return result
+
+
+def show(result: T, print_text: Callable[[T], None]) -> None:
+    """As JSON or as text, for a command that then goes on, perhaps to fail."""
+    with contextlib.suppress(click.exceptions.Exit):
+        print_text(unless_json(result))
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

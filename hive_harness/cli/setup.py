@@ -9,16 +9,11 @@ from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, one_line
 from hive_harness.cli.arguments import Group, json_option
-from hive_harness.cli.output import print_json, say
+from hive_harness.cli.output import say, show, unless_json
 from hive_harness.operations import HUMAN, Client
 
 commands = Group()
-_MARKS = {
-    "ok": ("ok   ", "green"),
-    "note": ("note ", "yellow"),
-    "problem": ("FAIL ", "red"),
-    "fixed": ("fixed", "cyan"),
-}
+_MARKS = {"ok": ("ok", "green"), "note": ("note", "yellow"), "problem": ("FAIL", "red"), "fixed": ("fixed", "cyan")}
 _MOST_LINES = 40
 
 
@@ -54,35 +49,31 @@ def demo(client: Client, cwd: str | None) -> None:
 @commands.command()
 @click.option("--fix", is_flag=True, help="Make the repairs that lose nothing and need no choice.")
 @json_option
-def doctor(client: Client, fix: bool, as_json: bool) -> None:
+def doctor(client: Client, fix: bool) -> None:
     """Check the hive, and say how to fix what is wrong."""
-    findings = ops.setup.doctor(client, fix)
-    if as_json:
-        print_json(findings)
-    else:
-        for finding in findings:
-            say(_MARKS[finding["level"]], f" {finding['check']:<12}{one_line(finding['text'], 1000)}")
-            if finding["fix"]:
-                say(
-                    (f"{'':18}→ {one_line(finding['fix'], 1000)}{', or hive doctor --fix' * finding['fixable']}", "dim")
-                )
+    show(findings := ops.setup.doctor(client, fix), _print_findings)
     if problems := sum(finding["level"] == "problem" for finding in findings):
         raise HiveError(f"{counted(problems, 'problem')} found", fix="each is listed with its fix")
+
+
+def _print_findings(findings: Sequence[Mapping[str, Any]]) -> None:
+    for finding in findings:
+        mark, colour = _MARKS[finding["level"]]
+        say((f"{mark:<5}", colour), f" {finding['check']:<12}{one_line(finding['text'], 1000)}")
+        if finding["fix"]:
+            say((f"{'':18}→ {one_line(finding['fix'], 1000)}{', or hive doctor --fix' * finding['fixable']}", "dim"))
 
 
 @commands.command("import")
 @click.argument("path", type=click.Path())
 @json_option
-def import_(client: Client, path: str, as_json: bool) -> None:
+def import_(client: Client, path: str) -> None:
     """Bring over a Munder Difflin hive.
 
     PATH is its home, or the hive folder in that. It is only read. The agents come paused, and a second run adds only
     what is new. If there is no hive here yet, one is made.
     """
-    report = ops.audit.import_hive(client, path)
-    if as_json:
-        print_json(report)
-        return
+    report = unless_json(ops.audit.import_hive(client, path))
     _print_report(report)
     imported = (agent for agent in ops.agents.agent_list(client) if agent["id"] in report["agents"])
     if paused := [agent["id"] for agent in imported if agent["status"] == "paused" and not agent["archived"]]:

@@ -7,7 +7,7 @@ import select
 import shlex
 import sys
 import termios
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -17,7 +17,7 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted
 from hive_harness.cli import output
 from hive_harness.cli.arguments import TAKES_TEXT, Group, agent_argument, complete_agent, json_option, text_argument
-from hive_harness.cli.output import print_json, say, styled
+from hive_harness.cli.output import say, styled, unless_json
 from hive_harness.operations import Client
 
 commands = Group()
@@ -26,7 +26,7 @@ _DONE_SHOWN = 10
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _HIDDEN_EVENTS = ("usage", "handled", "session_opened", "turn_resumed", "supervisor_started")
 _task_argument = click.argument("task_id", metavar="TASK")
-_priority_option = click.option("--priority", metavar="P", help="high, normal or low.")
+_priority_option = functools.partial(click.option, "--priority", metavar="P", help="high, normal or low.")
 
 
 @commands.command(context_settings=TAKES_TEXT)
@@ -146,21 +146,10 @@ def _line(entry: Mapping[str, Any], id_width: int = 0, owner_width: int = 0) -> 
     return line + (f"  ({'; '.join(remarks)})" if remarks else "")
 
 
-def _prints_task(command: Callable[..., ops.work.TaskEntry]) -> Callable[..., None]:
-    """Pass a command the client, add --json, and print the task that it returns."""
-
-    @json_option
-    @functools.wraps(command)
-    def printing(client: Client, /, as_json: bool, **arguments: Any) -> None:
-        entry: Mapping[str, Any] = command(client, **arguments)
-        if as_json:
-            print_json(entry)
-            return
-        say((entry["status"], _COLOURS[entry["status"]]), "  ", _line(entry))
-        if "notes" in entry:
-            say((entry["file"], "dim"), f"\n\n{entry['notes'].strip()}".rstrip())
-
-    return printing
+def _print_task(entry: Mapping[str, Any]) -> None:
+    say((unless_json(entry)["status"], _COLOURS[entry["status"]]), "  ", _line(entry))
+    if "notes" in entry:
+        say((entry["file"], "dim"), f"\n\n{entry['notes'].strip()}".rstrip())
 
 
 def _ids(values: tuple[str, ...]) -> list[str]:
@@ -171,29 +160,26 @@ def _ids(values: tuple[str, ...]) -> list[str]:
 @click.argument("title")
 @click.option("--owner", metavar="ID", shell_complete=complete_agent, help="Who is woken for it, once it is ready.")
 @click.option("--after", metavar="TASK", multiple=True, help="A task that must be done first.")
-@_priority_option
+@_priority_option(default="normal")
 @click.option("--body", metavar="TEXT", default="", help="All that the owner needs to know; - reads stdin.")
-@_prints_task
-def add(client: Client, priority: str | None, after: tuple[str, ...], body: str, **keys: Any) -> ops.work.TaskEntry:
+@json_option
+def add(client: Client, after: tuple[str, ...], body: str, **keys: Any) -> None:
     """Add a task.
 
     \b
     hive task add "Write the exporter" --owner ada
     hive task add "Document it" --owner bob --after t1
     """
-    return ops.work.task_add(client, body=text_argument(body), after=_ids(after), priority=priority or "normal", **keys)
+    _print_task(ops.work.task_add(client, body=text_argument(body), after=_ids(after), **keys))
 
 
 @task.command("list")
 @click.option("--all", "show_all", is_flag=True, help=f"Show every finished task, not only the last {_DONE_SHOWN}.")
 @json_option
-def list_tasks(client: Client, show_all: bool, as_json: bool) -> None:
+def list_tasks(client: Client, show_all: bool) -> None:
     """Show the tasks as a board."""
-    entries = ops.work.task_list(client)
-    if as_json:
-        print_json(entries)
-    else:
-        print(_format_board(entries, show_all=show_all) or "No tasks yet. Add one with `hive task add TITLE`.")
+    entries = unless_json(ops.work.task_list(client))
+    print(_format_board(entries, show_all=show_all) or "No tasks yet. Add one with `hive task add TITLE`.")
 
 
 def _format_board(entries: Sequence[Mapping[str, Any]], *, show_all: bool = False) -> str:
@@ -209,72 +195,72 @@ def _format_board(entries: Sequence[Mapping[str, Any]], *, show_all: bool = Fals
 
 @task.command()
 @_task_argument
-@_prints_task
-def show(client: Client, task_id: str) -> ops.work.TaskEntry:
+@json_option
+def show(client: Client, task_id: str) -> None:
     """Show a task with its notes."""
-    return ops.work.task_show(client, task_id)
+    _print_task(ops.work.task_show(client, task_id))
 
 
 @task.command()
 @_task_argument
 @click.option("--agent", "name", metavar="ID", shell_complete=complete_agent, help="For whom. Default: yourself.")
-@_prints_task
-def claim(client: Client, task_id: str, name: str | None) -> ops.work.TaskEntry:
+@json_option
+def claim(client: Client, task_id: str, name: str | None) -> None:
     """Take a task that has no owner. Of several claims, one wins."""
-    return ops.work.task_claim(client, task_id, name)
+    _print_task(ops.work.task_claim(client, task_id, name))
 
 
 @task.command()
 @_task_argument
 @click.argument("name", metavar="ID", shell_complete=complete_agent)
-@_prints_task
-def assign(client: Client, task_id: str, name: str) -> ops.work.TaskEntry:
+@json_option
+def assign(client: Client, task_id: str, name: str) -> None:
     """Give a task to an agent, whoever had it. A blocked one is opened again."""
-    return ops.work.task_assign(client, task_id, name)
+    _print_task(ops.work.task_assign(client, task_id, name))
 
 
 @task.command()
 @_task_argument
 @click.option("--note", metavar="TEXT", default="", help="What was done.")
-@_prints_task
-def done(client: Client, task_id: str, note: str) -> ops.work.TaskEntry:
+@json_option
+def done(client: Client, task_id: str, note: str) -> None:
     """Finish a task. Its owner's answer does that too."""
-    return ops.work.task_done(client, task_id, text_argument(note))
+    _print_task(ops.work.task_done(client, task_id, text_argument(note)))
 
 
 @task.command(context_settings=TAKES_TEXT)
 @_task_argument
 @click.argument("reason", default="")
-@_prints_task
-def block(client: Client, task_id: str, reason: str) -> ops.work.TaskEntry:
+@json_option
+def block(client: Client, task_id: str, reason: str) -> None:
     """Say that a task cannot go on. Whoever assigned it is told."""
-    return ops.work.task_block(client, task_id, text_argument(reason))
+    _print_task(ops.work.task_block(client, task_id, text_argument(reason)))
 
 
 @task.command(context_settings=TAKES_TEXT)
 @_task_argument
 @click.argument("text")
-@_prints_task
-def note(client: Client, task_id: str, text: str) -> ops.work.TaskEntry:
+@json_option
+def note(client: Client, task_id: str, text: str) -> None:
     """Add a note to a task."""
-    return ops.work.task_note(client, task_id, text_argument(text))
+    _print_task(ops.work.task_note(client, task_id, text_argument(text)))
 
 
 @task.command()
 @_task_argument
 @click.option("--title", metavar="TITLE")
-@_priority_option
+@_priority_option()
 @click.option("--after", metavar="TASK", multiple=True, help="All that it waits for; '' is none.")
-@_prints_task
-def edit(client: Client, task_id: str, after: tuple[str, ...], **keys: str | None) -> ops.work.TaskEntry:
+@json_option
+def edit(client: Client, task_id: str, after: tuple[str, ...], **keys: str | None) -> None:
     """Change a task's title, priority or dependencies."""
-    return ops.work.task_edit(client, task_id, after=_ids(after) if after else None, **keys)
+    _print_task(ops.work.task_edit(client, task_id, after=_ids(after) if after else None, **keys))
 
 
 @commands.group(invoke_without_command=True)
 @json_option
 @click.pass_context
-def board(ctx: click.Context, as_json: bool) -> None:
+def board(ctx: click.Context) -> None:
     """Show the team's shared page, or add to it.
 
     \b
@@ -282,11 +268,7 @@ def board(ctx: click.Context, as_json: bool) -> None:
     hive board add "We release on Friday"
     """
     if not ctx.invoked_subcommand:
-        text = ops.work.board_read(ctx.obj)
-        if as_json:
-            print_json({"text": text})
-        else:
-            say(text.rstrip("\n"))
+        say(unless_json(ops.work.board_read(ctx.obj), "text").rstrip("\n"))
 
 
 @board.command("add", context_settings=TAKES_TEXT)
@@ -300,12 +282,9 @@ def add_to_board(client: Client, text: str) -> None:
 @agent_argument
 @click.option("--stat", is_flag=True, help="Only the files, and the size of each change.")
 @json_option
-def diff(client: Client, name: str, stat: bool, as_json: bool) -> None:
+def diff(client: Client, name: str, stat: bool) -> None:
     """Show what an agent's branch would bring to hive/main."""
-    text = ops.work.diff(client, name, stat)
-    if as_json:
-        print_json({"diff": text})
-    elif text:
+    if text := unless_json(ops.work.diff(client, name, stat), "diff"):
         print("\n".join(styled(line, _DIFF_COLOURS.get(line[:1])) for line in text.split("\n")))
     else:
         say("There is nothing to merge.")
@@ -314,15 +293,13 @@ def diff(client: Client, name: str, stat: bool, as_json: bool) -> None:
 @commands.command()
 @agent_argument
 @json_option
-def merge(client: Client, name: str, as_json: bool) -> None:
+def merge(client: Client, name: str) -> None:
     """Merge an agent's branch into hive/main, if `merge_check` passes.
 
     A conflict or a failed check changes nothing, exits 1, and goes to the agent as a request.
     """
-    result = ops.work.merge(client, name)
-    if as_json:
-        print_json(result)
-    elif result["commit"]:
+    result = unless_json(ops.work.merge(client, name))
+    if result["commit"]:
         say(f"Merged hive/{result['agent']} into hive/main ({result['commit'][:10]}).")
     else:
         say(f"hive/main already has all of hive/{result['agent']}.")

@@ -27,8 +27,7 @@ class NewCommit(NamedTuple):
     subject: str
     files: Files
     trailers: Sequence[tuple[str, object]] = ()
-    details: Sequence[str] = ()
-    """A list for the body."""
+    details: Sequence[str] = ()  # A list for the body.
     time_ms: int | None = None
 
     def message(self) -> str:

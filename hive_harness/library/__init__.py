@@ -11,22 +11,8 @@ if TYPE_CHECKING:
     from hive_harness.library.scanning import scan_folder
     from hive_harness.library.sources import Places, Source, SourcePriorityConfig
 
-__all__ = [
-    "AgentMaker",
-    "Element",
-    "ElementInstaller",
-    "Hit",
-    "Made",
-    "NotFoundError",
-    "Places",
-    "SearchResult",
-    "Source",
-    "SourcePriorityConfig",
-    "Team",
-    "UnconfirmedError",
-    "UnifiedIndex",
-    "scan_folder",
-]
+__all__ = ["AgentMaker", "Element", "ElementInstaller", "Hit", "Made", "NotFoundError", "Places"]
+__all__ += ["SearchResult", "Source", "SourcePriorityConfig", "Team", "UnconfirmedError", "UnifiedIndex", "scan_folder"]
 _MODULES = ("elements", "scanning", "sources", "index", "installer", "agents")
 
 

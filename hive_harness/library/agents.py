@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from hive_harness.agents import editing
 from hive_harness.agents.definition import Agent, parse_agent, parse_document, require_id
-from hive_harness.agents.roster import Roster, identity_of
+from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import MEGABYTE, StrPath, bundled, read_text, write_atomic
 from hive_harness.base.frontmatter import Document
@@ -24,7 +24,7 @@ from hive_harness.library.sources import log_warning
 from hive_harness.library.templates import AgentTemplate, lowered, risks_of, team_of
 from hive_harness.providers import load_provider
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import Layout
+from hive_harness.store.layout import Layout, identity_of
 from hive_harness.store.settings import Settings, SettingsFile
 
 INSTRUCTIONS = "instructions"

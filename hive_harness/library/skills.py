@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent
-from hive_harness.agents.roster import identity_of
 from hive_harness.base.errors import FileError
 from hive_harness.library.elements import LIBRARY, SKILL, Element
 from hive_harness.library.scanning import scan_folder
-from hive_harness.store.layout import Layout
+from hive_harness.store.layout import Layout, identity_of
 
 MOST_BY_DEFAULT = 100
 

@@ -25,8 +25,7 @@ _RESERVED = ("job", "replies", "repeat")
 
 @dataclass(frozen=True)
 class Draft:
-    to: list[str]
-    """Empty in a reply means the sender of what it answers."""
+    to: list[str]  # Empty in a reply means the sender of what it answers.
     body: str
     subject: str = ""
     act: Act | None = None

@@ -21,10 +21,8 @@ class Entry(NamedTuple):
     caused_by: str | None
     hops: int
     file: str
-    held: str | None
-    """Why it is being held, if it is."""
-    refused_file: str | None
-    """Where the outbox file that this message refuses was put."""
+    held: str | None  # Why it is being held, if it is.
+    refused_file: str | None  # Where the outbox file that this message refuses was put.
 
     @property
     def refused_owner(self) -> str | None:
@@ -39,11 +37,9 @@ class Job(NamedTuple):
     owner: str
     asker: str
     act: str
-    cause: str | None
-    """The job that the asker was serving."""
+    cause: str | None  # The job that the asker was serving.
     answer: str | None
-    served: bool
-    """A turn has started on it."""
+    served: bool  # A turn has started on it.
 
 
 class LedgerView:

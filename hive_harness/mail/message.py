@@ -109,8 +109,7 @@ class Message:
     caused_by: str | None = None
     hops: int = 0
     needs_human: bool = False
-    extra: Mapping[str, Any] = field(default_factory=dict)
-    """Keys of the sender's own, passed on as they are."""
+    extra: Mapping[str, Any] = field(default_factory=dict)  # Keys of the sender's own, passed on as they are.
 
     @property
     def requires_reply(self) -> bool:

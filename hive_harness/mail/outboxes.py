@@ -30,16 +30,13 @@ class OutboxFile:
     owner: str
     outbox: str
     path: str
-    name: str
-    """As its sender gave it."""
+    name: str  # As its sender gave it.
     stamp: _Stamp
-    id: str = ""
-    """Its message's, once it is claimed."""
+    id: str = ""  # Its message's, once it is claimed.
     data: bytes | None = None
     values: object = None
     error: str | None = None
-    kept_at: str | None = None
-    """Where it goes in the hive, if it is refused."""
+    kept_at: str | None = None  # Where it goes in the hive, if it is refused.
 
     def read(self) -> bool:
         """False if it is gone, as when another process has routed it."""

@@ -37,11 +37,9 @@ Promised = Callable[[str, str], list[Job]]
 
 class Ending(enum.StrEnum):
     DONE = "done"
-    FAILED = "failed"
-    """The mail may be to blame: an attempt is counted."""
+    FAILED = "failed"  # The mail may be to blame: an attempt is counted.
     INTERRUPTED = "interrupted"
-    STUCK = "stuck"
-    """Another try would go the same way: the mail is set aside at once."""
+    STUCK = "stuck"  # Another try would go the same way: the mail is set aside at once.
     STOPPED = "stopped"
     RATE_LIMITED = "rate_limited"
     FAULT = "fault"
@@ -52,13 +50,10 @@ class Work:
     """The mail of an open turn."""
 
     messages: list[Message]
-    job: Message | None = None
-    """The open job that the turn serves, whether or not it is among `messages`."""
-    replies: list[Message] = field(default_factory=list)
-    """All replies so far to what the agent asked for that job."""
+    job: Message | None = None  # The open job that the turn serves, whether or not it is among `messages`.
+    replies: list[Message] = field(default_factory=list)  # All replies so far to what the agent asked for that job.
     awaited: list[Job] = field(default_factory=list)
-    repeats: list[str] = field(default_factory=list)
-    """The ids that an earlier turn has shown."""
+    repeats: list[str] = field(default_factory=list)  # The ids that an earlier turn has shown.
 
 
 def back_off(first: float, setbacks: int) -> float:

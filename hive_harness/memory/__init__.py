@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from hive_harness.agents.roster import Roster, memory_of
+from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.text import one_line, printable, well_formed
 from hive_harness.memory.files import NoteFiles
@@ -14,7 +14,7 @@ from hive_harness.memory.records import MemoryHit, Mined, OnProgress, Progress, 
 from hive_harness.store.alerts import Alert, Problems
 from hive_harness.store.events import NoteAdded
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HUMAN, Layout
+from hive_harness.store.layout import HUMAN, Layout, memory_of
 from hive_harness.store.settings import Settings, SettingsFile
 
 if TYPE_CHECKING:

@@ -6,7 +6,6 @@ import sqlite3
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from hive_harness.agents.roster import memory_of
 from hive_harness.base.dates import without_dates, without_leading_date
 from hive_harness.base.locks import FileLock, LockTimeoutError
 from hive_harness.base.text import one_line
@@ -17,6 +16,7 @@ from hive_harness.memory.model import Model, ModelError, ModelFiles, keywords_on
 from hive_harness.memory.ranking import Found, rank
 from hive_harness.memory.records import MemoryHit, Mined, OnProgress, Progress, Tell
 from hive_harness.store.alerts import Alert
+from hive_harness.store.layout import memory_of
 from hive_harness.store.settings import Settings
 
 # What a search embeds before it answers, if the miner is not doing so: some seconds' worth, and only once.

@@ -4,11 +4,11 @@ import contextlib
 import os
 import stat
 
-from hive_harness.agents.roster import Roster, memory_of
+from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import MEGABYTE, UnreadableError, append_lines, encoding_of, read_regular, settled_stamp
 from hive_harness.store.alerts import Alert
-from hive_harness.store.layout import Layout
+from hive_harness.store.layout import Layout, memory_of
 
 LIMIT = 16 * MEGABYTE
 """The same as the limit on what is committed."""

@@ -163,8 +163,7 @@ class Index:
 class _Row(NamedTuple):
     position: int
     note: Note
-    columns: tuple[str, ...]
-    """Its row of the table `words`."""
+    columns: tuple[str, ...]  # Its row of the table `words`.
 
 
 def _hash(*parts: str) -> int:

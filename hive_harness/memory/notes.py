@@ -23,8 +23,7 @@ _WORD = re.compile(r"[^\W_]")
 
 class Note(NamedTuple):
     line: int
-    section: int
-    """The line of the heading above; 0 if there is none."""
+    section: int  # The line of the heading above; 0 if there is none.
     heading: str
     date: str | None
     text: str
@@ -35,11 +34,9 @@ class Checkpoint(NamedTuple):
 
     offset: int = 0
     line: int = 1
-    position: int = 0
-    """How many notes come before."""
+    position: int = 0  # How many notes come before.
     section: int = 0
-    headings: tuple[str, ...] = ()
-    """The open heading of each level."""
+    headings: tuple[str, ...] = ()  # The open heading of each level.
     item_date: str | None = None
     """The date that the last unindented block starts with. What is indented below that block shares it."""
 

@@ -34,8 +34,7 @@ class Found(NamedTuple):
 class _Term(NamedTuple):
     text: str
     matches: int
-    rarity: float
-    """Among the notes that are searched."""
+    rarity: float  # Among the notes that are searched.
     rarity_to_fts: float
     """FTS5 counts over all agents, and gives next to nothing for a word in half of the rows. In a short memory, where
     each row also holds its neighbours, that is most words. So its factor is divided out of each score."""

@@ -19,14 +19,11 @@ class HitJson(TypedDict):
 
 class MemoryHit(NamedTuple):
     agent: str
-    line: int
-    """The note's first line, counted from 1."""
+    line: int  # The note's first line, counted from 1.
     text: str
-    score: float
-    """Higher is better. Scores compare within one search only."""
+    score: float  # Higher is better. Scores compare within one search only.
     path: str
-    date: str | None = None
-    """`YYYY-MM-DD`, from the start of the note or from a heading above it."""
+    date: str | None = None  # `YYYY-MM-DD`, from the start of the note or from a heading above it.
     heading: str = ""
 
     def to_dict(self) -> HitJson:
@@ -49,13 +46,10 @@ class MinedJson(TypedDict):
 class Mined(NamedTuple):
     """What one pass did."""
 
-    files: int
-    """How many had changed."""
-    notes: int | None
-    """How many the index holds now; None if the back end does not say."""
+    files: int  # How many had changed.
+    notes: int | None  # How many the index holds now; None if the back end does not say.
     embedded: int
-    skipped: list[Alert]
-    """The files that could not be read."""
+    skipped: list[Alert]  # The files that could not be read.
 
     def to_dict(self) -> MinedJson:
         return cast(MinedJson, self._asdict() | {"skipped": [alert.to_dict() for alert in self.skipped]})

@@ -48,8 +48,7 @@ class Who(enum.Enum):
 
 class Effect(enum.Enum):
     READS = "reads"
-    WRITES = "writes"
-    """It returns committed, unless a supervisor is up to do that."""
+    WRITES = "writes"  # It returns committed, unless a supervisor is up to do that.
     WRITES_IN_STEPS = "writes, and commits each step"
     """For what lasts long, makes the hive, or must work while commits cannot."""
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import list_names
 from hive_harness.operations import Call, Effect, Who, operation
-from hive_harness.store.layout import AGENTS
+from hive_harness.store.layout import AGENTS, identity_of
 
 if TYPE_CHECKING:
     from hive_harness.agents.definition import Agent
@@ -25,7 +25,6 @@ class AgentSaved(TypedDict):
 
 
 def _saved(call: Call, agent: Agent, *, is_new: bool = False) -> AgentSaved:
-    from hive_harness.agents.roster import identity_of
 
     file = call.hive.layout.path(identity_of(agent.id))
     return {"id": agent.id, "provider": agent.provider, "file": file, "is_new": is_new, "paused": agent.paused}

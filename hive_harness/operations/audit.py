@@ -22,8 +22,7 @@ class Restored(TypedDict):
     files: list[str]
     diff: str
     restored: bool
-    commit: str | None
-    """None also while commits wait."""
+    commit: str | None  # None also while commits wait.
 
 
 def _prepare(call: Call, agent: str | None) -> str | None:

@@ -1,25 +1,23 @@
 """What a live view of the hive needs beyond the commands' own operations. These reads change nothing."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, TypedDict, TypeVar, cast
+from typing import TypedDict, TypeVar, cast
 
+from hive_harness.agents.definition import Agent
+from hive_harness.agents.spending import CostReport, Spend
+from hive_harness.agents.transcript import read_transcript
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.text import one_line
+from hive_harness.mail.ledger import Entry
+from hive_harness.mail.message import ID_SHAPE, MessageJson, age_of
 from hive_harness.operations import Call, Effect, Who, operation
+from hive_harness.parts import Parts
+from hive_harness.runtime.status import agent_status, alerts_of
 from hive_harness.store.alerts import Alert, AlertJson
 from hive_harness.store.layout import BROADCAST as BROADCAST
-from hive_harness.store.layout import HARNESS, HUMAN, TASKS
-
-if TYPE_CHECKING:
-    from hive_harness.agents.definition import Agent
-    from hive_harness.agents.spending import CostReport, Spend
-    from hive_harness.mail.ledger import Entry
-    from hive_harness.mail.message import MessageJson
-    from hive_harness.parts import Parts
+from hive_harness.store.layout import HARNESS, HUMAN, TASKS, identity_of, memory_of
 
 T = TypeVar("T")
 _MOST_THREADS, _MAIL_SEARCHED = 200, 5000
@@ -68,12 +66,10 @@ class ThreadSummary(TypedDict):
     state: str
     """`asks you`, `held`, `open`, `by hand` for a file that was put into the inbox, or else the last message's act."""
     ts: int | None
-    file: str
-    """These two are of the last message."""
+    file: str  # These two are of the last message.
     unread: list[str]
     reply_to: str
-    in_reply_to: str
-    """Whom the operator would answer, and which message."""
+    in_reply_to: str  # Whom the operator would answer, and which message.
 
 
 class MessageDetails(TypedDict):
@@ -114,8 +110,6 @@ def root_folder(call: Call) -> str:
 @operation(None, Who.OPERATOR, Effect.READS)
 def overview(call: Call) -> Overview:
     """The alerts, the agents, your unread mail and the spending. A part that cannot be read becomes an alert."""
-    from hive_harness.runtime.status import alerts_of
-
     hive = call.hive
     failures: dict[str, AlertDetails] = {}
 
@@ -143,7 +137,6 @@ def overview(call: Call) -> Overview:
 
 
 def _alert_details(hive: Parts, alert: Alert) -> AlertDetails:
-    from hive_harness.agents.roster import identity_of
 
     if not alert.file and (alert.task or (alert.agent and not alert.message)):
         file = f"{TASKS}/{alert.task}.md" if alert.task else identity_of(alert.agent)
@@ -152,9 +145,6 @@ def _alert_details(hive: Parts, alert: Alert) -> AlertDetails:
 
 
 def _agent_overview(hive: Parts, agent: Agent, report: CostReport | None) -> AgentOverview:
-    from hive_harness.agents.roster import identity_of, memory_of
-    from hive_harness.runtime.status import agent_status
-
     # One hold of the lock for each agent, so that mail can pass in between.
     with hive.journal.locked():
         status, state = agent_status(hive, agent), hive.activity.of(agent.id)
@@ -210,8 +200,6 @@ def _added_by_hand(key: str, file: str) -> ThreadSummary:
 
 
 def _thread_summary(hive: Parts, entries: list[Entry], question: Entry | None, unread: list[str]) -> ThreadSummary:
-    from hive_harness.mail.message import ID_SHAPE, age_of
-
     last, key = entries[-1], entries[-1].conversation
     with hive.journal.locked():
         first, count = hive.ledger.entry(key) or entries[0], hive.ledger.messages_in(key)
@@ -258,7 +246,5 @@ def message_details(call: Call, message_id: str) -> MessageDetails | None:
 @operation(None, Who.OPERATOR, Effect.READS)
 def transcript_tail(call: Call, agent: str, size: int = 200_000, limit: int = 2000) -> list[TranscriptEntry]:
     """The newest `limit` lines within the last `size` bytes of an agent's transcript. It takes no lock."""
-    from hive_harness.agents.transcript import read_transcript
-
     lines = read_transcript(call.hive.layout, call.hive.roster.named(agent).id, size, limit=limit)
     return [cast(TranscriptEntry, line._asdict()) for line in lines]

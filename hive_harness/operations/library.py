@@ -21,10 +21,8 @@ if TYPE_CHECKING:
 
 class LibrarySearch(TypedDict):
     hits: list[LibraryHitJson]
-    total: int
-    """Before the limit."""
-    timings: dict[str, float]
-    """Seconds, for each source that was asked."""
+    total: int  # Before the limit.
+    timings: dict[str, float]  # Seconds, for each source that was asked.
     not_asked: list[str]
 
 
@@ -46,16 +44,14 @@ class OutdatedJson(TypedDict):
 class UpdatedElement(TypedDict):
     name: str
     what: str
-    result: str
-    """updated, kept (it has local edits) or failed."""
+    result: str  # updated, kept (it has local edits) or failed.
     reason: str
 
 
 class SourceEntry(TypedDict):
     name: str
     display_name: str
-    priority: int | None
-    """1 is asked first; None is not asked."""
+    priority: int | None  # 1 is asked first; None is not asked.
     places: list[str]
 
 

@@ -19,13 +19,10 @@ _WARN_EVERY = 1.0
 
 
 class Answers(TypedDict):
-    message: MessageJson
-    """What was sent."""
+    message: MessageJson  # What was sent.
     answers: list[MessageJson]
-    remarks: list[MessageJson]
-    """Replies that are not the answer, such as an `agree`."""
-    question: MessageJson | None
-    """What the recipient asks first. It ends an agent's wait early."""
+    remarks: list[MessageJson]  # Replies that are not the answer, such as an `agree`.
+    question: MessageJson | None  # What the recipient asks first. It ends an agent's wait early.
 
 
 def _draft(call: Call, *values: object) -> Draft:

@@ -17,8 +17,7 @@ class Created(TypedDict):
 
 class FindingJson(TypedDict):
     check: str
-    level: str
-    """ok, note, problem or fixed."""
+    level: str  # ok, note, problem or fixed.
     text: str
     fix: str
     fixable: bool
@@ -37,14 +36,8 @@ def doctor(call: Call, fix: bool = False) -> list[FindingJson]:
     from hive_harness.doctor import examine, repair
 
     return [
-        {
-            "check": found.check,
-            "level": found.level,
-            "text": found.text,
-            "fix": found.fix,
-            "fixable": bool(found.repair),
-        }
-        for found in (repair if fix else examine)(call.hive)
+        FindingJson(check=check, level=level, text=text, fix=advice, fixable=bool(action))
+        for check, level, text, advice, action in (repair if fix else examine)(call.hive)
     ]
 
 

@@ -6,13 +6,14 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypedDict, cast
 
+from hive_harness.base.disk_space import is_disk_full
 from hive_harness.operations import Call, Effect, Who, operation
-from hive_harness.store.layout import HUMAN, sent_of
+from hive_harness.store.events import Event, concerns, describe
+from hive_harness.store.layout import HUMAN, memory_of, sent_of
 
 if TYPE_CHECKING:
     from hive_harness.agents.spending import CostReport
     from hive_harness.runtime.status import Status
-    from hive_harness.store.events import Event
 
 
 class LogEntry(TypedDict):
@@ -26,8 +27,6 @@ class LogEntry(TypedDict):
 
 
 def log_entry(event: Event) -> LogEntry:
-    from hive_harness.store.events import describe
-
     return cast(LogEntry, {**event, "summary": describe(event)})
 
 
@@ -46,7 +45,6 @@ def event_reader(call: Call, seq: int) -> Callable[[], list[LogEntry]]:
 @operation("status", Who.BOTH, Effect.READS, tool=False)
 def status(call: Call) -> Status:
     """The alerts, and what each agent is doing."""
-    from hive_harness.base.disk_space import is_disk_full
     from hive_harness.runtime.status import status_of, status_on_full_disk
 
     try:
@@ -60,8 +58,6 @@ def status(call: Call) -> Status:
 @operation("log", Who.BOTH, Effect.READS, tool=False)
 def log(call: Call, agent: str | None = None, limit: int = 50) -> list[LogEntry]:
     """The newest events, oldest first. A `limit` of 0 is all."""
-    from hive_harness.store.events import concerns
-
     hive = call.current()
     with hive.journal.locked():
         owner = agent and hive.roster.mailbox(agent)
@@ -94,7 +90,6 @@ class CommitLine(TypedDict):
 @operation(None, Who.OPERATOR, Effect.READS)
 def recent_commits(call: Call, limit: int = 10) -> list[CommitLine]:
     """The newest commits of mail and notes."""
-    from hive_harness.agents.roster import memory_of
     from hive_harness.audit.commits import recent
 
     paths = [path for owner in (HUMAN, *call.hive.roster.folders()) for path in (sent_of(owner), memory_of(owner))]

@@ -106,8 +106,7 @@ def board_add(call: Call, text: str) -> None:
 
 class MergeResult(TypedDict):
     agent: str
-    commit: str | None
-    """The new commit of hive/main; None if there was nothing to merge."""
+    commit: str | None  # The new commit of hive/main; None if there was nothing to merge.
 
 
 @operation("diff", Who.BOTH, Effect.READS)
@@ -132,11 +131,9 @@ def merge(call: Call, agent: str) -> MergeResult:
 
 class RunProgress(TypedDict):
     events: list[LogEntry]
-    alerts: list[AlertJson]
-    """These two hold what is new since the last report."""
+    alerts: list[AlertJson]  # As with the events, only those that are new since the last report.
     approvals: list[Approval]
-    questions: list[MessageJson]
-    """These two hold all that waits for you."""
+    questions: list[MessageJson]  # As with the approvals, all that wait for you.
 
 
 @operation("run", Who.OPERATOR, Effect.WRITES_IN_STEPS)

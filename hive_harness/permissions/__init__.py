@@ -5,17 +5,5 @@ from hive_harness.permissions.manager import PermissionManager, PermissionSessio
 from hive_harness.permissions.results import Grant, PermissionResult, PermissionResultJson, State
 from hive_harness.permissions.rulebook import DeadRule
 
-__all__ = [
-    "DeadRule",
-    "FilePolicyLoader",
-    "Grant",
-    "Layer",
-    "PermissionManager",
-    "PermissionResult",
-    "PermissionResultJson",
-    "PermissionSession",
-    "PermissionSource",
-    "PolicyLoader",
-    "State",
-    "TextKeeper",
-]
+__all__ = ["DeadRule", "FilePolicyLoader", "Grant", "Layer", "PermissionManager", "PermissionResult"]
+__all__ += ["PermissionResultJson", "PermissionSession", "PermissionSource", "PolicyLoader", "State", "TextKeeper"]

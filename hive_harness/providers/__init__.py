@@ -23,24 +23,8 @@ from hive_harness.providers.protocol import (
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
 
-__all__ = [
-    "FaultError",
-    "HasTerminal",
-    "Host",
-    "Launch",
-    "McpServer",
-    "Outcome",
-    "Provider",
-    "Result",
-    "Style",
-    "ToolCall",
-    "Traits",
-    "Turn",
-    "Usage",
-    "Verdict",
-    "load_provider",
-    "provider_names",
-]
+__all__ = ["FaultError", "HasTerminal", "Host", "Launch", "McpServer", "Outcome", "Provider", "Result"]
+__all__ += ["Style", "ToolCall", "Traits", "Turn", "Usage", "Verdict", "load_provider", "provider_names"]
 
 ENTRY_POINT_GROUP = "hive_harness.providers"
 _MEMBERS = ("traits", "check", "run", "interrupt", "close")

@@ -133,7 +133,7 @@ def take_over(hive: Parts, agent: Agent) -> None:
             pid_file.withdraw()
             hive.journal.append(AgentMarked(kind="takeover_ended", actor=HUMAN, agent=agent.id))
     if status:
-        raise HiveError(f"{argv[0]} exited with status {status}", fix=f"{agent.id} carries on")
+        raise HiveError(f"{argv[0]} exited with status {status}", fix=f"{agent.id} is back at work")
 
 
 def _run_in_terminal(argv: list[str], cwd: Path, env: dict[str, str], pid_file: PidFile) -> int:

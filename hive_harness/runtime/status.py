@@ -7,7 +7,6 @@ from typing import Any, TypedDict
 from hive_harness.agents.activity import State
 from hive_harness.agents.definition import Agent, missing_cwd, traits_of
 from hive_harness.agents.registry import RegistryEntry
-from hive_harness.agents.roster import identity_of
 from hive_harness.base.disk_space import is_disk_full, tells_of_shortage
 from hive_harness.base.files import list_names
 from hive_harness.base.text import one_line
@@ -18,7 +17,7 @@ from hive_harness.providers import Style
 from hive_harness.store.alerts import Alert, AlertJson
 from hive_harness.store.cache import FileCache
 from hive_harness.store.journal import now_ms
-from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY, TRUST
+from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY, TRUST, identity_of
 from hive_harness.store.pid_file import PidFile
 
 
@@ -31,8 +30,7 @@ class AgentStatus(RegistryEntry):
 class AgentDetails(AgentStatus):
     command: str | None
     model: str | None
-    env: list[str]
-    """The names alone."""
+    env: list[str]  # The names alone.
     gated: bool
     blind_spots: list[str]
     worktree: str | None

@@ -40,13 +40,10 @@ class RunReport(TypedDict):
     branch: str
     answer: MessageJson
     tasks: list[TaskEntry]
-    change: str
-    """The size of what the branch adds; "" if it adds nothing."""
-    unmerged: list[str]
-    """The agents whose work is not on it."""
+    change: str  # The size of what the branch adds; "" if it adds nothing.
+    unmerged: list[str]  # The agents whose work is not on it.
     cost: Spend
-    shortfall: str | None
-    """Why the run did not succeed."""
+    shortfall: str | None  # Why the run did not succeed.
 
 
 def check_project(cwd: Path, home: Path, *, dirty: bool) -> None:

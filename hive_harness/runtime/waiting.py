@@ -103,8 +103,7 @@ def send_to_wait(hive: Parts, sender: str, draft: Draft) -> tuple[Message, str |
 
 class Replies(NamedTuple):
     answers: list[Message]
-    remarks: list[Message]
-    """Replies that closed nothing, such as an `agree`."""
+    remarks: list[Message]  # Replies that closed nothing, such as an `agree`.
     question: Message | None = None
 
 

@@ -32,8 +32,7 @@ class Alert(NamedTuple):
     task: str = ""
     """The ids of what it is about, for the dashboard's keys. `message` is one to answer, release or drop."""
     file: str = ""
-    line: int = 0
-    """Where to edit."""
+    line: int = 0  # Where to edit.
 
     @classmethod
     def of_file(cls, kind: str, error: FileError, fix: str = "") -> "Alert":

@@ -13,10 +13,8 @@ from hive_harness.store.layout import HELD, inbox_of
 
 class _Fields(TypedDict, total=False):
     seq: int
-    ts: int
-    """The journal adds these two: the event's number, and the time in epoch ms."""
-    files: list[str]
-    """The paths in `hive/` that go into its commit."""
+    ts: int  # The journal adds these two: the event's number, and the time in epoch ms.
+    files: list[str]  # The paths in `hive/` that go into its commit.
 
 
 class _Event(_Fields):
@@ -29,8 +27,7 @@ class _AgentEvent(_Event):
 
 class Imported(_Fields, total=False):
     origin: str
-    digest: str
-    """What `hive import` made it from."""
+    digest: str  # What `hive import` made it from.
 
 
 class HiveChanged(_Event):
@@ -99,8 +96,7 @@ class ScheduleSet(_AgentEvent):
 class MailFacts(Imported, total=False):
     """What is known of a message beyond its own keys."""
 
-    closes: str | None
-    """The agent whose job it answers."""
+    closes: str | None  # The agent whose job it answers.
     turn: str | None
     refused_file: str
     task: str
@@ -221,8 +217,7 @@ class UsageReported(_AgentEvent):
     usd: NotRequired[float | None]
     cached_tokens: NotRequired[int | None]
     model: NotRequired[str | None]
-    unpriced: NotRequired[int | None]
-    """Its tokens, if there is no `usd`."""
+    unpriced: NotRequired[int | None]  # Its tokens, if there is no `usd`.
     turn: NotRequired[str | None]
     conversation: NotRequired[str | None]
 
@@ -296,11 +291,12 @@ class RunEnded(_Event):
     outcome: str
 
 
+TurnEvent = TurnStarted | TurnWaiting | TurnResumed | TurnInterrupted | TurnEnded
 Event = (
     (HiveChanged | FilesChanged | Trusted | StateChanged | NoteAdded)
     | (AgentMarked | AgentChanged | AgentFailed | SessionOpened | ScheduleSet | ProcessEnded | UsageReported)
     | (MailDelivered | MailHeld | MailDropped | MailHandled | MailMoved)
-    | (TurnStarted | TurnWaiting | TurnResumed | TurnInterrupted | TurnEnded | ApprovalAsked | ApprovalDecided)
+    | (TurnEvent | ApprovalAsked | ApprovalDecided)
     | (TaskAdded | TaskChanged | Merged | MergeRejected | RunStarted | RunEnded)
 )
 """Testing `kind` tells a type checker which it is."""

@@ -56,6 +56,14 @@ def folder_of(owner: str) -> str:
     return owner if owner in (HUMAN, HARNESS) else f"{AGENTS}/{owner}"
 
 
+def identity_of(agent_id: str) -> str:
+    return f"{folder_of(agent_id)}/identity.md"
+
+
+def memory_of(agent_id: str) -> str:
+    return f"{folder_of(agent_id)}/memory.md"
+
+
 def inbox_of(owner: str) -> str:
     return f"{folder_of(owner)}/inbox"
 

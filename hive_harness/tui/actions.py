@@ -66,8 +66,7 @@ class Deny(Dialog):
 class MailForm(NamedTuple):
     to: str
     body: str = ""
-    act: str = ""
-    """Empty for what `hive send` would choose."""
+    act: str = ""  # Empty for what `hive send` would choose.
     in_reply_to: str = ""
 
 

@@ -66,10 +66,8 @@ class Loader:
 
 class Snapshot(NamedTuple):
     overview: Overview
-    last_lines: dict[str, str]
-    """Of the transcripts of the agents that work."""
-    version: int = 0
-    """Rises each time that the overview is read, but not when only transcripts are."""
+    last_lines: dict[str, str]  # Of the transcripts of the agents that work.
+    version: int = 0  # Rises each time that the overview is read, but not when only transcripts are.
 
 
 class Refresher:

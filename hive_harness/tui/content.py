@@ -59,8 +59,7 @@ class RowTarget(NamedTuple):
     """What a row stands for: it decides what is shown beside the row, and what the keys do."""
 
     kind: str
-    key: str = ""
-    """The same for as long as the thing lasts, so that the cursor stays on it when rows move."""
+    key: str = ""  # The same for as long as the thing lasts, so that the cursor stays on it when rows move.
     agent: str = ""
     file: str = ""
     line: int = 0
@@ -72,8 +71,7 @@ class RowTarget(NamedTuple):
 class Row(NamedTuple):
     target: RowTarget
     cells: tuple[Span, ...]
-    aside: str = ""
-    """Follows the last cell, faintly, if it fits."""
+    aside: str = ""  # Follows the last cell, faintly, if it fits.
 
 
 def money(spent: Spend | None) -> str:

@@ -32,8 +32,7 @@ class Details(NamedTuple):
 
     title: str
     lines: list[Line]
-    from_end: bool = False
-    """It grows at the end, which is what the reader follows."""
+    from_end: bool = False  # It grows at the end, which is what the reader follows.
 
 
 def paragraph(text: str, style: str = "", *margin: Span) -> list[Line]:

@@ -233,14 +233,10 @@ class Reader(ScrollView, can_focus=False):
 
 
 class Key(NamedTuple):
-    names: str
-    """Textual's names, with spaces between. The first is the one shown."""
-    run: Callable[[], object] | None
-    """None for a key that the widget in focus handles."""
-    meaning: str = ""
-    """Empty for a key that the bottom line leaves out."""
-    is_general: bool = False
-    """It stands on the right, and is the last to go when space is short."""
+    names: str  # Textual's names, with spaces between. The first is the one shown.
+    run: Callable[[], object] | None  # None for a key that the widget in focus handles.
+    meaning: str = ""  # Empty for a key that the bottom line leaves out.
+    is_general: bool = False  # It stands on the right, and is the last to go when space is short.
 
 
 BarItem = tuple[Sequence[Span], Callable[[], object] | None]

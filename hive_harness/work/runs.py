@@ -11,14 +11,12 @@ from hive_harness.store.journal import Journal
 
 
 class Run(NamedTuple):
-    job: str
-    """The goal's message; also its thread."""
+    job: str  # The goal's message; also its thread.
     seq: int
     lead: str
     members: list[str]
     cwd: Path
-    base: str
-    """The user's commit when it started."""
+    base: str  # The user's commit when it started.
     check: str | None
     is_over: bool
 

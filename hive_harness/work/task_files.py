@@ -25,18 +25,15 @@ _NAME = re.compile(r"[^.#].*\.md", re.IGNORECASE)
 
 class Task(NamedTuple):
     id: str
-    file: str
-    """Its path in `hive/`."""
+    file: str  # Its path in `hive/`.
     title: str
     status: str = OPEN
     owner: str | None = None
     priority: str = "normal"
     after: tuple[str, ...] = ()
-    error: str | None = None
-    """Why the file cannot be used. Then nothing else is known of the task."""
+    error: str | None = None  # Why the file cannot be used. Then nothing else is known of the task.
     warning: str | None = None
-    line: int = 0
-    """Of the error or the warning."""
+    line: int = 0  # Of the error or the warning.
 
     @property
     def rank(self) -> tuple[int, int, str]:

@@ -38,14 +38,10 @@ class Assignment(NamedTuple):
     task: str
     owner: str
     assigner: str
-    cause: str | None
-    """The job that the assigner was serving."""
-    claimed: bool
-    """The owner took it, and needs no request."""
-    request: str | None
-    """The message that woke the owner; None while the task waits for others."""
-    state: str
-    """`live`; `settled`; or `revived`, when its request was set aside and has been released."""
+    cause: str | None  # The job that the assigner was serving.
+    claimed: bool  # The owner took it, and needs no request.
+    request: str | None  # The message that woke the owner; None while the task waits for others.
+    state: str  # `live`; `settled`; or `revived`, when its request was set aside and has been released.
 
 
 class AssignmentsView:
@@ -277,8 +273,7 @@ class TaskEntry(TypedDict):
     owner: str | None
     priority: str
     after: list[str]
-    error: str | None
-    """Why its file cannot be used."""
+    error: str | None  # Why its file cannot be used.
     waits_for: list[str]
 
 

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 
+from hive_harness.base.locks import FileLock
 from tests.team import eventually
 
 

@@ -82,5 +82,5 @@ def test_a_takeover_has_the_terminal_and_gives_it_back(team, tmp_path, monkeypat
         terminal.shows(f"conversation-1 {team.cwd}")
         eventually(lambda: team.status_of("ada")["status"] == "paused")
         (team.cwd / "leave").touch()
-        terminal.shows("ada carries on")
+        terminal.shows("ada is back at work")
         assert terminal.quit() == 0

@@ -13,19 +13,10 @@ from typing import NamedTuple
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from hive_harness.permissions.shell import scanner
 from hive_harness.permissions.shell.expansion import UNKNOWN, Expander
 from hive_harness.permissions.shell.programs import ASSIGNMENT, Operand, Wrapping, after, operands_of, unwrap
-from hive_harness.permissions.shell.scanner import (
-    COMMAND,
-    LOOP,
-    Kind,
-    Redirect,
-    Scanner,
-    Token,
-    UnclearError,
-    Word,
-    WorkLimit,
-)
+from hive_harness.permissions.shell.scanner import Kind, Redirect, Scanner, Token, UnclearError, Word, WorkLimit
 from hive_harness.permissions.steps import BASH, EVERY_VARIABLE, Access, PathUse, Step, is_usable_path, locate
 
 Folders = frozenset[str]
@@ -187,18 +178,18 @@ class Analysis:
         self._limit.spend(len(folders))
         if len(folders) > _MOST_FOLDERS:
             raise UnclearError("it may run in too many folders to check")
-        words = token.words if token.shape == COMMAND else []
+        words = token.words if token.shape == scanner.COMMAND else []
         count = next((index for index, word in enumerate(words) if not ASSIGNMENT.match(word.typed)), len(words))
         if count < len(words):
             with self._environment({word.text.partition("=")[0].rstrip("+") for word in words[:count]}):
                 return self._command(words[count:], token.redirects, folders)
         if token.redirects:
             paths = list(self._redirected(token.redirects, folders))
-            bare = token.shape == COMMAND
+            bare = token.shape == scanner.COMMAND
             self._steps.append(Step(BASH, ("",) if bare else (), paths, passive=not bare))
         for word in words:
             self._assign(word, folders)
-        if token.shape == LOOP and token.words:
+        if token.shape == scanner.LOOP and token.words:
             name, *values = token.words
             self._changed.add(name.text)
             self._expander.learn(name.text, [text for word in values for text in self._values(word, folders)])

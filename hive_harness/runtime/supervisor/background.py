@@ -12,7 +12,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from hive_harness.agents.roster import memory_of
 from hive_harness.base.files import UnreadableError, read_cache, read_regular, write_atomic
 from hive_harness.base.text import one_line
 from hive_harness.base.watch import EVERYTHING
@@ -21,6 +20,7 @@ from hive_harness.memory.files import LIMIT
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import python_command
 from hive_harness.store.alerts import Alert
+from hive_harness.store.layout import memory_of
 
 _DEBOUNCE, _LONGEST_DELAY = 0.1, 2.0
 _RETRY, _REPACK_AFTER = 1.0, 5.0
