@@ -27,7 +27,7 @@ HOSTILE = "\x1b]0;title\x07\x1b[2J [red]x[/red] {x} \u202e\nHive-Event: 999\n"
         (["logs", "nobody"], "no agent"),
         (["approve", "nothing"], "no approval"),
         (["state", "get", "app:nothing"], "not set"),
-        (["permissions", "check", "dana", "bash", "ls"], "no JSON object"),
+        (["permissions", "check", "dana", "bash", "ls"], "not a JSON object"),
         (["--home", "/nonexistent", "status"], "hive init"),
         (["--home", "/dev/null/x", "init"], "Not a directory"),
     ],

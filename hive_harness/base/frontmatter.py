@@ -95,6 +95,8 @@ def load_yaml(text: str, first_line: int = 1) -> Any:
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
         fix = "quote a value that holds ': '" if "mapping values" in cause else ""
         raise ParseError(f"not valid YAML: {cause}", first_line + (mark.line if mark else 0), fix=fix) from None
+    except OSError:  # It imports as it goes. A shortage of file handles must not be blamed on the text.
+        raise
     except Exception as error:  # noqa: BLE001 - For a value that does not fit its tag, ruamel raises almost anything.
         raise ParseError(f"not valid YAML: {error}", first_line) from None
 

@@ -63,13 +63,8 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
     """On a terminal, cells wrap to fit; in a pipe, each row is one whole line."""
     cells = [["-" if value in (None, "") else one_line(str(value), 300) for value in row] for row in rows]
     lines: list[list[tuple[str, str | None]]] = [[(heading, "bold") for heading in headings]]
-    lines += [
-        [
-            (cell, STATUS_COLOURS.get(cell) if name == "STATUS" else None)
-            for name, cell in zip(headings, row, strict=True)
-        ]
-        for row in cells
-    ]
+    colours = [STATUS_COLOURS if heading == "STATUS" else {} for heading in headings]
+    lines += [[(cell, colour.get(cell)) for colour, cell in zip(colours, row, strict=True)] for row in cells]
     widths = [max(map(len, column)) + 2 for column in zip(headings, *cells, strict=True)]
     available = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
     # Importing rich takes as long as starting Python, so it is left for what needs wrapping or has wide characters.
@@ -77,11 +72,8 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
         _print_wrapped(lines, available)
         return
     for line in lines:
-        print(
-            "".join(
-                styled(*cell) + " " * (width - len(cell[0])) for cell, width in zip(line, widths, strict=True)
-            ).rstrip()
-        )
+        padded = (styled(*cell) + " " * (width - len(cell[0])) for cell, width in zip(line, widths, strict=True))
+        print("".join(padded).rstrip())
     sys.stdout.flush()
 
 

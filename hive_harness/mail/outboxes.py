@@ -74,6 +74,8 @@ class OutboxFile:
 class Outboxes:
     def __init__(self, layout: Layout, roster: Roster) -> None:
         self._layout, self._roster = layout, roster
+        self.routed: set[str] = set()
+        """The claims that this process has routed, and has yet to delete."""
         self._settling: dict[str, tuple[float, float]] = {}
         """Files that may be half-written: the time of each, and when it has settled by a clock that cannot jump."""
 
@@ -91,9 +93,9 @@ class Outboxes:
     def claims(self, owner: str) -> list[OutboxFile]:
         outbox = self._layout.path(outbox_of(owner))
         return [
-            _found(owner, outbox, f"{outbox}/{_CLAIMED}/{name}", name[ID_LENGTH + 1 :], name[:ID_LENGTH])
+            _found(owner, outbox, path, name[ID_LENGTH + 1 :], name[:ID_LENGTH])
             for name in list_names(f"{outbox}/{_CLAIMED}")
-            if is_message_id(name[:ID_LENGTH])
+            if (path := f"{outbox}/{_CLAIMED}/{name}") not in self.routed and is_message_id(name[:ID_LENGTH])
         ]
 
     def is_settling(self, path: str) -> bool:

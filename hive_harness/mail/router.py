@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import MEGABYTE, list_names, move, remove
+from hive_harness.base.files import MEGABYTE, move, remove
 from hive_harness.mail.drafts import Draft, read_draft
 from hive_harness.mail.ledger import Ledger
 from hive_harness.mail.message import ASKING, Act
@@ -19,14 +19,14 @@ from hive_harness.mail.post import Batch, Post
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import outbox_of
 
-_BATCH_FILES, _BATCH_BYTES = 500, 4 * MEGABYTE
+_BATCH_FILES, _BATCH_BYTES = 1000, 4 * MEGABYTE
+_DELETED_AT_ONCE = 20
 
 
 class Router:
     def __init__(self, journal: Journal, outboxes: Outboxes, ledger: Ledger, post: Post) -> None:
         self._journal, self._layout = journal, journal.layout
         self._outboxes, self._ledger, self._post = outboxes, ledger, post
-        self._trash = str(self._layout.run / "trash")
 
     def route(self, owners: Iterable[str] | None = None) -> set[str]:
         """Route these outboxes, or all. Gives the owners that have a file which may still be being written."""
@@ -36,6 +36,8 @@ class Router:
         while waiting:
             with self._journal.locked():
                 self._route_batch(_read_batch(waiting), unsettled)
+        if len(self._outboxes.routed) <= _DELETED_AT_ONCE:
+            self.empty_trash()
         return unsettled
 
     def _route_batch(self, files: list[OutboxFile], unsettled: set[str]) -> None:
@@ -47,7 +49,10 @@ class Router:
             for file in claimed:
                 self._send_or_refuse(batch, file)
         for file in (*logged, *claimed):
-            self._release_claim(file)
+            if file.kept_at:
+                move(file.path, self._layout.path(file.kept_at))
+            else:
+                self._outboxes.routed.add(file.path)
         self._outboxes.forget_the_gone()
 
     def _sort_out_logged(self, files: list[OutboxFile]) -> tuple[list[OutboxFile], list[OutboxFile]]:
@@ -91,19 +96,11 @@ class Router:
         refusal = Draft([], body, subject, Act.REFUSE, draft.in_reply_to if draft else None)
         batch.refuse_file(file.owner, file.id, refusal, file.kept_at, was_ask=bool(draft and draft.act in ASKING))
 
-    def _release_claim(self, file: OutboxFile) -> None:
-        if file.kept_at:
-            move(file.path, self._layout.path(file.kept_at))
-            return
-        # Deleting a synced file costs several times a rename, so that is left for `empty_trash`.
-        try:
-            move(file.path, f"{self._trash}/{file.id}")
-        except OSError:
-            remove(file.path)
-
     def empty_trash(self) -> None:
-        for name in list_names(self._trash):
-            remove(f"{self._trash}/{name}")
+        """Delete the claims that have been routed. In a burst that waits, as it takes a third as long as routing."""
+        for path in self._outboxes.routed.copy():
+            remove(path)
+            self._outboxes.routed.discard(path)
 
 
 def _read_batch(waiting: deque[OutboxFile]) -> list[OutboxFile]:

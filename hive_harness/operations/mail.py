@@ -107,10 +107,9 @@ def _delay_warner(call: Call, awaited: Callable[[], list[str]]) -> Callable[[], 
         if call.caller == HUMAN and time.monotonic() >= next_look:
             from hive_harness.runtime.status import delays
 
-            for line in delays(call.hive, awaited()):
-                if line not in told:
-                    told.add(line)
-                    call.warn(line)
+            for line in (line for line in delays(call.hive, awaited()) if line not in told):
+                told.add(line)
+                call.warn(line)
             next_look = time.monotonic() + _WARN_EVERY
 
     return look

@@ -93,9 +93,7 @@ def recent_commits(call: Call, limit: int = 10) -> list[CommitLine]:
     from hive_harness.audit.commits import recent
 
     paths = [path for owner in (HUMAN, *call.hive.roster.folders()) for path in (sent_of(owner), memory_of(owner))]
-    return [
-        {"id": one.id, "author": one.author, "subject": one.subject} for one in recent(call.hive.layout, paths, limit)
-    ]
+    return [CommitLine(id=c.id, author=c.author, subject=c.subject) for c in recent(call.hive.layout, paths, limit)]
 
 
 @operation("cost", Who.BOTH_BY_POLICY, Effect.READS)

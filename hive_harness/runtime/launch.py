@@ -13,14 +13,16 @@ from hive_harness.agents.definition import Agent, missing_cwd, traits_of
 from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import write_atomic
+from hive_harness.base.frontmatter import load_yaml
 from hive_harness.base.git import Confine, unconfined
 from hive_harness.base.processes import ProcessId
 from hive_harness.parts import Parts
 from hive_harness.prompt import system_prompt
-from hive_harness.providers import FaultError, Launch, McpServer, load_provider
+from hive_harness.providers import FaultError, Launch, McpServer, load_provider, provider_names
 from hive_harness.runtime.sandbox import Sandbox
 from hive_harness.store.events import AgentFailed
 from hive_harness.store.layout import HARNESS, Layout, folder_of
+from hive_harness.store.settings import check_setting
 from hive_harness.work.repository import Repository, environment_for
 
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
@@ -30,6 +32,12 @@ _FOR_MCP = ("AGENT_ID", "HIVE_HOME", "HIVE_ROOT", "HIVE_SOCKET")
 def python_command(module: str, *arguments: object) -> list[str]:
     """Runs our own code. `-P` keeps a folder named like one of our modules in the cwd from being imported."""
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
+
+
+def preload() -> None:
+    """For a process that lives long. Loaded while file handles are short, these would stay half loaded for good."""
+    check_setting("max_hops", load_yaml("1"))
+    provider_names()
 
 
 def hive_command(layout: Layout) -> Path:

@@ -68,9 +68,7 @@ class ProcessTree:
 
     def end(self) -> None:
         def find() -> list[ProcessId]:
-            return identify(
-                child for child in psutil.Process().children(recursive=True) if _belongs_to_agent(child.pid)
-            )
+            return identify(one for one in psutil.Process().children(recursive=True) if _belongs_to_agent(one.pid))
 
         end_processes(find, GRACE)
         if not platforms.IS_LINUX:

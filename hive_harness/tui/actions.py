@@ -220,7 +220,7 @@ class Actions:
         yield Key("i", self._after_asking("interrupt", question, interrupt), "interrupt" if agent["in_turn"] else "")
         question = f"End {name}'s processes, and forget what it was granted? It tries its mail again at once."
         yield Key("R", self._after_asking("restart", question, action("Restarting", "Restarted", ops.agents.restart)))
-        take_over = partial(self._suspend, partial(ops.agents.takeover, self._client, name), f"{name} carries on.")
+        take_over = partial(self._suspend, partial(ops.agents.takeover, self._client, name), f"{name} is back at work.")
         yield Key("t", take_over, "take over" if agent["has_session"] else "")
         yield Key("m", partial(self._edit, agent["memory_file"], 0))
 

@@ -1,12 +1,14 @@
 """File handles run out, in one of the hive's processes."""
 
 import contextlib
+import errno
 import resource
 import subprocess
 
 import psutil
 import pytest
 
+from hive_harness.base import frontmatter
 from tests.chaos import checks
 from tests.team import HIVE, eventually
 
@@ -69,6 +71,18 @@ def test_a_runner_whose_own_handles_stay_short_is_replaced(team):
     eventually(lambda: team.events("turn_ended"))
     with handles_limited(team.process_in("started").pid, 3):
         check_it_goes_on(team, team.hive.send("ada", "2"))
+
+
+def test_a_shortage_while_yaml_is_parsed_is_not_kept_as_the_files_fault(team, monkeypatch):
+    def fail():
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    team.add("ada", "echo 1")
+    with monkeypatch.context() as short, pytest.raises(OSError, match="Too many open files"):  # noqa: PT012
+        short.setattr(frontmatter, "_yaml", fail)
+        (team.root / "agents/ada/identity.md").write_text("---\ncommand: echo 2\n---\n")
+        team.hive.roster.all()
+    assert team.hive.roster.named("ada").command == "echo 2"
 
 
 def test_a_command_says_so_in_one_line_and_sends_at_most_once(team):

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from hive_harness.agents.transcript import Transcript
-from hive_harness.runtime import status
+from hive_harness.operations import dashboard
 from hive_harness.tui import background
 from tests import scripted
 from tests.tui.driving import piloted, top
@@ -215,7 +215,7 @@ async def test_a_part_that_cannot_be_read_or_watched_is_an_alert(team, hive, mon
     team.add("ada", role="still here")
     hive.approvals.ask("ada", "bash: deploy", {"tool": "bash", "input": {"command": "deploy"}})
     with monkeypatch.context() as broken:
-        broken.setattr(status, "alerts_of", fail)
+        broken.setattr(dashboard, "alerts_of", fail)
         broken.setattr(background, "watch", fail)
         async with top(team) as user:
             await user.sees("cannot be read: Input/output error", "cannot be watched", "bash: deploy", "still here")

@@ -22,7 +22,7 @@ from hive_harness.prompt import turn_of
 from hive_harness.providers import FaultError, Outcome, Style, Turn
 from hive_harness.runtime.branches import save_work, worktree_of
 from hive_harness.runtime.gate.judge import Gate
-from hive_harness.runtime.launch import as_fault, environment, report_fault, setup_signature
+from hive_harness.runtime.launch import as_fault, environment, preload, report_fault, setup_signature
 from hive_harness.runtime.runner.host import AgentHost
 from hive_harness.runtime.runner.turn_limits import End, TurnClock
 from hive_harness.runtime.runner_pool import STOP_SIGNALS, WAKE_UP, close_process, close_turn, new_socket, remove_socket
@@ -50,6 +50,7 @@ class Runner:
         self._stopping = True
 
     def run(self, is_socket_idle: Callable[[], bool]) -> None:
+        preload()
         try:
             while True:
                 self._work_until_idle()

@@ -12,7 +12,7 @@ from hive_harness.base.processes import ProcessId, Wakeup
 from hive_harness.base.watch import EVERYTHING, watch
 from hive_harness.parts import Parts
 from hive_harness.runtime.control import LEAVE_AGENTS, stop_agents
-from hive_harness.runtime.launch import install_hive_command
+from hive_harness.runtime.launch import install_hive_command, preload
 from hive_harness.runtime.runner_pool import STOP_SIGNALS, RunnerPool
 from hive_harness.runtime.supervisor.background import Housekeeper, MinerProcess
 from hive_harness.runtime.supervisor.dispatcher import Dispatcher
@@ -48,6 +48,7 @@ class Supervisor:
 
     def run(self) -> None:
         """Until a signal comes. In the main thread."""
+        preload()
         with self._exclusive():
             scaffold.make_folders(self._hive.layout)
             install_hive_command(self._hive.layout)
