@@ -116,6 +116,8 @@ def home_in(out):
 def test_the_team_finds_the_faults_of_the_sample_and_the_next_steps_work(demo):
     out = demo.run("demo", HIVE_HOME=str(demo.home))
     check_the_report(out, demo.home)
+    shown = re.search(r"(?s)\$ make demo\n(.*?)```", (EXAMPLE.parent / "README.md").read_text())[1]
+    assert [line for line in re.findall(r"(?m)^[\d: ]*(\w.+)", shown) if line not in out] == []
     paste_the_next_steps(demo, out)
 
 
