@@ -17,7 +17,7 @@ class Hive(Parts):
     """An open hive. Any number of threads and processes may use one home at once. Misuse raises HiveError.
 
     The methods here give records, or act for an agent. The others are made from the table of operations: they act as
-    the operator, and give what the command's `--json` prints.
+    the operator, and give plain JSON values.
     """
 
     if TYPE_CHECKING:

@@ -120,6 +120,7 @@ class Parts:
             # Asked again: a supervisor that has stopped since may have made its last commit before our change.
             if not self.supervisor():
                 self.settle()
+            self.router.empty_trash()
 
     def catch_up(self) -> None:
         """With no supervisor up, route the mail that waits and take in hand edits."""

@@ -7,7 +7,7 @@ from hive_harness.base.files import StrPath
 
 # Enough to finish what has been begun: a turn's answer, its events and their place in the index.
 _LEAST_BYTES, _LEAST_FILES = 256 * 1024, 16
-_SHORTAGES = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)]
+SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
 
 
 def is_disk_full(folder: StrPath) -> bool:
@@ -24,4 +24,5 @@ def require_space(folder: StrPath) -> None:
 
 
 def tells_of_shortage(text: str) -> bool:
-    return any(words in text for words in _SHORTAGES)
+    """For a turn's failure, which may come from another program, and so has only the system's words."""
+    return any(os.strerror(number) in text for number in SHORTAGES)

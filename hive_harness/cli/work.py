@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import select
 import shlex
 import sys
@@ -26,7 +25,7 @@ _DONE_SHOWN = 10
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _HIDDEN_EVENTS = ("usage", "handled", "session_opened", "turn_resumed", "supervisor_started")
 _task_argument = click.argument("task_id", metavar="TASK")
-_priority_option = functools.partial(click.option, "--priority", metavar="P", help="high, normal or low.")
+_priority_option = click.option("--priority", metavar="P", help="high, normal or low.")
 
 
 @commands.command(context_settings=TAKES_TEXT)
@@ -160,7 +159,7 @@ def _ids(values: tuple[str, ...]) -> list[str]:
 @click.argument("title")
 @click.option("--owner", metavar="ID", shell_complete=complete_agent, help="Who is woken for it, once it is ready.")
 @click.option("--after", metavar="TASK", multiple=True, help="A task that must be done first.")
-@_priority_option(default="normal")
+@_priority_option
 @click.option("--body", metavar="TEXT", default="", help="All that the owner needs to know; - reads stdin.")
 @json_option
 def add(client: Client, after: tuple[str, ...], body: str, **keys: Any) -> None:
@@ -170,6 +169,7 @@ def add(client: Client, after: tuple[str, ...], body: str, **keys: Any) -> None:
     hive task add "Write the exporter" --owner ada
     hive task add "Document it" --owner bob --after t1
     """
+    keys["priority"] = keys["priority"] or "normal"
     _print_task(ops.work.task_add(client, body=text_argument(body), after=_ids(after), **keys))
 
 
@@ -249,7 +249,7 @@ def note(client: Client, task_id: str, text: str) -> None:
 @task.command()
 @_task_argument
 @click.option("--title", metavar="TITLE")
-@_priority_option()
+@_priority_option
 @click.option("--after", metavar="TASK", multiple=True, help="All that it waits for; '' is none.")
 @json_option
 def edit(client: Client, task_id: str, after: tuple[str, ...], **keys: str | None) -> None:

@@ -97,7 +97,7 @@ class Router:
         batch.refuse_file(file.owner, file.id, refusal, file.kept_at, was_ask=bool(draft and draft.act in ASKING))
 
     def empty_trash(self) -> None:
-        """Delete the claims that have been routed. In a burst that waits, as it takes a third as long as routing."""
+        """Delete the claims that have been routed. After a burst, `route` leaves this slow step for later."""
         for path in self._outboxes.routed.copy():
             remove(path)
             self._outboxes.routed.discard(path)

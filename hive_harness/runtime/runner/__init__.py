@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, traits_of
-from hive_harness.base.disk_space import is_disk_full, tells_of_shortage
+from hive_harness.base.disk_space import SHORTAGES, is_disk_full, tells_of_shortage
 from hive_harness.base.errors import FileError, cause_of
 from hive_harness.base.processes import Wakeup, wait_until
 from hive_harness.base.text import one_line
@@ -103,9 +103,9 @@ class Runner:
         try:
             end = self._unless_shortage(self._run_turn(agent, turn))
         except OSError as error:
-            if not tells_of_shortage(cause := cause_of(error)):
+            if error.errno not in SHORTAGES:
                 raise
-            end = End(Ending.STOPPED, cause, _WAIT_FOR_SPACE)
+            end = End(Ending.STOPPED, cause_of(error), _WAIT_FOR_SPACE)
         is_clean = end.ending in (Ending.DONE, Ending.RATE_LIMITED)
         if not is_clean or self._host.halted:
             self._retry(self._host.shut_down)
