@@ -21,6 +21,7 @@ Fault = Literal["missing_key", "missing_artifact", "no_artifact_store", "bad_val
 # lets `$` protect all of `${{ x }}`. The look-behind comes second so that `re` can skip ahead to the next brace.
 _CANDIDATE = re.compile(r"\{(?<![$\\{]\{)\{*+([^{}]*+)\}++")
 _PREFIXES = ("app", "user", "temp")
+_Match = re.Match[str]
 _ARTIFACT = "artifact."
 _ARTIFACT_LIMIT = 16 * MEGABYTE
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
@@ -51,42 +52,42 @@ def inject_session_state(template: str, state: Mapping[str, object], artifacts: 
     # An artifact that is named twice is read once, and so cannot differ between the two places.
     filled: dict[str, str | None] = {}
 
-    def replace(match: re.Match[str]) -> str:
+    def replace(match: _Match) -> str:
         if (inside := match[1].strip()) not in filled:
-            filled[inside] = _fill(match, state, artifacts)
+            filled[inside] = _fill(inside, match, state, artifacts)
         text = filled[inside]
         return match[0] if text is None else text
 
     return _CANDIDATE.sub(replace, template)
 
 
-def _fill(match: re.Match[str], state: Mapping[str, object], artifacts: Mapping[str, str] | None) -> str | None:
+def _fill(inside: str, at: _Match, state: Mapping[str, object], artifacts: Mapping[str, str] | None) -> str | None:
     """None for braces that hold no placeholder."""
-    inside = match[1].strip()
-    name, is_required = inside.removesuffix("?").removeprefix(_ARTIFACT), not inside.endswith("?")
-
-    def error(kind: Fault, problem: str) -> TemplateError:
-        return TemplateError(kind, match[0], name, problem, match.string.count("\n", 0, match.start()) + 1)
-
-    value: object
-    if inside.startswith(_ARTIFACT):
+    name, is_required = inside.removesuffix("?"), not inside.endswith("?")
+    value: object = None
+    if name.startswith(_ARTIFACT):
+        name = name.removeprefix(_ARTIFACT)
         if artifacts is None:
-            raise error("no_artifact_store", "there is no artifact store")
+            raise _error("no_artifact_store", at, name, "there is no artifact store")
         if (value := artifacts.get(name)) is None and is_required:
             where = f" inside {' or '.join(artifacts.folders)}" if isinstance(artifacts, ArtifactFolders) else ""
-            raise error("missing_artifact", f"there is no artifact `{one_line(name)}`{where}")
+            raise _error("missing_artifact", at, name, f"there is no artifact `{one_line(name)}`{where}")
     elif not is_state_key(name):
         return None
-    elif name not in state and is_required:
-        raise error("missing_key", f"the state has no key `{one_line(name)}`")
-    else:
-        value = state.get(name)
-    if isinstance(value, str | None):
+    elif name in state:
+        value = state[name]
+    elif is_required:
+        raise _error("missing_key", at, name, f"the state has no key `{one_line(name)}`")
+    if value is None or isinstance(value, str):
         return value or ""
     try:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
     except (TypeError, ValueError, RecursionError) as cause:
-        raise error("bad_value", f"its value cannot be written as JSON ({cause})") from None
+        raise _error("bad_value", at, name, f"its value cannot be written as JSON ({cause})") from None
+
+
+def _error(kind: Fault, at: _Match, name: str, problem: str) -> TemplateError:
+    return TemplateError(kind, at[0], name, problem, at.string.count("\n", 0, at.start()) + 1)
 
 
 def _plain(value: object) -> object:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 ENVIRONMENT = Path(__file__).parents[2] / ".clis" / "mempalace"
@@ -28,8 +29,10 @@ def fetch_model() -> None:
     from huggingface_hub import hf_hub_download
 
     MODEL.mkdir(exist_ok=True)
-    for name in _FILES.split():
-        shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", name), MODEL / Path(name).name)
+    # Not by way of the usual cache: the hive would find this larger network there, and not fetch its int8 one.
+    with tempfile.TemporaryDirectory() as cache:
+        for name in _FILES.split():
+            shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", name, cache_dir=cache), MODEL / Path(name).name)
 
 
 if __name__ == "__main__":
