@@ -30,6 +30,7 @@ from hive_harness.store.log import EventLog
 from hive_harness.store.pid_file import PidFile
 from hive_harness.store.settings import SettingsFile
 from hive_harness.work.board import Board
+from hive_harness.work.merge_queue import MergeQueue, MergeQueueView
 from hive_harness.work.runs import RunsView
 from hive_harness.work.schedules import Schedules, SchedulesView
 from hive_harness.work.tasks import AssignmentsView, TaskFlow, Tasks
@@ -39,7 +40,10 @@ if TYPE_CHECKING:
     from hive_harness.memory import Memory
 
 
-_VIEWS = (LedgerView, ActivityView, ApprovalsView, SpendingView, AssignmentsView, SchedulesView, RunsView)
+_VIEWS = (
+    *(LedgerView, ActivityView, ApprovalsView, SpendingView),
+    *(AssignmentsView, SchedulesView, RunsView, MergeQueueView),
+)
 
 
 def _restore_log(layout: Layout, log: EventLog) -> None:
@@ -70,7 +74,9 @@ class Parts:
         self.stuck = StuckMail(self.journal, self.roster, self.ledger, self.post, self.inboxes)
         self.task_flow = TaskFlow(self.journal, self.roster, self.activity, self.ledger, self.post, self.inboxes)
         self.tasks = Tasks(self.journal, self.roster, self.activity, self.task_flow)
-        self.turns = Turns(self.journal, self.activity, self.ledger, self.post, self.inboxes, self.task_flow.promised)
+        self.merge_queue = MergeQueue(self.journal)
+        promised = self.task_flow.promised, self.merge_queue.promised
+        self.turns = Turns(self.journal, self.activity, self.ledger, self.post, self.inboxes, *promised)
         self.schedules = Schedules(self.journal, self.ledger, self.post, self.inboxes)
         self.board = Board(self.journal)
         self.spending = Spending(self.journal)

@@ -68,7 +68,7 @@ def setback_facts(setbacks: int, seconds: float) -> Backoff:
 
 class Turns:
     def __init__(
-        self, journal: Journal, activity: Activity, ledger: Ledger, post: Post, inboxes: Inboxes, promised: Promised
+        self, journal: Journal, activity: Activity, ledger: Ledger, post: Post, inboxes: Inboxes, *promised: Promised
     ) -> None:
         self._journal, self._activity, self._promised = journal, activity, promised
         self._ledger, self._post, self._inboxes = ledger, post, inboxes
@@ -148,7 +148,7 @@ class Turns:
 
     def _awaited(self, job_id: str, agent_id: str) -> list[Job]:
         asked = filter(self._ledger.is_pending, self._ledger.asked_for(job_id, agent_id))
-        return [*asked, *self._promised(job_id, agent_id)]
+        return [*asked, *(job for promised in self._promised for job in promised(job_id, agent_id))]
 
     def end(
         self,
@@ -229,7 +229,8 @@ class Turns:
         """Whether a later turn will serve this job: an ask is still open, or its reply is unread."""
         if self._awaited(job.id, job.owner):
             return True
-        replies = self._ledger.replies_for(job.id, job.owner)
+        results = [entry for entry in self._ledger.replies_to(job.id) if entry.sender == HARNESS]  # As of a merge.
+        replies = [*self._ledger.replies_for(job.id, job.owner), *results]
         return any(entry.id not in seen and self._inboxes.is_unread(job.owner, entry.id) for entry in replies)
 
     def _give_up(self, agent_id: str, ids: list[str], job_id: str | None, reason: str, actor: str = HARNESS) -> None:

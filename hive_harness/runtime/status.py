@@ -14,6 +14,7 @@ from hive_harness.mail.message import seconds_since
 from hive_harness.mail.turns import STEADY_AFTER
 from hive_harness.parts import Parts
 from hive_harness.providers import Style
+from hive_harness.runtime.branch_alerts import branch_alerts
 from hive_harness.store.alerts import Alert, AlertJson
 from hive_harness.store.cache import FileCache
 from hive_harness.store.journal import now_ms
@@ -130,6 +131,7 @@ def _alerts(hive: Parts, agents: list[Agent]) -> list[Alert]:
         alerts += [alert for agent in agents for alert in _of_agent(hive, agent)]
     alerts += [*hive.settings.alerts(), *hive.roster.alerts(), *hive.registry.alerts(), *hive.outboxes.alerts()]
     alerts += [*hive.state.alerts(), *hive.memory.alerts(), *_of_policies(hive, agents)]
+    alerts += branch_alerts(hive, agents)
     if PidFile.of_supervisor(hive.layout).dead():
         alerts.insert(0, Alert("supervisor", "the supervisor has died, so no agent is woken", "hive up --detach"))
     if is_disk_full(hive.root):

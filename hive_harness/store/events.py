@@ -264,14 +264,36 @@ class _MergeEvent(_AgentEvent):
     conversation: NotRequired[str | None]
 
 
-class Merged(_MergeEvent):
+class BranchQueued(_MergeEvent):
+    kind: Literal["branch_queued"]
+    id: str
+    repository: str  # Its shared git folder.
+    tip: str  # The commit to merge. What the agent commits later is not part of it.
+    job: NotRequired[str | None]
+    by_mail: bool  # Whether the result is sent as mail if nobody waits for it.
+
+
+class _MergeOutcome(_MergeEvent):
+    request: NotRequired[str]  # The id of its `branch_queued`.
+
+
+class Merged(_MergeOutcome):
     kind: Literal["merged"]
     commit: str
 
 
-class MergeRejected(_MergeEvent):
+class MergeRejected(_MergeOutcome):
     kind: Literal["merge_rejected"]
     text: str
+    details: NotRequired[str]  # What the agent is asked to do.
+
+
+class BranchDequeued(_MergeOutcome):
+    """Neither merged nor rejected. With no `text`, there was nothing left to merge."""
+
+    kind: Literal["branch_dequeued"]
+    text: NotRequired[str]
+    fix: NotRequired[str]
 
 
 class RunStarted(_Event):
@@ -292,12 +314,13 @@ class RunEnded(_Event):
 
 
 TurnEvent = TurnStarted | TurnWaiting | TurnResumed | TurnInterrupted | TurnEnded
+MergeOutcome = Merged | MergeRejected | BranchDequeued
 Event = (
     (HiveChanged | FilesChanged | Trusted | StateChanged | NoteAdded)
     | (AgentMarked | AgentChanged | AgentFailed | SessionOpened | ScheduleSet | ProcessEnded | UsageReported)
     | (MailDelivered | MailHeld | MailDropped | MailHandled | MailMoved)
     | (TurnEvent | ApprovalAsked | ApprovalDecided)
-    | (TaskAdded | TaskChanged | Merged | MergeRejected | RunStarted | RunEnded)
+    | (TaskAdded | TaskChanged | BranchQueued | MergeOutcome | RunStarted | RunEnded)
 )
 """Testing `kind` tells a type checker which it is."""
 
@@ -340,6 +363,8 @@ _SENTENCES = {
     "board_added": "{actor} adds to the board: {subject}",
     "schedule_set": "{agent} is on the schedule {when}",
     "worktree_changed": "{agent} {change}",
+    "branch_queued": "{actor} puts hive/{agent} in the merge queue",
+    "branch_dequeued": "hive/{agent} leaves the merge queue: {text}",
     "merged": "{actor} merges hive/{agent} into hive/main",
     "merge_rejected": "Not merged: {text}",
     "run_started": "A run starts: {subject}",
