@@ -1,4 +1,4 @@
-"""Refuse the editable installs of a user's checkout that `python_startup/sitecustomize.py` cannot lead to a worktree."""
+"""Refuse the editable installs that `python_startup/sitecustomize.py` cannot lead to a worktree."""
 
 import contextlib
 import os
@@ -17,6 +17,7 @@ STARTUP = Path(__file__).with_name("python_startup")
 
 _OWN_VENV = "have `worktree_setup` make a venv in the worktree, and start the hive with no other venv active"
 _BUILDS_ON_IMPORT = re.compile(r"MesonpyMetaFinder|ScikitBuildRedirectingFinder")
+_EXTENSION = re.compile(r"(\w+)\.(?:abi3|cpython-.+|pypy.+)\.so")
 _QUOTED_PATH = re.compile(r"""['"](/[^'"\n]+)['"]""")
 _WORD = re.compile(r"""(?<=")[^"$]+(?=")|(?<=')[^']+(?=')|[^\s"';&|()<>=:]+""")
 _SETS_PATH = re.compile(r"(?<![\w${])PYTHONPATH=")
@@ -35,9 +36,8 @@ class Install(NamedTuple):
 
 def require_movable(checkout: Path, tree: Path, workdir: Path, env: Mapping[str, str]) -> None:
     """Raise HiveError for an install whose compiled part only the checkout has."""
-    if any(
-        os.path.exists(folder / ".venv/pyvenv.cfg") and _is_own(folder / ".venv", tree) for folder in (tree, workdir)
-    ):
+    venvs = (Path(os.path.realpath(folder / ".venv/pyvenv.cfg")) for folder in (tree, workdir))
+    if any(marker.is_relative_to(tree) and marker.exists() for marker in venvs):
         return
     for install in _installs(checkout, tree, workdir, env):
         said = f"the editable install {install.file}"
@@ -80,10 +80,6 @@ def _scripts(words: Sequence[str], workdir: Path) -> Iterator[Path]:
             yield path
 
 
-def _is_own(path: Path, tree: Path) -> bool:
-    return Path(os.path.realpath(path)).is_relative_to(tree)
-
-
 def _installs(
     checkout: Path, tree: Path, workdir: Path, env: Mapping[str, str], words: Sequence[str] = ()
 ) -> Iterator[Install]:
@@ -123,9 +119,8 @@ def _missing_extensions(source: Path, twin: Path) -> Iterator[Path]:
             for entry in entries:
                 if entry.name.isidentifier() and entry.is_dir(follow_symlinks=False):
                     yield from _missing_extensions(source / entry.name, twin / entry.name)
-                elif re.fullmatch(r"\w+\.(?:abi3|cpython-.+|pypy.+)\.so", entry.name):
-                    if not any(twin.glob(f"{entry.name.partition('.')[0]}.*so")):
-                        yield source / entry.name
+                elif (module := _EXTENSION.fullmatch(entry.name)) and not any(twin.glob(f"{module[1]}.*so")):
+                    yield source / entry.name
 
 
 def _text(path: Path) -> str:

@@ -54,5 +54,5 @@ def adapt(checkout: Path, tree: Path, workdir: Path, env: Mapping[str, str], con
 
 
 def check_command(command: str, checkout: Path, tree: Path, workdir: Path, env: Mapping[str, str]) -> str:
-    """The check as it must be run, since it could undo `environment`. Raises HiveError if it would test the checkout."""
+    """The check to run in place of one that may undo `environment`. Raises HiveError if it would test the checkout."""
     return editable_installs.guarded(command, checkout.resolve(), tree.resolve(), workdir, env)
