@@ -13,6 +13,8 @@ BROADCAST = "broadcast"
 AT_HIVE = "@hive.local"
 """After an id, it makes the address that git wants of an author."""
 
+HOME_FOLDERS = ("hive", "run", "palace", "worktrees")
+
 SETTINGS = "hive.toml"
 REGISTRY = "registry.json"
 TRUST = "trust.json"
