@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hive_harness.agents import slips
 from hive_harness.base.errors import FileError, HiveError, hint, located_in, nearest
 from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import normal_key, one_line, well_formed
@@ -75,7 +76,6 @@ def _seconds(text: str) -> float | None:
 
 _WINDOWS_NAMES = {"con", "prn", "aux", "nul", *(f"{port}{number}" for port in ("com", "lpt") for number in range(10))}
 _RESERVED = {HUMAN, HARNESS, BROADCAST, "main", *_WINDOWS_NAMES}
-_BARE_KEY = re.compile(r"(?:(?: *+\w+:.*+| *+)\n){0,20}? *+(?:provider|command|cwd) *+:", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _READ_BY_THE_POLICY = "permission"
 
@@ -179,12 +179,22 @@ def _names(value: object) -> tuple[str, ...]:
 def _sandbox(value: object) -> SandboxOptions | None:
     if not isinstance(value, Mapping):
         return SandboxOptions() if _flag(value) else None
-    options = {normal_key(key): entry for key, entry in value.items() if entry is not None}
+    options = {normal_key(key): entry for key, entry in value.items()}
     for key in options.keys() - set(SandboxOptions._fields):
-        raise SettingError(f"has no key `{key}`", fix=hint(key, SandboxOptions._fields, cutoff=0))
-    return SandboxOptions(
-        _flag(options.get("network", True)), *(_names(options.get(key, [])) for key in ("write", "hide"))
-    )
+        raise SettingError(f"has no key `{one_line(key, 60)}`", fix=hint(key, SandboxOptions._fields, cutoff=0))
+    try:
+        network = _flag(options.get("network", True))
+    except SettingError:
+        raise SettingError("needs true or false for `network`") from None
+    return SandboxOptions(network, _paths(options.get("write")), _paths(options.get("hide")))
+
+
+def _paths(value: object) -> tuple[str, ...]:
+    if isinstance(value, list) and None in value:
+        raise SettingError("lists an empty path, which is how YAML reads a bare `~`", fix='write "~"')
+    if isinstance(value, Mapping | bool):
+        raise SettingError("needs a list of paths for `write` and `hide`")
+    return () if value is None else _names(value)
 
 
 _READERS: dict[str, Callable[[object], Any]] = {
@@ -248,13 +258,20 @@ def parse_document(path: str, text: str) -> Document:
         return Document.parse(text)
 
 
+def parse_identity(path: str, text: str) -> Document:
+    """Raises FileError, also for settings that did not get into the front matter."""
+    with located_in(path):
+        slips.check_text(text, document := Document.parse(text), KEYS)
+    return document
+
+
 def read_definition(path: str, text: str) -> dict[str, Any]:
     """All that the file says, whatever the hive's settings are. Raises FileError."""
     if not text.strip():
         raise FileError(path, "the file is empty")
-    document = parse_document(path, text)
-    if document.body == text and _BARE_KEY.match(text):
-        raise FileError(path, "the settings are not in front matter", fix="put them between two `---` lines")
+    document = parse_identity(path, text)
+    with located_in(path):
+        slips.check_keys(document, KEYS)
     values, warnings = _read_fields(path, document)
     return values | {"instructions": document.body, "instructions_line": document.body_line, "warnings": warnings}
 

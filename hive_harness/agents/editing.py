@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hive_harness.agents.definition import Agent, key_meant_by, parse_agent, parse_document, require_id
+from hive_harness.agents.definition import Agent, key_meant_by, parse_agent, parse_identity, require_id
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import bundled, read_text, write_atomic, write_if_missing
 from hive_harness.base.text import normal_key, well_formed
@@ -36,7 +36,7 @@ def ensure_agent(journal: Journal, settings: Settings, agent_id: str, changes: M
         is_new = not os.path.lexists(path)
         if is_new:
             changes = {"name": agent_id, "cwd": ".", **changes}
-        document = parse_document(path, read_text(bundled("templates", "agent", "identity.md") if is_new else path))
+        document = parse_identity(path, read_text(bundled("templates", "agent", "identity.md") if is_new else path))
         changed = [key for key, value in changes.items() if _assign(document.fields, key, _plain(key, value))]
         text = document.render()
         try:
