@@ -15,14 +15,9 @@ from hive_harness.agents.roster import workdir_of
 from hive_harness.base.files import write_if_missing
 from hive_harness.base.text import one_line
 from hive_harness.providers import FaultError, Traits
+from hive_harness.runtime.sandbox_paths import SandboxPaths, refusal, top_of
 from hive_harness.store.layout import Layout, folder_of
 
-_SECRETS = (
-    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".config/gcloud", ".config/gh", ".config/hub"),
-    *(".netrc", ".git-credentials", ".config/git/credentials", ".npmrc", ".pypirc", ".cargo/credentials.toml"),
-    *(".password-store", ".local/share/keyrings", ".mozilla", ".config/google-chrome", ".config/chromium"),
-    *(".claude", ".claude.json", ".codex", ".gemini", ".local/share/opencode", ".cache/huggingface/token"),
-)
 _ISOLATION = (
     *("--unshare-user-try", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
@@ -42,10 +37,15 @@ class Sandbox:
     def __init__(self, layout: Layout, agent: Agent, traits: Traits) -> None:
         self._layout, self._agent, self._traits = layout, agent, traits
         self._options = agent.sandbox or SandboxOptions()
+        self._paths = SandboxPaths(layout, agent)
         self._temporary = {Path("/tmp").resolve(), Path(tempfile.gettempdir()).resolve()}
 
-    def check(self) -> str:
-        """Gives bubblewrap's path. Raises FaultError."""
+    def check(self) -> None:
+        """Raise FaultError for what can be known to be wrong without starting anything."""
+        self._program()
+        self._chosen(workdir_of(self._layout, self._agent).resolve())
+
+    def _program(self) -> str:
         if not (program := shutil.which("bwrap")):
             raise FaultError("its sandbox needs bubblewrap, which is not installed", "apt install bubblewrap")
         if self._agent.cwd.resolve() in {*self._temporary, Path("/")}:
@@ -62,18 +62,38 @@ class Sandbox:
 
     def confine(self, argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> list[str]:
         """The command that runs `argv` inside, with `folder` as the place to work in."""
-        home = Path(env.get("HOME") or Path.home())
-        mounts = [*self._system(argv, env), *self._project(folder), *self._personal(home), *self._hive()]
-        command = [self.check(), *_ISOLATION, *(() if self._options.network else ["--unshare-net"])]
+        command = [self._program(), *_ISOLATION, *(() if self._options.network else ["--unshare-net"])]
         for name in {"TMPDIR", *filter(_NAMES_TEMPORARY.fullmatch, env)}:
             command += ["--setenv", name, "/tmp"]
-        existing = [(kind, path.resolve()) for kind, path in mounts if path.exists()]
-        for kind, path in sorted(existing, key=lambda mount: len(mount[1].parts)):
+        for kind, path in sorted(self._mounts(argv, folder.resolve(), env), key=lambda mount: len(mount[1].parts)):
             if kind != _EMPTY:
                 command += [kind, str(path), str(path)]
             else:
                 command += [_EMPTY, str(path)] if path.is_dir() else ["--dev-bind", os.devnull, str(path)]
         return [*command, "--remount-ro", str(self._layout.run.resolve()), "--chdir", str(folder), "--", *argv]
+
+    def _mounts(self, argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> list[Mount]:
+        writable, hidden = self._chosen(folder)
+        personal = self._personal(Path(env.get("HOME") or Path.home()), writable)
+        wanted = [*self._system(argv, env), *self._project(folder), *personal, *self._hive()]
+        mounts = [(kind, path.resolve()) for kind, path in wanted if os.path.exists(path)]
+        mounts += [(_EMPTY, path) for path in hidden]
+        return [*mounts, *_pinned(mounts)]
+
+    def _chosen(self, folder: Path) -> tuple[list[Path], list[Path]]:
+        """The paths of `write` and of `hide`."""
+        writable = [self._paths.writable(entry) for entry in self._options.write]
+        fixed = {Path("/"), self._layout.root.resolve(), self._layout.run.resolve()}
+        for entry, path in zip(self._options.write, writable, strict=True):
+            if path in fixed:
+                raise refusal("write", entry, "cannot be made writable as a whole", "name a folder inside it")
+        needed = {Path("/"), folder, *writable, *(path for kind, path in self._project(folder) if kind == _WRITE)}
+        hidden = []
+        for entry in self._options.hide:
+            hidden += (paths := self._paths.hidden(entry, folder))
+            for path in needed.intersection(paths):
+                raise refusal("hide", entry, f"would hide {path}, where the agent must write")
+        return writable, hidden
 
     def _system(self, argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Mount]:
         """Sockets lie in /tmp and /run, and a read-only mount does not keep anyone from calling one."""
@@ -91,8 +111,7 @@ class Sandbox:
             yield from ((_READ, folder / name) for name in names - {".", ".."} if folder / name not in self._temporary)
 
     def _project(self, folder: Path) -> Iterator[Mount]:
-        folder, home = folder.resolve(), self._layout.home.resolve()
-        top = next((above for above in (folder, *folder.parents) if (above / ".git").exists()), None)
+        home, top = self._layout.home.resolve(), top_of(folder)
         is_hives = top is not None and home / "worktrees" in top.parents
         writable = top if top and is_hives else folder
         yield _WRITE, writable
@@ -102,20 +121,20 @@ class Sandbox:
         if top:
             yield from _repository(top)
 
-    def _personal(self, home: Path) -> Iterator[Mount]:
-        def located(path: str) -> Path:
-            return home / path[2:] if path.startswith("~/") else self._agent.cwd / path
-
-        own = [located(path) for path in (*self._traits.state_paths, *self._options.write)]
-        for path in own:  # It could not make them inside.
+    def _personal(self, home: Path, writable: list[Path]) -> Iterator[Mount]:
+        names = self._traits.state_paths
+        state = [home / name[2:] if name.startswith("~/") else self._agent.cwd / name for name in names]
+        for path in state:
             with contextlib.suppress(OSError):
-                if path.suffix == ".json":
-                    write_if_missing(path, "{}\n")
-                else:
-                    path.mkdir(parents=True, exist_ok=True)
-        hidden = [home / name for name in _SECRETS if home / name not in own]
+                _make(path)
+        for path in writable:
+            try:
+                _make(path)
+            except OSError as error:
+                raise refusal("write", path, f"cannot be made: {error.strerror}") from None
+        own = [*(path.resolve() for path in state), *writable]
         yield from ((_WRITE, path) for path in own)
-        yield from ((_EMPTY, path) for path in [*hidden, *map(located, self._options.hide)])
+        yield from ((_EMPTY, path) for path in self._paths.secrets() if Path(os.path.realpath(path)) not in own)
 
     def _hive(self) -> Iterator[Mount]:
         layout, own = self._layout, self._layout.root / folder_of(self._agent.id)
@@ -129,6 +148,22 @@ class Sandbox:
         yield from ((_WRITE, own / name) for name in ("outbox", "inbox", "memory.md", "state.json"))
         yield _EMPTY, layout.run
         yield from ((_READ, path) for path in (layout.run / "bin", layout.agent_run(self._agent.id)))
+
+
+def _make(path: Path) -> None:
+    """What is to be writable, which the agent could not make inside."""
+    if path.suffix == ".json":
+        write_if_missing(path, "{}\n")
+    elif not path.exists():
+        path.mkdir(parents=True, exist_ok=True)
+
+
+def _pinned(mounts: list[Mount]) -> Iterator[Mount]:
+    """The writable folders above what is hidden. If one were renamed, the next start would not find what to hide."""
+    kinds = {path: kind for kind, path in mounts}
+    for folder in {above for kind, path in mounts if kind == _EMPTY for above in path.parents} - kinds.keys():
+        if next((kinds[above] for above in folder.parents if above in kinds), _READ) == _WRITE:
+            yield _WRITE, folder
 
 
 def _repository(top: Path) -> Iterator[Mount]:

@@ -116,6 +116,34 @@ def test_a_merge_driver_runs_inside(team, tmp_path):
     assert not (tmp_path / "escaped").exists()
 
 
+@pytest.mark.parametrize(
+    "path", ["~", "~/notes/", "$HOME/notes", "${NOTES}/a", "~/no*/[ab]", "~/**/a", "link", "../notes"]
+)
+def test_each_way_to_write_a_path_hides_it(team, tmp_path, path):
+    home = tmp_path / "operator"
+    for file in (home / "notes/a", home / ".ssh/id", tmp_path / "own/.ssh/id", home / "open"):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"made-up {file.name}\n")
+    (team.cwd / "link").symlink_to(home / "notes")
+    (tmp_path / "notes").symlink_to(home / "notes")
+    team.add("ada", sandbox={"hide": path}, env={"HOME": str(tmp_path / "own"), "NOTES": "${HOME}/notes"})
+    team.up(env={"HOME": str(home)})
+    seen = ran(team, f"cat {home}/notes/a {home}/.ssh/id ~/.ssh/id {home}/open 2>/dev/null")
+    assert seen.split()[1:] == ([] if path == "~" else ["made-up", "open"])
+
+
+def test_a_path_in_the_project_is_hidden_in_every_copy(team):
+    (team.cwd / "keys").mkdir()
+    (team.cwd / "keys/a").write_text("made-up")
+    (team.cwd / ".git/info/exclude").write_text("keys\n")
+    options = {"worktree_setup": "mkdir -p keys; echo made-up > keys/a", "merge_check": "! grep made-up keys/a"}
+    team.add("ada", worktree=True, sandbox={"hide": ["keys/a"]}, **options)
+    team.up()
+    assert "made-up" not in ran(team, f"touch b; cat keys/a {team.cwd}/keys/a; mv keys other")
+    assert "made-up" not in ran(team, "cat keys/a other/a")
+    team.run("merge", "ada")
+
+
 def test_the_network_has_a_switch(team):
     with socket.create_server(("127.0.0.1", 0)) as server:
         call = f'"$HIVE_PYTHON" -c "import socket; socket.create_connection({server.getsockname()})"'
