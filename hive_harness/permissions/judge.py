@@ -126,9 +126,10 @@ class Judge:
     """There is a project, so that a path can be outside it."""
 
     def verdict(self, steps: Sequence[Step]) -> PermissionResult:
-        return strictest([result for step in steps for result in self._step(step)])
+        return strictest([result for step in steps for result in self.results(step)])
 
-    def _step(self, step: Step) -> Iterator[PermissionResult]:
+    def results(self, step: Step) -> Iterator[PermissionResult]:
+        """Those of the step itself and of each of its paths."""
         settled = self.builtin and self.builtin.judge_step(step)
         if settled:
             yield settled

@@ -145,7 +145,7 @@ class Rulebook:
     """`tighten_only` marks untrusted and broken layers: a verdict is the strictest with and without each."""
 
     def __init__(self, layers: Sequence[Layer], tighten_only: Sequence[bool], cwd: str) -> None:
-        self.cwd = cwd
+        self.cwd, self.layers = cwd, layers
         self.broken = next((layer for layer in layers if layer.error), None)
         choices = [(False, True) if optional else (True,) for optional in tighten_only]
         self._stacks = [list(itertools.compress(layers, chosen)) for chosen in itertools.product(*choices)]

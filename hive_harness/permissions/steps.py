@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from hive_harness.permissions.invocations import Invocation
 from hive_harness.permissions.results import PermissionResult
 
 BASH = "bash"
@@ -73,6 +74,8 @@ class Step:
     """Every word's value is known."""
     changed_variables: frozenset[str] = frozenset()
     """What the call sets or unsets in this command's environment. It may hold EVERY_VARIABLE."""
+    invocations: list[Invocation] = field(default_factory=list)
+    """Each way in which a command may run."""
 
 
 class RuleHooks(Protocol):

@@ -13,10 +13,12 @@ from typing import NamedTuple
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from hive_harness.permissions.invocations import UNKNOWN
 from hive_harness.permissions.shell import scanner
-from hive_harness.permissions.shell.expansion import UNKNOWN, Expander
+from hive_harness.permissions.shell.expansion import Expander
 from hive_harness.permissions.shell.programs import ASSIGNMENT, Operand, Wrapping, after, operands_of, unwrap
 from hive_harness.permissions.shell.scanner import Kind, Redirect, Scanner, Token, UnclearError, Word, WorkLimit
+from hive_harness.permissions.shell.state import ShellState
 from hive_harness.permissions.steps import BASH, EVERY_VARIABLE, Access, PathUse, Step, is_usable_path, locate
 
 Folders = frozenset[str]
@@ -48,7 +50,7 @@ class FoldersAfter(NamedTuple):
 Visitor = Callable[[Token, Folders], FoldersAfter]
 
 
-def _walk(tokens: Sequence[Token], folders: Folders, visit: Visitor) -> Folders:
+def _walk(tokens: Sequence[Token], folders: Folders, visit: Visitor, state: ShellState) -> Folders:
     """Visit every token with the folders in which it may run. Raises UnclearError if they do not parse."""
     starts, offset = {}, 0
     for token in tokens:
@@ -58,7 +60,7 @@ def _walk(tokens: Sequence[Token], folders: Folders, visit: Visitor) -> Folders:
     root = Parser(_GRAMMAR).parse(" ".join([token.shape for token in tokens]).encode() + b"\n").root_node
     if root.has_error:
         raise UnclearError("it is not valid bash")
-    walker = _TreeWalker(starts, visit)
+    walker = _TreeWalker(starts, visit, state)
     outcome = walker.node(root, folders)
     if any(token.words or token.redirects for start, token in starts.items() if start not in walker.visited):
         raise UnclearError("it is not valid bash")
@@ -66,8 +68,8 @@ def _walk(tokens: Sequence[Token], folders: Folders, visit: Visitor) -> Folders:
 
 
 class _TreeWalker:
-    def __init__(self, starts: dict[int, Token], visit: Visitor) -> None:
-        self._starts, self._visit = starts, visit
+    def __init__(self, starts: dict[int, Token], visit: Visitor, state: ShellState) -> None:
+        self._starts, self._visit, self._state = starts, visit, state
         self.visited: set[int] = set()
 
     def node(self, node: Node, folders: Folders) -> FoldersAfter:
@@ -82,12 +84,17 @@ class _TreeWalker:
             return self._list(node, folders)
         if kind == "pipeline":
             for child in node.named_children:
-                self.node(child, folders)
+                with self._state.subshell():
+                    self.node(child, folders)
+            return _stay(folders)
+        if kind == "subshell":
+            with self._state.subshell():
+                self._sequence(node, folders)
             return _stay(folders)
         after = self._sequence(node, folders)
         if kind in _LOOPS and after != folders:
             after = self._sequence(node, after)
-        return _stay(folders if kind == "subshell" else after)
+        return _stay(after)
 
     def _list(self, node: Node, folders: Folders) -> FoldersAfter:
         links = []
@@ -129,6 +136,7 @@ class Analysis:
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._limit = WorkLimit()
         self._expander = Expander(variables, self._limit)
+        self._state = ShellState(self._expander)
         self._steps: list[Step] = []
         self._changed: set[str] = set()
         self._inherited: frozenset[str] = frozenset()
@@ -154,7 +162,7 @@ class Analysis:
         found: list[Token] = []
         scanner = Scanner(text, self._limit, found)
         try:
-            _walk(scanner.read_all(), folders, self._visit)
+            _walk(scanner.read_all(), folders, self._visit, self._state)
         except UnclearError as error:
             self._give_up(text, str(error))
             scanner.read_past_errors()
@@ -170,7 +178,8 @@ class Analysis:
     def _visit(self, token: Token, folders: Folders) -> FoldersAfter:
         for word in (*token.words, *(redirect.target for redirect in token.redirects)):
             for script in word.scripts:
-                _walk(script, folders, self._visit)
+                with self._state.subshell():
+                    _walk(script, folders, self._visit, self._state)
         outcome = self._command_token(token, folders)
         return _stay(outcome.either) if token.negated else outcome
 
@@ -181,14 +190,18 @@ class Analysis:
         words = token.words if token.shape == scanner.COMMAND else []
         count = next((index for index, word in enumerate(words) if not ASSIGNMENT.match(word.typed)), len(words))
         if count < len(words):
-            with self._environment({word.text.partition("=")[0].rstrip("+") for word in words[:count]}):
-                return self._command(words[count:], token.redirects, folders)
+            changed = {word.text.partition("=")[0].rstrip("+") for word in words[:count]}
+            with self._environment(changed), self._state.assigning(words[:count], min(folders)):
+                outcome = self._command(words[count:], token.redirects, folders)
+            self._state.follow(words[count:], min(folders), guards=token.guards)
+            return outcome
         if token.redirects:
             paths = list(self._redirected(token.redirects, folders))
             bare = token.shape == scanner.COMMAND
             self._steps.append(Step(BASH, ("",) if bare else (), paths, passive=not bare))
         for word in words:
             self._assign(word, folders)
+            self._state.reassign(word)
         if token.shape == scanner.LOOP and token.words:
             name, *values = token.words
             self._changed.add(name.text)
@@ -229,6 +242,7 @@ class Analysis:
         texts = tuple(dict.fromkeys((" ".join(typed), " ".join(plain))))
         step = Step(BASH, texts, words=plain, typed_words=typed, changed_variables=self._inherited)
         self._steps.append(step)
+        step.invocations = self._state.invocations(words, folders)
         step.passive = plain[0] in _TESTS
         names = [plain[0]]
         if not step.passive and _is_computed(words[0]):
@@ -249,7 +263,7 @@ class Analysis:
         documents = [redirect for redirect in redirects if redirect.operator.startswith("<<")]
         fed = [document.target.text for document in documents if wrapping.reads_script]
         outcome = _stay(folders)
-        with self._limit.nested(), self._environment(wrapping.changes):
+        with self._limit.nested(), self._environment(wrapping.changes), self._state.inside(wrapping, min(folders)):
             for script in (*wrapping.scripts, *fed):
                 self._limit.spend(len(script) // 100)
                 self._text(script, inside)
@@ -276,6 +290,7 @@ class Analysis:
             place = places[0] if places else Word.literal(os.path.expanduser("~"))
             targets = self._targets(place, folders)
             self._left.append(folders)
+        self._state.change_folder(step.words[0], places[:1], min(folders), known=bool(targets))
         if not targets:
             step.unknown_folder = True
             return _stay(folders)

@@ -5,11 +5,10 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
+from hive_harness.permissions.git.repositories import Repository, find_repository
+from hive_harness.permissions.invocations import NEW_FOLDER, UNKNOWN
 from hive_harness.permissions.shell.scanner import Kind, Part, Word, WorkLimit
 from hive_harness.permissions.steps import LONGEST_PATH, is_usable_path
-
-UNKNOWN = "\0"
-"""Marks a piece whose value is known only when it runs. No real word can hold it."""
 
 # Until the end, quoted characters that would be special stand in as code points for private use.
 _SPECIAL = "*?[]{},~"
@@ -20,6 +19,10 @@ _GLOB = re.compile(r"[*?\[]")
 _BRACES = re.compile(r"\{([^{},]*+,[^{}]*+)\}")
 _HERE = ("$PWD", "${PWD}", "$(pwd)", "`pwd`", "$(pwd -P)")
 _REPOSITORY = ("$(git rev-parse --show-toplevel)", "`git rev-parse --show-toplevel`")
+_GIT_FOLDER = re.compile(
+    r"(?:\$\(|`)git rev-parse (?:--path-format=\w+ )?--(?:absolute-)?git-(?:dir|(common-dir)|path ([\w./-]+))[)`]"
+)
+_MKTEMP = re.compile(r"(?:\$\(|`)mktemp (?:-d|--directory)(?: -t \S+| /tmp/\S+)?[)`]")
 _ENTRIES_FOR_ONE = 20
 
 
@@ -32,7 +35,7 @@ class Expander:
         """Add to what a variable may hold. Nothing is forgotten, since the assignment may not run."""
         self._variables[name] = list(dict.fromkeys([*self._values_of(name), *values]))
 
-    def values(self, word: Word, folder: str) -> list[str]:
+    def values(self, word: Word, folder: str, *, globs: bool = True) -> list[str]:
         if len(word.text) > LONGEST_PATH:
             return [word.text if word.is_fixed else UNKNOWN]
         if word.is_fixed and not _NEEDS_EXPANDING.search(word.text):
@@ -44,8 +47,19 @@ class Expander:
             texts = [(text + choice)[: LONGEST_PATH + 1] for text in texts for choice in choices]
         found = []
         for text in map(_expand_home, self._expand_braces(texts)):
-            found += self._glob(text, folder) or [text.translate(_SHOW)]
+            found += (globs and self._glob(text, folder)) or [text.translate(_SHOW)]
         return found
+
+    def readings(self, word: Word, folder: str) -> list[list[str]]:
+        """Each list of arguments that a word may become. Globs stay as they are."""
+        values = self.values(word, folder, globs=False)
+        if word.is_fixed:
+            return [values]
+        return [[value] if '"' in word.typed or UNKNOWN in value else value.split() for value in values]
+
+    def latest(self, name: str) -> str:
+        """What a variable was last given."""
+        return (self._values_of(name) or [f"{UNKNOWN}${name}"])[-1]
 
     def _values_of(self, name: str) -> list[str]:
         return self._variables.get(name) or ([os.path.expanduser("~")] if name == "HOME" else [])
@@ -59,6 +73,11 @@ class Expander:
             values = [folder]
         elif part.text in _REPOSITORY:
             values = [_repository_of(folder)]
+        elif asked := _GIT_FOLDER.fullmatch(part.text):
+            repository = find_repository(folder) or Repository.at(folder)
+            values = [repository.common_dir if asked[1] else repository.path_of(asked[2] or "")]
+        elif _MKTEMP.fullmatch(part.text):
+            values = [NEW_FOLDER]
         else:
             known = part.kind is Kind.VARIABLE and self._values_of(part.text.strip("${}"))
             values = known or [UNKNOWN + (part.text if part.kind is Kind.VARIABLE else "$(…)")]

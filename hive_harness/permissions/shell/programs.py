@@ -1,5 +1,6 @@
 """What known programs do with their arguments: which are other commands to run, and which name files."""
 
+import functools
 import itertools
 import os
 import re
@@ -7,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from hive_harness.permissions.invocations import EACH_SUBMODULE
+from hive_harness.permissions.options import Options
 from hive_harness.permissions.shell.scanner import Kind, Part, Word
 from hive_harness.permissions.steps import EVERY_VARIABLE, Access, plainest_match
 
@@ -58,8 +61,10 @@ _RUNNERS = {
     **dict.fromkeys(("bundle", "npm", "pnpm", "yarn"), ("exec",)),
     **dict.fromkeys(("npx", "bunx", "uvx"), ()),
 }
-_GIT_SYNTAX = _Syntax("-C -c --git-dir --work-tree")
+GIT_VALUED_OPTIONS = "-C -c --git-dir --work-tree --namespace --config-env --super-prefix --attr-source"
+_GIT_SYNTAX = _Syntax(GIT_VALUED_OPTIONS)
 _RUNNER_SYNTAX = _Syntax("-p -e --with --python --project --directory --package --extra --group --env-file")
+_FEEDERS = {"xargs", "parallel"}
 _FED_SCRIPTS = ("<(", "/dev/stdin", "/dev/fd/", "/proc/self/fd/")
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
 ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?:\[[^\]]*\])?\+?=")
@@ -77,7 +82,12 @@ class Wrapping:
     """It runs what it is fed."""
     changes: set[str] = field(default_factory=set)
     """The variables that it sets or unsets."""
+    assignments: list[Word] = field(default_factory=list)
     folder: Word | None = None
+    detour: str = ""
+    """Where below `folder` its commands run."""
+    feeds: bool = False
+    """It gives its commands arguments that are known only when it runs."""
 
 
 def unwrap(words: Sequence[Word]) -> Wrapping | None:
@@ -106,17 +116,19 @@ def _runner(arguments: Sequence[Word], action: tuple[str, ...]) -> Wrapping | No
 
 def _git_wrapping(arguments: Sequence[Word]) -> Wrapping | None:
     options, rest = _split(arguments, _GIT_SYNTAX)
-    own, scripts = [*options, *rest[:2]], []
+    own, scripts, detour = [*options, *rest[:2]], [], ""
+    places = [place for option, place in itertools.pairwise(options) if option.text == "-C"]
+    folder = functools.reduce(_below, places) if places else None
     match [word.text for word in rest]:
         case ["bisect", "run", _, *_]:
-            return Wrapping(own, [rest[2:]], opaque=False)
-        case ["submodule", "foreach", *_]:
-            scripts = [" ".join(word.text for word in _split(rest[2:], _Syntax())[1])]
+            return Wrapping(own, [rest[2:]], opaque=False, folder=folder)
+        case ["submodule", "foreach", *_] | ["submodule", "-q" | "--quiet", "foreach", *_]:
+            command = _split(_split(rest[1:], _Syntax("", 1))[1], _Syntax())[1]
+            scripts, detour = [" ".join(word.text for word in command)], EACH_SUBMODULE
         case ["rebase", *texts]:
             own = list(arguments)
-            scripts = [text for option, text in itertools.pairwise(texts) if option in ("-x", "--exec")]
-            scripts += [text.removeprefix("--exec=") for text in texts if text.startswith("--exec=")]
-    return Wrapping(own, scripts=scripts, opaque=False) if scripts else None
+            scripts = Options(texts, "x/exec= s/strategy= X/strategy-option=").values("exec")
+    return Wrapping(own, scripts=scripts, opaque=False, folder=folder, detour=detour) if scripts else None
 
 
 def _builtin(program: str, arguments: Sequence[Word]) -> Wrapping | None:
@@ -154,6 +166,7 @@ def _transparent(program: str, arguments: Sequence[Word], *, genuine: bool) -> W
 def _opaque(program: str, arguments: Sequence[Word]) -> Wrapping:
     own, inner = _split(arguments, _OPAQUE[program])
     wrapping = Wrapping(own, changes={EVERY_VARIABLE} if program in _CLEARS_ENVIRONMENT else set())
+    wrapping.feeds = program in _FEEDERS
     if program == "env":
         _read_env_options(wrapping)
     texts = [word.text for word in arguments]
@@ -164,6 +177,7 @@ def _opaque(program: str, arguments: Sequence[Word]) -> Wrapping:
     else:
         while inner and (assignment := ASSIGNMENT.match(inner[0].text)):
             wrapping.changes.add(assignment[1])
+            wrapping.assignments.append(inner[0])
             inner = inner[1:]
         wrapping.commands += [inner] if inner else []
     return wrapping
@@ -214,7 +228,7 @@ def _find(arguments: Sequence[Word], actions: Sequence[str]) -> Wrapping | None:
             current = own
         else:
             current.append(word)
-    return Wrapping(own, [command for command in commands if command]) if commands else None
+    return Wrapping(own, [command for command in commands if command], feeds=True) if commands else None
 
 
 class Operand(NamedTuple):

@@ -102,6 +102,8 @@ class Token:
     words: list[Word] = field(default_factory=list)
     redirects: list[Redirect] = field(default_factory=list)
     negated: bool = False
+    guards: bool = False
+    """`&&` follows, so the next command runs only if this one succeeds."""
 
 
 class WorkLimit:
@@ -212,6 +214,8 @@ class Scanner:
         elif script.last in (CASE, ";;") and not _ESAC.match(self.text, self.at):
             self._read_pattern()
         elif operator := self.take(_OPERATOR):
+            if script.tokens and operator[0] == "&&":
+                script.tokens[-1].guards = True
             self._add({";&": ";;", ";;&": ";;", "|&": "|"}.get(operator[0], operator[0]))
         elif script.just_closed and self._read_redirect(script.just_closed):
             pass

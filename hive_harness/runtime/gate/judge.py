@@ -35,7 +35,8 @@ class Gate:
 
     def open_for(self, agent: Agent, mask: Masker) -> None:
         with self._lock:
-            if not self._agent or (self._agent.cwd, self._agent.worktree) != (agent.cwd, agent.worktree):
+            last = self._agent
+            if not last or (last.cwd, last.worktree, last.env) != (agent.cwd, agent.worktree, agent.env):
                 self._policy = None
             self._agent, self._mask, self._closed = agent, mask, threading.Event()
 

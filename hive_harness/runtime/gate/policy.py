@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import os
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent
@@ -15,12 +15,16 @@ from hive_harness.agents.roster import workdir_of
 from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, HiveError, hint, nearest
 from hive_harness.base.files import StrPath, dump_json, list_names, read_cache, read_text, remove, write_atomic
+from hive_harness.base.git import without_git_locations
 from hive_harness.base.text import well_formed
 from hive_harness.permissions import DeadRule, FilePolicyLoader, Grant, Layer, PermissionManager, PermissionResult
 from hive_harness.permissions.layers import POLICY_FILE, PROJECT, PROJECT_FOLDER, digest_of
 from hive_harness.permissions.steps import PATTERN_SURFACES
-from hive_harness.providers.protocol import ToolCall
+from hive_harness.providers.protocol import FaultError, ToolCall
 from hive_harness.runtime.gate.builtin_rules import BuiltinRules, CommandRules
+from hive_harness.runtime.gate.ownership import Ownership
+from hive_harness.runtime.gate.users_state import UsersState
+from hive_harness.runtime.launch import own_variables
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.events import Trusted
 from hive_harness.store.journal import Journal
@@ -76,18 +80,24 @@ class Policy:
         cwd: Path,
         workdir: Path | None = None,
         commands: Callable[[], CommandRules] = dict,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
+        """`environment` is the agent's. It tells which venv is active, and where git finds its settings."""
+        self._environment = without_git_locations(os.environ if environment is None else environment)
         self._layout, self._agent_id, self._cwd = layout, agent_id, Path(os.path.realpath(cwd))
         self._manager = PermissionManager(
             policy_loader=_ProjectLoader(layout, self._cwd),
             is_trusted=lambda layer: _is_trusted(layout, layer),
             house_rules=BuiltinRules(layout, agent_id, self._cwd, commands),
         )
-        self._manager.configure_for_cwd(os.path.realpath(workdir or cwd))
+        self._workdir = os.path.realpath(workdir or cwd)
+        self._manager.configure_for_cwd(self._workdir)
         self.grants: list[Grant] = []
 
     def check(self, call: ToolCall) -> PermissionResult:
-        return self._manager.check_permission(call.tool, call.input, self._agent_id, self.grants, folder=call.cwd)
+        judge, steps = self._manager.prepare(call.tool, call.input, self._agent_id, self.grants, folder=call.cwd)
+        whose = Ownership(self._layout, self._agent_id, str(self._cwd), self._workdir, self._environment)
+        return UsersState(whose, judge).verdict(steps)
 
     def alerts(self) -> list[Alert]:
         """No entry names the agent, so those of agents that share a file are equal."""
@@ -115,7 +125,10 @@ class Policy:
 
 def policy_of(layout: Layout, agent: Agent, commands: Callable[[], CommandRules] = dict) -> Policy:
     """With what the operator has granted in this run. Without `commands` it denies every `hive` command."""
-    policy = Policy(layout, agent.id, agent.cwd, workdir_of(layout, agent), commands)
+    environment = dict(os.environ)
+    with contextlib.suppress(FaultError):  # Such an agent does not start, and has an alert of its own.
+        environment |= own_variables(agent)
+    policy = Policy(layout, agent.id, agent.cwd, workdir_of(layout, agent), commands, environment)
     policy.grants += map(Grant.of, read_cache(layout.grants(agent.id)) or [])
     return policy
 
