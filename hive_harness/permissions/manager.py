@@ -48,19 +48,6 @@ class PermissionManager:
         folder: str | None = None,
     ) -> PermissionResult:
         """`session_rules` are grants. `folder` is the current folder of the agent's shell, if not the cwd."""
-        judge, steps = self.prepare(tool, input, agent_name, session_rules, folder=folder)
-        return judge.verdict(steps)
-
-    def prepare(
-        self,
-        tool: str,
-        input: Mapping[str, Any] | None,
-        agent_name: str | None = None,
-        session_rules: Iterable[Sequence[object]] | None = None,
-        *,
-        folder: str | None = None,
-    ) -> tuple[Judge, list[Step]]:
-        """A call's steps and their judge, for a caller that weighs each step itself."""
         book, tool = self._rulebook(agent_name), tool.strip()
         start = book.cwd
         if folder and folder != start and is_usable_path(folder):
@@ -69,7 +56,11 @@ class PermissionManager:
         if folder and not is_usable_path(folder):
             steps.append(Step(tool, ask_reason="the shell's folder is not a path", incomplete=True, passive=True))
         grants = [rule if isinstance(rule, Grant) else Grant.of(rule) for rule in session_rules or ()]
-        return Judge(book, grants, self._builtin, bounded=self._cwd is not None), steps
+        return self._verdict(Judge(book, grants, self._builtin, bounded=self._cwd is not None), steps)
+
+    def _verdict(self, judge: Judge, steps: Sequence[Step]) -> PermissionResult:
+        """For a subclass whose rules need a call's steps in order."""
+        return judge.verdict(steps)
 
     def get_tool_permission(self, tool: str, agent_name: str | None = None) -> State:
         """The verdict for a call of this tool that no narrower pattern matches."""

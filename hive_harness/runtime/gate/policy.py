@@ -4,6 +4,7 @@ A project's layers may loosen it only if `hive/trust.json` has the hash of their
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import shlex
@@ -18,8 +19,9 @@ from hive_harness.base.files import StrPath, dump_json, list_names, read_cache, 
 from hive_harness.base.git import without_git_locations
 from hive_harness.base.text import well_formed
 from hive_harness.permissions import DeadRule, FilePolicyLoader, Grant, Layer, PermissionManager, PermissionResult
+from hive_harness.permissions.judge import Judge
 from hive_harness.permissions.layers import POLICY_FILE, PROJECT, PROJECT_FOLDER, digest_of
-from hive_harness.permissions.steps import PATTERN_SURFACES
+from hive_harness.permissions.steps import PATTERN_SURFACES, Step
 from hive_harness.providers.protocol import FaultError, ToolCall
 from hive_harness.runtime.gate.builtin_rules import BuiltinRules, CommandRules
 from hive_harness.runtime.gate.ownership import Ownership
@@ -70,6 +72,18 @@ class _ProjectLoader(FilePolicyLoader):
         return super().load(self._project, agent_name)
 
 
+class _HiveManager(PermissionManager):
+    """Adds the rules for what is the user's. `ownership` is called for each check, since worktrees come and go."""
+
+    def __init__(self, layout: Layout, project: Path, rules: BuiltinRules, ownership: Callable[[], Ownership]) -> None:
+        loader, is_trusted = _ProjectLoader(layout, project), functools.partial(_is_trusted, layout)
+        super().__init__(policy_loader=loader, is_trusted=is_trusted, house_rules=rules)
+        self._ownership = ownership
+
+    def _verdict(self, judge: Judge, steps: Sequence[Step]) -> PermissionResult:
+        return UsersState(self._ownership(), judge).verdict(steps)
+
+
 class Policy:
     """Threads may share one. An edit of any layer, or of the trust in it, applies to the next check."""
 
@@ -83,21 +97,16 @@ class Policy:
         environment: Mapping[str, str] | None = None,
     ) -> None:
         """`environment` is the agent's. It tells which venv is active, and where git finds its settings."""
-        self._environment = without_git_locations(os.environ if environment is None else environment)
         self._layout, self._agent_id, self._cwd = layout, agent_id, Path(os.path.realpath(cwd))
-        self._manager = PermissionManager(
-            policy_loader=_ProjectLoader(layout, self._cwd),
-            is_trusted=lambda layer: _is_trusted(layout, layer),
-            house_rules=BuiltinRules(layout, agent_id, self._cwd, commands),
-        )
-        self._workdir = os.path.realpath(workdir or cwd)
-        self._manager.configure_for_cwd(self._workdir)
+        folder = os.path.realpath(workdir or cwd)
+        variables = without_git_locations(os.environ if environment is None else environment)
+        ownership = functools.partial(Ownership, layout, agent_id, str(self._cwd), folder, variables)
+        self._manager = _HiveManager(layout, self._cwd, BuiltinRules(layout, agent_id, self._cwd, commands), ownership)
+        self._manager.configure_for_cwd(folder)
         self.grants: list[Grant] = []
 
     def check(self, call: ToolCall) -> PermissionResult:
-        judge, steps = self._manager.prepare(call.tool, call.input, self._agent_id, self.grants, folder=call.cwd)
-        whose = Ownership(self._layout, self._agent_id, str(self._cwd), self._workdir, self._environment)
-        return UsersState(whose, judge).verdict(steps)
+        return self._manager.check_permission(call.tool, call.input, self._agent_id, self.grants, folder=call.cwd)
 
     def alerts(self) -> list[Alert]:
         """No entry names the agent, so those of agents that share a file are equal."""
