@@ -53,7 +53,14 @@ def _shaped_tools(client: Client) -> list[Callable[..., Any]]:
         """One state value, or with no key all that you can see."""
         return {key: ops.memory.state_get(client, key)} if key else ops.memory.state_list(client)
 
-    return [send_mail, list_team, state_get]
+    def merge(agent: str) -> Any:
+        """Merge an agent's branch into hive/main, if the check passes. Otherwise that agent is asked to fix it.
+
+        If the result says `queued`, the check is still running. Then end your turn: the outcome comes as mail.
+        """
+        return ops.work.merge(client, agent, timeout=ops.work.MODELS_WAIT)
+
+    return [send_mail, list_team, state_get, merge]
 
 
 def _plain_tool(client: Client, operation: Operation[..., Any]) -> Callable[..., Any]:

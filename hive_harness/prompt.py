@@ -52,6 +52,7 @@ def system_prompt(hive: Parts, agent: Agent, *, with_team: bool = True) -> str:
         role=f"\nYour role: {agent.role}" if agent.role else "",
         cwd=workdir_of(hive.layout, agent),
         worktree=_fill("worktree", id=agent.id) if agent.worktree else "",
+        check=_fill("check", command=fenced(agent.settings.merge_check)) if agent.settings.merge_check else "",
         instructions=render_instructions(agent, hive.state).strip(),
         team="\n".join(["- `human`: the operator, who may be away for hours", *team]),
     )

@@ -124,6 +124,7 @@ class Connection:
         bound.apply_defaults()
         if operation.name not in ("send", "ask"):
             options = {name: value for name, value in bound.kwargs.items() if value is not None}
+            options.pop("timeout", None)  # Its `merge` always waited to the end.
             return _result_of(
                 self._exchange([_VERSION_1_NAMES.get(operation.name, operation.name), bound.args, options])
             )

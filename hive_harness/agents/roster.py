@@ -14,10 +14,15 @@ from hive_harness.store.layout import AGENTS, BROADCAST, HUMAN, REGISTRY, Layout
 from hive_harness.store.settings import Settings, SettingsFile
 
 
+def checkout_of(agent: Agent) -> Path:
+    """The top of the repository that holds an agent's cwd."""
+    cwd = agent.cwd.resolve()
+    return next((folder for folder in (cwd, *cwd.parents) if os.path.exists(folder / ".git")), cwd)
+
+
 def subfolder_of(agent: Agent) -> Path:
     """Where an agent's cwd lies in its repository."""
-    cwd = agent.cwd.resolve()
-    return cwd.relative_to(next((folder for folder in (cwd, *cwd.parents) if os.path.exists(folder / ".git")), cwd))
+    return agent.cwd.resolve().relative_to(checkout_of(agent))
 
 
 def workdir_of(layout: Layout, agent: Agent) -> Path:

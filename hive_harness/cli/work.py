@@ -73,6 +73,8 @@ def _print_report(report: ops.work.RunReport) -> None:
     say(("Cost    ", "bold"), f"{output.cost_of(cost)}, {usage}")
     for agent_id in report["unmerged"]:
         say(("Left    ", "yellow"), f"{agent_id} has work that is not merged: hive diff {agent_id}")
+    for agent_id, names in report["left_out"].items():
+        say(("Not in  ", "yellow"), f"{agent_id}'s worktree has files that look like secrets: {', '.join(names)}")
     if report["change"]:
         say(("Take it ", "bold"), f"git -C {shlex.quote(report['cwd'])} merge {report['branch']}")
 
@@ -296,10 +298,14 @@ def diff(client: Client, name: str, stat: bool) -> None:
 def merge(client: Client, name: str) -> None:
     """Merge an agent's branch into hive/main, if `merge_check` passes.
 
-    A conflict or a failed check changes nothing, exits 1, and goes to the agent as a request.
+    A conflict or a failed check changes nothing, exits 1, and goes to the agent as a request. The merge waits in a
+    queue, and goes on if this command is ended; its result then comes as mail.
     """
     result = unless_json(ops.work.merge(client, name))
     if result["commit"]:
         say(f"Merged hive/{result['agent']} into hive/main ({result['commit'][:10]}).")
+    elif result.get("queued"):
+        say(f"hive/{result['agent']} is not merged yet: it is in the queue, or its check is running.")
+        say("The result comes as mail, and wakes you. Do not wait or ask again: do other work, or end your turn.")
     else:
         say(f"hive/main already has all of hive/{result['agent']}.")

@@ -17,10 +17,14 @@ from hive_harness.work.runs import last_run
 if TYPE_CHECKING:
     from hive_harness.agents.approvals import Approval
     from hive_harness.mail.message import MessageJson
+    from hive_harness.runtime.merges.calling import MergeResult
     from hive_harness.runtime.team_run import RunReport as RunReport
     from hive_harness.store.alerts import AlertJson
     from hive_harness.work.tasks import TaskDetails
     from hive_harness.work.tasks import TaskEntry as TaskEntry
+
+MODELS_WAIT = 45
+"""Seconds for which a model's call waits for a merge. The CLIs end a tool call after one or two minutes."""
 
 
 @operation("task list", Who.BOTH, Effect.READS)
@@ -104,29 +108,31 @@ def board_add(call: Call, text: str) -> None:
     call.hive.board.add(text, call.caller)
 
 
-class MergeResult(TypedDict):
-    agent: str
-    commit: str | None  # The new commit of hive/main; None if there was nothing to merge.
-
-
 @operation("diff", Who.BOTH, Effect.READS)
 def diff(call: Call, agent: str, stat: bool = False) -> str:
     """What an agent's branch would bring to hive/main. `stat` lists only the files."""
-    from hive_harness.runtime.branches import commit_finished_work
+    from hive_harness.runtime.branches import save_finished_work
     from hive_harness.work import merging
 
-    commit_finished_work(call.hive, found := call.hive.roster.named(agent), call.caller, call.warn)
+    if trouble := save_finished_work(call.hive, found := call.hive.roster.named(agent), call.caller, call.warn).trouble:
+        call.warn(trouble.text)
     return merging.diff(found, stat=stat)
 
 
-@operation("merge", Who.BOTH, Effect.WRITES)
-def merge(call: Call, agent: str) -> MergeResult:
-    """Merge an agent's branch into hive/main, if the check passes. Otherwise that agent is asked to fix it."""
-    from hive_harness.runtime import branches
+@operation("merge", Who.BOTH, Effect.WRITES, tool=False)
+def merge(call: Call, agent: str, *, timeout: float | None = None) -> MergeResult:
+    """Merge an agent's branch into hive/main, if the check passes. Otherwise that agent is asked to fix it.
 
-    found = call.hive.roster.named(agent)
-    commit = branches.merge_branch(call.hive, found, call.caller, call.warn, call.client.is_gone)
-    return {"agent": found.id, "commit": commit}
+    After `timeout` seconds it returns `queued`, and the result comes as mail. For a model the default is 45.
+    """
+    from hive_harness.agents.definition import traits_of
+    from hive_harness.runtime.merges.calling import MergeCall
+
+    if timeout is None and (caller := call.hive.roster.find(call.caller)) and traits_of(caller).gated:
+        timeout = MODELS_WAIT
+    return MergeCall(call.hive, call.caller, call.warn, call.client.is_gone, timeout).merge(
+        call.hive.roster.named(agent)
+    )
 
 
 class RunProgress(TypedDict):
@@ -160,7 +166,7 @@ def run(
 
     folder = Path(os.path.abspath(os.path.expanduser(cwd or ".")))
     has_hive = call.has_hive or not goal
-    if has_hive and abandon:
+    if has_hive and (abandon or team_run.is_being_abandoned(call.hive)):
         abandon_run(call.client)
     if has_hive and (resumed := team_run.to_resume(call.hive, goal, folder if cwd else None)):
         call.client.say(f"Resuming: {call.hive.inboxes.subject(resumed.job)}")
@@ -190,7 +196,7 @@ def abandon_run(call: Call) -> bool:
     """Give up the unfinished run, and keep its work on side branches. Returns whether there was one."""
     from hive_harness.runtime import team_run
 
-    if not (last := last_run(call.hive.journal)) or last.is_over:
+    if not (last := last_run(call.hive.journal)) or (last.is_over and not team_run.is_being_abandoned(call.hive)):
         call.client.say("No run is unfinished.")
         return False
     team_run.abandon(call.hive, last)

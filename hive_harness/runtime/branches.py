@@ -1,4 +1,4 @@
-"""Commit an agent's work to its branch, and merge that. A rejected merge goes back to the agent."""
+"""An agent's worktree and its check, set up with the agent's sandbox and variables."""
 
 import contextlib
 from collections.abc import Callable
@@ -7,91 +7,77 @@ from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.processes import wait_until
-from hive_harness.base.text import Masker, counted, one_line, well_formed
-from hive_harness.mail.drafts import Draft
-from hive_harness.mail.message import Act
+from hive_harness.base.text import Masker, counted, well_formed
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import confinement, own_variables
 from hive_harness.store.alerts import Alert
-from hive_harness.store.events import Merged, MergeRejected
-from hive_harness.work.merging import Rejection, merge
-from hive_harness.work.repository import Shell, environment_for
-from hive_harness.work.worktrees import Worktree
+from hive_harness.work.checks import Check
+from hive_harness.work.repository import MAIN, Repository, environment_for
+from hive_harness.work.saving import UnsavedError
+from hive_harness.work.shell import Shell
+from hive_harness.work.worktrees import Saved, Worktree
 
 Warn = Callable[[str], None]
-_WAIT_FOR_TURN_END = 60
-_REJECTED = "rejected_merge"
-"""The key that marks a request to fix a branch."""
+WAIT_FOR_TURN_END = 60.0
 
 
 def worktree_of(hive: Parts, agent: Agent) -> Worktree:
     return Worktree(hive.journal, agent, confinement(hive.layout, agent))
 
 
-def save_work(hive: Parts, agent: Agent, turn: OpenTurn | None, *, alone: bool) -> None:
+def check_of(hive: Parts, agent: Agent, cancelled: Callable[[], bool], caller: Agent | None = None) -> Check:
+    """The check runs what is on the branch, which the `caller` of a merge can write too. So its sandbox counts."""
+    variables = own_variables(agent)
+    shell = Shell(environment_for(agent.id) | variables, confinement(hive.layout, agent, caller), cancelled)
+    return Check(hive.layout, agent, shell, Masker(variables.values()))
+
+
+def check_base(hive: Parts, agent: Agent, cancelled: Callable[[], bool]) -> None:
+    """So that no model is paid for work that could never be merged. Raises CannotCheckError."""
+    if agent.worktree and agent.settings.merge_check and (main := Repository.around(agent.cwd).tip_of(MAIN)):
+        check_of(hive, agent, cancelled).on_base(main)
+
+
+def save_work(hive: Parts, agent: Agent, turn: OpenTurn | None, *, alone: bool) -> Saved:
     """Commit what an agent left in its worktree. If that fails, the files stay there, and an alert is raised."""
     if not agent.worktree:
-        return
+        return Saved([])
     worktree, key = worktree_of(hive, agent), f"worktree-{agent.id}"
     subject, turn_id = (turn.subject, turn.id) if turn else ("Keep what the agent left", None)
     try:
-        trouble = worktree.save(subject, turn_id, alone=alone)
+        left_out, cause = worktree.save(subject, turn_id, alone=alone)
     except (HiveError, OSError) as error:
-        trouble = cause_of(error)
-    with contextlib.suppress(OSError):
-        if trouble:
-            text = well_formed(f"{agent.id}'s work is not committed: {trouble}")
-            fix = f"fix that in {worktree.path}, or ask {agent.id} to; then hive diff {agent.id}"
-            hive.problems.report(key, Alert("worktree", text, fix))
-        else:
+        left_out, cause = [], error if isinstance(error, HiveError) else HiveError(cause_of(error))
+    if not cause:
+        with contextlib.suppress(OSError):
             hive.problems.clear(key)
+        return Saved(left_out)
+    text = well_formed(f"{agent.id}'s work is not committed: {cause.text}")
+    fix = well_formed(f"{cause.fix or f'fix that in {worktree.path}, or ask {agent.id} to'}; then hive diff {agent.id}")
+    with contextlib.suppress(OSError):
+        hive.problems.report(key, Alert("worktree", text, fix, agent.id))
+    return Saved(left_out, UnsavedError(text, fix=fix))
 
 
-def merge_branch(hive: Parts, agent: Agent, caller: str, warn: Warn, cancelled: Callable[[], bool]) -> str | None:
-    """Gives the new commit of hive/main, or None if there was nothing to merge. A rejection raises HiveError."""
-    commit_finished_work(hive, agent, caller, warn)
-    # The check runs what is on the branch, which the caller can write too.
-    confine = confinement(hive.layout, agent, hive.roster.find(caller))
-    env = environment_for(agent.id) | own_variables(agent)
-    outcome = merge(hive.layout, agent, caller, Shell(env, confine, cancelled))
-    open_turn = hive.activity.of(caller).turn
-    turn, thread = (open_turn.id, open_turn.conversation) if open_turn else (None, None)
-    if isinstance(outcome, Rejection):
-        summary, request = map(Masker(own_variables(agent).values()), outcome)
-        event = MergeRejected(kind="merge_rejected", actor=caller, text=one_line(summary, 400), agent=agent.id)
-        hive.journal.append({**event, "turn": turn, "conversation": thread})
-        raise HiveError(f"not merged: {summary}", fix=_send_back(hive, agent, caller, warn, request))
-    if outcome:
-        merged = Merged(kind="merged", actor=caller, commit=outcome, agent=agent.id, turn=turn, conversation=thread)
-        hive.journal.append(merged)
-    return outcome
+def save_finished_work(
+    hive: Parts, agent: Agent, caller: str, warn: Warn, patience: float = WAIT_FOR_TURN_END
+) -> Saved:
+    """Bring an agent's branch up to date for someone who is about to read it. Work in progress is left alone."""
 
-
-def commit_finished_work(hive: Parts, agent: Agent, caller: str, warn: Warn) -> None:
     def is_settled() -> bool:
         # An agent that has answered by mail may be some seconds from the end of its turn, and from its commit.
         turn = hive.activity.of(agent.id).turn
         return not turn or not turn.job or bool(turn.awaited or hive.ledger.open_job(turn.job, agent.id))
 
+    worktree = worktree_of(hive, agent)
+    worktree.require_own_branch(Repository.around(agent.cwd))
     if agent.id != caller:
-        wait_until(is_settled, _WAIT_FOR_TURN_END)
+        wait_until(is_settled, patience)
     state = hive.activity.of(agent.id)
     if agent.id == caller or not (state.turn or state.serving):
-        save_work(hive, agent, state.turn, alone=False)
-    if left := worktree_of(hive, agent).uncommitted():
-        warn(f"{agent.id}'s worktree has {counted(len(left), 'uncommitted file')}, which this leaves out")
-
-
-def _send_back(hive: Parts, agent: Agent, caller: str, warn: Warn, request: str) -> str:
-    """Gives what the caller should do next."""
-    if agent.id == caller:
-        warn(request)
-        return "fix that, and merge again"
-    if agent.archived:
-        return f"{agent.id} is archived, so fix its branch yourself"
-    with hive.journal.locked():
-        asked = (hive.ledger.entry(job.id) for job in hive.ledger.owed_by(agent.id) if job.asker == caller)
-        if not any(entry and _REJECTED in hive.inboxes.archived(entry).extra for entry in asked):
-            body, subject = well_formed(request), "Your branch was not merged"
-            hive.post.send(caller, Draft([agent.id], body, subject, Act.REQUEST, extra={_REJECTED: True}))
-    return f"{agent.id} has been asked to fix that, so merge again when it has answered"
+        return save_work(hive, agent, state.turn, alone=False)
+    if left := worktree.uncommitted():
+        warn(f"{agent.id} is at work, and has {counted(len(left), 'uncommitted file')}, which this leaves out")
+    # What the last save missed is still missing.
+    known = (alert for alert in hive.problems.all() if (alert.kind, alert.agent) == ("worktree", agent.id))
+    return Saved([], next((UnsavedError(alert.text, fix=alert.fix) for alert in known), None))

@@ -15,6 +15,7 @@ from hive_harness.parts import Parts
 from hive_harness.providers import HasTerminal, load_provider
 from hive_harness.runtime.branches import save_work, worktree_of
 from hive_harness.runtime.launch import install_hive_command, prepare, python_command
+from hive_harness.runtime.merges.processes import Workers
 from hive_harness.runtime.runner_pool import WAKE_UP, RunnerPool
 from hive_harness.store.events import AgentMarked, SessionOpened, TurnInterrupted
 from hive_harness.store.layout import HUMAN
@@ -25,8 +26,8 @@ LEAVE_AGENTS = signal.SIGUSR1
 _TIMEOUT = 90
 
 
-def start_detached(hive: Parts) -> ProcessId:
-    """Gives the supervisor once it is ready, whether it is ours or was there first."""
+def start_detached(hive: Parts, record: PidFile | None = None) -> ProcessId:
+    """Gives the supervisor once it is ready, whether it is ours or was there first. `record` names ours at once."""
     if supervisor := hive.supervisor():
         return supervisor
     hive.layout.make_run()
@@ -35,6 +36,8 @@ def start_detached(hive: Parts) -> ProcessId:
         start = output.tell()
         argv = python_command("hive_harness.runtime.supervisor", hive.home)
         child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True)
+    if record and (started := ProcessId.of(child.pid)):
+        record.announce(started)
     threading.Thread(target=child.wait, daemon=True).start()
     wait_until(lambda: child.returncode is not None or hive.supervisor(), _TIMEOUT)
     if not (supervisor := hive.supervisor()):
@@ -64,9 +67,10 @@ def shut_down(hive: Parts, *, keep_agents: bool = False) -> bool:
 
 
 def stop_agents(hive: Parts) -> None:
-    """End the run: every runner stops, and what was granted for this run is forgotten."""
+    """End the run: every runner and merge worker stops, and what was granted for this run is forgotten."""
     runners = RunnerPool(hive)
     runners.stop(known := runners.known())
+    Workers(hive).stop()
     for agent_id in known:
         remove(hive.layout.grants(agent_id))
 

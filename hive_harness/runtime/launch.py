@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent, missing_cwd, traits_of
-from hive_harness.agents.roster import workdir_of
+from hive_harness.agents.roster import checkout_of, workdir_of
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import write_atomic
 from hive_harness.base.frontmatter import load_yaml
@@ -21,9 +21,10 @@ from hive_harness.prompt import system_prompt
 from hive_harness.providers import FaultError, Launch, McpServer, load_provider, provider_names
 from hive_harness.runtime.sandbox import Sandbox
 from hive_harness.store.events import AgentFailed
-from hive_harness.store.layout import HARNESS, Layout, folder_of
+from hive_harness.store.layout import HARNESS, Layout, branch_of, folder_of
 from hive_harness.store.settings import check_setting
-from hive_harness.work.repository import Repository, environment_for
+from hive_harness.work import own_tree
+from hive_harness.work.repository import MAIN, Repository, environment_for
 
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _FOR_MCP = ("AGENT_ID", "HIVE_HOME", "HIVE_ROOT", "HIVE_SOCKET")
@@ -115,7 +116,7 @@ def prepare(hive: Parts, agent: Agent, socket: str | None = None, *, with_team: 
     if agent.sandbox:
         Sandbox(hive.layout, agent, provider.traits).check()
     if agent.worktree:
-        Repository.around(agent.cwd)
+        Repository.around(agent.cwd).require_names_free(MAIN, branch_of(agent.id))
     env = environment(hive, agent, socket)
     for_mcp = {key: env[key] for key in _FOR_MCP if key in env}
     mcp = McpServer("hive", tuple(python_command("hive_harness", "mcp")), for_mcp)
@@ -135,6 +136,10 @@ def require_ready(hive: Parts, agent: Agent) -> None:
 def environment(hive: Parts, agent: Agent, socket: str | None = None) -> dict[str, str]:
     """`socket` is that of the agent's runner, if it is started by one."""
     env = environment_for(agent.id) | hive.memory.environment() | own_variables(agent)
+    if agent.worktree:
+        env = own_tree.environment(env, checkout_of(agent), hive.layout.worktree(agent.id))
+    if agent.settings.merge_check:
+        env["HIVE_CHECK"] = agent.settings.merge_check
     commands = str(hive_command(hive.layout).parent)
     if socket:
         env["HIVE_SOCKET"] = socket

@@ -57,7 +57,7 @@ def remove_socket(layout: Layout, agent_id: str) -> None:
     remove(link)
 
 
-def _spawn(argv: list[str], log: Path) -> subprocess.Popen[bytes]:
+def spawn(argv: list[str], log: Path) -> subprocess.Popen[bytes]:
     # The child inherits the mask, so a stop that comes while Python starts waits for its handler. `os.posix_spawn`
     # could set a mask too, but in conda's build of Python it cannot start a session.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
@@ -91,7 +91,7 @@ class RunnerPool:
             folder = self._layout.agent_run(agent_id)
             folder.mkdir(parents=True, exist_ok=True)
             argv = python_command("hive_harness.runtime.runner", self._layout.home, agent_id)
-            self._children.append(child := _spawn(argv, folder / "runner.log"))
+            self._children.append(child := spawn(argv, folder / "runner.log"))
             PidFile.of_runner(self._layout, agent_id).announce(ProcessId.of(child.pid) or ProcessId(child.pid, ""))
 
     def signal(self, agent_id: str, number: int) -> None:

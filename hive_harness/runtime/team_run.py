@@ -2,20 +2,24 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
 from hive_harness.agents.editing import ensure_agent
 from hive_harness.agents.spending import Spend
 from hive_harness.base.errors import HiveError
+from hive_harness.base.files import remove, write_atomic
+from hive_harness.base.processes import wait_until
 from hive_harness.base.text import counted, one_line
-from hive_harness.mail.drafts import read_draft
+from hive_harness.mail.drafts import fits, read_draft
 from hive_harness.mail.message import Message, MessageJson
 from hive_harness.parts import Parts
 from hive_harness.providers import FaultError
 from hive_harness.runtime import control
-from hive_harness.runtime.branches import Warn, worktree_of
+from hive_harness.runtime.branches import Warn, check_base, worktree_of
 from hive_harness.runtime.launch import require_ready
+from hive_harness.runtime.merges import outcomes
 from hive_harness.runtime.runner_pool import RunnerPool
 from hive_harness.runtime.status import alerts_of
 from hive_harness.runtime.waiting import changes
@@ -23,6 +27,8 @@ from hive_harness.store.alerts import Alert, AlertJson
 from hive_harness.store.events import RunEnded, RunStarted
 from hive_harness.store.layout import HUMAN
 from hive_harness.store.pid_file import PidFile
+from hive_harness.work import integration
+from hive_harness.work.checks import base_alert, signature_of
 from hive_harness.work.merging import has_unmerged
 from hive_harness.work.repository import MAIN, Repository
 from hive_harness.work.runs import Run, last_run
@@ -31,6 +37,7 @@ from hive_harness.work.tasks import TaskEntry
 _CHECK_EVERY = 1.0
 # A fault may be about to be tried again.
 _STALLED_AFTER = 3.0
+_WAIT_FOR_START = 30
 
 
 class RunReport(TypedDict):
@@ -42,6 +49,7 @@ class RunReport(TypedDict):
     tasks: list[TaskEntry]
     change: str  # The size of what the branch adds; "" if it adds nothing.
     unmerged: list[str]  # The agents whose work is not on it.
+    left_out: dict[str, list[str]]  # For each agent, what looks like a secret and so was not committed.
     cost: Spend
     shortfall: str | None  # Why the run did not succeed.
 
@@ -59,26 +67,29 @@ def check_project(cwd: Path, home: Path, *, dirty: bool) -> None:
 
 def start(hive: Parts, goal: str, cwd: Path, lead: str, members: list[str], check: str | None, warn: Warn) -> None:
     """Give the goal to a team that has been added. Nothing is sent unless every member can work."""
+    draft, project = read_draft({"to": lead, "body": goal, "act": "request"}), Repository.around(cwd)
+    if not fits(goal):
+        raise HiveError("the goal is over the limit of 1 MB", fix="put the text in a file, and give its path")
     for agent in map(hive.roster.named, members):
+        worktree_of(hive, agent).require_own_branch(project)
         try:
             require_ready(hive, agent)
         except FaultError as error:
             raise HiveError(f"{agent.id} cannot work: {error.text}", fix=error.fix) from None
         if agent.paused:
             raise HiveError(f"{agent.id} is paused", fix=f"run `hive resume {agent.id}`")
-    project = Repository.around(cwd)
     base = project.head()
-    if _prepare_main(project, base, warn):
-        _start_over(hive, members)
+    if project.signs_commits():  # A key that needs a passphrase is better found now than at the first merge.
+        project.sign(f"{base}^{{tree}}", [], "A trial", HUMAN)
+    _prepare_main(hive, project, members, base, warn)
+    _check_base(hive, members, _check_setting(hive, cwd, check), warn)
     with hive.call():
         check = _move_team(hive, members, cwd, check)  # Last, so that a start that is refused drops nothing.
     if not all(hive.roster.named(member).settings.merge_check for member in members):
         warn("merges are not checked: pass --check COMMAND, or set merge_check in hive.toml")
-    if project.succeeds("cat-file", "-e", "HEAD:.gitmodules") and not hive.roster.named(lead).settings.worktree_setup:
-        warn('submodules are empty in a worktree: set worktree_setup = "git submodule update --init" in hive.toml')
-    with hive.call(), hive.journal.locked():
-        job = hive.post.send(HUMAN, read_draft({"to": lead, "body": goal, "act": "request"}))
-        hive.journal.append(
+    with hive.call(), hive.post.batch() as batch:  # Together, so that no Ctrl-C leaves a goal without its run.
+        job = batch.send(HUMAN, draft)
+        batch.change.append(
             RunStarted(
                 kind="run_started",
                 actor=HUMAN,
@@ -93,30 +104,56 @@ def start(hive: Parts, goal: str, cwd: Path, lead: str, members: list[str], chec
         )
 
 
-def _move_team(hive: Parts, members: list[str], cwd: Path, check: str | None) -> str | None:
-    """Gives the check in force. It lasts while the team stays in one folder, as its sessions do."""
+def _check_setting(hive: Parts, cwd: Path, check: str | None) -> dict[str, str | None]:
+    """The change to each member's file. A run's check lasts while the team stays in one folder, as its sessions do."""
     before = last_run(hive.journal)
+    return {"merge_check": check} if check or (before and before.check and before.cwd != cwd) else {}
+
+
+def _check_base(hive: Parts, members: list[str], setting: dict[str, str | None], warn: Warn) -> None:
+    """Raises CannotCheckError."""
+    agents = list(map(hive.roster.named, members))
+    if setting:
+        check = setting["merge_check"] or hive.settings.current().merge_check
+        agents = [replace(agent, settings=replace(agent.settings, merge_check=check)) for agent in agents]
+    for agent in {signature_of(agent): agent for agent in agents if agent.worktree}.values():
+        check_base(hive, agent, lambda: False)
+        if alert := base_alert(hive.layout, agent):
+            warn(str(alert))
+
+
+def _move_team(hive: Parts, members: list[str], cwd: Path, check: str | None) -> str | None:
+    """Gives the check in force."""
+    before, setting = last_run(hive.journal), _check_setting(hive, cwd, check)
     has_moved = before is not None and before.cwd != cwd
     for member in members:
-        if check or (before and before.check and has_moved):
-            ensure_agent(hive.journal, hive.settings.current(), member, {"merge_check": check})
+        if setting:
+            ensure_agent(hive.journal, hive.settings.current(), member, setting)
         if has_moved and hive.activity.of(member).session:
             control.restart(hive, member, fresh=True)
     return check or (before.check if before and not has_moved else None)
 
 
-def _start_over(hive: Parts, members: list[str]) -> None:
+def _start_over(hive: Parts, members: list[str], start: str | None) -> None:
+    """Put the members' branches back on a commit, or on `hive/main`."""
     RunnerPool(hive).stop(members)
     with hive.call():
+        outcomes.withdraw(hive, members, "its run was given up")
         for agent in filter(None, map(hive.roster.find, members)):
-            if agent.worktree:
-                worktree_of(hive, agent).start_over()
+            if agent.worktree and (commit := start or Repository.around(agent.cwd).tip_of(MAIN)):
+                worktree_of(hive, agent).start_over(commit)
                 hive.problems.clear(f"worktree-{agent.id}")
 
 
 def _own_supervisor(hive: Parts) -> PidFile:
     """Names the supervisor if a run started it. Only such a one is stopped with the run."""
     return PidFile(hive.layout.run / "supervisor-of-run.json")
+
+
+def _stop_own_supervisor(hive: Parts) -> None:
+    if own := _own_supervisor(hive).live():
+        wait_until(lambda: hive.supervisor() or not own.alive, _WAIT_FOR_START)
+        control.shut_down(hive)
 
 
 def to_resume(hive: Parts, goal: str | None, cwd: Path | None) -> Run | None:
@@ -140,14 +177,12 @@ def follow(hive: Parts, run: Run, watch: Callable[[list[AlertJson]], None], say:
         say(f"\nThe team {'stops' if _own_supervisor(hive).live() else 'keeps working'}. To resume, run `hive run`.")
         raise
     finally:
-        if _own_supervisor(hive).live():
-            control.shut_down(hive)
+        _stop_own_supervisor(hive)
     return _finish(hive, run, answer)
 
 
 def _await_answer(hive: Parts, run: Run, watch: Callable[[list[AlertJson]], None]) -> Message:
-    if not hive.supervisor():
-        _own_supervisor(hive).announce(control.start_detached(hive))
+    control.start_detached(hive, _own_supervisor(hive))
     for member in run.members:
         control.retry_now(hive, member)
     told: set[Alert] = set()
@@ -157,7 +192,7 @@ def _await_answer(hive: Parts, run: Run, watch: Callable[[list[AlertJson]], None
         alerts = []
         if time.monotonic() - checked_at >= _CHECK_EVERY:
             if PidFile.of_supervisor(hive.layout).dead():
-                _own_supervisor(hive).announce(control.start_detached(hive))
+                control.start_detached(hive, _own_supervisor(hive))
             elif not hive.supervisor():
                 raise HiveError("the hive was stopped", fix="resume with `hive run`")
             told.update(alerts := [alert for alert in alerts_of(hive) if alert not in told])
@@ -171,30 +206,32 @@ def _await_answer(hive: Parts, run: Run, watch: Callable[[list[AlertJson]], None
     return answer
 
 
-def _prepare_main(project: Repository, head: str, warn: Warn) -> bool:
-    """Tells whether `hive/main` starts afresh. Then what the agents' branches hold is of no use any more."""
-    project.require_main_free()
+def _prepare_main(hive: Parts, project: Repository, members: list[str], head: str, warn: Warn) -> None:
+    """Where `hive/main` starts afresh, the agents' branches do so first: once it has, nothing tells that they must."""
+    integration.require_free(project)
     if not (main := project.tip_of(MAIN)):
+        _start_over(hive, members, head)
         project.ensure_branch(MAIN, head)
-        return True
-    if project.contains(head, main):
-        project.move_main(head, main)
-        return False
-    if project.contains(main, head):
+    elif project.contains(head, main):
+        integration.move(project, head, main)
+    elif project.contains(main, head):
         warn(f"the team continues from {MAIN}, which has work that you have not merged yet")
-        return False
-    if project.changed_files(f"{head}...{main}") & project.changed_files(f"{head}..{main}"):
+        if moved := integration.unchecked_move(project):
+            warn(str(moved))
+    elif project.changed_files(f"{head}...{main}") & project.changed_files(f"{head}..{main}"):
         fix = f"take its work with `git merge {MAIN}`, or set it aside with `git branch -m {MAIN} NAME`"
         raise HiveError(f"{MAIN} and your branch have diverged", fix=fix)
-    # Its work was squashed or rebased into the user's branch.
-    project.ensure_branch(f"{MAIN}-kept-{main[:8]}", main)
-    project.move_main(head, main)
-    return True
+    else:  # Its work was squashed or rebased into the user's branch.
+        project.ensure_branch(f"{MAIN}-kept-{main[:8]}", main)
+        _start_over(hive, members, head)
+        integration.move(project, head, main)
 
 
 def _answer_of(hive: Parts, run: Run) -> Message | None:
-    """Only once the lead's turn has ended, so that nothing is still being written."""
+    """Only once the lead's turn has ended and its merges too, so that nothing is still being written."""
     with hive.journal.locked():
+        if any(request.get("conversation") == run.job for request in hive.merge_queue.pending()):
+            return None
         turn, debts = hive.activity.of(run.lead).turn, hive.ledger.debts(run.job)
         entry = hive.ledger.entry(debts[0].answer) if debts and not (turn and turn.job == run.job) else None
         return hive.inboxes.archived(entry) if entry else None
@@ -221,9 +258,15 @@ def _finish(hive: Parts, run: Run, answer: Message) -> RunReport:
     main = project.tip_of(MAIN)
     change = project.git("diff", "--shortstat", f"{run.base}...{main}").strip() if main else ""
     unmerged = [agent.id for agent in filter(None, map(hive.roster.find, run.members)) if has_unmerged(agent)]
-    merges = [e for e in hive.journal.after(run.seq) if e["kind"] == "merged" or e["kind"] == "merge_rejected"]
+    events = hive.journal.after(run.seq)
+    left_out = {e["agent"]: e.get("left_out") for e in events if e["kind"] == "branch_queued"}
+    unsaved = (alert for alert in hive.problems.all() if alert.kind == "worktree" and alert.agent in run.members)
+    doubt = integration.unchecked_move(project) or next(unsaved, None)
+    merges = [
+        e for e in events if e["kind"] == "merged" or e["kind"] == "merge_rejected" or e["kind"] == "branch_dequeued"
+    ]
     last_merge = {event["agent"]: event["kind"] for event in merges}
-    rejected = any(last_merge.get(agent_id) == "merge_rejected" for agent_id in unmerged)
+    rejected = any(last_merge.get(agent_id, "merged") != "merged" for agent_id in unmerged)
     with hive.call():
         hive.task_flow.advance()
         tasks = _tasks_of(hive, run)
@@ -233,6 +276,8 @@ def _finish(hive: Parts, run: Run, answer: Message) -> RunReport:
             shortfall = "the lead did not reach the goal"
         elif unmerged and (rejected or not change):
             shortfall = f"the work of {', '.join(unmerged)} is not merged"
+        elif doubt:
+            shortfall = doubt.text
         if not run.is_over:
             hive.inboxes.mark_handled(HUMAN, [answer.id], HUMAN)
             hive.journal.append(RunEnded(kind="run_ended", actor=HUMAN, job=run.job, outcome=shortfall or "done"))
@@ -245,6 +290,7 @@ def _finish(hive: Parts, run: Run, answer: Message) -> RunReport:
         tasks=tasks,
         change=change,
         unmerged=unmerged,
+        left_out={agent_id: names for agent_id, names in left_out.items() if names},
         cost=hive.spending.on(run.job),
         shortfall=shortfall,
     )
@@ -252,6 +298,25 @@ def _finish(hive: Parts, run: Run, answer: Message) -> RunReport:
 
 def abandon(hive: Parts, run: Run) -> None:
     """Withdraw all that is still asked for a run. Its mail and tasks are kept, and its work on side branches."""
+    write_atomic(_abandoning(hive), run.job)
+    if not run.is_over:
+        _withdraw(hive, run)
+    _stop_own_supervisor(hive)
+    _start_over(hive, run.members, None)
+    remove(_abandoning(hive))
+
+
+def _abandoning(hive: Parts) -> Path:
+    return hive.layout.run / "abandoning"
+
+
+def is_being_abandoned(hive: Parts) -> bool:
+    """Whether that was cut short. The next run would then start with the work that was given up."""
+    return _abandoning(hive).exists()
+
+
+def _withdraw(hive: Parts, run: Run) -> None:
+    outcomes.withdraw(hive, run.members, "its run was given up")
     with hive.call(), hive.journal.locked():
         hive.task_flow.advance()
         for task in _tasks_of(hive, run):
@@ -267,6 +332,3 @@ def abandon(hive: Parts, run: Run) -> None:
         for owner in (HUMAN, *run.members):
             hive.inboxes.mark_handled(owner, ids, HUMAN)
         hive.journal.append(RunEnded(kind="run_ended", actor=HUMAN, job=run.job, outcome="abandoned"))
-    if _own_supervisor(hive).live():
-        control.shut_down(hive)
-    _start_over(hive, run.members)

@@ -270,30 +270,31 @@ class BranchQueued(_MergeEvent):
     repository: str  # Its shared git folder.
     tip: str  # The commit to merge. What the agent commits later is not part of it.
     job: NotRequired[str | None]
+    left_out: NotRequired[list[str] | None]  # What looks like a secret, and so stayed in the worktree.
     by_mail: bool  # Whether the result is sent as mail if nobody waits for it.
 
 
-class _MergeOutcome(_MergeEvent):
+class MergeFacts(_MergeEvent):
     request: NotRequired[str]  # The id of its `branch_queued`.
 
 
-class Merged(_MergeOutcome):
+class Merged(MergeFacts):
     kind: Literal["merged"]
     commit: str
 
 
-class MergeRejected(_MergeOutcome):
+class MergeRejected(MergeFacts):
     kind: Literal["merge_rejected"]
     text: str
     details: NotRequired[str]  # What the agent is asked to do.
 
 
-class BranchDequeued(_MergeOutcome):
+class BranchDequeued(MergeFacts):
     """Neither merged nor rejected. With no `text`, there was nothing left to merge."""
 
     kind: Literal["branch_dequeued"]
-    text: NotRequired[str]
-    fix: NotRequired[str]
+    text: NotRequired[str | None]
+    fix: NotRequired[str | None]
 
 
 class RunStarted(_Event):

@@ -1,25 +1,18 @@
-"""Merge an agent's branch into `hive/main`: one at a time, and only if the check passes.
+"""What an agent's branch would bring to `hive/main`, and the merge commit that brings it."""
 
-The merge is made and checked in a scratch worktree, and the branch moves in one step at the end. So a merge that is
-killed halfway has changed nothing.
-"""
-
-import contextlib
-import os
-import shutil
-from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from hive_harness.agents.definition import Agent
-from hive_harness.agents.roster import subfolder_of
 from hive_harness.base.errors import HiveError
-from hive_harness.base.locks import FileLock
+from hive_harness.base.git import GitError
 from hive_harness.base.text import counted, fenced, one_line, well_formed
-from hive_harness.store.layout import Layout, branch_of
-from hive_harness.work.repository import MAIN, Repository, Shell, make_workdir
+from hive_harness.store.events import BranchQueued
+from hive_harness.store.layout import branch_of
+from hive_harness.work.repository import GITLINK, MAIN, POINTERS_ONLY, SYMLINK, Repository
+from hive_harness.work.saving import is_harmful_link
+from hive_harness.work.shell import Failure
 
-_SCRATCH = ".merging-"
+_TRAILER = "Hive-Merge"
 
 
 class Rejection(NamedTuple):
@@ -29,7 +22,8 @@ class Rejection(NamedTuple):
     request: str
 
 
-def _tips(agent: Agent) -> tuple[Repository, str, str]:
+def tips(agent: Agent) -> tuple[Repository, str, str]:
+    """The agent's repository, with the commits of `hive/main` and of its branch."""
     project, branch = Repository.around(agent.cwd), branch_of(agent.id)
     main, tip = project.tip_of(MAIN), project.tip_of(branch)
     if tip and not main:
@@ -42,85 +36,90 @@ def _tips(agent: Agent) -> tuple[Repository, str, str]:
 
 def diff(agent: Agent, *, stat: bool = False) -> str:
     """What a merge of the agent's branch would bring."""
-    project, main, tip = _tips(agent)
+    project, main, tip = tips(agent)
     options = ["--stat=100"] if stat else ["--src-prefix=a/", "--dst-prefix=b/"]
-    return well_formed(project.git("diff", "--no-color", "--no-ext-diff", "--no-relative", *options, f"{main}...{tip}"))
+    return well_formed(project.git("diff", "--no-color", "--no-ext-diff", POINTERS_ONLY, *options, f"{main}...{tip}"))
 
 
 def has_unmerged(agent: Agent) -> bool:
     try:
-        project, main, tip = _tips(agent)
+        project, main, tip = tips(agent)
     except HiveError:
         return False
-    return not project.succeeds("diff", "--quiet", f"{main}...{tip}")
+    return bool(project.changed_files(f"{main}...{tip}"))
 
 
-def merge(layout: Layout, agent: Agent, actor: str, shell: Shell) -> str | Rejection | None:
-    """Gives the new commit of `hive/main`, or None if there was nothing to merge. Raises HiveError."""
-    lock = FileLock(Repository.around(agent.cwd).path("--git-common-dir") / "hive-merge.lock")
-    while not lock.acquire(0.2):
-        if shell.cancelled():
-            raise HiveError("the merge was stopped before it began")
+def unpushed_submodules(project: Repository, main: str, tip: str) -> list[str]:
+    """Those in which the branch points at a commit that only the user's own copy has."""
+    moved = [one for one in project.changes("diff", f"{main}...{tip}", "--") if one.mode == GITLINK]
+    copies = {one: project.nested(one.name) for one in moved if (project.folder / one.name / ".git").exists()}
+    return [one.name for one, copy in copies.items() if copy.commit_of(f"refs/hive/commits/{one.object}")]
+
+
+def merge_in(scratch: Repository, project: Repository, request: BranchQueued) -> str | Rejection:
+    """Merge the request's commit into what the scratch worktree holds. After a rejection, that is as it was."""
+    before, tip, branch = scratch.head(), request["tip"], branch_of(request["agent"])
+    subject = project.git("log", "-1", "--no-merges", "--format=%s", f"{before}..{tip}", "--")
+    message = f"Merge {branch}: {one_line(subject, 80)}\n\n{_TRAILER}: {request['id']}\n"
     try:
-        project, main, tip = _tips(agent)
-        if project.succeeds("diff", "--quiet", f"{main}...{tip}"):
-            return None
-        project.require_main_free()
-        subject = project.git("log", "-1", "--no-merges", "--no-show-signature", "--format=%s", f"{main}..{tip}")
-        message = f"Merge {branch_of(agent.id)}: {one_line(subject, 80)}"
-        with _scratch(layout, project, main) as folder:
-            # The branch chooses among the user's filters and merge drivers, which may run scripts that it holds.
-            scratch = Repository(folder, actor, shell.confine)
-            try:
-                scratch.git("merge", "--no-ff", "--no-log", "-m", message, tip)
-            except HiveError:
-                if conflicts := scratch.unmerged_paths():
-                    return _conflict(agent, conflicts)
-                raise
-            merged = scratch.head()
-            if rejection := _check(agent, folder, shell):
-                return rejection
-        project.move_main(merged, main)
-        return merged
-    finally:
-        lock.release()
+        scratch.git("merge", "--no-ff", "--no-commit", tip)
+    except GitError:
+        if not (conflicts := scratch.unmerged_paths()):
+            raise
+        rejection = _conflict(branch, conflicts)
+    else:
+        added = [one.name for one in scratch.changes("diff-index", "--cached", before, "--") if one.mode == SYMLINK]
+        if not (links := [name for name in added if is_harmful_link(scratch.folder, project.folder, name)]):
+            return _commit(scratch, project, [before, tip], message, request["actor"])
+        rejection = _harmful_links(branch, links)
+    scratch.git("reset", "--quiet", "--hard", before)
+    return rejection
 
 
-@contextlib.contextmanager
-def _scratch(layout: Layout, project: Repository, commit: str) -> Iterator[Path]:
-    folder = layout.worktree(f"{_SCRATCH}{os.urandom(4).hex()}")
-    folder.parent.mkdir(exist_ok=True)
-    try:
-        project.git("worktree", "add", "--quiet", "--detach", folder, commit)
-        yield folder
-    finally:
-        # Also those that killed merges left. They hold nothing that is not on a branch.
-        for checkout in project.checkouts():
-            if checkout.path.name.startswith(_SCRATCH) and checkout.path.parent == folder.parent.resolve():
-                shutil.rmtree(checkout.path, ignore_errors=True)
-                project.succeeds("worktree", "remove", "--force", "--force", checkout.path)
+def _commit(scratch: Repository, project: Repository, parents: list[str], message: str, author: str) -> str:
+    tree = scratch.git("write-tree")
+    if project.signs_commits():  # By `project`, as no sandbox has the key.
+        commit = project.sign(tree, parents, message, author)
+    else:
+        commit = Repository(project.folder, author).git(
+            "commit-tree", *(f"-p{one}" for one in parents), tree, stdin=message
+        )
+    scratch.git("reset", "--quiet", "--hard", commit)
+    return commit
 
 
-def _conflict(agent: Agent, paths: list[str]) -> Rejection:
+def landed(project: Repository, main: str, request: BranchQueued) -> str | None:
+    """The request's merge commit, if a worker moved the branch to it and was killed before it could log that."""
+    wanted = f"--grep=^{_TRAILER}: {request['id']}$"
+    return project.git("log", "-1", "--merges", "--format=%H", wanted, main, f"^{request['tip']}", "--") or None
+
+
+def _conflict(branch: str, paths: list[str]) -> Rejection:
     names = well_formed("\n".join(paths[:100]))
     request = (
         f"Your branch conflicts with {MAIN} in {counted(len(paths), 'file')}:\n\n{fenced(names)}\n\n"
         f"In your worktree, run `git merge {MAIN}` and resolve the conflicts, keeping what both sides meant. "
         "Run the tests, commit, and answer."
     )
-    return Rejection(f"{branch_of(agent.id)} conflicts with {MAIN} in {one_line(', '.join(paths))}", request)
+    return Rejection(f"{branch} conflicts with {MAIN} in {one_line(', '.join(paths))}", request)
 
 
-def _check(agent: Agent, scratch: Path, shell: Shell) -> Rejection | None:
-    settings = agent.settings
-    if not settings.merge_check:
-        return None
-    make_workdir(scratch, folder := scratch / subfolder_of(agent))
-    for command in filter(None, (settings.worktree_setup, settings.merge_check)):
-        if failure := shell.run(command, folder, settings.check_timeout):
-            request = (
-                f"Your branch was not merged: with {MAIN}, it fails the check.\n\n{fenced(failure)}\n\n"
-                f"In your worktree, run `git merge {MAIN}`, fix the cause, run that command, and answer."
-            )
-            return Rejection(f"the check failed on {branch_of(agent.id)}: {failure.splitlines()[0]}", request)
-    return None
+def _harmful_links(branch: str, paths: list[str]) -> Rejection:
+    names = well_formed("\n".join(paths[:100]))
+    request = (
+        f"Your branch was not merged. It holds these links:\n\n{fenced(names)}\n\n"
+        "In the operator's checkout, git would delete the real files to make room for them. "
+        "Take them off your branch with `git rm --cached NAME`, commit, and answer."
+    )
+    return Rejection(f"{branch} holds links that would replace your own {one_line(', '.join(paths))}", request)
+
+
+def failed_check(branch: str, failure: Failure, on_base: Failure | None) -> Rejection:
+    parts = [f"Your branch was not merged: with {MAIN}, it fails the check.", fenced(str(failure))]
+    summary = f"the check failed on {branch}: {failure.summary}"
+    if on_base:
+        parts += [f"The check also fails on {MAIN} without your work:", fenced(str(on_base))]
+        parts += ["A merge must pass all the same. If you cannot fix those failures too, say so in your answer."]
+        summary += f" (it also fails on {MAIN} alone)"
+    parts += [f"In your worktree, run `git merge {MAIN}`, fix the cause, run that command, and answer."]
+    return Rejection(summary, "\n\n".join(parts))

@@ -1,36 +1,41 @@
-"""Git in a user's repository. Their config applies, as for filters and merge drivers; hooks and signing do not."""
+"""Git in a user's repository. Their config applies, as for filters and merge drivers; their hooks do not."""
 
 import contextlib
 import os
-import signal
-import subprocess
-import tempfile
-from collections.abc import Callable, Mapping
+import re
+import shlex
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
+from hive_harness.base.files import remove
 from hive_harness.base.git import Confine, GitError, GitRunner, split_paths, unconfined, without_git_locations
+from hive_harness.base.locks import FileLock
 from hive_harness.base.processes import wait_until
-from hive_harness.base.text import one_line
 from hive_harness.store.layout import AT_HIVE, HARNESS
 
 MAIN = "hive/main"
+GITLINK, SYMLINK = "160000", "120000"
+"""The modes of a submodule and of a link."""
 
-# A hook or a key's passphrase must not keep an agent's work from being saved; `merge_check` is the gate.
+# A key's passphrase must not keep an agent's work from being saved, so only `sign` signs.
 _CONFIG = (
-    *("commit.gpgSign=false", "merge.verifySignatures=false"),
+    *("commit.gpgSign=false", "merge.verifySignatures=false", "log.showSignature=false", "core.logAllRefUpdates=true"),
     *("gc.auto=0", "maintenance.auto=false", "rerere.enabled=false", "merge.ff=true", "merge.autoStash=false"),
-    *("core.quotePath=false", "diff.relative=false", "diff.ignoreSubmodules=dirty"),
+    *("core.quotePath=false", "diff.relative=false", "diff.ignoreSubmodules=dirty", "submodule.recurse=false"),
 )
-_OUTPUT_KEPT = 6000
-# The pipe on stdin closes when we end, however that happens, and the whole group goes with us.
-_KILL_GROUP_ON_EXIT = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null 3<&-'
+# As a flag, which `.gitmodules` cannot overrule: a pointer always counts, and git never runs in a nested repository.
+POINTERS_ONLY = "--ignore-submodules=dirty"
+_LOCK_IN_THE_WAY = re.compile(r"Unable to create '(.+\.lock)': File exists")
+# Git holds the lock of a branch for milliseconds.
+_STALE_BRANCH_LOCK = 3
+_TIME_TO_SIGN = 60
 
 
-def _identity(author: str) -> dict[str, str]:
+def _identity(author: str, roles: tuple[str, ...] = ("AUTHOR", "COMMITTER")) -> dict[str, str]:
     fields = {"NAME": author, "EMAIL": author + AT_HIVE}
-    return {f"GIT_{role}_{field}": value for role in ("AUTHOR", "COMMITTER") for field, value in fields.items()}
+    return {f"GIT_{role}_{field}": value for role in roles for field, value in fields.items()}
 
 
 def environment_for(author: str) -> dict[str, str]:
@@ -38,32 +43,42 @@ def environment_for(author: str) -> dict[str, str]:
 
 
 class Checkout(NamedTuple):
-    """One entry of `git worktree list`."""
+    """One entry of `git worktree list`. A bare repository has no `head`."""
 
     path: Path
     head: str | None
     branch: str | None
 
 
+class Change(NamedTuple):
+    """One entry of `git diff --raw`. `mode` and `object` are the new ones."""
+
+    name: str
+    status: str
+    mode: str
+    object: str
+
+
 class Repository:
     """Not GitPython: it cannot read a SHA-256 repository, and would read an agent's worktree outside its sandbox."""
 
     def __init__(self, folder: Path, author: str = HARNESS, confine: Confine = unconfined) -> None:
-        self.folder = folder
+        self.folder, self._author, self._confine = folder, author, confine
         self._runner = GitRunner(folder, _CONFIG, _identity(author), confine=confine)
 
     @classmethod
     def around(cls, cwd: Path) -> "Repository":
-        """The repository that holds a folder. Raises HiveError if there is none, or it has no commit."""
-        repository = cls(cwd)
+        """The checkout that holds a folder, from its top. Raises HiveError if there is none, or it has no commit."""
         if not cwd.is_dir():
             raise HiveError(f"{cwd} is not a folder", fix="give the folder of a git repository")
         try:
-            repository.git("rev-parse", "--show-toplevel")
+            repository = cls(cls(cwd).path("--show-toplevel"))
         except GitError as error:
-            if "not a git repository" not in error.stderr:
-                raise
-            raise HiveError(f"{cwd} is not a git repository", fix="run `git init` there, and commit") from None
+            if "not a git repository" in error.stderr:
+                raise HiveError(f"{cwd} is not a git repository", fix="run `git init` there, and commit") from None
+            if "must be run in a work tree" in error.stderr:
+                raise cls(cwd)._bare_error() from None
+            raise
         for marker in (folder / ".git" for folder in (cwd, *cwd.parents)):
             # Git never writes one there. It would apply another folder's config, which a sandbox may have written.
             if os.path.lexists(marker / "commondir"):
@@ -72,8 +87,28 @@ class Repository:
             raise HiveError(f"the repository in {cwd} has no commit", fix="make a first commit there")
         return repository
 
+    def _bare_error(self) -> HiveError:
+        own = (one for one in self.checkouts() if one.branch and not one.branch.startswith("hive/"))
+        found = next((one.path for one in own if one.path.is_dir()), None)
+        fix = f"give {found} as the cwd" if found else f"run `{self.command('worktree add main')}`, and use that folder"
+        return HiveError(f"{self.folder} is a bare repository or a git folder, not a checkout", fix=fix)
+
+    def nested(self, name: str) -> "Repository":
+        """The repository in a subfolder, with the same author and sandbox. The sandbox stays that of the whole tree."""
+        return Repository(self.folder / name, self._author, lambda argv, _, env: self._confine(argv, self.folder, env))
+
+    def command(self, arguments: str) -> str:
+        """For a person to run, from any folder."""
+        return f"git -C {shlex.quote(str(self.folder))} {arguments}"
+
     def git(self, *arguments: str | Path, stdin: str = "") -> str:
-        return os.fsdecode(self._runner.run(*arguments, stdin=os.fsencode(stdin))).removesuffix("\n")
+        try:
+            return os.fsdecode(self._runner.run(*arguments, stdin=os.fsencode(stdin))).removesuffix("\n")
+        except GitError as error:
+            if not (lock := _LOCK_IN_THE_WAY.search(error.stderr)):
+                raise
+            fix = f"if no git is running there, remove it: rm {shlex.quote(lock[1])}"
+            raise GitError(f"a git command has left the lock {lock[1]}", error.status, error.stderr, fix=fix) from None
 
     def succeeds(self, *arguments: str | Path) -> bool:
         with contextlib.suppress(GitError):
@@ -85,6 +120,23 @@ class Repository:
         """The paths that a command prints, given `-z`."""
         return split_paths(self._runner.run(command, "-z", *arguments))
 
+    def changes(self, command: str, *arguments: str) -> list[Change]:
+        """What one of the diff commands finds."""
+        fields = iter(self.names(command, "--raw", "--no-abbrev", "--no-renames", POINTERS_ONLY, *arguments))
+        pairs = ((facts.split(), name) for facts, name in zip(fields, fields, strict=True))
+        return [Change(name, status, mode, new) for (_, mode, _, new, status), name in pairs]
+
+    def update_index(self, names: list[str], *options: str) -> None:
+        if names:
+            self.git("update-index", *options, "-z", "--stdin", stdin="\0".join([*names, ""]))
+
+    def ignored(self, names: list[str]) -> list[str]:
+        """Those of the names that git ignores here. A folder's ends in a slash."""
+        with contextlib.suppress(GitError):
+            lines = "".join(f"./{name}\0" for name in names)
+            return [name[2:] for name in self.git("check-ignore", "-z", "--stdin", stdin=lines).split("\0")[:-1]]
+        return []
+
     def commit_of(self, name: str) -> str | None:
         with contextlib.suppress(GitError):
             return self.git("rev-parse", "-q", "--verify", f"{name}^{{commit}}")
@@ -94,7 +146,7 @@ class Repository:
         return self.git("rev-parse", "HEAD")
 
     def changed_files(self, revisions: str) -> set[str]:
-        return set(self.names("diff", "--name-only", "--no-renames", revisions))
+        return {change.name for change in self.changes("diff", revisions, "--")}
 
     def tip_of(self, branch: str) -> str | None:
         return self.commit_of(f"refs/heads/{branch}")
@@ -106,69 +158,67 @@ class Repository:
         """`--git-dir`, `--git-common-dir` or `--show-toplevel`."""
         return Path(os.path.realpath(self.folder / self.git("rev-parse", option)))
 
+    def shared_folder(self) -> Path:
+        """The git folder that all its worktrees share. It names the repository."""
+        return self.path("--git-common-dir")
+
     def uncommitted(self) -> list[str]:
-        # As a flag, which `.gitmodules` cannot overrule: git would run in a nested repository, under its config.
-        entries = self.names("status", "--porcelain", "--no-renames", "-uall", "--ignore-submodules=dirty")
-        return [entry[3:] for entry in entries]
+        return [entry[3:] for entry in self.names("status", "--porcelain", "--no-renames", "-uall", POINTERS_ONLY)]
 
     def unmerged_paths(self) -> list[str]:
-        return self.names("diff", "--name-only", "--diff-filter=U")
+        return self.names("diff", "--name-only", "--diff-filter=U", POINTERS_ONLY)
+
+    def worktree(self, *arguments: str | Path) -> str:
+        """`git worktree`, one at a time: it fails if it meets a worktree that is half made."""
+        with FileLock(self.shared_folder() / "hive-worktrees"):
+            return self.git("worktree", *arguments)
 
     def checkouts(self) -> list[Checkout]:
         found = []
-        for block in self.git("worktree", "list", "--porcelain").split("\n\n"):
+        for block in self.worktree("list", "--porcelain").split("\n\n"):
             facts = dict(line.partition(" ")[::2] for line in block.split("\n") if line)
             branch = facts.get("branch", "").removeprefix("refs/heads/") or None
             found.append(Checkout(Path(os.path.realpath(facts.get("worktree", ""))), facts.get("HEAD"), branch))
         return found
 
+    def require_names_free(self, *branches: str) -> None:
+        """Git cannot have both `a` and `a/b`."""
+        for other in self.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/hive").splitlines():
+            for branch in branches:
+                if branch.startswith(f"{other}/") or other.startswith(f"{branch}/"):
+                    rename = self.command(f"branch -m {shlex.join([other, other.replace('/', '-') + '-old'])}")
+                    raise HiveError(f"git cannot make {branch} beside the branch `{other}`", fix=f"rename it: {rename}")
+
+    def unlock(self, branch: str) -> None:
+        """Remove the lock of one of the hive's own branches, if a killed git left it."""
+        lock = self.shared_folder() / f"refs/heads/{branch}.lock"
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            seen = lock.stat().st_mtime
+            patience = _STALE_BRANCH_LOCK - abs(time.time() - seen)
+            if not wait_until(lambda: lock.stat().st_mtime != seen, patience):
+                remove(lock)
+
     def ensure_branch(self, branch: str, start: str) -> None:
-        # Tried before it is looked for, as another agent's runner may be making it at this moment.
-        if not self.succeeds("branch", "--no-track", branch, start) and not self.tip_of(branch):
+        if self.tip_of(branch):
+            return
+        self.require_names_free(branch)
+        self.unlock(branch)
+        try:
             self.git("branch", "--no-track", branch, start)
+        except GitError:
+            if not wait_until(lambda: self.tip_of(branch), 1):  # Another agent's runner may be making it too.
+                raise
 
-    def require_main_free(self) -> None:
-        """Moving a branch that is checked out would leave that working tree out of step with it."""
-        if busy := next((checkout for checkout in self.checkouts() if checkout.branch == MAIN), None):
-            raise HiveError(f"{MAIN} is checked out in {busy.path}, so it cannot move", fix="switch branches there")
+    def signs_commits(self) -> bool:
+        setting = GitRunner(self.folder).run("config", "--type=bool", "--default=false", "commit.gpgSign")
+        return setting.strip() == b"true"
 
-    def move_main(self, new: str, old: str) -> None:
-        self.require_main_free()
-        self.git("update-ref", f"refs/heads/{MAIN}", new, old)
-
-
-def make_workdir(worktree: Path, folder: Path) -> None:
-    """A link on the way to it would let whoever wrote the branch choose where programs run, and a sandbox may write."""
-    if not Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(worktree)):
-        raise HiveError(f"{folder} leads out of its worktree by a link", fix="make it a real folder on the branch")
-    folder.mkdir(parents=True, exist_ok=True)
-
-
-class Shell(NamedTuple):
-    """How the user's `worktree_setup` and `merge_check` are run."""
-
-    env: Mapping[str, str]
-    confine: Confine
-    cancelled: Callable[[], bool]
-
-    def run(self, command: str, cwd: Path, timeout: float) -> str | None:
-        """Run a command to its end, and leave no process of its group. Gives what went wrong, if anything."""
-        with tempfile.TemporaryFile() as output:
-            env = {**self.env, "PWD": str(cwd)}
-            argv = ["/bin/sh", "-c", _KILL_GROUP_ON_EXIT, "sh", *self.confine(["/bin/sh", "-c", command], cwd, env)]
-            process = subprocess.Popen(
-                argv, cwd=cwd, env=env, stdin=subprocess.PIPE, stdout=output, stderr=output, process_group=0
-            )
-            try:
-                wait_until(lambda: process.poll() is not None or self.cancelled(), timeout)
-                status = process.returncode
-            finally:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.communicate()
-            if status is None and self.cancelled():
-                raise HiveError(f"`{one_line(command)}` was stopped before its end")
-            start = max(os.fstat(output.fileno()).st_size - _OUTPUT_KEPT, 0)
-            tail = os.pread(output.fileno(), _OUTPUT_KEPT, start).decode(errors="replace").strip()
-        how = f"took over {timeout:g} s (check_timeout)" if status is None else f"exited with status {status}"
-        return None if status == 0 else f"`{one_line(command)}` {how}\n{tail}".strip()
+    def sign(self, tree: str, parents: list[str], message: str, author: str) -> str:
+        """Make a commit with the user's key. They are its committer, as forges match the key to that address."""
+        runner = GitRunner(self.folder, variables=_identity(author, ("AUTHOR",)), timeout=_TIME_TO_SIGN)
+        try:
+            arguments = ["commit-tree", "-S", *(word for parent in parents for word in ("-p", parent)), tree]
+            return runner._replace(own_session=True).run(*arguments, stdin=os.fsencode(message)).decode().strip()
+        except GitError as error:
+            fix = f"unlock your key, or turn signing off: {self.command('config commit.gpgSign false')}"
+            raise HiveError(f"merge commits cannot be signed: {error.text}", fix=fix) from None

@@ -1,30 +1,54 @@
 """An agent's own worktree and branch. Nothing here deletes a file or a commit of the agent's."""
 
 import contextlib
+import json
 import os
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import UnreadableError, read_regular, remove, write_if_missing
+from hive_harness.base.files import UnreadableError, read_regular, remove, write_atomic, write_if_missing
 from hive_harness.base.git import Confine, GitError
+from hive_harness.base.locks import FileLock
+from hive_harness.base.processes import wait_until
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.events import AgentChanged
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HARNESS, branch_of
-from hive_harness.work.repository import MAIN, Repository, Shell, make_workdir
+from hive_harness.store.layout import HARNESS, SETTINGS, Layout, branch_of
+from hive_harness.work import checkouts, own_tree
+from hive_harness.work.repository import MAIN, POINTERS_ONLY, Repository
+from hive_harness.work.saving import UnsavedError, WorkingTree, digest
+from hive_harness.work.shell import Shell
+from hive_harness.work.submodules import stage_all, submodules_of, unsaved
 
 _PARKED = ".parked"
-_SET_UP_MARK = "hive-set-up"
+_SET_UP_MARK, _NOTES = "hive-set-up", "hive-notes.json"
+_LARGEST_READ = 2**26
 _STALE_LOCK = 30
+_CLOCK_TICK = 0.02  # A file's time may lag the clock by as much.
 _MERGING, _REBASING = ("MERGE_HEAD",), ("rebase-merge", "rebase-apply")
 _CONFLICT_MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
-# Left on disk even where the project forgets to ignore them: they would only conflict, or leak.
-_NEVER_ADDED = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", "node_modules/", ".venv/", ".env")
+
+
+class Saved(NamedTuple):
+    left_out: list[str]  # Untracked files that are not committed on purpose, and that the operator should know of.
+    trouble: HiveError | None = None  # Why some of the agent's work is not on its branch.
+
+
+@dataclass
+class _Notes:
+    """What the harness remembers of a worktree, in its git folder."""
+
+    made: dict[str, str] = field(default_factory=dict)  # See `WorkingTree`.
+    is_setting_up: bool = False  # Set-up has run, and what it made is yet to be noted.
+    has_included: bool = False
+    rescued: list[str] = field(default_factory=list)  # Commits that the agent made while it was off its branch.
 
 
 class Worktree:
@@ -36,62 +60,143 @@ class Worktree:
         # Git can be made to run programs by what is in a working tree, so it runs in the agent's sandbox.
         self._own, self._outside = Repository(self.path, agent.id, confine), Repository(self.path)
 
-    def _is_intact(self) -> bool:
-        """Without its own `.git`, git would take a repository around the home for it.
+    def git_folder(self) -> Path | None:
+        """None unless the worktree is sound. Its links are repaired first, if the home or the project was moved.
 
-        With a copy of another checkout's, its files would be committed to that one's branch. Without an index, its
-        checkout was cut short, and a commit would delete every file that had not arrived.
+        Without its own `.git`, git would take a repository around the home for it. With a copy of another checkout's,
+        its files would be committed to that one's branch. Without an index, its checkout was cut short, and a commit
+        would delete every file that had not arrived.
         """
-        with contextlib.suppress(GitError, FileNotFoundError):
-            if (self.path / ".git").is_file() and ((folder := self._git_folder()) / "index").exists():
-                made_for = (folder / os.fsdecode((folder / "gitdir").read_bytes())).parent
-                return not made_for.exists() or made_for.samefile(self.path)  # The home may have been moved.
-        return False
+        if not (self.path / ".git").is_file():
+            return None
+        with contextlib.suppress(HiveError, FileNotFoundError, PermissionError):
+            if not self._outside.succeeds("rev-parse"):
+                self._repair()
+            folder = self._outside.path("--git-dir")
+            made_for = (folder / os.fsdecode((folder / "gitdir").read_bytes())).parent
+            if not made_for.exists():
+                self._outside.worktree("repair")
+            elif not made_for.samefile(self.path):
+                return None
+            return folder if (folder / "index").exists() else None
+        return None
 
-    def _git_folder(self) -> Path:
-        return self._outside.path("--git-dir")
+    def _repair(self) -> None:
+        project = Repository.around(self._agent.cwd)
+        with contextlib.suppress(GitError):
+            project.worktree("repair", self.path)
+
+    def _belongs_to(self, project: Repository) -> bool:
+        return bool(self.git_folder()) and self._outside.shared_folder() == project.shared_folder()
+
+    def require_own_branch(self, project: Repository) -> None:
+        """Another hive's agent of the same id would have the same branch, under other checks."""
+        for path, _, _ in project.checkouts():
+            other = Layout(path.parent.parent)
+            is_twin = path == other.worktree(self._agent.id) and path != self.path.resolve()
+            if is_twin and path.exists() and os.path.exists(other.path(SETTINGS)):
+                fix = "give this agent another id, or give this hive its own clone of the repository"
+                raise HiveError(f"{self.branch} belongs to another hive, in {other.home}", fix=fix)
 
     def prepare(self, env: Mapping[str, str], cancelled: Callable[[], bool], *, catch_up: bool) -> None:
         """Create it if it is missing, and get it ready for a turn."""
         project = Repository.around(self._agent.cwd)
         project.ensure_branch(MAIN, "HEAD")
-        self.save("Keep what an earlier turn left")
+        is_saved = not self.save("Keep what an earlier turn left").trouble
         if not self._belongs_to(project):
             self._create(project)
-        folder = self._git_folder()
-        # A conflict is left for `hive merge` to send back, so that a turn never starts in the middle of one.
-        merge = "merge", "-m", f"Catch up with {MAIN}", f"refs/heads/{MAIN}"
-        if catch_up and not _is_mid_operation(folder) and not self._own.succeeds(*merge):
-            self._own.succeeds("merge", "--abort")
+            is_saved = True
+        if catch_up:
+            self.catch_up()
+        self._check_out_submodules(project)
         workdir = workdir_of(self._journal.layout, self._agent)
-        make_workdir(self.path, workdir)
-        mark, settings = folder / _SET_UP_MARK, self._agent.settings
-        if (command := settings.worktree_setup) and not os.path.lexists(mark):
-            if failure := Shell(env, self._confine, cancelled).run(command, workdir, settings.check_timeout):
-                raise HiveError(f"its worktree_setup failed: {one_line(failure, 500)}", fix="correct that command")
-            write_if_missing(mark, "")
+        checkouts.make_folder(self.path, workdir)
+        if is_saved:  # Otherwise the agent's own changes would be taken for those of set-up.
+            self._set_up(project, workdir, Shell(env, self._confine, cancelled))
+        own_tree.adapt(project.folder, self.path, workdir, env, self._confine)
 
-    def _belongs_to(self, project: Repository) -> bool:
-        return self._is_intact() and self._outside.path("--git-common-dir") == project.path("--git-common-dir")
+    def _check_out_submodules(self, project: Repository) -> None:
+        with contextlib.suppress(UnsavedError):  # That is the agent's to resolve, and the next save reports it.
+            checkouts.check_out_submodules(project, self._own)
 
-    def start_over(self) -> None:
-        """Put the branch back on `hive/main`. What it had beyond that is kept on a branch of its own."""
+    def catch_up(self) -> None:
+        """Merge `hive/main`. A conflict is left for `hive merge` to send back, so that no turn starts within one."""
+        main = f"refs/heads/{MAIN}"
+        if not (folder := self.git_folder()) or _is_mid_operation(folder) or self._own.contains("HEAD", main):
+            return
+        if self._own.git("branch", "--show-current") != self.branch:
+            return
+        with self._lock(), self._notes(folder) as notes:
+            # Git would refuse to overwrite what set-up made.
+            for name in notes.made.keys() & self._own.changed_files(f"HEAD...{main}") if notes.made else ():
+                undo = ["checkout", "HEAD"] if notes.made.pop(name) == digest(self.path / name) else ["clean", "-fx"]
+                self._own.succeeds("--literal-pathspecs", *undo, "--", name)
+            if not self._own.succeeds("merge", "-m", f"Catch up with {MAIN}", main):
+                self._own.succeeds("merge", "--abort")
+        self._check_out_submodules(Repository.around(self._agent.cwd))
+
+    def _lock(self) -> FileLock:
+        """A merge may save the worktree just as its runner starts a turn."""
+        (folder := self._journal.layout.agent_run(self._agent.id)).mkdir(parents=True, exist_ok=True)
+        return FileLock(folder / "worktree.lock")
+
+    def _set_up(self, project: Repository, workdir: Path, shell: Shell) -> None:
+        folder, settings = self._outside.path("--git-dir"), self._agent.settings
+        is_due = bool(settings.worktree_setup) and not os.path.lexists(folder / _SET_UP_MARK)
+        with self._notes(folder) as notes:
+            if not notes.has_included:
+                notes.made |= dict.fromkeys(checkouts.copy_included(project, self.path), "")
+            notes.has_included, notes.is_setting_up = True, is_due
+        if is_due:
+            failure = shell.run(settings.worktree_setup, workdir, settings.check_timeout)
+            self._tree(folder)
+            if failure:
+                raise HiveError(f"its worktree_setup failed: {failure.in_one_line()}", fix="correct that command")
+            write_if_missing(folder / _SET_UP_MARK, "")
+
+    @contextlib.contextmanager
+    def _notes(self, folder: Path) -> Iterator[_Notes]:
+        """They are written back if they are changed."""
+        try:
+            stored = json.loads(read_regular(folder / _NOTES, _LARGEST_READ))
+            notes = _Notes(**stored)
+            notes.made, notes.rescued = dict(notes.made), list(map(str, notes.rescued))
+        except (FileNotFoundError, UnreadableError, ValueError, TypeError):
+            stored = asdict(notes := _Notes())
+        yield notes
+        if vars(notes) != stored:
+            write_atomic(folder / _NOTES, json.dumps(vars(notes)), sync=False)
+
+    def _tree(self, folder: Path) -> WorkingTree:
+        """If set-up has just run, even one that was killed, all that has changed is noted as its work."""
+        checkout = Repository.around(self._agent.cwd).folder
+        with self._notes(folder) as notes:
+            if notes.is_setting_up:
+                notes.made |= _all_changes(WorkingTree(self._own, checkout, {}))
+                notes.is_setting_up = False
+        return WorkingTree(self._own, checkout, notes.made)
+
+    def start_over(self, start: str) -> None:
+        """Put the branch back on a commit. What it had beyond that is kept on a branch of its own."""
         project = Repository.around(self._agent.cwd)
-        if self._belongs_to(project):
+        self.require_own_branch(project)
+        if self._belongs_to(project) and (folder := self.git_folder()):
             self.save("Keep what an earlier turn left", alone=True)
-            if self.uncommitted() or _is_mid_operation(self._git_folder()):
+            with self._notes(folder) as notes:
+                notes.rescued = []
+            if self.uncommitted() or _is_mid_operation(folder):
                 self._move_aside()
-        tip, main = project.tip_of(self.branch), project.tip_of(MAIN)
-        if not tip or not main or project.contains(main, tip):
+        if not (tip := project.tip_of(self.branch)) or project.contains(start, tip):
             return
         project.ensure_branch(name := f"{self.branch}-kept-{tip[:8]}", tip)
         if self._belongs_to(project):
-            self._own.git("checkout", "--quiet", "-B", self.branch, main)
+            self._own.git("checkout", "--quiet", "--force", "-B", self.branch, start)
         else:
-            project.git("update-ref", f"refs/heads/{self.branch}", main, tip)
+            project.git("update-ref", f"refs/heads/{self.branch}", start, tip)
         self._log_change(f"starts again from {MAIN}; its earlier work is kept on {name}")
 
     def _create(self, project: Repository) -> None:
+        self.require_own_branch(project)
         if os.path.lexists(self.path):
             self._move_aside()
         for path, head, branch in project.checkouts():
@@ -100,8 +205,8 @@ class Worktree:
             elif branch == self.branch and path != self.path.resolve() and path.exists():
                 raise HiveError(f"{self.branch} is checked out in {path}", fix="switch branches there")
         project.ensure_branch(self.branch, f"refs/heads/{MAIN}")
-        self.path.parent.mkdir(exist_ok=True)
-        project.git("worktree", "add", "--quiet", "--force", "--force", self.path, self.branch)
+        project.unlock(self.branch)
+        checkouts.add_worktree(project, self._own, self.branch)
         left_out = "; the uncommitted changes there are not in it" if project.uncommitted() else ""
         self._log_change(f"gets a worktree of {self._agent.cwd}{left_out}")
 
@@ -109,7 +214,7 @@ class Worktree:
         """Move a worktree of another repository, or a folder that is none, out of the way, ignored files and all."""
         target = self.path.parent / _PARKED / f"{self._agent.id}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         target.parent.mkdir(exist_ok=True)
-        is_worktree = self._is_intact()
+        is_worktree = bool(self.git_folder())
         if is_worktree:
             self._own.succeeds("checkout", "--quiet", "--detach")
         self.path.rename(target)
@@ -117,71 +222,118 @@ class Worktree:
             Repository(target).succeeds("worktree", "repair")
         self._log_change(f"has its old worktree kept in {target}")
 
-    def save(self, subject: str, turn_id: str | None = None, *, alone: bool = False) -> str | None:
-        """Commit what is there, under the agent's name. `alone` says that none of its processes is left.
-
-        Gives the reason if something had to stay uncommitted, in the worktree.
-        """
+    def save(self, subject: str, turn_id: str | None = None, *, alone: bool = False) -> Saved:
+        """Commit the agent's work, under its name. `alone` says that none of its processes is left."""
         if not self.path.exists():
-            return None
-        if not self._is_intact():
-            return f"its worktree has lost its link to git, which `git worktree repair` in {self._agent.cwd} restores"
-        lock = (folder := self._git_folder()) / "index.lock"
-        with contextlib.suppress(FileNotFoundError):
-            if alone or abs(time.time() - lock.stat().st_mtime) > _STALE_LOCK:
-                remove(lock)
-        if _is_mid_operation(folder, _REBASING):
-            return "a rebase is unfinished"
-        is_merging = _is_mid_operation(folder, _MERGING)
-        staged = self._own.names("diff", "--name-only", "--cached", "-G^<<<<<<< ") if is_merging else []
-        conflicts = self._own.unmerged_paths() + staged
-        if unresolved := next((name for name in conflicts if _has_markers(self.path / name)), None):
-            return f"{unresolved} still has conflict markers"
+            return Saved([])
+        if not (folder := self.git_folder()):
+            text = (
+                f"its worktree has lost its link to git, which `git worktree repair` in {self._agent.cwd} may restore"
+            )
+            fix = f"try that, or send it mail: its next turn gets a new worktree, and this one is kept in {_PARKED}"
+            return Saved([], UnsavedError(text, fix=fix))
+        trailer = f"\n\nHive-Turn: {turn_id}" if turn_id else ""
+        try:
+            with self._lock():
+                self._remove_stale_locks(folder, alone=alone)
+                return Saved(self._save(folder, f"{one_line(subject, 100) or 'Work'}{trailer}\n"))
+        except UnsavedError as error:
+            return Saved([], error)
+
+    def _save(self, folder: Path, message: str) -> list[str]:
+        started = time.time() - _CLOCK_TICK
+        self._require_no_conflicts(folder)
         off_branch = self._own.git("branch", "--show-current") != self.branch
         if off_branch and (head := self._own.commit_of("HEAD")):
             # It may have checked out `hive/main`, or a branch of the user's. Our commit must move neither.
             self._own.git("update-ref", "--no-deref", "HEAD", head)
-        self._own.git("add", "--update")
-        untracked = self._untracked()
-        # A name that ends in a slash is a repository of its own, which a commit could only point to.
-        if new := [name for name in untracked if not name.endswith("/")]:
-            self._own.git("update-index", "--add", "--replace", "-z", "--stdin", stdin="\0".join([*new, ""]))
-        if is_merging or not self._own.succeeds("diff", "--cached", "--quiet"):
-            trailer = f"\n\nHive-Turn: {turn_id}" if turn_id else ""
-            message = f"{one_line(subject, 100) or 'Work'}{trailer}\n"
-            self._own.git("commit", "--quiet", "--cleanup=verbatim", "-F", "-", stdin=message)
-        if off_branch:
-            self._return_to_branch()
-        return next((f"{name} is a repository of its own" for name in untracked if name.endswith("/")), None)
+        tree = self._tree(folder)
+        try:
+            left_out = stage_all(tree, message)
+        finally:  # What can be saved is, even if something else cannot.
+            if _is_mid_operation(folder, _MERGING) or not self._own.commit_of("HEAD") or tree.staged():
+                tree.commit(message)
+            if off_branch:
+                self._return_to_branch(folder)
+        # What a program that is still running has written since is for the next save.
+        if missing := [name for name in unsaved(tree) if not _has_changed_since(self.path / name, started)]:
+            raise UnsavedError(f"git did not take {one_line(', '.join(missing))}")
+        self._require_nothing_rescued(folder)
+        return left_out
 
-    def _return_to_branch(self) -> None:
+    def _remove_stale_locks(self, folder: Path, *, alone: bool) -> None:
+        self._outside.unlock(self.branch)
+        for lock in (*folder.glob("*.lock"), *self._submodule_locks()):
+            with contextlib.suppress(FileNotFoundError):
+                is_old = abs(time.time() - lock.stat().st_mtime) > _STALE_LOCK
+                if alone or is_old or wait_until(lambda: not _is_git_running_in(self.path), 2):
+                    remove(lock)
+
+    def _submodule_locks(self) -> Iterator[Path]:
+        if (self.path / ".gitmodules").exists():
+            for submodule in submodules_of(WorkingTree(self._own, self._agent.cwd, {})):
+                if not (git_folder := self.path / submodule.name / ".git").is_symlink():
+                    yield from git_folder.glob("*.lock")
+
+    def _require_no_conflicts(self, folder: Path) -> None:
+        if _is_mid_operation(folder, _REBASING):
+            raise UnsavedError("a rebase is unfinished")
+        conflicts = self._own.unmerged_paths()
+        if _is_mid_operation(folder, _MERGING):
+            conflicts += self._own.names("diff", "--name-only", "--cached", POINTERS_ONLY, "-G^<<<<<<< ")
+        if unresolved := next((name for name in conflicts if _has_markers(self.path / name)), None):
+            raise UnsavedError(f"{unresolved} still has conflict markers")
+
+    def _return_to_branch(self, folder: Path) -> None:
         """An agent may have left its branch. What it committed elsewhere joins that branch, or gets one of its own."""
         if not (head := self._own.commit_of("HEAD")):
             return
         tip = self._own.tip_of(self.branch)
         if not tip or not self._own.contains(head, tip):  # With no tip, the user has renamed the branch away.
-            self._keep_on_branch(self._own, head)
+            if (name := self._keep_on_branch(self._own, head)) and tip:
+                with self._notes(folder) as notes:
+                    notes.rescued.append(name)
             head = tip or self._own.tip_of(MAIN) or head
         self._own.git("checkout", "--quiet", "-B", self.branch, head)
 
-    def _keep_on_branch(self, repository: Repository, commit: str) -> None:
-        if not repository.git("for-each-ref", "--count=1", "--contains", commit, "refs/heads"):
-            repository.git("branch", name := f"{self.branch}-rescued-{commit[:8]}", commit)
-            self._log_change(f"left a commit on no branch; it is kept on {name}")
+    def _keep_on_branch(self, repository: Repository, commit: str) -> str | None:
+        """Gives the name of the branch, if it needed one."""
+        if repository.git("for-each-ref", "--count=1", "--contains", commit, "refs/heads"):
+            return None
+        repository.git("branch", name := f"{self.branch}-rescued-{commit[:8]}", commit)
+        self._log_change(f"left a commit on no branch; it is kept on {name}")
+        return name
+
+    def _require_nothing_rescued(self, folder: Path) -> None:
+        with self._notes(folder) as notes:
+            tips = {name: self._own.tip_of(name) for name in notes.rescued}
+            notes.rescued = [name for name, tip in tips.items() if tip and not self._own.contains("HEAD", tip)]
+        for name in notes.rescued:
+            fix = f"take it with `{self._outside.command(f'merge {name}')}`, or rename or delete that branch"
+            raise UnsavedError(f"what it did off its branch is on {name}", fix=fix)
 
     def uncommitted(self) -> list[str]:
-        with contextlib.suppress(GitError):
-            if self._is_intact():
-                return self._own.names("diff", "--name-only", "HEAD") + self._untracked()
+        """The agent's work that is not committed."""
+        with contextlib.suppress(HiveError):
+            if folder := self.git_folder():
+                with self._lock(), self._notes(folder) as notes:
+                    return [] if notes.is_setting_up else unsaved(self._tree(folder))
         return []
-
-    def _untracked(self) -> list[str]:
-        return self._own.names("ls-files", "--others", "--exclude-standard", *(f"-x{name}" for name in _NEVER_ADDED))
 
     def _log_change(self, change: str) -> None:
         self._journal.append(
             AgentChanged(kind="worktree_changed", actor=HARNESS, agent=self._agent.id, change=well_formed(change))
         )
+
+
+def _all_changes(tree: WorkingTree) -> dict[str, str]:
+    found = dict.fromkeys(tree.untracked(), "") | {
+        name: digest(tree.repository.folder / name) for name in tree.modified()
+    }
+    for submodule in submodules_of(tree):
+        if submodule.is_checked_out:
+            found |= {f"{submodule.name}/{name}": value for name, value in _all_changes(submodule.tree).items()}
+    return found
 
 
 def _is_mid_operation(git_folder: Path, names: tuple[str, ...] = _MERGING + _REBASING) -> bool:
@@ -190,6 +342,18 @@ def _is_mid_operation(git_folder: Path, names: tuple[str, ...] = _MERGING + _REB
 
 def _has_markers(path: Path) -> bool:
     try:
-        return bool(_CONFLICT_MARKER.search(read_regular(path, 2**26)))
+        return bool(_CONFLICT_MARKER.search(read_regular(path, _LARGEST_READ)))
     except (OSError, UnreadableError):
         return False
+
+
+def _has_changed_since(path: Path, moment: float) -> bool:
+    """For a file that is gone, its folder tells."""
+    return next(one for one in (path, *path.parents) if os.path.lexists(one)).lstat().st_ctime >= moment
+
+
+def _is_git_running_in(folder: Path) -> bool:
+    import psutil
+
+    gits = (process.info["cwd"] for process in psutil.process_iter(["name", "cwd"]) if process.info["name"] == "git")
+    return any(cwd and Path(cwd).is_relative_to(folder.resolve()) for cwd in gits)

@@ -1,56 +1,11 @@
 import shutil
 import signal
-import subprocess
 
 import pytest
 
-from hive_harness.agents.roster import workdir_of
-from hive_harness.runtime.branches import save_work, worktree_of
-from hive_harness.runtime.launch import environment
 from hive_harness.runtime.runner_pool import RunnerPool
 from tests.team import eventually
-
-SHELL = 'subprocess.run(message["body"], shell=True, check=True) if message["subject"] == "sh" else print("noted")'
-
-
-@pytest.fixture
-def git(team):
-    """Git in the user's project, whose commit hook always fails."""
-
-    def git(*arguments):
-        return team.git(*arguments, cwd=team.cwd).strip()
-
-    for name in ("ada", "bob"):
-        team.script(name, SHELL, worktree=True, max_attempts=1)
-    (team.cwd / "a.txt").write_text("base\n")
-    for arguments in (["init", "-qb", "trunk"], ["add", "."], ["commit", "-qm", "Start"]):
-        git(*arguments)
-    hook = team.cwd / ".git/hooks/pre-commit"
-    hook.write_text("#!/bin/sh\nexit 1\n")
-    hook.chmod(0o755)
-    start = git("rev-parse", "trunk")
-    yield git
-    assert (git("rev-parse", "HEAD"), git("branch", "--show-current")) == (start, "trunk")
-    assert (team.cwd / "a.txt").read_text() == "base\n"
-
-
-def work(team, name, command):
-    """A whole turn, under a supervisor and a runner."""
-    if not team.hive.supervisor():
-        team.up()
-    answer = team.answer_to(team.hive.send(name, command, subject="sh"))
-    eventually(lambda: not team.hive.activity.open_turns())
-    return answer
-
-
-def work_here(team, name, command):
-    """What a turn does with its worktree, without the cost of starting those. Gives the command's output."""
-    hive, agent = team.hive, team.hive.roster.named(name)
-    env = environment(hive, agent)
-    worktree_of(hive, agent).prepare(env, lambda: False, catch_up=True)
-    output = subprocess.check_output(command, shell=True, cwd=workdir_of(hive.layout, agent), env=env, text=True)
-    save_work(hive, agent, None, alone=False)
-    return output.strip()
+from tests.work.turns import work, work_here
 
 
 def test_work_is_committed_merged_and_caught_up_with(team, git):
@@ -91,20 +46,6 @@ def test_a_failed_check_counts_toward_the_job_of_whoever_merged(team, git):
         "merged",
     ]
     assert {"good", "bad"} & set(git("ls-tree", "--name-only", "hive/main").split()) == {"good"}
-
-
-def test_a_merge_that_is_killed_changes_nothing(team, git):
-    work_here(team, "ada", "touch b.txt")
-    before = git("rev-parse", "hive/main")
-    team.configure(merge_check=f"echo $$ > {team.cwd}/pid; exec sleep 600")
-    merging = team.start("merge", "ada")
-    check = team.process_in("pid")
-    merging.kill()
-    eventually(lambda: not check.alive)
-    assert git("rev-parse", "hive/main") == before
-    team.configure(merge_check="true")
-    team.run("merge", "ada")
-    assert ".merging" not in git("worktree", "list")
 
 
 def test_hive_main_does_not_move_under_a_working_tree(team, git, tmp_path):

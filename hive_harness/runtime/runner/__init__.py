@@ -20,7 +20,7 @@ from hive_harness.mail.turns import Ending
 from hive_harness.parts import Parts
 from hive_harness.prompt import turn_of
 from hive_harness.providers import FaultError, Outcome, Style, Turn
-from hive_harness.runtime.branches import save_work, worktree_of
+from hive_harness.runtime.branches import check_base, save_work, worktree_of
 from hive_harness.runtime.gate.judge import Gate
 from hive_harness.runtime.launch import as_fault, environment, preload, report_fault, setup_signature
 from hive_harness.runtime.runner.host import AgentHost
@@ -134,20 +134,21 @@ class Runner:
             work = self._hive.turns.work(self._id, turn)
         except FileError as error:
             return End(Ending.FAILED, str(error))
-        is_between_jobs = not turn.job or (turn.job in turn.messages and turn.job not in work.repeats)
-        early = self._prepare_worktree(agent, catch_up=is_between_jobs)
+        early = self._prepare_worktree(agent)
         self._host.begin_turn(agent, turn, work)
         if not work.messages:
             return End(Ending.STOPPED, "its mail was taken out of the inbox")
         return early or self._run_provider(agent, turn_of(self._hive, agent, work), TurnClock(self._hive, agent).check)
 
-    def _prepare_worktree(self, agent: Agent, *, catch_up: bool) -> End | None:
+    def _prepare_worktree(self, agent: Agent) -> End | None:
         if not agent.worktree:
             return None
         try:
             with as_fault():
                 env = environment(self._hive, agent)
-                worktree_of(self._hive, agent).prepare(env, lambda: self._stopping, catch_up=catch_up)
+                worktree_of(self._hive, agent).prepare(env, lambda: self._stopping, catch_up=True)
+                if traits_of(agent).gated:
+                    check_base(self._hive, agent, lambda: self._stopping)
         except FaultError as error:
             return _STOPPED if self._stopping else End(Ending.FAULT, error.text, fault=error)
         return None
@@ -207,7 +208,7 @@ class Runner:
 
         self._hive.journal.append(AgentMarked(kind="process_started", actor=self._id, agent=self._id))
         started = time.monotonic()
-        end = self._prepare_worktree(agent, catch_up=True) or self._run_provider(agent, Turn("", {}), check)
+        end = self._prepare_worktree(agent) or self._run_provider(agent, Turn("", {}), check)
         self._host.shut_down()
         save_work(self._hive, agent, None, alone=True)
         text = "the command exited with status 0" if end.ending is Ending.DONE else self._host.mask(end.text)

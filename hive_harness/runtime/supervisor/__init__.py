@@ -11,8 +11,10 @@ from hive_harness.base.locks import FileLock
 from hive_harness.base.processes import ProcessId, Wakeup
 from hive_harness.base.watch import EVERYTHING, watch
 from hive_harness.parts import Parts
+from hive_harness.runtime.branches import worktree_of
 from hive_harness.runtime.control import LEAVE_AGENTS, stop_agents
 from hive_harness.runtime.launch import install_hive_command, preload
+from hive_harness.runtime.merges.processes import Workers
 from hive_harness.runtime.runner_pool import STOP_SIGNALS, RunnerPool
 from hive_harness.runtime.supervisor.background import Housekeeper, MinerProcess
 from hive_harness.runtime.supervisor.dispatcher import Dispatcher
@@ -42,6 +44,7 @@ class Supervisor:
         self._runners = RunnerPool(hive)
         self._dispatcher = Dispatcher(hive, self._runners)
         self._miner = MinerProcess(hive)
+        self._merge_workers, self._has_merges = Workers(hive), False
         self._stop_signal: int | None = None
         self._unsettled: set[str] = set()
         self._seq = 0
@@ -52,6 +55,9 @@ class Supervisor:
         with self._exclusive():
             scaffold.make_folders(self._hive.layout)
             install_hive_command(self._hive.layout)
+            for agent in self._hive.roster.all():
+                if agent.worktree:  # If the home was moved, git must learn that before it prunes the old paths.
+                    worktree_of(self._hive, agent).git_folder()
             with contextlib.closing(watch(self._hive.root, _is_watched)) as watcher:
                 self._handle_signals(watcher.wake)
                 self._seq = self._hive.journal.append(HiveChanged(kind="supervisor_started", actor=HARNESS))["seq"] - 1
@@ -107,7 +113,7 @@ class Supervisor:
                 self._step(changed)
                 sweep_at = sweep_later
                 timeout = min(self._dispatcher.seconds_to_wait(), self._miner.keep_alive(changed))
-                timeout = min(timeout, _POLL_INTERVAL) if self._unsettled else timeout
+                timeout = min(timeout, _POLL_INTERVAL) if self._unsettled or self._has_merges else timeout
             housekeeper.routing = False
             housekeeper.add(changed)
             changed = wait(min(timeout, sweep_at - time.monotonic()))
@@ -130,6 +136,8 @@ class Supervisor:
             concerned |= self._hive.task_flow.assigners()
         if everything or SETTINGS in changed:
             concerned |= {*self._hive.roster.folders(), *self._runners.known()}
+        if self._has_merges or everything:
+            self._has_merges = self._merge_workers.keep_alive()
         self._dispatcher.dispatch(concerned - {HUMAN, HARNESS})
 
     def _follow_log(self) -> set[str]:
@@ -137,6 +145,7 @@ class Supervisor:
         concerned = set()
         for event in self._hive.journal.after(self._seq):
             self._seq = event["seq"]
+            self._has_merges |= event["kind"] == "branch_queued"
             concerned.update(event["delivered"] if event["kind"] == "message" else [str(event.get("agent", HARNESS))])
             if self._show:
                 self._show(event)

@@ -1,0 +1,187 @@
+"""Work through one repository's merge queue.
+
+Branches that are checked in the same way are merged one after another in a scratch worktree, and checked once. If that
+passes, `hive/main` moves to the checked commit in one step. If not, each half is tried alone, the older first.
+"""
+
+from pathlib import Path
+
+from hive_harness.agents.definition import Agent
+from hive_harness.base.disk_space import SHORTAGES
+from hive_harness.base.errors import HiveError, cause_of
+from hive_harness.base.git import GitError
+from hive_harness.base.locks import FileLock
+from hive_harness.base.processes import Wakeup, wait_until
+from hive_harness.mail.drafts import Draft
+from hive_harness.mail.message import Act
+from hive_harness.parts import Parts
+from hive_harness.runtime.branches import check_of
+from hive_harness.runtime.launch import confinement, preload, signature_of
+from hive_harness.runtime.merges import outcomes
+from hive_harness.runtime.merges.processes import Callers, Workers
+from hive_harness.runtime.runner_pool import STOP_SIGNALS
+from hive_harness.store.alerts import Alert
+from hive_harness.store.events import BranchQueued
+from hive_harness.store.layout import HARNESS, HUMAN, branch_of
+from hive_harness.work import checkouts, checks, integration, merging
+from hive_harness.work.checks import CannotCheckError, Check
+from hive_harness.work.merging import Rejection
+from hive_harness.work.repository import MAIN, Repository
+from hive_harness.work.shell import Failure, StoppedError
+
+_WAIT_FOR_ARRIVALS = 5
+
+
+class Worker:
+    def __init__(self, hive: Parts, repository: str) -> None:
+        self._hive, self._queue, self._repository = hive, hive.merge_queue, repository
+        self._pid_file = Workers(hive).pid_file(repository)
+        self._problem = f"merges-{signature_of(repository)}"
+        self._failures: dict[str, Failure] = {}
+        """By tree, for one batch. Once the older half has landed, the rest makes the tree that has just failed."""
+        self._stopping = False
+        Wakeup().on(STOP_SIGNALS, self._stop)
+
+    def _stop(self) -> None:
+        self._stopping = True
+
+    def _must_stop(self) -> bool:
+        return self._stopping or not self._pid_file.is_own()
+
+    def run(self) -> None:
+        preload()
+        while True:
+            with self._hive.journal.locked():
+                if not self._pid_file.is_own():
+                    return
+                if self._stopping or not self._queue.pending(self._repository):
+                    self._pid_file.withdraw()
+                    return
+            with self._hive.call():
+                self._drain()
+
+    def _drain(self) -> None:
+        while self._close_done(self._queue.pending(self._repository)) and not self._must_stop():
+            # Other hives may merge into the same branch.
+            lock = FileLock(Path(self._repository, "hive-merge.lock"))
+            if not lock.acquire(0.5):
+                continue
+            try:
+                wait_until(lambda: not Callers(self._hive.layout).is_any_arriving(), _WAIT_FOR_ARRIVALS)
+                self._failures.clear()
+                self._merge(self._next_batch())
+            except StoppedError:
+                return
+            finally:
+                lock.release()
+
+    def _close_done(self, requests: list[BranchQueued]) -> list[BranchQueued]:
+        """Gives those that are still pending."""
+        for request in requests:
+            if self._queue.is_pending(request["id"]):
+                outcomes.close_if_done(self._hive, request)
+        return [request for request in requests if self._queue.is_pending(request["id"])]
+
+    def _next_batch(self) -> list[BranchQueued]:
+        pending = self._queue.pending(self._repository)
+        kinds = list(map(self._kind_of_check, pending))
+        return [request for request, kind in zip(pending, kinds, strict=True) if kind == kinds[0]]
+
+    def _kind_of_check(self, request: BranchQueued) -> object:
+        if not (agent := self._hive.roster.find(request["agent"])) or agent.error:
+            return request["id"]
+        caller = self._hive.roster.find(request["actor"])
+        return checks.signature_of(agent), caller.id if caller and caller.sandbox and not agent.sandbox else None
+
+    def _merge(self, batch: list[BranchQueued]) -> None:
+        if not (batch := self._close_done(batch)):
+            return
+        try:
+            suspects = self._attempt(batch)
+        except (HiveError, OSError) as error:
+            # Neither says anything about the branches. The next worker tries again.
+            if isinstance(error, StoppedError) or (isinstance(error, OSError) and error.errno in SHORTAGES):
+                raise
+            suspects = batch if len(batch) > 1 else []
+            if not suspects:
+                self._give_up(batch[0], error if isinstance(error, HiveError) else HiveError(cause_of(error)))
+        if suspects:
+            middle = len(suspects) // 2
+            self._merge(suspects[:middle])
+            self._merge(suspects[middle:])
+        self._close_done(batch)
+
+    def _attempt(self, batch: list[BranchQueued]) -> list[BranchQueued]:
+        """Gives the requests that failed the check together, if there are several."""
+        hive, agent, caller = self._hive, self._agent_of(batch[0]), self._hive.roster.find(batch[0]["actor"])
+        check, (project, main, _) = check_of(hive, agent, self._must_stop, caller), merging.tips(agent)
+        integration.require_free(project)
+        with checkouts.scratch(hive.layout, project, main, HARNESS, confinement(hive.layout, agent, caller)) as scratch:
+            merged, rejection = self._combine(scratch, project, batch)
+            commit, tree = scratch.head(), scratch.git("rev-parse", "HEAD^{tree}")
+            failure = (self._failures.get(tree) or check.run(scratch)) if merged else None
+        if rejection:
+            outcomes.reject(hive, batch[0], rejection)
+        elif not failure:
+            self._land(project, check, merged, commit, main)
+        elif len(merged) > 1:
+            self._failures[tree] = failure
+            return merged
+        else:
+            on_base = self._on_base(check, main, failure)
+            outcomes.reject(hive, merged[0], merging.failed_check(branch_of(merged[0]["agent"]), failure, on_base))
+        return []
+
+    def _agent_of(self, request: BranchQueued) -> Agent:
+        """One whose file is broken has the default settings, and so no check."""
+        if (agent := self._hive.roster.named(request["agent"])).error:
+            raise HiveError(agent.error.text, fix=agent.error.fix)
+        return agent
+
+    def _combine(
+        self, scratch: Repository, project: Repository, batch: list[BranchQueued]
+    ) -> tuple[list[BranchQueued], Rejection | None]:
+        """Only the first can be rejected. A later one may conflict with work that will not land, so it waits."""
+        merged: list[BranchQueued] = []
+        for request in batch:
+            if not project.changed_files(f"{scratch.head()}...{request['tip']}"):
+                continue
+            if not isinstance(result := merging.merge_in(scratch, project, request), Rejection):
+                merged.append(request)
+            elif request is batch[0]:
+                return [], result
+        return merged, None
+
+    def _on_base(self, check: Check, main: str, failure: Failure) -> Failure | None:
+        try:
+            return check.on_base(main)
+        except CannotCheckError:
+            if not failure.has_started:
+                raise
+        return None  # The branch has added what the check needs, so the failure is its own.
+
+    def _land(self, project: Repository, check: Check, merged: list[BranchQueued], commit: str, main: str) -> None:
+        if not merged or not all(self._queue.is_pending(request["id"]) for request in merged):
+            return
+        check.remember(commit)
+        moved = integration.unchecked_move(project)
+        try:
+            integration.move(project, commit, main)
+        except GitError:
+            if project.tip_of(MAIN) == main:
+                raise
+            return  # Somebody moved it during the check. The requests are tried again from there.
+        check.clear_alert()
+        self._hive.problems.clear(self._problem)
+        if moved:  # Its alert ends with this move, and must not go unseen.
+            text = f"{moved.text}.\n\nThe queue has since merged on top of that, as {commit[:10]}."
+            self._hive.post.send(HARNESS, Draft([HUMAN], text, f"{MAIN} was moved", Act.INFORM, needs_human=True))
+
+    def _give_up(self, request: BranchQueued, error: HiveError) -> None:
+        # An agent can only pass it on. A check that cannot start has an alert of its own.
+        if request["actor"] != HUMAN and not isinstance(error, CannotCheckError):
+            text, fix = f"{branch_of(request['agent'])} cannot be merged: {error.text}", error.fix or "fix that"
+            self._hive.problems.report(
+                self._problem, Alert("merge", text, f"{fix}; then hive merge {request['agent']}")
+            )
+        outcomes.give_up(self._hive, request, error)

@@ -1,0 +1,88 @@
+"""Make a worktree that works as the user's own checkout does, for an agent or for one check."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import list_names, remove
+from hive_harness.base.git import Confine, GitError
+from hive_harness.base.processes import ProcessId
+from hive_harness.store.layout import Layout
+from hive_harness.work.repository import Repository
+from hive_harness.work.saving import WorkingTree
+from hive_harness.work.submodules import submodules_of
+
+_SCRATCH = re.compile(r"\.merging-(?:(\d+)-)?\w+")
+_INCLUDE = ".worktreeinclude"
+
+
+def add_worktree(project: Repository, own: Repository, *target: str, whole: bool = False) -> None:
+    """`own` is the worktree to be. It is as sparse as the user's checkout, unless it must be `whole`."""
+    own.folder.parent.mkdir(exist_ok=True)
+    project.worktree("add", "--quiet", "--force", "--force", "--no-checkout", own.folder, *target)
+    git_folder = Repository(own.folder).path("--git-dir")
+    # git-crypt looks for its keys in the git folder of the very worktree that it runs in.
+    for keys in (project.path("--git-dir") / "git-crypt", project.shared_folder() / "git-crypt"):
+        if keys.is_dir() and not os.path.lexists(git_folder / "git-crypt"):
+            (git_folder / "git-crypt").symlink_to(os.path.relpath(keys, git_folder))
+    if whole:
+        remove(git_folder / "info/sparse-checkout")
+    # By `own`, and so in the sandbox: the branch chooses among the user's filters, which may run scripts that it holds.
+    own.git("reset", "--quiet", "--hard")
+
+
+def check_out_submodules(project: Repository, own: Repository) -> None:
+    for submodule in submodules_of(WorkingTree(own, project.folder, {})):
+        submodule.check_out()
+
+
+def copy_included(project: Repository, tree: Path) -> list[str]:
+    """Copy the ignored files that `.worktreeinclude` names. It is the user's that counts, never a branch's."""
+    if not (project.folder / _INCLUDE).is_file():
+        return []
+    listed = project.names("ls-files", "--others", "--ignored", f"--exclude-from={_INCLUDE}")
+    names = project.ignored([name for name in listed if not name.endswith("/")])
+    for name in names:
+        if not os.path.lexists(target := tree / name):
+            make_folder(tree, target.parent)
+            source = project.folder / name
+            if source.is_symlink() and not source.resolve().is_relative_to(project.folder):
+                target.symlink_to(source.resolve())
+            else:
+                shutil.copy2(source, target, follow_symlinks=False)
+    return names
+
+
+def make_folder(tree: Path, folder: Path) -> None:
+    """A link on the way to it would let whoever wrote the branch choose where programs run, and files are written."""
+    if not Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(tree)):
+        raise HiveError(f"{folder} leads out of its worktree by a link", fix="make it a real folder on the branch")
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+@contextlib.contextmanager
+def scratch(layout: Layout, project: Repository, commit: str, author: str, confine: Confine) -> Iterator[Repository]:
+    """A new worktree with all the files of a commit, which is removed afterwards."""
+    own = Repository(layout.worktree(f".merging-{os.getpid()}-{os.urandom(4).hex()}"), author, confine)
+    try:
+        add_worktree(project, own, "--detach", commit, whole=True)
+        yield own
+    finally:
+        remove_scratches(layout, project, own.folder)
+
+
+def remove_scratches(layout: Layout, project: Repository, own: Path | None = None) -> None:
+    """Our own, and those that killed processes left. They hold nothing that is not on a branch."""
+    parent = Path(os.path.realpath(layout.worktree("")))
+    known = [checkout.path for checkout in project.checkouts() if checkout.path.parent == parent]
+    for path in {*known, *(parent / name for name in list_names(parent))}:
+        if not (name := _SCRATCH.fullmatch(path.name)):
+            continue
+        if (own and path.name == own.name) or not (name[1] and ProcessId.of(int(name[1]))):
+            shutil.rmtree(path, ignore_errors=True)
+            with contextlib.suppress(GitError):
+                project.worktree("remove", "--force", "--force", path)

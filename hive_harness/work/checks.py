@@ -1,0 +1,126 @@
+"""Run an agent's `merge_check` on a commit, and remember how the base of its work fares."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from hive_harness.agents.definition import Agent
+from hive_harness.agents.roster import subfolder_of
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import dump_json, read_cache, remove, write_atomic
+from hive_harness.base.locks import FileLock
+from hive_harness.base.text import Masker, well_formed
+from hive_harness.store.alerts import Alert
+from hive_harness.store.layout import HARNESS, Layout
+from hive_harness.work import checkouts, own_tree
+from hive_harness.work.repository import MAIN, Repository
+from hive_harness.work.shell import Failure, Shell, StoppedError
+
+
+class CannotCheckError(HiveError):
+    """The check or its set-up does not start on the base, so no agent is to blame."""
+
+
+def _key(*facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
+
+
+def signature_of(agent: Agent) -> str:
+    """The same for agents whose branches are checked in the same way."""
+    settings = agent.settings
+    commands = settings.merge_check, settings.worktree_setup, settings.check_timeout
+    sandbox = agent.sandbox and (agent.sandbox, agent.provider)
+    return _key(os.path.realpath(agent.cwd), commands, sorted(agent.env.items()), sandbox)
+
+
+def _alert_file(layout: Layout, agent: Agent) -> Path:
+    return layout.run / "checks" / f"{signature_of(agent)}.alert"
+
+
+def base_alert(layout: Layout, agent: Agent) -> Alert | None:
+    """What was wrong when this check last ran on the base. It goes once the check is changed, or passes."""
+    return Alert(*entry) if (entry := read_cache(_alert_file(layout, agent))) else None
+
+
+class Check:
+    def __init__(self, layout: Layout, agent: Agent, shell: Shell, mask: Masker) -> None:
+        self._layout, self._agent, self._shell, self._mask = layout, agent, shell, mask
+        self._project, self._alert = Repository.around(agent.cwd), _alert_file(layout, agent)
+
+    def run(self, scratch: Repository) -> Failure | None:
+        """On the commit that a new worktree holds. Raises StoppedError."""
+        if not self._agent.settings.merge_check:
+            return None
+        try:
+            failure = self._run(scratch)
+        except StoppedError:
+            raise
+        except HiveError as error:
+            failure = Failure(str(error), has_started=False)
+        if not failure:
+            return None
+        summary, output = (well_formed(self._mask(text)) for text in (failure.summary, failure.output))
+        return Failure(summary, output, failure.has_started)
+
+    def _run(self, scratch: Repository) -> Failure | None:
+        settings, checkout, tree = self._agent.settings, self._project.folder, scratch.folder
+        checkouts.check_out_submodules(self._project, scratch)
+        checkouts.copy_included(self._project, tree)
+        checkouts.make_folder(tree, workdir := tree / subfolder_of(self._agent))
+        shell = self._shell._replace(env=own_tree.environment(self._shell.env, checkout, tree))
+        if settings.worktree_setup and (failure := shell.run(settings.worktree_setup, workdir, settings.check_timeout)):
+            return Failure(f"the set-up {failure.summary}", failure.output, has_started=False)
+        own_tree.adapt(checkout, tree, workdir, shell.env, shell.confine)
+        command = own_tree.check_command(settings.merge_check, checkout, tree, workdir, shell.env)
+        return shell.run(command, workdir, settings.check_timeout)
+
+    def on_base(self, commit: str) -> Failure | None:
+        """Runs once for a commit, and tells the operator of a failure. Raises CannotCheckError and StoppedError."""
+        if not self._agent.settings.merge_check:
+            return None
+        self._alert.parent.mkdir(exist_ok=True)
+        lock = FileLock(self._alert.with_suffix(".lock"))
+        while not lock.acquire(0.2):
+            if self._shell.cancelled():
+                raise StoppedError("the check was stopped before it began")
+        try:
+            failure = self._known_or_run(commit)
+        finally:
+            lock.release()
+        if not failure:
+            self.clear_alert()
+            return None
+        alert = self._alert_for(commit, failure)
+        write_atomic(self._alert, dump_json(list(alert)), sync=False)
+        if not failure.has_started:
+            raise CannotCheckError(alert.text, fix=alert.fix)
+        return failure
+
+    def _known_or_run(self, commit: str) -> Failure | None:
+        if (known := read_cache(self._result_file(commit))) is not None:
+            return Failure(*known) if known else None
+        with checkouts.scratch(self._layout, self._project, commit, HARNESS, self._shell.confine) as scratch:
+            failure = self.run(scratch)
+        if not failure or failure.has_started:  # What is missing on this machine may be installed at any moment.
+            self.remember(commit, failure)
+        return failure
+
+    def remember(self, commit: str, failure: Failure | None = None) -> None:
+        if self._agent.settings.merge_check:
+            self._alert.parent.mkdir(exist_ok=True)
+            write_atomic(self._result_file(commit), dump_json(list(failure or ())), sync=False)
+
+    def clear_alert(self) -> None:
+        remove(self._alert)
+
+    def _result_file(self, commit: str) -> Path:
+        # With the PATH, so that a check that failed for want of an active venv runs again once there is one.
+        return self._alert.with_name(f"{_key(self._alert.stem, commit, self._shell.env.get('PATH'))}.json")
+
+    def _alert_for(self, commit: str, failure: Failure) -> Alert:
+        where = well_formed(f"{MAIN} ({commit[:10]}) in {self._project.folder}")
+        if failure.has_started:
+            fix = "fix that, or leave it to the team: a merge must still pass the check"
+            return Alert("check", f"the check already fails on {where}: {failure.in_one_line()}", fix)
+        fix = "install what it needs, or correct `merge_check` or `worktree_setup`; it runs in a new worktree"
+        return Alert("check", f"the check cannot start on {where}: {failure.in_one_line()}", fix)

@@ -1,0 +1,134 @@
+"""Which files of a working tree are the agent's work, and how to stage them."""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.files import UnreadableError, read_regular
+from hive_harness.work.repository import GITLINK, Repository
+
+# Left on disk even where the project forgets to ignore them: they would only conflict.
+_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", "node_modules", ".venv", ".env/")
+_SECRET_NAME = re.compile(
+    r"""\.env([._-].*)? | .*\.env | \.envrc | \.dev\.vars | id_(rsa|dsa|ecdsa|ed25519)(_\w+)?
+    | .*\.(pem|key|p8|p12|pfx|jks|keystore|ppk|kdbx|tfstate) | \.(netrc|pypirc|pgpass|htpasswd|git-credentials)
+    | \.?(credentials|secrets?|client_secret.*|service[-_]account.*)(\.(json|ya?ml|toml|ini))?""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_EXAMPLE_NAME = re.compile(r"(^|[._-])(example|sample|template|tmpl|dist|defaults)($|[._-])", re.IGNORECASE)
+_SECRET_CONTENT = re.compile(
+    rb'\A\s*-----BEGIN [A-Z ]*PRIVATE KEY|\A\s*\{[^{}]*"private_key":\s*"-----BEGIN|^//\S+:_authToken=(?!\$)\S',
+    re.MULTILINE,
+)
+_LARGEST_SECRET = 16384
+
+
+class UnsavedError(HiveError):
+    """Some of an agent's work is in its worktree, and cannot be committed."""
+
+
+def digest(path: Path) -> str:
+    """Tells two states of a tracked file apart."""
+    if path.is_symlink():
+        return f"link to {os.readlink(path)}"
+    if not path.is_file():
+        return "no file"
+    with open(path, "rb") as file:
+        return f"{path.stat().st_mode:o} {hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+
+def looks_secret(path: Path) -> bool:
+    if _SECRET_NAME.fullmatch(path.name) and not _EXAMPLE_NAME.search(path.name):
+        return True
+    with contextlib.suppress(OSError, UnreadableError):
+        return bool(_SECRET_CONTENT.search(read_regular(path, _LARGEST_SECRET)))
+    return False
+
+
+def is_harmful_link(tree: Path, checkout: Path, name: str) -> bool:
+    """Whether a link takes the place of something in the user's checkout, which git would delete to make room."""
+    if not (tree / name).is_symlink():
+        return False
+    target, replaced = Path(os.path.realpath(tree / name)), Path(os.path.realpath(checkout / name))
+    return target == replaced or bool(Repository(checkout).ignored([f"{name}/"]))
+
+
+class Changes(NamedTuple):
+    """How a working tree differs from its index."""
+
+    written: list[str]
+    deleted: list[str]
+    left_out: list[str]  # Untracked files that look like secrets, and harmful links.
+    repositories: list[str]  # Untracked repositories, to which a commit could only point.
+
+
+class WorkingTree:
+    """A worktree, or a submodule in one."""
+
+    def __init__(self, repository: Repository, checkout: Path, made_by_setup: Mapping[str, str]) -> None:
+        """`checkout` is the user's own copy. `made_by_setup` has set-up's files, each tracked one with its digest."""
+        self.repository, self.checkout, self._made = repository, checkout, made_by_setup
+
+    def nested(self, name: str) -> "WorkingTree":
+        made = {key.removeprefix(f"{name}/"): value for key, value in self._made.items() if key.startswith(f"{name}/")}
+        return WorkingTree(self.repository.nested(name), self.checkout / name, made)
+
+    def changes(self) -> Changes:
+        """The agent's, that is. Submodules that are still there are not among them."""
+        folder, found = self.repository.folder, Changes([], [], [], [])
+        for name, status in self.modified().items():
+            if name not in self._made or self._made[name] != digest(folder / name):
+                (found.deleted if status == "D" else found.written).append(name)
+        # What is installed later in an environment that set-up made is no more the agent's work than the rest of it.
+        environments = tuple(name.removesuffix("pyvenv.cfg") for name in self._made if name.endswith("/pyvenv.cfg"))
+        for name in self.untracked():
+            if name in self._made or name.startswith(environments):
+                continue
+            if name.endswith("/"):
+                found.repositories.append(name)
+            elif looks_secret(folder / name) or is_harmful_link(folder, self.checkout, name):
+                found.left_out.append(name)
+            else:
+                found.written.append(name)
+        return found
+
+    def modified(self) -> dict[str, str]:
+        """The tracked files that differ from the index, each with git's letter for how."""
+        self._stop_overlooking()
+        self.repository.succeeds("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
+        changes = self.repository.changes("diff-files", "-0")
+        folder = self.repository.folder
+        return {
+            one.name: one.status if os.path.lexists(folder / one.name) else "D"
+            for one in changes
+            if one.mode != GITLINK
+        }
+
+    def untracked(self) -> list[str]:
+        return self.repository.names("ls-files", "--others", "--exclude-standard", *(f"-x{name}" for name in _CACHES))
+
+    def _stop_overlooking(self) -> None:
+        """Git can be told not to look at a file. Only those that a sparse checkout leaves off the disk stay so."""
+        repository = self.repository
+        flagged = [(entry[0], entry[2:]) for entry in repository.names("ls-files", "-v") if entry[0] not in "HM"]
+        repository.update_index([name for tag, name in flagged if tag in "hs"], "--no-assume-unchanged")
+        if skipped := [name for tag, name in flagged if tag in "Ss"]:
+            if repository.git("config", "--type=bool", "--default=false", "core.sparseCheckout") == "true":
+                skipped = [name for name in skipped if os.path.lexists(repository.folder / name)]
+            repository.update_index(skipped, "--no-skip-worktree")
+
+    def stage(self, changes: Changes) -> None:
+        # Not with `git add`, which skips what lies outside a sparse checkout's patterns.
+        self.repository.update_index(changes.deleted, "--force-remove")
+        self.repository.update_index(changes.written, "--add", "--remove", "--replace")
+
+    def staged(self) -> list[str]:
+        return [change.name for change in self.repository.changes("diff-index", "--cached", "HEAD", "--")]
+
+    def commit(self, message: str) -> None:
+        self.repository.git("commit", "--quiet", "--allow-empty", "--cleanup=verbatim", "-F", "-", stdin=message)

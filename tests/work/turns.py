@@ -1,0 +1,27 @@
+"""Let an agent with a worktree run a shell command."""
+
+import subprocess
+
+from hive_harness.agents.roster import workdir_of
+from hive_harness.runtime.branches import save_work, worktree_of
+from hive_harness.runtime.launch import environment
+from tests.team import eventually
+
+
+def work(team, name, command):
+    """A whole turn, under a supervisor and a runner."""
+    if not team.hive.supervisor():
+        team.up()
+    answer = team.answer_to(team.hive.send(name, command, subject="sh"))
+    eventually(lambda: not team.hive.activity.open_turns())
+    return answer
+
+
+def work_here(team, name, command):
+    """What a turn does with its worktree, without the cost of starting those. Gives the command's output."""
+    hive, agent = team.hive, team.hive.roster.named(name)
+    env = environment(hive, agent)
+    worktree_of(hive, agent).prepare(env, lambda: False, catch_up=True)
+    output = subprocess.check_output(command, shell=True, cwd=workdir_of(hive.layout, agent), env=env, text=True)
+    save_work(hive, agent, None, alone=False)
+    return output.strip()
