@@ -42,7 +42,7 @@ class Roster:
 
     def __init__(self, layout: Layout, settings: SettingsFile) -> None:
         self._layout, self._settings = layout, settings
-        self._definitions = FileCache(layout, "agents", definition_from_json)
+        self._definitions = FileCache(layout, "definitions", definition_from_json)
         self._agents: dict[str, tuple[dict[str, Any], Settings, Agent]] = {}
 
     def folders(self) -> list[str]:

@@ -25,6 +25,12 @@ def worktree_of(hive: Parts, agent: Agent) -> Worktree:
     return Worktree(hive.journal, agent, confinement(hive.layout, agent))
 
 
+def require_sound(*agents: Agent | None) -> None:
+    """An agent whose file is broken has the defaults, and so neither its check nor its sandbox."""
+    if error := next((agent.error for agent in agents if agent and agent.error), None):
+        raise HiveError(error.text, fix=error.fix)
+
+
 def check_of(hive: Parts, agent: Agent, cancelled: Callable[[], bool], caller: Agent | None = None) -> Check:
     """The check runs what is on the branch, which the `caller` of a merge can write too. So its sandbox counts."""
     variables = own_variables(agent)
@@ -69,6 +75,7 @@ def save_finished_work(
         turn = hive.activity.of(agent.id).turn
         return not turn or not turn.job or bool(turn.awaited or hive.ledger.open_job(turn.job, agent.id))
 
+    require_sound(agent)
     worktree = worktree_of(hive, agent)
     worktree.require_own_branch(Repository.around(agent.cwd))
     if agent.id != caller:

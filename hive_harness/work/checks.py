@@ -60,7 +60,7 @@ class Check:
         if not failure:
             return None
         summary, output = (well_formed(self._mask(text)) for text in (failure.summary, failure.output))
-        return Failure(summary, output, failure.has_started)
+        return failure._replace(summary=summary, output=output)
 
     def _run(self, scratch: Repository) -> Failure | None:
         settings, checkout, tree = self._agent.settings, self._project.folder, scratch.folder
@@ -69,7 +69,7 @@ class Check:
         checkouts.make_folder(tree, workdir := tree / subfolder_of(self._agent))
         shell = self._shell._replace(env=own_tree.environment(self._shell.env, checkout, tree))
         if settings.worktree_setup and (failure := shell.run(settings.worktree_setup, workdir, settings.check_timeout)):
-            return Failure(f"the set-up {failure.summary}", failure.output, has_started=False)
+            return failure._replace(summary=f"the set-up {failure.summary}", has_started=False)
         own_tree.adapt(checkout, tree, workdir, shell.env, shell.confine)
         command = own_tree.check_command(settings.merge_check, checkout, tree, workdir, shell.env)
         return shell.run(command, workdir, settings.check_timeout)
@@ -99,9 +99,13 @@ class Check:
     def _known_or_run(self, commit: str) -> Failure | None:
         if (known := read_cache(self._result_file(commit))) is not None:
             return Failure(*known) if known else None
-        with checkouts.scratch(self._layout, self._project, commit, HARNESS, self._shell.confine) as scratch:
-            failure = self.run(scratch)
-        if not failure or failure.has_started:  # What is missing on this machine may be installed at any moment.
+        for _ in range(2):
+            with checkouts.scratch(self._layout, self._project, commit, HARNESS, self._shell.confine) as scratch:
+                failure = self.run(scratch)
+            if not (failure and failure.was_killed):
+                break
+        # What is missing on this machine may be installed at any moment.
+        if not failure or (failure.has_started and not failure.was_killed):
             self.remember(commit, failure)
         return failure
 

@@ -20,6 +20,7 @@ _OUTPUT_KEPT = 6000
 # The pipe on stdin closes when we end, however that happens, and the whole group goes with us.
 _KILL_GROUP_ON_EXIT = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null 3<&-'
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
+_KILLED = (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGKILL, 128 + signal.SIGTERM)
 _SYNTAX_ERROR = re.compile(r"^bash: -c: line \d+: ", re.MULTILINE)
 _NO_SUCH_MODULE = re.compile(r"^\S*python[\d.]*: No module named .*\Z", re.MULTILINE)
 _NO_SUCH_FILE = re.compile(r"^bash: .*: No such file or directory$", re.MULTILINE)
@@ -34,6 +35,7 @@ class Failure(NamedTuple):
     summary: str
     output: str = ""
     has_started: bool = True  # If not, the command never got as far as looking at the project.
+    was_killed: bool = False  # From outside, as when memory runs short. Then it is worth another try.
 
     def __str__(self) -> str:
         return f"{self.summary}\n{self.output}".strip()
@@ -72,7 +74,7 @@ class Shell(NamedTuple):
         if status == 0:
             return None
         how = f"took over {timeout:g} s (check_timeout)" if status is None else f"exited with status {status}"
-        return Failure(f"`{one_line(command)}` {how}", tail, _has_started(command, status, tail))
+        return Failure(f"`{one_line(command)}` {how}", tail, _has_started(command, status, tail), status in _KILLED)
 
 
 def _has_started(command: str, status: int | None, output: str) -> bool:

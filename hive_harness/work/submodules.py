@@ -7,7 +7,7 @@ from pathlib import Path
 from hive_harness.base.errors import HiveError
 from hive_harness.base.git import GitError
 from hive_harness.work.repository import GITLINK, Repository
-from hive_harness.work.saving import UnsavedError, WorkingTree
+from hive_harness.work.saving import UnsavedError, WorkingTree, digest
 
 _AGREED = "refs/hive/agreed"
 """In a submodule: where it and its pointer last agreed. When they differ, this tells which of the two has moved."""
@@ -156,3 +156,13 @@ def unsaved(tree: WorkingTree) -> list[str]:
         if submodule.is_checked_out:
             names += [f"{submodule.name}/{name}" for name in unsaved(submodule.tree)]
     return list(dict.fromkeys(names))
+
+
+def all_changes(tree: WorkingTree) -> dict[str, str]:
+    """Every file that differs from the index, in submodules too. Each tracked one comes with its digest."""
+    found = dict.fromkeys(tree.untracked(), "")
+    found |= {name: digest(tree.repository.folder / name) for name in tree.modified()}
+    for submodule in submodules_of(tree):
+        if submodule.is_checked_out:
+            found |= {f"{submodule.name}/{name}": value for name, value in all_changes(submodule.tree).items()}
+    return found

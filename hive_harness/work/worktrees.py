@@ -1,19 +1,17 @@
 """An agent's own worktree and branch. Nothing here deletes a file or a commit of the agent's."""
 
 import contextlib
-import json
 import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import UnreadableError, read_regular, remove, write_atomic, write_if_missing
+from hive_harness.base.files import UnreadableError, read_regular, remove, write_if_missing
 from hive_harness.base.git import Confine, GitError
 from hive_harness.base.locks import FileLock
 from hive_harness.base.processes import wait_until
@@ -25,10 +23,11 @@ from hive_harness.work import checkouts, own_tree
 from hive_harness.work.repository import MAIN, POINTERS_ONLY, Repository
 from hive_harness.work.saving import UnsavedError, WorkingTree, digest
 from hive_harness.work.shell import Shell
-from hive_harness.work.submodules import stage_all, submodules_of, unsaved
+from hive_harness.work.submodules import all_changes, stage_all, submodules_of, unsaved
+from hive_harness.work.worktree_notes import notes_in
 
 _PARKED = ".parked"
-_SET_UP_MARK, _NOTES = "hive-set-up", "hive-notes.json"
+_SET_UP_MARK = "hive-set-up"
 _LARGEST_READ = 2**26
 _STALE_LOCK = 30
 _CLOCK_TICK = 0.02  # A file's time may lag the clock by as much.
@@ -39,16 +38,6 @@ _CONFLICT_MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 class Saved(NamedTuple):
     left_out: list[str]  # Untracked files that are not committed on purpose, and that the operator should know of.
     trouble: HiveError | None = None  # Why some of the agent's work is not on its branch.
-
-
-@dataclass
-class _Notes:
-    """What the harness remembers of a worktree, in its git folder."""
-
-    made: dict[str, str] = field(default_factory=dict)  # See `WorkingTree`.
-    is_setting_up: bool = False  # Set-up has run, and what it made is yet to be noted.
-    has_included: bool = False
-    rescued: list[str] = field(default_factory=list)  # Commits that the agent made while it was off its branch.
 
 
 class Worktree:
@@ -126,7 +115,7 @@ class Worktree:
             return
         if self._own.git("branch", "--show-current") != self.branch:
             return
-        with self._lock(), self._notes(folder) as notes:
+        with self._lock(), notes_in(folder) as notes:
             # Git would refuse to overwrite what set-up made.
             for name in notes.made.keys() & self._own.changed_files(f"HEAD...{main}") if notes.made else ():
                 undo = ["checkout", "HEAD"] if notes.made.pop(name) == digest(self.path / name) else ["clean", "-fx"]
@@ -143,7 +132,7 @@ class Worktree:
     def _set_up(self, project: Repository, workdir: Path, shell: Shell) -> None:
         folder, settings = self._outside.path("--git-dir"), self._agent.settings
         is_due = bool(settings.worktree_setup) and not os.path.lexists(folder / _SET_UP_MARK)
-        with self._notes(folder) as notes:
+        with notes_in(folder) as notes:
             if not notes.has_included:
                 notes.made |= dict.fromkeys(checkouts.copy_included(project, self.path), "")
             notes.has_included, notes.is_setting_up = True, is_due
@@ -154,25 +143,12 @@ class Worktree:
                 raise HiveError(f"its worktree_setup failed: {failure.in_one_line()}", fix="correct that command")
             write_if_missing(folder / _SET_UP_MARK, "")
 
-    @contextlib.contextmanager
-    def _notes(self, folder: Path) -> Iterator[_Notes]:
-        """They are written back if they are changed."""
-        try:
-            stored = json.loads(read_regular(folder / _NOTES, _LARGEST_READ))
-            notes = _Notes(**stored)
-            notes.made, notes.rescued = dict(notes.made), list(map(str, notes.rescued))
-        except (FileNotFoundError, UnreadableError, ValueError, TypeError):
-            stored = asdict(notes := _Notes())
-        yield notes
-        if vars(notes) != stored:
-            write_atomic(folder / _NOTES, json.dumps(vars(notes)), sync=False)
-
     def _tree(self, folder: Path) -> WorkingTree:
         """If set-up has just run, even one that was killed, all that has changed is noted as its work."""
         checkout = Repository.around(self._agent.cwd).folder
-        with self._notes(folder) as notes:
+        with notes_in(folder) as notes:
             if notes.is_setting_up:
-                notes.made |= _all_changes(WorkingTree(self._own, checkout, {}))
+                notes.made |= all_changes(WorkingTree(self._own, checkout, {}))
                 notes.is_setting_up = False
         return WorkingTree(self._own, checkout, notes.made)
 
@@ -182,7 +158,7 @@ class Worktree:
         self.require_own_branch(project)
         if self._belongs_to(project) and (folder := self.git_folder()):
             self.save("Keep what an earlier turn left", alone=True)
-            with self._notes(folder) as notes:
+            with notes_in(folder) as notes:
                 notes.rescued = []
             if self.uncommitted() or _is_mid_operation(folder):
                 self._move_aside()
@@ -291,7 +267,7 @@ class Worktree:
         tip = self._own.tip_of(self.branch)
         if not tip or not self._own.contains(head, tip):  # With no tip, the user has renamed the branch away.
             if (name := self._keep_on_branch(self._own, head)) and tip:
-                with self._notes(folder) as notes:
+                with notes_in(folder) as notes:
                     notes.rescued.append(name)
             head = tip or self._own.tip_of(MAIN) or head
         self._own.git("checkout", "--quiet", "-B", self.branch, head)
@@ -305,7 +281,7 @@ class Worktree:
         return name
 
     def _require_nothing_rescued(self, folder: Path) -> None:
-        with self._notes(folder) as notes:
+        with notes_in(folder) as notes:
             tips = {name: self._own.tip_of(name) for name in notes.rescued}
             notes.rescued = [name for name, tip in tips.items() if tip and not self._own.contains("HEAD", tip)]
         for name in notes.rescued:
@@ -316,7 +292,7 @@ class Worktree:
         """The agent's work that is not committed."""
         with contextlib.suppress(HiveError):
             if folder := self.git_folder():
-                with self._lock(), self._notes(folder) as notes:
+                with self._lock(), notes_in(folder) as notes:
                     return [] if notes.is_setting_up else unsaved(self._tree(folder))
         return []
 
@@ -324,16 +300,6 @@ class Worktree:
         self._journal.append(
             AgentChanged(kind="worktree_changed", actor=HARNESS, agent=self._agent.id, change=well_formed(change))
         )
-
-
-def _all_changes(tree: WorkingTree) -> dict[str, str]:
-    found = dict.fromkeys(tree.untracked(), "") | {
-        name: digest(tree.repository.folder / name) for name in tree.modified()
-    }
-    for submodule in submodules_of(tree):
-        if submodule.is_checked_out:
-            found |= {f"{submodule.name}/{name}": value for name, value in _all_changes(submodule.tree).items()}
-    return found
 
 
 def _is_mid_operation(git_folder: Path, names: tuple[str, ...] = _MERGING + _REBASING) -> bool:

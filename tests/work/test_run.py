@@ -4,6 +4,7 @@ import os
 import pty
 import select
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -187,3 +188,29 @@ def test_a_check_stays_with_its_repository_and_a_supervisor_that_the_user_starte
     team.git("checkout", "-q", "hive/main", cwd=team.cwd)
     assert "is checked out" in team.run("run", "touch e.txt", "--team", "duo", status=1).stderr
     assert supervisor.alive
+
+
+def test_a_check_that_cannot_start_stops_the_run_before_any_mail(team, hive):
+    assert "cannot start" in team.run("run", "go", "--team", "duo", "--check", "no-such-program", status=1).stderr
+    assert (team.events("message"), hive.roster.named("coder").settings.merge_check) == ([], "")
+
+
+def test_a_run_tells_of_a_red_base_and_of_secrets_and_fails_on_an_unchecked_move(team):
+    goal = "touch b.txt .env; git add b.txt; git commit -qm Mine; git branch -f hive/main; touch c.txt"
+    done = team.run("run", goal, "--team", "duo", "--check", "test -e missing", status=1)
+    assert "already fails" in done.stderr
+    assert ("look like secrets: .env" in done.stdout, "without the merge queue" in done.stdout) == (True, True)
+
+
+@pytest.mark.parametrize("step", ["branch --no-track hive/coder-kept", "branch --no-track hive/main"])
+def test_ctrl_c_while_a_run_starts_leaves_no_discarded_work_for_the_next(team, tmp_path, step):
+    for command in ("checkout -qb hive/coder", "commit -qm Discarded --allow-empty", "checkout -q trunk"):
+        team.git(*command.split(), cwd=team.cwd)
+    (shim := tmp_path / "git").write_text(
+        f'#!/bin/sh\n{shutil.which("git")} "$@" || exit\ncase "$*" in *"{step}"*) kill -INT $PPID;; esac\n'
+    )
+    shim.chmod(0o755)
+    path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    team.run("run", "go", "--team", "duo", env=path, process=True, status=130)
+    assert "cannot start" in team.run("run", "go", "--team", "duo", "--check", "./nothing", status=1).stderr
+    assert team.git("log", "--format=%s", "hive/coder", "hive/main", cwd=team.cwd) == "Start\n"

@@ -17,11 +17,15 @@ def work(team, name, command):
     return answer
 
 
+def prepare(team, name):
+    hive, agent = team.hive, team.hive.roster.named(name)
+    worktree_of(hive, agent).prepare(env := environment(hive, agent), lambda: False, catch_up=True)
+    return env
+
+
 def work_here(team, name, command):
     """What a turn does with its worktree, without the cost of starting those. Gives the command's output."""
-    hive, agent = team.hive, team.hive.roster.named(name)
-    env = environment(hive, agent)
-    worktree_of(hive, agent).prepare(env, lambda: False, catch_up=True)
+    hive, agent, env = team.hive, team.hive.roster.named(name), prepare(team, name)
     output = subprocess.check_output(command, shell=True, cwd=workdir_of(hive.layout, agent), env=env, text=True)
     save_work(hive, agent, None, alone=False)
     return output.strip()

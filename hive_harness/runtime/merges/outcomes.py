@@ -1,6 +1,7 @@
 """End a merge request. Its event and the mail that follows from it are logged together, so each exists just once."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import one_line, well_formed
@@ -13,7 +14,7 @@ from hive_harness.store.events import BranchDequeued, BranchQueued, Merged, Merg
 from hive_harness.store.layout import HARNESS, HUMAN, branch_of
 from hive_harness.work import merging
 from hive_harness.work.merging import Rejection
-from hive_harness.work.repository import MAIN
+from hive_harness.work.repository import MAIN, Repository
 
 _REJECTED = "rejected_merge"
 """The key that marks a request to fix a branch."""
@@ -22,9 +23,9 @@ _REJECTED = "rejected_merge"
 def close_if_done(hive: Parts, request: BranchQueued) -> None:
     """Log a request whose work is on `hive/main`. Git is the witness, so a kill at any point changes nothing here."""
     try:
-        project, main, _ = merging.tips(hive.roster.named(request["agent"]))
-        if str(project.shared_folder()) != request["repository"]:
-            raise HiveError(f"{request['agent']} no longer works in {request['repository']}", fix="merge it again")
+        project = Repository(Path(request["repository"]))
+        if not (main := project.tip_of(MAIN)):
+            raise HiveError(f"there is no {MAIN} in {project.folder} any more", fix="make it again, and merge again")
         if project.changed_files(f"{main}...{request['tip']}"):
             return
         commit = merging.landed(project, main, request)
@@ -102,7 +103,7 @@ def _mail_result(hive: Parts, batch: Batch, request: BranchQueued, outcome: Merg
         text = f"{MAIN} already has all of {branch}."
     if job := hive.ledger.open_job(request.get("job"), caller):
         batch.remind(job, text)
-    elif hive.roster.is_active(caller):
+    elif caller == HUMAN or hive.roster.is_active(caller):
         batch.send(HARNESS, Draft([caller], text, act=Act.INFORM, conversation=request.get("conversation")))
 
 

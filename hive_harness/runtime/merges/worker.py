@@ -6,7 +6,6 @@ passes, `hive/main` moves to the checked commit in one step. If not, each half i
 
 from pathlib import Path
 
-from hive_harness.agents.definition import Agent
 from hive_harness.base.disk_space import SHORTAGES
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.git import GitError
@@ -15,7 +14,7 @@ from hive_harness.base.processes import Wakeup, wait_until
 from hive_harness.mail.drafts import Draft
 from hive_harness.mail.message import Act
 from hive_harness.parts import Parts
-from hive_harness.runtime.branches import check_of
+from hive_harness.runtime.branches import check_of, require_sound
 from hive_harness.runtime.launch import confinement, preload, signature_of
 from hive_harness.runtime.merges import outcomes
 from hive_harness.runtime.merges.processes import Callers, Workers
@@ -39,6 +38,7 @@ class Worker:
         self._problem = f"merges-{signature_of(repository)}"
         self._failures: dict[str, Failure] = {}
         """By tree, for one batch. Once the older half has landed, the rest makes the tree that has just failed."""
+        self._killed: set[str] = set()  # The trees whose check was killed once. Their requests stay in the queue.
         self._stopping = False
         Wakeup().on(STOP_SIGNALS, self._stop)
 
@@ -113,8 +113,12 @@ class Worker:
 
     def _attempt(self, batch: list[BranchQueued]) -> list[BranchQueued]:
         """Gives the requests that failed the check together, if there are several."""
-        hive, agent, caller = self._hive, self._agent_of(batch[0]), self._hive.roster.find(batch[0]["actor"])
+        hive = self._hive
+        agent, caller = hive.roster.named(batch[0]["agent"]), hive.roster.find(batch[0]["actor"])
+        require_sound(agent, caller)
         check, (project, main, _) = check_of(hive, agent, self._must_stop, caller), merging.tips(agent)
+        if str(project.shared_folder()) != self._repository:
+            raise HiveError(f"{agent.id} has moved to another repository", fix="give it its old cwd, and merge again")
         integration.require_free(project)
         with checkouts.scratch(hive.layout, project, main, HARNESS, confinement(hive.layout, agent, caller)) as scratch:
             merged, rejection = self._combine(scratch, project, batch)
@@ -124,6 +128,8 @@ class Worker:
             outcomes.reject(hive, batch[0], rejection)
         elif not failure:
             self._land(project, check, merged, commit, main)
+        elif failure.was_killed and tree not in self._killed:
+            self._killed.add(tree)
         elif len(merged) > 1:
             self._failures[tree] = failure
             return merged
@@ -131,12 +137,6 @@ class Worker:
             on_base = self._on_base(check, main, failure)
             outcomes.reject(hive, merged[0], merging.failed_check(branch_of(merged[0]["agent"]), failure, on_base))
         return []
-
-    def _agent_of(self, request: BranchQueued) -> Agent:
-        """One whose file is broken has the default settings, and so no check."""
-        if (agent := self._hive.roster.named(request["agent"])).error:
-            raise HiveError(agent.error.text, fix=agent.error.fix)
-        return agent
 
     def _combine(
         self, scratch: Repository, project: Repository, batch: list[BranchQueued]
