@@ -17,7 +17,7 @@ from hive_harness.mail.message import Message, MessageJson
 from hive_harness.parts import Parts
 from hive_harness.providers import FaultError
 from hive_harness.runtime import control
-from hive_harness.runtime.branches import Warn, check_base, worktree_of
+from hive_harness.runtime.branches import Warn, check_base, save_work, worktree_of
 from hive_harness.runtime.launch import require_ready
 from hive_harness.runtime.merges import outcomes
 from hive_harness.runtime.runner_pool import RunnerPool
@@ -257,15 +257,14 @@ def _finish(hive: Parts, run: Run, answer: Message) -> RunReport:
     project = Repository.around(run.cwd)
     main = project.tip_of(MAIN)
     change = project.git("diff", "--shortstat", f"{run.base}...{main}").strip() if main else ""
-    unmerged = [agent.id for agent in filter(None, map(hive.roster.find, run.members)) if has_unmerged(agent)]
-    events = hive.journal.after(run.seq)
-    left_out = {e["agent"]: e.get("left_out") for e in events if e["kind"] == "branch_queued"}
-    unsaved = (alert for alert in hive.problems.all() if alert.kind == "worktree" and alert.agent in run.members)
-    doubt = integration.unchecked_move(project) or next(unsaved, None)
-    merges = [
-        e for e in events if e["kind"] == "merged" or e["kind"] == "merge_rejected" or e["kind"] == "branch_dequeued"
-    ]
-    last_merge = {event["agent"]: event["kind"] for event in merges}
+    agents = list(filter(None, map(hive.roster.find, run.members)))
+    idle = [agent for agent in agents if not (state := hive.activity.of(agent.id)).turn and not state.serving]
+    saved = {agent.id: save_work(hive, agent, None, alone=False) for agent in idle}
+    unmerged = [agent.id for agent in agents if has_unmerged(agent)]
+    merges = [e for e in hive.journal.after(run.seq) if e["kind"] in ("merged", "merge_rejected", "branch_dequeued")]
+    # The team's word is not enough if the branch was moved without the check, or work was never committed.
+    doubt = integration.unchecked_move(project) or next(filter(None, (one.trouble for one in saved.values())), None)
+    last_merge = {event.get("agent"): event["kind"] for event in merges}
     rejected = any(last_merge.get(agent_id, "merged") != "merged" for agent_id in unmerged)
     with hive.call():
         hive.task_flow.advance()
@@ -290,7 +289,7 @@ def _finish(hive: Parts, run: Run, answer: Message) -> RunReport:
         tasks=tasks,
         change=change,
         unmerged=unmerged,
-        left_out={agent_id: names for agent_id, names in left_out.items() if names},
+        left_out={agent_id: one.left_out for agent_id, one in saved.items() if one.left_out},
         cost=hive.spending.on(run.job),
         shortfall=shortfall,
     )

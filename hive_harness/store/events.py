@@ -270,7 +270,6 @@ class BranchQueued(_MergeEvent):
     repository: str  # Its shared git folder.
     tip: str  # The commit to merge. What the agent commits later is not part of it.
     job: NotRequired[str | None]
-    left_out: NotRequired[list[str] | None]  # What looks like a secret, and so stayed in the worktree.
     by_mail: bool  # Whether the result is sent as mail if nobody waits for it.
 
 

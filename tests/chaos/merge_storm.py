@@ -96,7 +96,9 @@ def _victims(team, mark):
         with contextlib.suppress(psutil.Error):
             words = process.cmdline()
             is_ours = str(team.home) in words or process.cwd().startswith(str(team.home))
-            if mark in words and is_ours and process.name() != "git":
+            # Python's own start answers Ctrl-C with a traceback.
+            has_started = mark not in ("merge", "run") or sum(process.cpu_times()[:2]) > 0.05
+            if mark in words and is_ours and has_started and process.name() != "git":
                 found.append(process)
     return identify(found)
 

@@ -196,10 +196,10 @@ def test_a_check_that_cannot_start_stops_the_run_before_any_mail(team, hive):
 
 
 def test_a_run_tells_of_a_red_base_and_of_secrets_and_fails_on_an_unchecked_move(team):
-    goal = "touch b.txt .env; git add b.txt; git commit -qm Mine; git branch -f hive/main; touch c.txt"
+    goal = "touch b.txt .env; git add b.txt; git commit -qm Mine; git branch -f hive/main"
     done = team.run("run", goal, "--team", "duo", "--check", "test -e missing", status=1)
     assert "already fails" in done.stderr
-    assert ("look like secrets: .env" in done.stdout, "without the merge queue" in done.stdout) == (True, True)
+    assert ("look like secrets: .env" in done.stdout, "without the merge queue" in done.stderr) == (True, True)
 
 
 @pytest.mark.parametrize("step", ["branch --no-track hive/coder-kept", "branch --no-track hive/main"])

@@ -55,7 +55,7 @@ class MergeCall:
                     return result
                 repository = str(project.shared_folder())
                 with self._hive.journal.locked():
-                    request = self._pending(agent, tip) or self._enqueue(agent, repository, tip, left_out)
+                    request = self._pending(agent, tip) or self._enqueue(agent, repository, tip)
                     record = waiting.enter_context(self._callers.waiting_for(request["id"]))
             if not (outcome := self._wait(request, record)):
                 return result | {"queued": True}
@@ -83,7 +83,7 @@ class MergeCall:
         pending = self._hive.merge_queue.pending()
         return next((one for one in pending if (one["actor"], one["agent"], one["tip"]) == same), None)
 
-    def _enqueue(self, agent: Agent, repository: str, tip: str, left_out: list[str]) -> BranchQueued:
+    def _enqueue(self, agent: Agent, repository: str, tip: str) -> BranchQueued:
         turn = self._hive.activity.of(self._caller).turn
         request = BranchQueued(
             kind="branch_queued",
@@ -93,7 +93,6 @@ class MergeCall:
             repository=repository,
             tip=tip,
             by_mail=self._by_mail,
-            left_out=left_out or None,
             job=turn.job if turn else None,
             turn=turn.id if turn else None,
             conversation=turn.conversation if turn else None,
