@@ -7,7 +7,6 @@ import os
 import re
 import shlex
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -19,8 +18,8 @@ from hive_harness.base.locks import FileLock
 from hive_harness.base.text import counted
 from hive_harness.history import tracking
 from hive_harness.history.committer import TIDY_PACKS
-from hive_harness.history.git import BRANCH_REF, Git, commit_lock
-from hive_harness.history.git_locks import STALE_AFTER, RetryLaterError, require_no_locks
+from hive_harness.history.git import Git, commit_lock
+from hive_harness.history.git_locks import STALE_AFTER, RetryLaterError, age_of, lock_names, require_no_locks
 from hive_harness.parts import Parts
 from hive_harness.permissions.layers import POLICY_FILE
 from hive_harness.prompt import system_prompt
@@ -102,20 +101,12 @@ def _git_locks(hive: Parts) -> Iterator[Finding]:
         with commit_lock(hive.layout), contextlib.suppress(RetryLaterError):
             require_no_locks(git)
 
-    paths = map(git.path, ("index.lock", "HEAD.lock", f"{BRANCH_REF}.lock"))
-    old = [path for path in paths if _age(path) > STALE_AFTER]
+    old = [path for path in map(git.path, lock_names(git)) if age_of(path) > STALE_AFTER]
     for path in old:
         text = f"{path} has been there for over {STALE_AFTER:g} s"
         yield Finding("locks", PROBLEM, text, "finish the git command that holds it; with none, remove it", clear)
     if not old:
         yield Finding("locks", OK, "none is stuck")
-
-
-def _age(path: str) -> float:
-    try:
-        return time.time() - os.lstat(path).st_mtime
-    except OSError:
-        return 0
 
 
 def _disk(hive: Parts) -> Iterator[Finding]:
@@ -164,7 +155,7 @@ def _untracked(hive: Parts) -> Iterator[Finding]:
         yield Finding("files", NOTE, more, "`git status --ignored` in the hive lists them")
     ignored = (record[2:] for record in tracking.status(git, "--ignored=matching") if record.startswith("! "))
     for path in (hive.layout.path(path) for path in ignored if path.endswith(TEMPORARY_SUFFIX)):
-        if _age(path) > _LEFTOVER_AGE:
+        if age_of(path) > _LEFTOVER_AGE:
             text = f"{tracking.spelled(path)} is left from a write that was killed"
             yield Finding("files", NOTE, text, "delete it", functools.partial(remove, path))
     if not excluded:

@@ -15,25 +15,26 @@ from hive_harness.agents.spending import Spending, SpendingView
 from hive_harness.agents.state import StateFiles
 from hive_harness.base.files import StrPath
 from hive_harness.base.processes import ProcessId
+from hive_harness.history.guard import GitGuard
+from hive_harness.mail.guarded_turns import GuardedTurns
 from hive_harness.mail.inboxes import Inboxes
 from hive_harness.mail.ledger import Ledger, LedgerView
 from hive_harness.mail.outboxes import Outboxes
 from hive_harness.mail.post import Post
 from hive_harness.mail.router import Router
 from hive_harness.mail.stuck import StuckMail
-from hive_harness.mail.turns import Turns
 from hive_harness.store import scaffold
 from hive_harness.store.alerts import Problems
-from hive_harness.store.journal import Journal
+from hive_harness.store.journal import FrozenError, Journal
 from hive_harness.store.layout import HUMAN, Layout, find_home
-from hive_harness.store.log import EventLog
 from hive_harness.store.pid_file import PidFile
 from hive_harness.store.settings import SettingsFile
 from hive_harness.work.board import Board
+from hive_harness.work.guarded_tasks import GuardedTaskFlow
 from hive_harness.work.merge_queue import MergeQueue, MergeQueueView
 from hive_harness.work.runs import RunsView
 from hive_harness.work.schedules import Schedules, SchedulesView
-from hive_harness.work.tasks import AssignmentsView, TaskFlow, Tasks
+from hive_harness.work.tasks import AssignmentsView, Tasks
 
 if TYPE_CHECKING:
     from hive_harness.history.committer import Committer
@@ -46,12 +47,6 @@ _VIEWS = (
 )
 
 
-def _restore_log(layout: Layout, log: EventLog) -> None:
-    from hive_harness.history.log_rescue import restore_log
-
-    restore_log(layout, log)
-
-
 class Parts:
     """Any number of threads and processes may use one home at once."""
 
@@ -59,7 +54,8 @@ class Parts:
         self.layout = Layout(find_home(home))
         self.settings = SettingsFile(self.layout)
         self.settings.require_known_format()
-        self.journal = Journal(self.layout, [view() for view in _VIEWS], _restore_log, self.call)
+        self._guard = GitGuard(self.layout)
+        self.journal = Journal(self.layout, [view() for view in _VIEWS], self._guard, self.call)
         self.problems = Problems(self.layout)
         self.roster = Roster(self.layout, self.settings)
         self.activity = Activity(self.journal)
@@ -72,11 +68,13 @@ class Parts:
         self.router = Router(self.journal, self.outboxes, self.ledger, self.post)
         self.inboxes = Inboxes(self.journal, self.ledger)
         self.stuck = StuckMail(self.journal, self.roster, self.ledger, self.post, self.inboxes)
-        self.task_flow = TaskFlow(self.journal, self.roster, self.activity, self.ledger, self.post, self.inboxes)
+        self.task_flow = GuardedTaskFlow(self.journal, self.roster, self.activity, self.ledger, self.post, self.inboxes)
         self.tasks = Tasks(self.journal, self.roster, self.activity, self.task_flow)
         self.merge_queue = MergeQueue(self.journal)
         promised = self.task_flow.promised, self.merge_queue.promised
-        self.turns = Turns(self.journal, self.activity, self.ledger, self.post, self.inboxes, *promised)
+        self.turns = GuardedTurns(
+            self._guard.folder, self.journal, self.activity, self.ledger, self.post, self.inboxes, *promised
+        )
         self.schedules = Schedules(self.journal, self.ledger, self.post, self.inboxes)
         self.board = Board(self.journal)
         self.spending = Spending(self.journal)
@@ -116,6 +114,8 @@ class Parts:
         if getattr(self._calling, "is_inside", False):
             yield
             return
+        if why := self._guard.why_frozen():
+            raise FrozenError(why)
         if not self.supervisor():
             self.router.route()
         self._calling.is_inside = True
@@ -139,9 +139,13 @@ class Parts:
     def reconcile(self) -> None:
         """Act on hand edits: file handled mail, refuse the jobs of removed agents, move tasks on, sync the registry."""
         with self.journal.locked():
+            if self.journal.frozen:
+                return
             scaffold.make_folders(self.layout)
             for owner in (HUMAN, *self.roster.folders()):
                 self.inboxes.file_done(owner)
+            for owner in self.ledger.filers():
+                self.stuck.catch_repeats(owner, self.inboxes.unread(owner))
             self.turns.refuse_for_the_absent(self.roster)
             self.task_flow.advance()
             self.registry.sync()

@@ -3,6 +3,7 @@
 It changes nothing, so what was tampered with on disk is not made part of history by looking at it.
 """
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, HiveError, ParseError
 from hive_harness.base.files import MEGABYTE, UnreadableError, list_names, read_own, read_regular, read_text
 from hive_harness.base.git import GitError
-from hive_harness.history.git import BRANCH_REF, Git, blob_id
+from hive_harness.history.git import BRANCH_REF, REFLOG_MESSAGE, Git, blob_id
 from hive_harness.history.tracking import is_bookkeeping
 from hive_harness.mail.message import ID_SHAPE
 from hive_harness.parts import Parts
@@ -87,6 +88,9 @@ class Verification:
         self._actors: dict[int, str] = {}
         self._left: dict[str, int] = {}
         """For each agent that was ever removed, the `seq` at which it last was."""
+        self._rewound: dict[str, str] = {}
+        self._accepted_rewinds: set[str] = set()
+        """The commits that main was moved back from: by the mail set aside for it, and once the operator has chosen."""
         # In this order, so that each is as new as the one before, however busy the hive is.
         self._reflog = self._git.read(f"logs/{BRANCH_REF}").splitlines()
         self._tip = commits.require_tip(self._git)
@@ -154,6 +158,7 @@ class Verification:
     def _take_the_disk(self) -> None:
         root, rescued = self._layout.root, self._rescued_logs()
         with self._hive.journal.locked():
+            self._hive.journal.require_thawed()
             events, paths = LogSnapshot(self._hive.journal), replay.list_record(self._layout)
             agents = {key for key in self._hive.roster.folders() if os.path.lexists(root / identity_of(key))}
             self._check_registry()
@@ -197,7 +202,7 @@ class Verification:
 
     def _look_for_rewrites(self) -> None:
         """This repository's reflog knows each commit that the harness put on main. An amend or a reset drops one."""
-        ours = [line.split()[1] if line.endswith("\thive: commit") else None for line in self._reflog]
+        ours = [line.split()[1] if line.endswith(f"\t{REFLOG_MESSAGE}") else None for line in self._reflog]
         for key, following in zip(ours, [*ours[1:], None], strict=False):
             if not key or following or key in self._steps:
                 continue
@@ -209,7 +214,14 @@ class Verification:
                 number = self._steps[fork].number + 1 if fork in self._steps else 0
                 step = self._steps[self._history[min(number, len(self._history) - 1)].id]
                 text = f"history was rewritten here: the harness's commit {key[:SHORT]} is no longer on main"
-                self._faults.add(key, step, "git", text)
+                (self._notes if self._is_accepted(key) else self._faults).add(key, step, "git", text)
+
+    def _is_accepted(self, dropped: str) -> bool:
+        for commit in self._accepted_rewinds:
+            with contextlib.suppress(GitError):
+                self._git.run("merge-base", "--is-ancestor", "--", dropped, commit)
+                return True
+        return False
 
     def _follow(self, events: list[Event], step: ReplayStep) -> None:
         for event in events:
@@ -219,12 +231,20 @@ class Verification:
                     self._faults.add(("twice", event["id"]), step, "log", f"{event['id']} is logged twice")
                 kept = {key: event.get(key) for key in (*_LOGGED, "seq")}
                 self._messages.setdefault(event["id"], (kept | {"delivered": event.get("delivered", [])}, step))
+            self._follow_rewinds(event)
             if event["kind"] == "held":
                 self._held[event["id"]] = event, step
             elif event["kind"] == "message" or event["kind"] == "dropped":
                 self._held.pop(event["id"], None)
             elif event["kind"] == "agent_gone":
                 self._left[event.get("agent", "")] = event["seq"]
+
+    def _follow_rewinds(self, event: AnyEvent) -> None:
+        if event["kind"] == "set_aside" and "rewound_from" in event:
+            self._rewound[event["id"]] = str(event["rewound_from"])
+        elif event["kind"] in ("reopened", "handled") and event["actor"] == HUMAN:
+            ids = self._rewound.keys() & event.get("ids", [event.get("id")])
+            self._accepted_rewinds.update(self._rewound[key] for key in ids)
 
     def _check_authors(self) -> None:
         """A commit of the harness's is by the actor of the events that it names."""

@@ -155,7 +155,7 @@ def size_of(path: StrPath) -> int:
         return 0
 
 
-def stamp_of(path: StrPath) -> str:
+def stamp_of(path: StrPath | int) -> str:
     """Changes whenever anyone writes the file."""
     try:
         status = os.stat(path)

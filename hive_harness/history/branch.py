@@ -10,7 +10,7 @@ from typing import IO
 from hive_harness.base.files import TEMPORARY_SUFFIX, list_names, remove, stamp_of, write_atomic
 from hive_harness.base.git import GitError, split_paths
 from hive_harness.history.commit_plan import NewCommit
-from hive_harness.history.git import BRANCH_REF, EMPTY_TREE, Blob, Git, blob_id
+from hive_harness.history.git import BRANCH_REF, EMPTY_TREE, REFLOG_MESSAGE, Blob, Git, blob_id
 from hive_harness.history.git_locks import RetryLaterError, index_locked, require_main, wait_for_index_readers
 from hive_harness.store.layout import AT_HIVE, HARNESS, has_id_shape
 
@@ -108,7 +108,7 @@ class Branch:
                 self._set_entries(copy, changes)
                 write_atomic(git.path(_MARKER), f"{old or EMPTY_TREE} {new}\n", sync=False)
             # The index first: `git commit` reads the branch and then the index, and must never find the index older.
-            git.run("update-ref", "-m", "hive: commit", BRANCH_REF, new, old or "")
+            git.run("update-ref", "-m", REFLOG_MESSAGE, BRANCH_REF, new, old or "")
             remove(git.path(_MARKER))
             wait_for_index_readers(git)
 

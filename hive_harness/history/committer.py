@@ -60,6 +60,8 @@ class CommitBatch:
         self._add_events(self._journal.after(self.seq))
         self._add_hand_edits(hints)
         with self._journal.locked():
+            if self._journal.frozen:
+                raise RetryLaterError(self._journal.frozen)
             if self._journal.seq < self._newest():
                 self._handle_truncated_log()
             self._add_events(self._journal.after(self._newest()))
@@ -262,8 +264,8 @@ class Committer:
 
     def _commit_once(self) -> int:
         require_space(self._layout.root)  # Each try would leave half a pack, and a crash report of git's.
+        git_locks.require_no_locks(self._git)  # First, as a stale lock would also stop the way back to main.
         git_locks.require_main(self._git)
-        git_locks.require_no_locks(self._git)
         self._branch.recover()
         # The cursor of the last tip is kept, so that a command with nothing to commit starts only `git status`.
         tip, cache = self._git.tip(), self._layout.run / "commit.cursor"

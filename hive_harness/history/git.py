@@ -9,12 +9,13 @@ from typing import IO, NamedTuple
 from hive_harness.base.files import read_own
 from hive_harness.base.git import GitRunner, split_paths
 from hive_harness.base.locks import FileLock
+from hive_harness.history.guard import BRANCH, git_folder
+from hive_harness.history.guard import BRANCH_REF as BRANCH_REF
 from hive_harness.store.layout import AT_HIVE, HARNESS, Layout
 
-BRANCH = "main"
-BRANCH_REF = f"refs/heads/{BRANCH}"
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 CURSOR_TRAILER = "Hive-Log"
+REFLOG_MESSAGE = "hive: commit"
 
 _TIMEOUT = 120
 _FOLDERS_A_CALL = 200
@@ -81,9 +82,7 @@ class Git:
     """It parses plumbing output, because it serves nearly every command, and GitPython is slow to import."""
 
     def __init__(self, layout: Layout) -> None:
-        self.root, self.folder = str(layout.root), layout.path(".git")
-        if os.path.isfile(self.folder):  # As `git init --separate-git-dir` leaves it.
-            self.folder = os.path.join(self.root, os.fsdecode(read_own(self.folder).removeprefix(b"gitdir:").strip()))
+        self.root, self.folder = str(layout.root), git_folder(layout)
         # Naming both stops git from finding an enclosing repository, and from asking who owns this one.
         variables = _ENVIRONMENT | {"GIT_DIR": self.folder, "GIT_WORK_TREE": self.root}
         self.runner = GitRunner(self.root, _CONFIG, variables, isolated=True, timeout=_TIMEOUT)
@@ -114,7 +113,9 @@ class Git:
         if not tip:
             return Cursor()
         pattern = f"^{CURSOR_TRAILER}: ([0-9]+)$"
-        found = self.run("rev-list", "-1", "-E", f"--grep={pattern}", "--format=%B", tip, "--").decode(errors="replace")
+        # The other parents of a merge count the events of another copy of the hive.
+        options = "-1", "--first-parent", "-E", f"--grep={pattern}", "--format=%B"
+        found = self.run("rev-list", *options, tip, "--").decode(errors="replace")
         # Commits that the user has squashed together bring a trailer each.
         numbers = re.findall(pattern, found, re.MULTILINE)
         return Cursor(max(map(int, numbers)), found.split()[1]) if numbers else Cursor()

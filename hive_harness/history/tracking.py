@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import re
+import shlex
 import stat
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -199,7 +200,10 @@ def scan(git: Git, layout: Layout, places: Collection[str] | None) -> tuple[set[
     changed, staged = set(), {}
     for record in status(git, "--", *(places or ())):
         if record.startswith("u "):
-            raise waiting(git, f"{record.split(' ', 10)[10]} has a conflict", "resolve it, then `{git} add` it")
+            path = record.split(" ", 10)[10]
+            # The harness has put its own files right already.
+            fix = f"{{git}} add -- {shlex.quote(path)}"
+            raise waiting(git, f"{path} has a conflict", fix if is_bookkeeping(path) else f"resolve it, then {fix}")
         if record.startswith("? ") and not is_unrouted(path := record[2:].rstrip("/")):
             changed.add(path)
         elif record.startswith("1 "):

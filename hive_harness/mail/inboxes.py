@@ -79,6 +79,7 @@ class Inboxes:
         """Move mail from the inbox, or from a folder `below` it, into `.done`. Gives the ids that were there."""
         inbox = inbox_of(owner)
         with self._journal.change() as change:
+            self._journal.require_thawed()
             moved: list[str] = []
             files: list[str] = []
             for message_id in dict.fromkeys(ids):
@@ -114,6 +115,7 @@ class Inboxes:
     def _move(self, event: MailMoved, folders: tuple[str, str], job: str | None, reason: str | None = None) -> None:
         files = [os.path.join(inbox_of(event["agent"]), folder, f"{event['id']}.json") for folder in folders]
         with self._journal.locked():
+            self._journal.require_thawed()
             if move(*map(self._layout.path, files)):
                 event.update({"files": files, "reason": reason, "job": job})
                 self._journal.append(event)

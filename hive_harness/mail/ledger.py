@@ -1,10 +1,11 @@
 """Who sent what, and who still owes an answer, as the log tells it."""
 
+import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hive_harness.store.events import Event, MailDelivered, MailHeld
+from hive_harness.store.events import Event, MailDelivered, MailHandled, MailHeld, MailMoved
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, HUMAN, owner_of
 
@@ -42,6 +43,14 @@ class Job(NamedTuple):
     served: bool  # A turn has started on it.
 
 
+class Filed(NamedTuple):
+    """Mail that has left an inbox: handled, or set aside."""
+
+    id: str
+    ts: int
+    file: str
+
+
 class LedgerView:
     schema = """
         CREATE TABLE messages (
@@ -60,6 +69,7 @@ class LedgerView:
         CREATE TABLE newest_turn (id TEXT); INSERT INTO newest_turn VALUES ('');
         CREATE TABLE flagged (id TEXT PRIMARY KEY);
         CREATE TABLE aside (owner, id, reason, job, PRIMARY KEY (owner, id));
+        CREATE TABLE filed (owner, id, ts, file, PRIMARY KEY (owner, id)) WITHOUT ROWID;
     """
 
     def apply(self, index: sqlite3.Connection, event: Event) -> None:
@@ -73,14 +83,24 @@ class LedgerView:
                 index.execute("UPDATE newest_turn SET id = max(id, ?)", (event["turn"],))
                 job = event.get("job"), event["agent"]
                 index.execute("UPDATE jobs SET served = 1 WHERE id = ? AND owner = ?", job)
-            case "handled" if event["agent"] == HUMAN:
-                index.executemany("DELETE FROM flagged WHERE id = ?", [(key,) for key in event["ids"]])
+            case "handled":
+                if event["agent"] == HUMAN:
+                    index.executemany("DELETE FROM flagged WHERE id = ?", [(key,) for key in event["ids"]])
+                self._file(index, event)
             case "set_aside":
                 values = event["agent"], event["id"], event["reason"], event.get("job")
                 index.execute("REPLACE INTO aside VALUES (?, ?, ?, ?)", values)
+                self._file(index, event)
             case "reopened":
                 job = event.get("job"), event["agent"]
                 index.execute("UPDATE jobs SET answer = NULL WHERE id = ? AND owner = ?", job)
+                index.execute("DELETE FROM filed WHERE owner = ? AND id = ?", (event["agent"], event["id"]))
+
+    def _file(self, index: sqlite3.Connection, event: MailHandled | MailMoved) -> None:
+        # Of a message's paths, the last is where it went.
+        places = {str(path).rpartition("/")[2].removesuffix(".json"): path for path in event["files"]}
+        rows = [(event["agent"], key, event["ts"], path) for key, path in places.items()]
+        index.executemany("REPLACE INTO filed VALUES (?, ?, ?, ?)", rows)
 
     def _add_message(self, index: sqlite3.Connection, event: MailDelivered | MailHeld) -> None:
         key, sender, act, conversation = event["id"], event["from"], event["act"], event["conversation"]
@@ -159,6 +179,15 @@ class Ledger:
         """Why a message was set aside, and the job that was refused for it."""
         rows = self._query("SELECT reason, job FROM aside WHERE owner = ? AND id = ?", owner, message_id)
         return (rows[0][0], rows[0][1]) if rows else ("moved there by hand", None)
+
+    def filed(self, owner: str, ids: Sequence[str]) -> list[Filed]:
+        sql = "SELECT id, ts, file FROM filed WHERE owner = ? AND id IN (SELECT value FROM json_each(?))"
+        return [Filed(*row) for row in self._query(sql, owner, json.dumps(ids))] if ids else []
+
+    def filers(self) -> list[str]:
+        """The mailboxes from which mail has ever been filed."""
+        sql = "SELECT owner FROM heard WHERE EXISTS (SELECT 1 FROM filed WHERE filed.owner = heard.owner)"
+        return [row[0] for row in self._query(sql)]
 
     def debts(self, job_id: str) -> list[Job]:
         return self._jobs("id = ?", job_id)

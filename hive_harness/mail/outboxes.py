@@ -1,5 +1,6 @@
 """The files that lie in outboxes: which are mail, in what order, and whether their writers have finished."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -98,9 +99,14 @@ class Outboxes:
             if (path := f"{outbox}/{_CLAIMED}/{name}") not in self.routed and is_message_id(name[:ID_LENGTH])
         ]
 
+    def pin(self, owner: str) -> None:
+        """Git removes a folder that a checkout has emptied, and an agent in a turn must still find its outbox."""
+        with contextlib.suppress(OSError):
+            os.mkdir(self._layout.path(f"{outbox_of(owner)}/{_CLAIMED}"))
+
     def is_settling(self, path: str) -> bool:
         """Whether a file has changed too recently to count as broken. Hold the journal's lock."""
-        modified, now = _modified(path), time.monotonic()
+        modified, now = modified_at(path), time.monotonic()
         known = self._settling.get(path)
         if known and known[0] == modified:
             return now < known[1]
@@ -156,9 +162,9 @@ def _stamp(path: str) -> _Stamp:
     return status.st_mtime_ns, status.st_ino, status.st_size
 
 
-def _modified(path: str) -> float:
+def modified_at(path: str) -> float:
     return _stamp(path)[0] / 1e9
 
 
 def is_fresh(path: str) -> bool:
-    return abs(time.time() - _modified(path)) < SETTLE_TIME
+    return abs(time.time() - modified_at(path)) < SETTLE_TIME

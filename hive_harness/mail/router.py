@@ -29,12 +29,14 @@ class Router:
         self._outboxes, self._ledger, self._post = outboxes, ledger, post
 
     def route(self, owners: Iterable[str] | None = None) -> set[str]:
-        """Route these outboxes, or all. Gives the owners that have a file which may still be being written."""
+        """Route these outboxes, or all. Gives the owners whose files must wait, as for their writers to finish."""
         owners = self._outboxes.owners() if owners is None else sorted(owners)
         waiting = deque(file for owner in owners for file in self._outboxes.waiting(owner))
         unsettled: set[str] = set()
         while waiting:
             with self._journal.locked():
+                if self._journal.frozen:
+                    return {file.owner for file in waiting}
                 self._route_batch(_read_batch(waiting), unsettled)
         if len(self._outboxes.routed) <= _DELETED_AT_ONCE:
             self.empty_trash()

@@ -1,19 +1,24 @@
-"""Mail that waits for the operator: held at a loop limit, set aside after failures, or addressed to them."""
+"""Mail that waits for the operator: held at a loop limit, set aside after failures or by git, or addressed to them."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 
+from hive_harness.agents.definition import traits_of
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import move, remove
 from hive_harness.base.text import one_line
 from hive_harness.mail.inboxes import ASIDE, Inboxes
-from hive_harness.mail.ledger import Entry, Ledger
+from hive_harness.mail.ledger import Entry, Filed, Job, Ledger
 from hive_harness.mail.message import read_message
+from hive_harness.mail.outboxes import modified_at
 from hive_harness.mail.post import Post
+from hive_harness.providers import Style
 from hive_harness.store.alerts import Alert
 from hive_harness.store.events import MailDropped
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HUMAN, outbox_of
+from hive_harness.store.layout import HARNESS, HUMAN, outbox_of
 
 
 class StuckMail:
@@ -40,6 +45,10 @@ class StuckMail:
                 return True
             owners = self._owners_of_aside(message_id)
             for owner in owners:
+                if job := self._job_waiting_on(owner, message_id):
+                    with self._post.batch() as batch:
+                        reason = "its answer was lost with a part of the hive's history"
+                        batch.refuse_job(job, f"{owner} has worked on this, and will not again: {reason}")
                 self._inboxes.mark_handled(owner, [message_id], HUMAN, below=ASIDE)
             return bool(owners)
 
@@ -51,6 +60,34 @@ class StuckMail:
                     batch.refuse_job(job, f"{owner} did not do this: the operator withdrew it")
             is_unread = message_id in self._inboxes.unread(owner)
             return bool((is_unread and self._inboxes.mark_handled(owner, [message_id], HUMAN)) or job)
+
+    def catch_repeats(self, owner: str, ids: Sequence[str]) -> bool:
+        """Set aside those of these unread messages that git has brought back. Tells whether there were any."""
+        repeats = [filed for filed in self._ledger.filed(owner, ids) if self._has_come_back(owner, filed)]
+        for filed in repeats:
+            move(self._layout.path(filed.file), self._inboxes.path(owner, filed.id))
+            if owner == HUMAN:
+                self._inboxes.mark_handled(owner, [filed.id], HARNESS)
+                continue
+            # If it is released, an answered job is opened again. One that is still open must not be refused with it.
+            job = None if self._ledger.open_job(filed.id, owner) else filed.id
+            self._inboxes.put_aside(owner, filed.id, f"{owner} was done with it, and git has brought it back", job)
+        return bool(repeats)
+
+    def _has_come_back(self, owner: str, filed: Filed) -> bool:
+        if os.path.lexists(self._layout.path(filed.file)):
+            return self._inboxes.is_unread(owner, filed.id)
+        # Moving a file back by hand asks for another turn, and keeps the file's time. Git writes a new file.
+        agent = self._roster.find(owner)
+        is_new = modified_at(self._inboxes.path(owner, filed.id)) * 1000 > filed.ts + 1
+        return bool(is_new and agent and traits_of(agent).style is not Style.UNMANAGED)
+
+    def holds_a_job_of(self, owner: str) -> bool:
+        """Whether an open job waits for the operator to release or drop its mail."""
+        return any(self._job_waiting_on(owner, message_id) for message_id in self._inboxes.set_aside(owner))
+
+    def _job_waiting_on(self, owner: str, message_id: str) -> Job | None:
+        return self._ledger.open_job(self._ledger.aside(owner, message_id)[1], owner)
 
     def _owners_of_aside(self, message_id: str) -> list[str]:
         return [owner for owner in self._roster.folders() if message_id in self._inboxes.set_aside(owner)]

@@ -1,6 +1,7 @@
 """The hive's status and its alerts. They are worked out from the files each time, so they cannot go stale."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
@@ -127,6 +128,8 @@ def alerts_of(hive: Parts) -> list[Alert]:
 
 def _alerts(hive: Parts, agents: list[Agent]) -> list[Alert]:
     with hive.journal.locked():
+        if frozen := hive.journal.frozen:  # Any other alert would be about files that are not the hive's.
+            return [frozen]
         alerts = [*hive.approvals.alerts(), *hive.stuck.alerts(), *hive.task_flow.alerts()]
         alerts += [alert for agent in agents for alert in _of_agent(hive, agent)]
     alerts += [*hive.settings.alerts(), *hive.roster.alerts(), *hive.registry.alerts(), *hive.outboxes.alerts()]
@@ -190,7 +193,7 @@ def _rescued_logs(hive: Parts) -> Iterator[Alert]:
     for name in list_names(hive.root):
         if BROKEN_MARK in name and not name.startswith(REGISTRY):
             text = f"the log had lost events, and was restored from git; what was found is kept in {hive.root / name}"
-            yield Alert("log", text, "look at that file, then delete it")
+            yield Alert("log", text, f"rm {shlex.quote(str(hive.root / name))}")
 
 
 def delays(hive: Parts, awaited: list[str]) -> list[str]:

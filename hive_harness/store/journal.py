@@ -10,6 +10,9 @@ Whoever takes the lock next finishes what is staged for a logged event, and dele
 
 Questions about the past are answered by `run/index-*.db`, which views fill from the events. It is a cache: when it is
 missing, damaged or no longer matches the log, it is built again.
+
+While a `Guard` says that the hive is frozen, the files on disk are not the hive's own. The index then stays as it was,
+and only events that change no file are taken.
 """
 
 import contextlib
@@ -22,10 +25,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
 from hive_harness.base.disk_space import require_space
+from hive_harness.base.errors import HiveError
 from hive_harness.base.files import list_names, move, remove, sync_files, write_new
 from hive_harness.base.locks import FileLock
 from hive_harness.base.text import well_formed
-from hive_harness.store.events import AnyEvent, Event
+from hive_harness.store.alerts import Alert
+from hive_harness.store.events import AnyEvent, Event, touched
 from hive_harness.store.layout import STAGED, Layout, Shards
 from hive_harness.store.log import EventLog
 
@@ -33,8 +38,29 @@ _LOCK_TIMEOUT = 120
 _POSITION = "CREATE TABLE position (seq INTEGER, ts INTEGER, stamp TEXT); INSERT INTO position VALUES (0, 0, '');"
 
 
-RestoreLog = Callable[[Layout, EventLog], None]
 Surround = Callable[[], contextlib.AbstractContextManager[None]]
+
+
+class FrozenError(HiveError, OSError):
+    """Like a full disk, it is nobody's fault and passes, so whoever outlasts an OSError outlasts this."""
+
+    def __init__(self, why: Alert) -> None:
+        super().__init__(why.text, fix=why.fix)
+
+
+class Guard(Protocol):
+    """Protects the log from whatever else writes to the hive's folder."""
+
+    def why_frozen(self) -> Alert | None: ...
+
+    def recover(self, log: EventLog) -> list[Event]:
+        """Bring back the events that the log has lost. Gives the events to log next."""
+
+    def keep(self, stamp: str) -> None:
+        """From now on, protect the log's newest file, if it has this stamp."""
+
+    def append(self, events: Sequence[Event]) -> bool:
+        """Store the events of a frozen hive for `recover`. False if that cannot be done."""
 
 
 class View(Protocol):
@@ -47,6 +73,10 @@ class View(Protocol):
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+def _inode_in(stamp: str) -> str:
+    return stamp.partition(":")[0]
 
 
 class _NewFile(NamedTuple):
@@ -87,11 +117,14 @@ class Journal:
         self,
         layout: Layout,
         views: Sequence[View] = (),
-        restore_log: RestoreLog | None = None,
+        guard: Guard | None = None,
         call: Surround = contextlib.nullcontext,
     ) -> None:
-        """`restore_log` brings back the events that the log has lost. `call` surrounds each `action`."""
-        self._restore_log, self._call = restore_log, call
+        """`call` surrounds each `action`."""
+        self._guard, self._call = guard, call
+        self.frozen: Alert | None = None
+        """Why nothing may be decided or changed now. Read it under the lock."""
+        self._stamp = self._kept_inode = ""
         self.layout, self.log = layout, EventLog(layout)
         self._views = views
         self._schema = _POSITION + "".join(view.schema for view in views)
@@ -117,7 +150,6 @@ class Journal:
                 self.layout.make_run()
                 with self._processes:
                     self._catch_up()
-                    self._finish_staged()
                     yield
             except sqlite3.DatabaseError as error:
                 if self._depth > 1 or error.sqlite_errorcode in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
@@ -128,6 +160,11 @@ class Journal:
             finally:
                 self._depth -= 1
                 self._holder = self._holder if self._depth else None
+
+    def require_thawed(self) -> None:
+        with self.locked():
+            if self.frozen:
+                raise FrozenError(self.frozen)
 
     @contextlib.contextmanager
     def action(self) -> Iterator[None]:
@@ -151,17 +188,25 @@ class Journal:
                 index.rollback()
                 # An outer holder of the lock may go on to log more: it must not reuse a `seq` that is staged or logged.
                 self._catch_up()
-                self._finish_staged()
                 raise
 
     def _write(self, change: Change) -> None:
+        if self.frozen:
+            changes_files = change.files or any(map(touched, change.events))
+            if changes_files or not (self._guard and self._guard.append(change.events)):
+                raise FrozenError(self.frozen)
+            self._set_position(change.events[-1], "")
+            return
         for file in change.files:
             write_new(file.staged, file.data)
         sync_files([file.staged for file in change.files])
-        self.log.append(change.events)
+        if _inode_in(self.log.stamp()) != _inode_in(self._stamp):
+            raise FrozenError(Alert("log", "the log was replaced just now, so nothing was done", "try again"))
+        stamp = self.log.append(change.events)
         for file in change.files:
             move(file.staged, file.target)
-        self._set_position(change.events[-1])
+        self._set_position(change.events[-1], stamp)
+        self._follow(stamp)
 
     def append(self, event: Event) -> Event:
         """Log one event that writes no file."""
@@ -235,27 +280,46 @@ class Journal:
             return None
         return position
 
-    def _set_position(self, event: AnyEvent) -> None:
-        values = event["seq"], event["ts"], self.log.stamp()
-        self._connection().execute("UPDATE position SET seq = ?, ts = ?, stamp = ?", values)
+    def _set_position(self, event: AnyEvent, stamp: str) -> None:
+        self._connection().execute("UPDATE position SET seq = ?, ts = ?, stamp = ?", (event["seq"], event["ts"], stamp))
+
+    def _follow(self, stamp: str) -> None:
+        """Note the log that the index now matches."""
+        self._stamp = stamp
+        if self._guard and _inode_in(stamp) != self._kept_inode:
+            self._guard.keep(stamp)
+            self._kept_inode = _inode_in(stamp)
 
     def _catch_up(self) -> None:
-        position = self._position()
-        if position and position["stamp"] == self.log.stamp():
+        # The stamp first: if git has changed it, the guard then finds that git at work, or what it has done.
+        position, stamp = self._position(), self.log.stamp()
+        self.frozen = self._guard.why_frozen() if self._guard else None
+        if self.frozen:
+            if not position:
+                self._read_log(None, "")
             return
-        # In this order, so that a log that is set aside is kept whole.
-        if self._restore_log:
-            self._restore_log(self.layout, self.log)
-        self.log.cut_torn_line()
+        consequences = []
+        if not position or position["stamp"] != stamp:
+            # In this order, so that a log that is set aside is kept whole.
+            consequences = self._guard.recover(self.log) if self._guard else []
+            self.log.cut_torn_line()
+            stamp, self._kept_inode = self.log.stamp(), ""
+            self._read_log(position, stamp)
+        self._follow(stamp)
+        self._finish_staged()
+        for event in consequences:
+            self.append(event)
+
+    def _read_log(self, position: sqlite3.Row | None, stamp: str) -> None:
         tail = self.log.after(position["seq"] - 1) if position and position["seq"] else []
         if position and tail and (tail[0]["seq"], tail[0]["ts"]) == (position["seq"], position["ts"]):
-            self._replay(iter(tail[1:]), tail[0])
+            self._replay(iter(tail[1:]), tail[0], stamp)
         else:
             self._discard_index()
             self._connection().executescript(self._schema)
-            self._replay(self.log.oldest_first(), {"seq": 0, "ts": 0})
+            self._replay(self.log.oldest_first(), {"seq": 0, "ts": 0}, stamp)
 
-    def _replay(self, events: Iterator[Event], last: AnyEvent) -> None:
+    def _replay(self, events: Iterator[Event], last: AnyEvent, stamp: str) -> None:
         index = self._connection()
         with index:
             index.execute("BEGIN")
@@ -265,4 +329,4 @@ class Journal:
                     # A line that was edited by hand must not shut the whole hive; `hive doctor` checks the log.
                     with contextlib.suppress(KeyError, TypeError, sqlite3.IntegrityError, sqlite3.ProgrammingError):
                         view.apply(index, event)
-            self._set_position(last)
+            self._set_position(last, stamp)

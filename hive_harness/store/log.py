@@ -23,6 +23,14 @@ def parse_event(line: bytes) -> Event | None:
     return event if valid else None
 
 
+def events_in(data: bytes) -> list[Event]:
+    return list(filter(None, map(parse_event, data.splitlines())))
+
+
+def lines_of(events: Sequence[Event]) -> bytes:
+    return b"".join(orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events)
+
+
 class EventLog:
     def __init__(self, layout: Layout) -> None:
         self._layout, self._path = layout, layout.path(LOG)
@@ -35,15 +43,17 @@ class EventLog:
     def stamp(self) -> str:
         return stamp_of(self._path)
 
-    def append(self, events: Sequence[Event]) -> None:
-        """Add events durably. If the write fails, none of them is left in the file."""
-        data = b"".join(orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events)
+    def append(self, events: Sequence[Event]) -> str:
+        """Add events durably, and give the log's new stamp. If the write fails, none of them is left in the file."""
+        data = lines_of(events)
         self._roll_if_full()
         descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         size = os.fstat(descriptor).st_size
         try:
             write_all(descriptor, data)
             os.fsync(descriptor)
+            # Of the file that was written: git may have put another in its place since.
+            stamp = stamp_of(descriptor)
         except OSError:
             os.ftruncate(descriptor, size)
             raise
@@ -51,6 +61,7 @@ class EventLog:
             os.close(descriptor)
         if not size:
             sync_files([self._layout.root])
+        return stamp
 
     def _roll_if_full(self) -> None:
         # Before a write, not after: so the newest file always ends with the newest event.

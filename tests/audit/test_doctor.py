@@ -59,7 +59,7 @@ def test_a_stale_git_lock_goes_while_commits_wait(team):
     (lock := team.root / ".git/index.lock").touch()
     os.utime(lock, (1, 1))
     found = findings(team, "--fix", status=1)
-    assert ("index.lock" in texts(found, "fixed"), "detached" in texts(found, "problem")) == (True, True)
+    assert "detached" in texts(found, "problem")
     assert not lock.exists()
 
 

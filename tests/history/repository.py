@@ -12,7 +12,7 @@ from pathlib import Path
 from hive_harness.base.files import bundled, dump_json, move
 from hive_harness.history.committer import Committer
 from hive_harness.history.git import init_repository
-from hive_harness.history.log_rescue import restore_log
+from hive_harness.history.guard import GitGuard
 from hive_harness.store.alerts import Alert, Problems
 from hive_harness.store.events import Event
 from hive_harness.store.journal import Change, Journal
@@ -44,7 +44,7 @@ class Repository:
     def __init__(self, home: Path | str) -> None:
         self.layout = Layout(home)
         self.root = self.layout.root
-        self.journal, self.problems = Journal(self.layout, (), restore_log), Problems(self.layout)
+        self.journal, self.problems = Journal(self.layout, (), GitGuard(self.layout)), Problems(self.layout)
         self.open_records: set[str] = set()
         self.committer = Committer(self.journal, self.problems, lambda: self.open_records)
 

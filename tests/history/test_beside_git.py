@@ -114,15 +114,46 @@ def test_commits_wait_for_the_user(repo: Repository, start: str, words: str, end
     repo.assert_settled()
 
 
-def test_mail_flows_on_an_old_commit_and_the_fix_loses_none(repo: Repository) -> None:
+def test_an_old_commit_takes_only_events_that_change_no_file(repo: Repository) -> None:
     repo.send()
     repo.commit()
     repo.git("switch", "--detach", "main~2")
-    assert repo.send(subject="Meanwhile")["seq"] == 3
+    with pytest.raises(HiveError, match="HEAD is detached"):
+        repo.send()
+    assert repo.journal.record("supervisor_stopped", "harness")["seq"] == 3
+    assert repo.git("status", "--porcelain", "--ignored") == ""
     subprocess.run(repo.blocked().fix, shell=True, env=USER, check=True)
     repo.commit()
-    assert repo.history(2)[0] == "ada: ada → bob: request: Meanwhile"
-    repo.assert_settled()
+    assert repo.history(1) == ["harness: Log event 3: The supervisor stops"]
+    assert repo.git("status", "--porcelain", "--ignored") == ""
+
+
+def test_a_git_that_is_half_way_through_the_files_freezes_the_hive(repo, tmp_path, monkeypatch) -> None:
+    monkeypatch.setattr(git_locks, "_LONGEST_CHECKOUT", 0)
+    repo.send()
+    repo.commit()
+    repo.write(".git/info/attributes", "log.jsonl filter=slow\n")
+    smudge = f"filter.slow.smudge=touch '{tmp_path}/in'; until [ -e '{tmp_path}/go' ]; do sleep .01; done; cat"
+    with subprocess.Popen(["git", "-c", smudge, "checkout", "-q", "main~2"], cwd=repo.root, env=USER) as user:
+        try:
+            assert wait_until((tmp_path / "in").exists, 30)
+            with pytest.raises(HiveError, match=f"process {user.pid}"):
+                repo.send()
+        finally:
+            (tmp_path / "go").touch()
+    assert repo.journal.seq == 2
+
+
+def test_every_lock_of_a_killed_git_goes_so_that_the_fix_works(repo: Repository) -> None:
+    repo.git("switch", "--detach", "main~")
+    others = ["packed-refs", "config", "shallow", "ORIG_HEAD", "refs/stash", "refs/heads/side", "objects/maintenance"]
+    locks = [old_lock(repo, name) for name in (*LOCKS, *(f"{name}.lock" for name in others))]
+    fresh = repo.write(".git/refs/heads/fresh.lock", "")
+    os.utime(fresh, (2**32, 2**32))
+    subprocess.run(repo.blocked().fix, shell=True, env=USER, check=True)
+    assert [lock for lock in (*locks, fresh) if lock.exists()] == [fresh]
+    repo.send()
+    assert repo.commit() == 2
 
 
 @pytest.mark.parametrize("name", LOCKS)

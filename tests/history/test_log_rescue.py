@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hive_harness.history.git import init_repository
-from hive_harness.history.log_rescue import restore_log
+from hive_harness.history.guard import GitGuard
 from hive_harness.store import log
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import BROKEN_MARK, Layout
@@ -92,11 +92,12 @@ def test_a_hive_with_no_history_has_nothing_to_restore(tmp_path: Path, with_repo
     layout.root.mkdir()
     if with_repository:
         init_repository(layout)
-    assert Journal(layout, (), restore_log).record("hive_created", "human")["seq"] == 1
+    assert Journal(layout, (), GitGuard(layout)).record("hive_created", "human")["seq"] == 1
 
 
 def test_a_log_lost_while_git_was_missing_is_restored_later(repo: Repository, monkeypatch: pytest.MonkeyPatch) -> None:
-    (repo.root / "log.jsonl").unlink()
+    assert repo.journal.seq == 1
+    repo.write("log.jsonl", "")
     with monkeypatch.context() as patch:
         patch.setenv("PATH", str(repo.layout.home))
         assert repo.journal.seq == 0

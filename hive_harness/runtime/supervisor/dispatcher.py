@@ -50,7 +50,7 @@ class Dispatcher:
     def _look_at(self, agent_ids: list[str]) -> None:
         # Taking the lock costs more than looking at an idle agent, so it is taken for all at once.
         with self._hive.journal.locked():
-            orphaned = list(filter(self._has_lost_its_runner, agent_ids))
+            orphaned = [] if self._hive.journal.frozen else list(filter(self._has_lost_its_runner, agent_ids))
         for agent_id in orphaned:
             self._runners.clean_up(agent_id)
         with self._hive.journal.locked():
@@ -64,6 +64,12 @@ class Dispatcher:
 
     def _review(self, agent_id: str, *, has_slot: bool = False) -> None:
         self._queue.pop(agent_id, None)
+        if self._hive.journal.frozen:  # Its definition and its mail may be those of another time.
+            self._due[agent_id] = time.monotonic() + _POLL_INTERVAL / 2
+        else:
+            self._steer(agent_id, has_slot)
+
+    def _steer(self, agent_id: str, has_slot: bool) -> None:
         agent, state = self._hive.roster.find(agent_id), self._hive.activity.of(agent_id)
         pid_file = PidFile.of_runner(self._hive.layout, agent_id)
         if pid_file.dead():  # Just now: it must be cleaned up before another starts.
@@ -110,7 +116,8 @@ class Dispatcher:
     def _handle_idle(self, agent: Agent, state: State, style: Style) -> None:
         if state.fault:
             self._hive.journal.append(AgentMarked(kind="agent_retried", actor=HARNESS, agent=agent.id))
-        if style is Style.TURNS and self._hive.ledger.owed_by(agent.id):
+        is_in_debt = style is Style.TURNS and self._hive.ledger.owed_by(agent.id)
+        if is_in_debt and not self._hive.stuck.holds_a_job_of(agent.id):
             self._hive.turns.follow_up(agent)
 
     def _check(self, agent: Agent, state: State, unread: list[str]) -> str | None:
@@ -131,7 +138,11 @@ class Dispatcher:
 
     def _begin_turn(self, agent: Agent, signature: str) -> None:
         require_space(self._hive.root)
-        if messages := self._hive.turns.choose(agent.id, traits_of(agent).one_message):
+        messages = self._hive.turns.choose(agent.id, traits_of(agent).one_message)
+        if self._hive.stuck.catch_repeats(agent.id, [message.id for message in messages]):
+            self._due[agent.id] = 0
+        elif messages:
+            self._hive.outboxes.pin(agent.id)
             self._runners.start(agent.id)
             self._hive.turns.begin(agent.id, messages, signature)
             self._runners.signal(agent.id, WAKE_UP)
