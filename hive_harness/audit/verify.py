@@ -88,7 +88,7 @@ class Verification:
         self._actors: dict[int, str] = {}
         self._left: dict[str, int] = {}
         """For each agent that was ever removed, the `seq` at which it last was."""
-        self._rewound: dict[str, str] = {}
+        self._rewound: dict[str, list[str]] = {}
         self._accepted_rewinds: set[str] = set()
         """The commits that main was moved back from: by the mail set aside for it, and once the operator has chosen."""
         # In this order, so that each is as new as the one before, however busy the hive is.
@@ -240,11 +240,11 @@ class Verification:
                 self._left[event.get("agent", "")] = event["seq"]
 
     def _follow_rewinds(self, event: AnyEvent) -> None:
-        if event["kind"] == "set_aside" and "rewound_from" in event:
-            self._rewound[event["id"]] = str(event["rewound_from"])
+        if event["kind"] == "set_aside" and isinstance(commits := event.get("rewound_from"), list):
+            self._rewound[event["id"]] = list(map(str, commits))
         elif event["kind"] in ("reopened", "handled") and event["actor"] == HUMAN:
             ids = self._rewound.keys() & event.get("ids", [event.get("id")])
-            self._accepted_rewinds.update(self._rewound[key] for key in ids)
+            self._accepted_rewinds.update(*(self._rewound[key] for key in ids))
 
     def _check_authors(self) -> None:
         """A commit of the harness's is by the actor of the events that it names."""

@@ -9,6 +9,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
 
 from hive_harness.base.files import move, read_own, size_of, write_atomic
 from hive_harness.base.git import GitError
@@ -25,7 +26,7 @@ _UNTRACKED_IN_STASH = "refs/stash^3"
 
 
 class MailRewound(MailMoved):
-    rewound_from: str  # The commit that main was moved back from.
+    rewound_from: list[str]  # The commits that main was moved back from.
 
 
 def recover_log(layout: Layout, log: EventLog, kept: bytes) -> list[Event]:
@@ -136,9 +137,13 @@ def _follow_main_back(git: Git, log: EventLog, dropped: str, lost: list[Event]) 
 def _set_aside_repeats(layout: Layout, undone: list[Event], dropped: str) -> Iterator[MailRewound]:
     """Mail that is unread again, though an agent has worked on it, waits for the operator."""
     worked_on: dict[tuple[str, str], tuple[str, str | None]] = {}
+    commits = [dropped]
     for event in undone:
         if event["kind"] == "turn_started":
             worked_on |= {(event["agent"], key): (event["subject"], event.get("job")) for key in event["messages"]}
+        elif event["kind"] == "set_aside":  # As after an earlier reset, which took the turn's events.
+            worked_on[event["agent"], event["id"]] = event["subject"], event.get("job")
+            commits += cast(MailRewound, event).get("rewound_from", [])
         elif event["kind"] == "handled" and event["agent"] != HUMAN:
             for key in event["ids"]:
                 worked_on.setdefault((event["agent"], key), (event["subject"], key))
@@ -154,7 +159,7 @@ def _set_aside_repeats(layout: Layout, undone: list[Event], dropped: str) -> Ite
                 files=files,
                 job=job,
                 reason=f"{owner} had worked on it before git took the hive back from commit {dropped:.8}",
-                rewound_from=dropped,
+                rewound_from=sorted(set(commits)),
             )
 
 

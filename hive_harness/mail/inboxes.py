@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import list_names, move, move_below
-from hive_harness.mail.ledger import Entry, Ledger
+from hive_harness.mail.ledger import Entry, Filed, Ledger
 from hive_harness.mail.message import Message, read_message
 from hive_harness.store.events import MailHandled, MailMoved
 from hive_harness.store.journal import Journal
@@ -107,6 +107,12 @@ class Inboxes:
         event = MailMoved(kind="set_aside", actor=actor, agent=owner, id=message_id, subject=self.subject(message_id))
         self._move(event, ("", ASIDE), job, reason)
 
+    def put_aside_again(self, owner: str, filed: Filed, reason: str, job: str | None) -> None:
+        """For mail that is in the inbox though it was filed. The filed copy, if there is one, is kept."""
+        move(self._layout.path(filed.file), self.path(owner, filed.id))
+        event = MailMoved(kind="set_aside", actor=HARNESS, agent=owner, id=filed.id, subject=self.subject(filed.id))
+        self._move({**event, "files": [filed.file]}, ("", ASIDE), job, reason)
+
     def bring_back(self, owner: str, message_id: str, actor: str) -> None:
         """Return set-aside mail to the inbox. The job that was refused for it is open again."""
         event = MailMoved(kind="reopened", actor=actor, agent=owner, id=message_id, subject=self.subject(message_id))
@@ -117,7 +123,7 @@ class Inboxes:
         with self._journal.locked():
             self._journal.require_thawed()
             if move(*map(self._layout.path, files)):
-                event.update({"files": files, "reason": reason, "job": job})
+                event.update({"files": [*event.get("files", ()), *files], "reason": reason, "job": job})
                 self._journal.append(event)
 
     def subject(self, message_id: str) -> str:

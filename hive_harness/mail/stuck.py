@@ -18,7 +18,7 @@ from hive_harness.providers import Style
 from hive_harness.store.alerts import Alert
 from hive_harness.store.events import MailDropped
 from hive_harness.store.journal import Journal
-from hive_harness.store.layout import HARNESS, HUMAN, outbox_of
+from hive_harness.store.layout import HUMAN, outbox_of
 
 
 class StuckMail:
@@ -65,13 +65,12 @@ class StuckMail:
         """Set aside those of these unread messages that git has brought back. Tells whether there were any."""
         repeats = [filed for filed in self._ledger.filed(owner, ids) if self._has_come_back(owner, filed)]
         for filed in repeats:
-            move(self._layout.path(filed.file), self._inboxes.path(owner, filed.id))
-            if owner == HUMAN:
-                self._inboxes.mark_handled(owner, [filed.id], HARNESS)
+            if owner == HUMAN:  # No turn would follow, so there is nothing to choose.
+                remove(self._inboxes.path(owner, filed.id))
                 continue
             # If it is released, an answered job is opened again. One that is still open must not be refused with it.
             job = None if self._ledger.open_job(filed.id, owner) else filed.id
-            self._inboxes.put_aside(owner, filed.id, f"{owner} was done with it, and git has brought it back", job)
+            self._inboxes.put_aside_again(owner, filed, f"{owner} was done with it, and git has brought it back", job)
         return bool(repeats)
 
     def _has_come_back(self, owner: str, filed: Filed) -> bool:

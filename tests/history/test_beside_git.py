@@ -114,6 +114,19 @@ def test_commits_wait_for_the_user(repo: Repository, start: str, words: str, end
     repo.assert_settled()
 
 
+@pytest.mark.parametrize(
+    "command", ["branch -m other", "format-patch -1 --stdout main~ | git am", "stash && echo 2 > board.md"]
+)
+def test_the_fixes_of_rarer_states_work(repo: Repository, command: str) -> None:
+    if command.startswith("stash"):
+        repo.write("board.md", "1")
+        command += " && git commit -am Mine && git stash pop"
+    subprocess.run(f"git {command}", shell=True, cwd=repo.root, env=USER, capture_output=True)
+    subprocess.run(repo.blocked().fix.removeprefix("resolve it, then "), shell=True, env=USER, check=True)
+    repo.send()
+    assert repo.commit() == 2
+
+
 def test_an_old_commit_takes_only_events_that_change_no_file(repo: Repository) -> None:
     repo.send()
     repo.commit()

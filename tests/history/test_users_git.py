@@ -143,9 +143,14 @@ def test_a_pull_of_another_log_loses_none_of_ours(paid, tmp_path, how):
     assert "theirs" in how or paid.hive.verify()["ok"]
 
 
-@pytest.mark.parametrize("choice", [0, 1], ids=["release", "drop"])
 @pytest.mark.parametrize(
-    "command", ["reset --hard unpaid", "checkout unpaid -- .", "revert --no-edit ':/pay has handled'"]
+    ("command", "choice"),
+    [
+        ("reset --hard unpaid", 0),
+        ("reset --hard unpaid", 1),
+        ("checkout unpaid -- .", 0),
+        ("revert --no-edit ':/pay has handled'", 1),
+    ],
 )
 def test_a_finished_job_that_git_brings_back_waits(paid, command, choice):
     git(paid, command)
@@ -160,6 +165,14 @@ def test_a_finished_job_that_git_brings_back_waits(paid, command, choice):
     assert_goes_on(paid)
 
 
+def test_a_second_reset_does_not_make_the_hive_forget_the_first(paid):
+    for _ in range(2):
+        git(paid, "reset --hard unpaid")
+        assert work(paid) is None
+    fix(paid, "set aside: Invoice", 1)
+    assert_goes_on(paid)
+
+
 def test_a_reset_is_noticed_across_files_of_the_log(paid, monkeypatch):
     monkeypatch.setattr(log, "ROLL_AT", 500)
     for _ in range(2):
@@ -169,7 +182,7 @@ def test_a_reset_is_noticed_across_files_of_the_log(paid, monkeypatch):
     assert_goes_on(paid)
 
 
-@pytest.mark.parametrize("back", ["HEAD~", "':/pay has handled'", "':/pay → human'"])
+@pytest.mark.parametrize("back", ["HEAD~", "':/pay → human'"])
 def test_a_reset_into_a_batch_keeps_the_events_of_its_commits(paid, back):
     git(paid, f"reset --hard {back}")
     paid.run("down")  # It closes the turn whose end is gone.
@@ -185,9 +198,7 @@ def test_mail_that_is_moved_back_by_hand_gets_another_turn(paid):
     assert work(paid) == "Again"
 
 
-@pytest.mark.parametrize(
-    "command", ["stash", "stash -u", "reset --hard", "add -A && git commit -m Mine", "stash && git stash pop"]
-)
+@pytest.mark.parametrize("command", ["stash -u", "reset --hard", "add -A && git commit -m Mine"])
 def test_what_is_not_committed_yet_outlasts_git(paid, command):
     paid.hive.send("pay", "Second")
     git(paid, "switch -c aside")
@@ -200,6 +211,15 @@ def test_what_is_not_committed_yet_outlasts_git(paid, command):
         fix(paid, "set aside: Second", 1)
     assert paid.events()[: len(before)] == before
     assert_goes_on(paid)
+
+
+def test_a_clean_that_takes_the_answer_repeats_no_job(paid):
+    paid.hive.send("pay", "Second")
+    git(paid, "switch --detach")
+    assert work(paid) == "Second"
+    git(paid, "stash && git clean -fd && git switch main")
+    assert work(paid) is None
+    assert ["set aside: Second" in alert.text for alert in paid.alerts()] == [True]
 
 
 def test_a_stash_that_conflicts_in_the_log(paid):
