@@ -181,6 +181,7 @@ class Ledger:
         return (rows[0][0], rows[0][1]) if rows else ("moved there by hand", None)
 
     def filed(self, owner: str, ids: Sequence[str]) -> list[Filed]:
+        """Those of these messages that have left this inbox before."""
         sql = "SELECT id, ts, file FROM filed WHERE owner = ? AND id IN (SELECT value FROM json_each(?))"
         return [Filed(*row) for row in self._query(sql, owner, json.dumps(ids))] if ids else []
 

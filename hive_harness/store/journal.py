@@ -162,6 +162,7 @@ class Journal:
                 self._holder = self._holder if self._depth else None
 
     def require_thawed(self) -> None:
+        """Raise while git has put other files in place of the hive's."""
         with self.locked():
             if self.frozen:
                 raise FrozenError(self.frozen)
