@@ -20,7 +20,7 @@ _MAIL = ("message", "held")
 _MOVES = ("set_aside", "reopened", "dropped")
 _IN_A_TURN = (
     *(*_MAIL, "usage", "turn_ended", "approval_asked", "task_added", "task_changed"),
-    *("merged", "merge_rejected", "memory_added", "board_added", "state_changed"),
+    *("merged", "merge_rejected", "branch_dequeued", "memory_added", "board_added", "state_changed"),
 )
 _MATCHED_LENGTH = 100
 _MOST_TURNS_TRIED, _MOST_COMMITS_TRIED = 50, 5000

@@ -51,9 +51,9 @@ class Settings:
         10, "Stop an agent when one tool call fails this often with no progress between.", least=2, per_agent=True
     )
     merge_check: str = _setting(
-        "", "A shell command that must pass on the merged files before `hive merge` moves hive/main.", per_agent=True
+        "", "A bash command that must pass on the merged files before `hive merge` moves hive/main.", per_agent=True
     )
-    worktree_setup: str = _setting("", "A shell command to prepare a new worktree, such as `npm ci`.", per_agent=True)
+    worktree_setup: str = _setting("", "A bash command to prepare a new worktree, such as `npm ci`.", per_agent=True)
     check_timeout: float = _setting(
         1800, "Seconds that `merge_check` or `worktree_setup` may take.", least=0.1, per_agent=True
     )
