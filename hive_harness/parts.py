@@ -16,13 +16,13 @@ from hive_harness.agents.state import StateFiles
 from hive_harness.base.files import StrPath
 from hive_harness.base.processes import ProcessId
 from hive_harness.history.guard import GitGuard
-from hive_harness.mail.guarded_turns import GuardedTurns
 from hive_harness.mail.inboxes import Inboxes
 from hive_harness.mail.ledger import Ledger, LedgerView
 from hive_harness.mail.outboxes import Outboxes
 from hive_harness.mail.post import Post
 from hive_harness.mail.router import Router
 from hive_harness.mail.stuck import StuckMail
+from hive_harness.mail.turns import Turns
 from hive_harness.store import scaffold
 from hive_harness.store.alerts import Problems
 from hive_harness.store.journal import FrozenError, Journal
@@ -30,11 +30,10 @@ from hive_harness.store.layout import HUMAN, Layout, find_home
 from hive_harness.store.pid_file import PidFile
 from hive_harness.store.settings import SettingsFile
 from hive_harness.work.board import Board
-from hive_harness.work.guarded_tasks import GuardedTaskFlow
 from hive_harness.work.merge_queue import MergeQueue, MergeQueueView
 from hive_harness.work.runs import RunsView
 from hive_harness.work.schedules import Schedules, SchedulesView
-from hive_harness.work.tasks import AssignmentsView, Tasks
+from hive_harness.work.tasks import AssignmentsView, TaskFlow, Tasks
 
 if TYPE_CHECKING:
     from hive_harness.history.committer import Committer
@@ -68,12 +67,12 @@ class Parts:
         self.router = Router(self.journal, self.outboxes, self.ledger, self.post)
         self.inboxes = Inboxes(self.journal, self.ledger)
         self.stuck = StuckMail(self.journal, self.roster, self.ledger, self.post, self.inboxes)
-        self.task_flow = GuardedTaskFlow(self.journal, self.roster, self.activity, self.ledger, self.post, self.inboxes)
+        self.task_flow = TaskFlow(self.journal, self.roster, self.activity, self.ledger, self.post, self.inboxes)
         self.tasks = Tasks(self.journal, self.roster, self.activity, self.task_flow)
         self.merge_queue = MergeQueue(self.journal)
         promised = self.task_flow.promised, self.merge_queue.promised
-        self.turns = GuardedTurns(
-            self._guard.folder, self.journal, self.activity, self.ledger, self.post, self.inboxes, *promised
+        self.turns = Turns(
+            self.journal, self.activity, self.ledger, self.post, self.inboxes, self._guard.folder, *promised
         )
         self.schedules = Schedules(self.journal, self.ledger, self.post, self.inboxes)
         self.board = Board(self.journal)

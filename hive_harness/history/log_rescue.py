@@ -9,7 +9,6 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import cast
 
 from hive_harness.base.files import move, read_own, size_of, write_atomic
 from hive_harness.base.git import GitError
@@ -23,10 +22,6 @@ _LOG_FILES = (LOG, f"{LOG_SEGMENTS}/")
 _CONFLICT_MARK = re.compile(rb"(?m)^<<<<<<< ")
 _IN_A_SHARD = re.compile("/[0-9]{6}/")
 _UNTRACKED_IN_STASH = "refs/stash^3"
-
-
-class MailRewound(MailMoved):
-    rewound_from: list[str]  # The commits that main was moved back from.
 
 
 def recover_log(layout: Layout, log: EventLog, kept: bytes) -> list[Event]:
@@ -134,7 +129,7 @@ def _follow_main_back(git: Git, log: EventLog, dropped: str, lost: list[Event]) 
     return undone
 
 
-def _set_aside_repeats(layout: Layout, undone: list[Event], dropped: str) -> Iterator[MailRewound]:
+def _set_aside_repeats(layout: Layout, undone: list[Event], dropped: str) -> Iterator[MailMoved]:
     """Mail that is unread again, though an agent has worked on it, waits for the operator."""
     worked_on: dict[tuple[str, str], tuple[str, str | None]] = {}
     commits = [dropped]
@@ -143,14 +138,14 @@ def _set_aside_repeats(layout: Layout, undone: list[Event], dropped: str) -> Ite
             worked_on |= {(event["agent"], key): (event["subject"], event.get("job")) for key in event["messages"]}
         elif event["kind"] == "set_aside":  # As after an earlier reset, which took the turn's events.
             worked_on[event["agent"], event["id"]] = event["subject"], event.get("job")
-            commits += cast(MailRewound, event).get("rewound_from", [])
+            commits += event.get("rewound_from", [])
         elif event["kind"] == "handled" and event["agent"] != HUMAN:
             for key in event["ids"]:
                 worked_on.setdefault((event["agent"], key), (event["subject"], key))
     for (owner, key), (subject, job) in worked_on.items():
         files = [f"{inbox_of(owner)}/{folder}{key}.json" for folder in ("", ".aside/")]
         if move(*map(layout.path, files)):
-            yield MailRewound(
+            yield MailMoved(
                 kind="set_aside",
                 actor=HARNESS,
                 agent=owner,

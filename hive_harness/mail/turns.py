@@ -9,6 +9,7 @@ from hive_harness.agents.activity import Activity, OpenTurn, State
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import FileError
+from hive_harness.base.files import dump_json, read_cache, remove, write_atomic
 from hive_harness.base.text import clip, counted, one_line
 from hive_harness.mail.drafts import Draft, fitted
 from hive_harness.mail.inboxes import Inboxes
@@ -19,6 +20,7 @@ from hive_harness.mail.post import Post
 from hive_harness.store.events import Backoff, CommitRange, TurnStarted
 from hive_harness.store.journal import Journal, now_ms
 from hive_harness.store.layout import HARNESS, HUMAN, folder_of
+from hive_harness.store.pid_file import PidFile
 from hive_harness.store.settings import Settings
 
 STEADY_AFTER = 60
@@ -68,8 +70,16 @@ def setback_facts(setbacks: int, seconds: float) -> Backoff:
 
 class Turns:
     def __init__(
-        self, journal: Journal, activity: Activity, ledger: Ledger, post: Post, inboxes: Inboxes, *promised: Promised
+        self,
+        journal: Journal,
+        activity: Activity,
+        ledger: Ledger,
+        post: Post,
+        inboxes: Inboxes,
+        endings: str,
+        *promised: Promised,
     ) -> None:
+        self._endings = endings
         self._journal, self._activity, self._promised = journal, activity, promised
         self._ledger, self._post, self._inboxes = ledger, post, inboxes
 
@@ -134,6 +144,8 @@ class Turns:
     def work(self, agent_id: str, turn: OpenTurn) -> Work:
         """Raises FileError if a message was broken since the turn began."""
         with self._journal.locked():
+            if self._journal.frozen:  # With no mail, the turn stops before it has begun, and is opened again later.
+                return Work([])
             messages = list(filter(None, (self._inboxes.read(agent_id, key) for key in turn.messages)))
             repeats = [key for key in turn.messages if key in self._activity.of(agent_id).attempts]
             if not (job := self._ledger.entry(turn.job)):
@@ -164,6 +176,17 @@ class Turns:
             state = self._activity.of(agent_id)
             if not (turn := state.turn):
                 return
+            # While the user's git has frozen the hive, the ending waits in a folder that git leaves alone.
+            # The first ending counts: a runner that is stopped or killed meanwhile has still answered.
+            kept = f"{self._endings}/ending-{turn.id}.json"
+            ending, text, retry_after, facts = first = read_cache(kept) or (ending, text, retry_after, facts)
+            if self._journal.frozen:
+                write_atomic(kept, dump_json(first))
+                # A runner tries again. The turn of one that is gone is closed by the next supervisor to look at it.
+                if PidFile.of_runner(self._journal.layout, agent_id).live():
+                    self._journal.require_thawed()
+                return
+            ending = Ending(ending)
             attempts = state.attempts.get(turn.messages[0], 0) + 1 if len(turn.messages) == 1 else 0
             # The mail is settled before the turn is closed, so that a crash in between repeats no finished work.
             spent_attempts = attempts if attempts >= settings.max_attempts else 0
@@ -185,6 +208,7 @@ class Turns:
                     "files": turn.files,
                 }
             )
+            remove(kept)
 
     def _settle_mail(self, agent_id: str, turn: OpenTurn, ending: Ending, text: str, spent_attempts: int) -> bool:
         """False if the mail stays for another turn. `spent_attempts` is 0 while some are left."""

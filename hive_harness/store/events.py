@@ -152,6 +152,7 @@ class MailMoved(_AgentEvent):
     subject: str
     reason: NotRequired[str | None]
     job: NotRequired[str | None]
+    rewound_from: NotRequired[list[str]]  # If git has brought the mail back: the commits that main was moved from.
 
 
 class Backoff(_Fields, total=False):

@@ -28,6 +28,7 @@ from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, HUMAN, TASKS, branch_of
 from hive_harness.work.board import signed_note
 from hive_harness.work.task_files import BLOCKED, DOING, DONE, OPEN, Task, TaskFiles, find_cycle, read_priority
+from hive_harness.work.task_repeats import repeats
 
 _NOTE_LENGTH, _BODY_LENGTH, _LONGEST_TEXT = 2000, 100_000, 200_000
 _NUMBERED = re.compile(r"t([0-9]{1,9})")
@@ -98,6 +99,8 @@ class TaskFlow:
         """Do all that is due. Gives the tasks as they then are."""
         with self._journal.locked():
             tasks, seq = self.files.all(), self._journal.seq
+            if self._journal.frozen:
+                return tasks
             for assignment in assignments(self._journal).values():
                 self._settle(assignment, tasks.get(assignment.task))
             if self._journal.seq != seq:
@@ -150,7 +153,8 @@ class TaskFlow:
             self._inboxes.mark_handled(job.owner, [job.id], HARNESS)
 
     def _wake_owners(self, tasks: dict[str, Task]) -> None:
-        live = assignments(self._journal)
+        live, brought_back = assignments(self._journal), repeats(self._journal, tasks)
+        tasks = {key: task for key, task in tasks.items() if key not in brought_back}
         owned = [task for task in tasks.values() if task.owner and task.status in (OPEN, DOING)]
         owned.sort(key=lambda task: task.rank)
         # Each name is looked up once: for one that is not an id, that goes over every agent.
@@ -234,6 +238,10 @@ class TaskFlow:
                 text = f"{claim.owner} claimed task {claim.task}, and has gone idle without finishing it"
                 fix = f"hive task assign {claim.task} {claim.owner}, or hive task done {claim.task}"
                 alerts.append(Alert("task", text, fix, task=claim.task))
+            for key, task in repeats(self._journal, tasks).items():
+                text = f"task {key} was done, and git has brought back its earlier file: {task.title}"
+                fix = f"hive task done {key} (or, to run it again, hive task assign {key} {self.mailbox_of(task)})"
+                alerts.append(Alert("task", text, fix, task=key))
         if cycle := find_cycle(tasks):
             fix = f"hive task edit {cycle[0]} --after ''"
             alerts.append(Alert("task", f"tasks wait for each other: {' → '.join(cycle)}", fix, task=cycle[0]))

@@ -26,6 +26,7 @@ def play_by_mail(mock_model, steps_for):
     """The model's steps in a turn are `steps_for(agent id, the turn's new mail)`. A step may be a function."""
 
     def choose(asked, body):
+        record(asked, body)
         steps = []
         for text in asked.said() if asked.tools else ():
             if text is TOOL_RESULT:
@@ -35,7 +36,7 @@ def play_by_mail(mock_model, steps_for):
         step = steps[0] if steps else {"text": "ok"}
         return step() if callable(step) else step
 
-    mock_model.choose = choose
+    record, mock_model.choose = mock_model.choose, choose
 
 
 def test_four_clis_pass_one_job_along_under_one_policy(team, hive, mock_model):
@@ -149,3 +150,27 @@ def test_hive_run_fixes_a_conflict_and_a_failed_check_and_leaves_hive_main_green
 
 def pytest_passes(check, folder):
     return subprocess.run(check, shell=True, cwd=folder, capture_output=True, check=False).returncode == 0
+
+
+def test_a_lead_merges_although_the_check_outlasts_its_shell_call(team, mock_model):
+    team.git("init", "-q", cwd=team.cwd)
+    team.git("commit", "-qm", "Start", "--allow-empty", cwd=team.cwd)
+
+    def end_the_turn():
+        (team.home / "go").touch()
+        return {"text": "It is in the queue."}
+
+    def steps_for(name, mail):
+        if name != "lead":
+            return [{"shell": "touch new"}, {"text": "written"}]
+        if "From `human`" in mail:
+            return [{"shell": "hive task add Write --owner coder-1"}, {"text": "assigned"}]
+        if "Merged hive/coder-1" in mail:
+            return [{"shell": "cat new"}, {"text": "It is merged."}]
+        return [{"shell": "hive merge coder-1"}, end_the_turn]
+
+    play_by_mail(mock_model, steps_for)
+    check = f"until test ! -e new -o -e {team.home}/go; do sleep 0.1; done"
+    shown = team.run("run", "Write it", "--team", "pair", "--check", check, "--provider", "claude").stdout
+    assert ("It is merged." in shown, "1 file changed" in shown, len(team.events("merged"))) == (True, True, 1)
+    assert any("The result comes as mail" in request.conversation for request in mock_model.requests)

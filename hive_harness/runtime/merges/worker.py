@@ -4,6 +4,7 @@ Branches that are checked in the same way are merged one after another in a scra
 passes, `hive/main` moves to the checked commit in one step. If not, each half is tried alone, the older first.
 """
 
+import time
 from pathlib import Path
 
 from hive_harness.base.disk_space import SHORTAGES
@@ -21,6 +22,7 @@ from hive_harness.runtime.merges.processes import Callers, Workers
 from hive_harness.runtime.runner_pool import STOP_SIGNALS
 from hive_harness.store.alerts import Alert
 from hive_harness.store.events import BranchQueued
+from hive_harness.store.journal import FrozenError
 from hive_harness.store.layout import HARNESS, HUMAN, branch_of
 from hive_harness.work import checkouts, checks, integration, merging
 from hive_harness.work.checks import CannotCheckError, Check
@@ -29,6 +31,7 @@ from hive_harness.work.repository import MAIN, Repository
 from hive_harness.work.shell import Failure, StoppedError
 
 _WAIT_FOR_ARRIVALS = 5
+_WAIT_WHILE_FROZEN = 0.5
 
 
 class Worker:
@@ -57,8 +60,11 @@ class Worker:
                 if self._stopping or not self._queue.pending(self._repository):
                     self._pid_file.withdraw()
                     return
-            with self._hive.call():
-                self._drain()
+            try:
+                with self._hive.call():
+                    self._drain()
+            except FrozenError:
+                time.sleep(_WAIT_WHILE_FROZEN)
 
     def _drain(self) -> None:
         while self._close_done(self._queue.pending(self._repository)) and not self._must_stop():
@@ -99,8 +105,8 @@ class Worker:
         try:
             suspects = self._attempt(batch)
         except (HiveError, OSError) as error:
-            # Neither says anything about the branches. The next worker tries again.
-            if isinstance(error, StoppedError) or (isinstance(error, OSError) and error.errno in SHORTAGES):
+            # None of these says anything about the branches. The next worker tries again.
+            if isinstance(error, StoppedError | FrozenError) or getattr(error, "errno", None) in SHORTAGES:
                 raise
             suspects = batch if len(batch) > 1 else []
             if not suspects:
@@ -115,6 +121,7 @@ class Worker:
         """Gives the requests that failed the check together, if there are several."""
         hive = self._hive
         agent, caller = hive.roster.named(batch[0]["agent"]), hive.roster.find(batch[0]["actor"])
+        hive.journal.require_thawed()  # Or those definitions, and so the check, may be of another time.
         require_sound(agent, caller)
         check, (project, main, _) = check_of(hive, agent, self._must_stop, caller), merging.tips(agent)
         if str(project.shared_folder()) != self._repository:

@@ -143,6 +143,7 @@ class Supervisor:
     def _follow_log(self) -> set[str]:
         """Show what has happened since the last look. Gives the agents that it concerns."""
         concerned = set()
+        self._seq = min(self._seq, self._hive.journal.seq)  # A `git reset` takes the log back.
         for event in self._hive.journal.after(self._seq):
             self._seq = event["seq"]
             self._has_merges |= event["kind"] == "branch_queued"
