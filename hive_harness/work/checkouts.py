@@ -13,8 +13,7 @@ from hive_harness.base.git import Confine, GitError
 from hive_harness.base.processes import ProcessId
 from hive_harness.store.layout import Layout
 from hive_harness.work.repository import Repository
-from hive_harness.work.saving import WorkingTree
-from hive_harness.work.submodules import submodules_of
+from hive_harness.work.submodule_clones import link_keys
 
 _SCRATCH = re.compile(r"\.merging-(?:(\d+)-)?\w+")
 _INCLUDE = ".worktreeinclude"
@@ -25,19 +24,11 @@ def add_worktree(project: Repository, own: Repository, *target: str, whole: bool
     own.folder.parent.mkdir(exist_ok=True)
     project.worktree("add", "--quiet", "--force", "--force", "--no-checkout", own.folder, *target)
     git_folder = Repository(own.folder).path("--git-dir")
-    # git-crypt looks for its keys in the git folder of the very worktree that it runs in.
-    for keys in (project.path("--git-dir") / "git-crypt", project.shared_folder() / "git-crypt"):
-        if keys.is_dir() and not os.path.lexists(git_folder / "git-crypt"):
-            (git_folder / "git-crypt").symlink_to(os.path.relpath(keys, git_folder))
+    link_keys(project, git_folder)
     if whole:
         remove(git_folder / "info/sparse-checkout")
     # By `own`, and so in the sandbox: the branch chooses among the user's filters, which may run scripts that it holds.
     own.git("reset", "--quiet", "--hard")
-
-
-def check_out_submodules(project: Repository, own: Repository) -> None:
-    for submodule in submodules_of(WorkingTree(own, project.folder, {})):
-        submodule.check_out()
 
 
 def copy_included(project: Repository, tree: Path) -> list[str]:

@@ -14,7 +14,9 @@ from hive_harness.store.alerts import Alert
 from hive_harness.store.layout import HARNESS, Layout
 from hive_harness.work import checkouts, own_tree
 from hive_harness.work.repository import MAIN, Repository
+from hive_harness.work.saving import WorkingTree
 from hive_harness.work.shell import Failure, Shell, StoppedError
+from hive_harness.work.submodules import check_out_all
 
 
 class CannotCheckError(HiveError):
@@ -64,7 +66,7 @@ class Check:
 
     def _run(self, scratch: Repository) -> Failure | None:
         settings, checkout, tree = self._agent.settings, self._project.folder, scratch.folder
-        checkouts.check_out_submodules(self._project, scratch)
+        check_out_all(WorkingTree(scratch, checkout, {}))
         checkouts.copy_included(self._project, tree)
         checkouts.make_folder(tree, workdir := tree / subfolder_of(self._agent))
         shell = self._shell._replace(env=own_tree.environment(self._shell.env, checkout, tree))
@@ -113,6 +115,9 @@ class Check:
         if self._agent.settings.merge_check:
             self._alert.parent.mkdir(exist_ok=True)
             write_atomic(self._result_file(commit), dump_json(list(failure or ())), sync=False)
+
+    def forget(self, commit: str) -> None:
+        remove(self._result_file(commit))
 
     def clear_alert(self) -> None:
         remove(self._alert)

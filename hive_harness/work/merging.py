@@ -11,6 +11,7 @@ from hive_harness.store.layout import branch_of
 from hive_harness.work.repository import GITLINK, MAIN, POINTERS_ONLY, SYMLINK, Repository
 from hive_harness.work.saving import is_harmful_link
 from hive_harness.work.shell import Failure
+from hive_harness.work.submodule_clones import PUBLISHED
 
 _TRAILER = "Hive-Merge"
 
@@ -53,13 +54,14 @@ def unpushed_submodules(project: Repository, main: str, tip: str) -> list[str]:
     """Those in which the branch points at a commit that only the user's own copy has."""
     moved = [one for one in project.changes("diff", f"{main}...{tip}", "--") if one.mode == GITLINK]
     copies = {one: project.nested(one.name) for one in moved if (project.folder / one.name / ".git").exists()}
-    return [one.name for one, copy in copies.items() if copy.commit_of(f"refs/hive/commits/{one.object}")]
+    return [one.name for one, copy in copies.items() if copy.commit_of(f"{PUBLISHED}/{one.after}")]
 
 
 def merge_in(scratch: Repository, project: Repository, request: BranchQueued) -> str | Rejection:
     """Merge the request's commit into what the scratch worktree holds. After a rejection, that is as it was."""
     before, tip, branch = scratch.head(), request["tip"], branch_of(request["agent"])
-    subject = project.git("log", "-1", "--no-merges", "--format=%s", f"{before}..{tip}", "--")
+    # The first commit names the job. Later ones are often only its fixes.
+    subject = project.git("log", "--no-merges", "--format=%s", f"{before}..{tip}", "--").rpartition("\n")[2]
     message = f"Merge {branch}: {one_line(subject, 80)}\n\n{_TRAILER}: {request['id']}\n"
     try:
         scratch.git("merge", "--no-ff", "--no-commit", tip)

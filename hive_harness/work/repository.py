@@ -24,6 +24,7 @@ _CONFIG = (
     *("commit.gpgSign=false", "merge.verifySignatures=false", "log.showSignature=false", "core.logAllRefUpdates=true"),
     *("gc.auto=0", "maintenance.auto=false", "rerere.enabled=false", "merge.ff=true", "merge.autoStash=false"),
     *("core.quotePath=false", "diff.relative=false", "diff.ignoreSubmodules=dirty", "submodule.recurse=false"),
+    "grep.patternType=basic",
 )
 # As a flag, which `.gitmodules` cannot overrule: a pointer always counts, and git never runs in a nested repository.
 POINTERS_ONLY = "--ignore-submodules=dirty"
@@ -51,12 +52,13 @@ class Checkout(NamedTuple):
 
 
 class Change(NamedTuple):
-    """One entry of `git diff --raw`. `mode` and `object` are the new ones."""
+    """One entry of `git diff --raw`. `mode` is the new one, and `before` and `after` are the ids of the content."""
 
     name: str
     status: str
     mode: str
-    object: str
+    before: str
+    after: str
 
 
 class Repository:
@@ -85,6 +87,13 @@ class Repository:
                 raise HiveError(f"{marker / 'commondir'} redirects git", fix="find out who made it, and remove it")
         if not repository.commit_of("HEAD"):
             raise HiveError(f"the repository in {cwd} has no commit", fix="make a first commit there")
+        return repository
+
+    @classmethod
+    def by_git_folder(cls, folder: Path) -> "Repository":
+        """For reading its branches and commits, whatever has become of its checkouts."""
+        repository = cls(folder)
+        repository._runner = GitRunner(folder, _CONFIG, {"GIT_DIR": str(folder)})
         return repository
 
     def _bare_error(self) -> HiveError:
@@ -124,7 +133,7 @@ class Repository:
         """What one of the diff commands finds."""
         fields = iter(self.names(command, "--raw", "--no-abbrev", "--no-renames", POINTERS_ONLY, *arguments))
         pairs = ((facts.split(), name) for facts, name in zip(fields, fields, strict=True))
-        return [Change(name, status, mode, new) for (_, mode, _, new, status), name in pairs]
+        return [Change(name, status, mode, old, new) for (_, mode, old, new, status), name in pairs]
 
     def update_index(self, names: list[str], *options: str) -> None:
         if names:

@@ -1,6 +1,7 @@
 """Which files of a working tree are the agent's work, and how to stage them."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -9,11 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import UnreadableError, read_regular
-from hive_harness.work.repository import GITLINK, Repository
+from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular
+from hive_harness.base.git import GitError
+from hive_harness.work.repository import GITLINK, POINTERS_ONLY, Change, Repository
 
 # Left on disk even where the project forgets to ignore them: they would only conflict.
-_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", "node_modules", ".venv", ".env/")
+_CACHE = re.compile(r"(?:^|/)(?:(?:__pycache__|\.(?:pytest|mypy|ruff)_cache|node_modules|\.venv)(?:/|\Z)|\.env/)")
 _SECRET_NAME = re.compile(
     r"""\.env([._-].*)? | .*\.env | \.envrc | \.dev\.vars | id_(rsa|dsa|ecdsa|ed25519)(_\w+)?
     | .*\.(pem|key|p8|p12|pfx|jks|keystore|ppk|kdbx|tfstate) | \.(netrc|pypirc|pgpass|htpasswd|git-credentials)
@@ -26,6 +28,7 @@ _SECRET_CONTENT = re.compile(
     re.MULTILINE,
 )
 _LARGEST_SECRET = 16384
+_CONFLICT_MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 
 
 class UnsavedError(HiveError):
@@ -68,49 +71,62 @@ class Changes(NamedTuple):
 
 
 class WorkingTree:
-    """A worktree, or a submodule in one."""
+    """A worktree, or a submodule in one. `made` has set-up's files, each tracked one with its digest."""
 
-    def __init__(self, repository: Repository, checkout: Path, made_by_setup: Mapping[str, str]) -> None:
-        """`checkout` is the user's own copy. `made_by_setup` has set-up's files, each tracked one with its digest."""
-        self.repository, self.checkout, self._made = repository, checkout, made_by_setup
+    def __init__(
+        self, repository: Repository, checkout: Path, made: Mapping[str, str], upstream: str | None = None
+    ) -> None:
+        self.repository, self._made = repository, made
+        self.checkout = checkout  # The user's own copy.
+        self.upstream = upstream  # The commit that the agent has last had from `hive/main`.
 
-    def nested(self, name: str) -> "WorkingTree":
-        made = {key.removeprefix(f"{name}/"): value for key, value in self._made.items() if key.startswith(f"{name}/")}
-        return WorkingTree(self.repository.nested(name), self.checkout / name, made)
+    def nested(self, path: str, users_path: str) -> "WorkingTree":
+        made = {key.removeprefix(f"{path}/"): value for key, value in self._made.items() if key.startswith(f"{path}/")}
+        upstream = None
+        with contextlib.suppress(GitError):
+            upstream = self.upstream and self.repository.git("rev-parse", "--verify", f"{self.upstream}:{path}")
+        return WorkingTree(self.repository.nested(path), self.checkout / users_path, made, upstream)
 
     def changes(self) -> Changes:
         """The agent's, that is. Submodules that are still there are not among them."""
-        folder, found = self.repository.folder, Changes([], [], [], [])
-        for name, status in self.modified().items():
+        folder, found, modified = self.repository.folder, Changes([], [], [], []), self.modified()
+        for name, change in modified.items():
             if name not in self._made or self._made[name] != digest(folder / name):
-                (found.deleted if status == "D" else found.written).append(name)
+                (found.deleted if change.status == "D" else found.written).append(name)
         # What is installed later in an environment that set-up made is no more the agent's work than the rest of it.
         environments = tuple(name.removesuffix("pyvenv.cfg") for name in self._made if name.endswith("/pyvenv.cfg"))
-        for name in self.untracked():
-            if name in self._made or name.startswith(environments):
-                continue
-            if name.endswith("/"):
+        untracked = [name for name in self.untracked() if name not in self._made and not name.startswith(environments)]
+        is_tracked = functools.cache(lambda path: bool(self.repository.names("ls-files", f":(literal){path}")))
+        deleted = [modified[name] for name in found.deleted]
+        for name in untracked:
+            if (cache := _CACHE.search(name)) and not is_tracked(name[: cache.end()]):
+                if any(Path(name).name == Path(one.name).name for one in deleted) and self._was_moved(name, deleted):
+                    found.written.append(name)
+            elif name.endswith("/"):
                 found.repositories.append(name)
             elif looks_secret(folder / name) or is_harmful_link(folder, self.checkout, name):
-                found.left_out.append(name)
+                (found.written if self._was_moved(name, deleted) else found.left_out).append(name)
             else:
                 found.written.append(name)
         return found
 
-    def modified(self) -> dict[str, str]:
-        """The tracked files that differ from the index, each with git's letter for how."""
+    def _was_moved(self, name: str, deleted: list[Change]) -> bool:
+        """To leave out a tracked file under its new name would save only its deletion."""
+        path = self.repository.folder / name
+        if not deleted or path.is_symlink() or not path.is_file():
+            return False
+        return self.repository.git("hash-object", "--", name) in {change.before for change in deleted}
+
+    def modified(self) -> dict[str, Change]:
+        """The tracked files that differ from the index."""
         self._stop_overlooking()
         self.repository.succeeds("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
-        changes = self.repository.changes("diff-files", "-0")
+        changes = (one for one in self.repository.changes("diff-files", "-0") if one.mode != GITLINK)
         folder = self.repository.folder
-        return {
-            one.name: one.status if os.path.lexists(folder / one.name) else "D"
-            for one in changes
-            if one.mode != GITLINK
-        }
+        return {one.name: one if os.path.lexists(folder / one.name) else one._replace(status="D") for one in changes}
 
     def untracked(self) -> list[str]:
-        return self.repository.names("ls-files", "--others", "--exclude-standard", *(f"-x{name}" for name in _CACHES))
+        return self.repository.names("ls-files", "--others", "--exclude-standard")
 
     def _stop_overlooking(self) -> None:
         """Git can be told not to look at a file. Only those that a sparse checkout leaves off the disk stay so."""
@@ -121,6 +137,28 @@ class WorkingTree:
             if repository.git("config", "--type=bool", "--default=false", "core.sparseCheckout") == "true":
                 skipped = [name for name in skipped if os.path.lexists(repository.folder / name)]
             repository.update_index(skipped, "--no-skip-worktree")
+
+    def is_merging(self) -> bool:
+        return (self._git_folder / "MERGE_HEAD").exists()
+
+    def is_rebasing(self) -> bool:
+        return any((self._git_folder / name).exists() for name in ("rebase-merge", "rebase-apply"))
+
+    @functools.cached_property
+    def _git_folder(self) -> Path:
+        return self.repository.path("--git-dir")
+
+    def require_no_conflicts(self, prefix: str = "") -> None:
+        """`prefix` is its path within the worktree."""
+        if self.is_rebasing():
+            raise UnsavedError("a rebase is unfinished" + (f" in {prefix}" if prefix else ""))
+        conflicts = self.repository.unmerged_paths()
+        if self.is_merging():
+            conflicts += self.repository.names("diff", "--name-only", "--cached", POINTERS_ONLY, "-G^<<<<<<< ")
+        for name in conflicts:
+            with contextlib.suppress(OSError, UnreadableError):
+                if _CONFLICT_MARKER.search(read_regular(self.repository.folder / name, 64 * MEGABYTE)):
+                    raise UnsavedError(f"{prefix}{name} still has conflict markers")
 
     def stage(self, changes: Changes) -> None:
         # Not with `git add`, which skips what lies outside a sparse checkout's patterns.

@@ -6,11 +6,14 @@ from pathlib import Path
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.git import GitError
+from hive_harness.work import submodule_clones as clones
 from hive_harness.work.repository import GITLINK, Repository
 from hive_harness.work.saving import UnsavedError, WorkingTree, digest
 
-_AGREED = "refs/hive/agreed"
-"""In a submodule: where it and its pointer last agreed. When they differ, this tells which of the two has moved."""
+# Git moves only a submodule's pointer, as in a merge, and whoever then stages the folder undoes that move. Two refs in
+# the submodule tell such a stale folder from one that the agent has moved on purpose.
+_AGREED = "refs/hive/agreed"  # Where the submodule and its pointer last agreed.
+_ABSORBED = "refs/hive/absorbed"  # The last pointer from `hive/main` that the submodule has taken in.
 
 
 def submodules_of(parent: WorkingTree) -> list["Submodule"]:
@@ -28,113 +31,114 @@ def is_leftover(parent: WorkingTree, name: str) -> bool:
     return (agreed := own.commit_of(_AGREED)) is not None and agreed == own.commit_of("HEAD") and not own.uncommitted()
 
 
+def _paths_by_name(repository: Repository) -> dict[str, str]:
+    with contextlib.suppress(GitError):
+        entries = repository.names("config", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
+        return dict(entry.removeprefix("submodule.").split(".path\n", 1) for entry in entries if ".path\n" in entry)
+    return {}
+
+
 class Submodule:
-    def __init__(self, parent: WorkingTree, name: str, pointer: str) -> None:
-        self._parent, self.name, self._pointer = parent.repository, name, pointer
-        self.tree = parent.nested(name)
+    def __init__(self, parent: WorkingTree, path: str, pointer: str) -> None:
+        self._parent, self.path, self._pointer = parent.repository, path, pointer
+        users_path, self._added_as = path, None
+        if not (parent.checkout / path / ".git").exists():  # The branch may have moved it, or added it.
+            name = next((name for name, at in _paths_by_name(self._parent).items() if at == path), "")
+            known = _paths_by_name(Repository(parent.checkout))
+            users_path, self._added_as = known.get(name, path), None if name in known else name
+        self.tree = parent.nested(path, users_path)
         self._own = self.tree.repository
         self._users = Repository(self.tree.checkout) if (self.tree.checkout / ".git").exists() else None
+        if self._users:
+            clones.follow_move(self._users, self._own)
 
     @property
     def is_checked_out(self) -> bool:
         """Without a sound `.git` of its own, git would take the repository around it."""
         with contextlib.suppress(GitError):
-            return self._own.git("rev-parse", "--show-prefix", "--verify", "HEAD").startswith("\n")
+            is_own = self._own.git("rev-parse", "--show-prefix", "--verify", "HEAD").startswith("\n")
+            return is_own and not clones.needs_clone(self._own)
         return False
 
     def check_out(self) -> None:
-        """Bring it to its pointer, unless the agent has moved it. It stays empty if the user's own copy is."""
-        if self._users and (self._is_empty() or self._was_cut_short()):
-            self._clone(self._users)
+        """Bring it to its pointer, unless the agent has moved it. It stays empty if the user has left theirs so."""
+        try:
+            if self._users and clones.needs_clone(self._own):
+                clones.clone(self._users, self._own, self._pointer)
+                self._own.git("update-ref", _AGREED, self._pointer)
+            elif self._added_as and clones.needs_clone(self._own):
+                # Not with `--init`, which would write to the user's config.
+                active = f"submodule.{self._added_as}.active=true"
+                self._parent.git("-c", active, "--literal-pathspecs", "submodule", "update", "--", self.path)
+        except GitError as error:
+            text = f"the submodule {self.path} cannot be checked out at {self._pointer[:10]}: {error.text}"
+            raise HiveError(text, fix=f"fetch that commit into {self.tree.checkout}, or correct the pointer") from None
         if self.is_checked_out:
-            self._follow_pointer()
-            for nested in submodules_of(self.tree):
-                nested.check_out()
+            self._catch_up()
+            check_out_all(self.tree)
 
-    def _is_empty(self) -> bool:
-        return not any(self._own.folder.iterdir())
-
-    def _was_cut_short(self) -> bool:
-        return (self._own.folder / ".git").exists() and not self.is_checked_out
-
-    def _clone(self, users: Repository) -> None:
-        # In steps that can all be repeated. HEAD gets a commit last, which marks the clone as whole.
-        hashing = users.git("rev-parse", "--show-object-format")
-        self._own.git("init", "--quiet", "--template=", f"--object-format={hashing}")
-        with contextlib.suppress(GitError):
-            self._own.git("config", "remote.origin.url", users.git("config", "remote.origin.url"))
-            self._own.git("config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*")
-        _fetch(self._own, users.folder, "+refs/remotes/origin/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*")
-        self._obtain_pointer()
-        self._own.git("update-ref", _AGREED, self._pointer)
-        self._own.git("checkout", "--quiet", "--force", "--detach", self._pointer)
-
-    def _obtain_pointer(self) -> None:
-        for source in [str(self._users.folder), "origin"] if self._users else ["origin"]:
-            if not self._own.commit_of(self._pointer):
-                with contextlib.suppress(GitError):
-                    _fetch(self._own, source, self._pointer)
-        if not self._own.commit_of(self._pointer):
-            text = f"the submodule {self.name} points at {self._pointer[:10]}, which is nowhere to be found"
-            raise HiveError(text, fix=f"fetch that commit into {self.tree.checkout}, or correct the pointer")
-
-    def _follow_pointer(self) -> None:
-        """Git moves only the pointer, as in a merge. Staging the folder as it stands would undo that move."""
+    def _catch_up(self) -> None:
         head, agreed = self._own.head(), self._own.commit_of(_AGREED)
-        if self._pointer in (head, agreed):
-            return
-        is_unmoved = head == agreed if agreed else self._was_pointed_at(head)
-        if not (is_unmoved or agreed):
-            return
-        self._obtain_pointer()
-        step = ["checkout", "--detach"] if is_unmoved else ["merge", "-m", "Catch up with the superproject"]
-        if not self._own.succeeds(*step, self._pointer):
-            self._own.succeeds("merge", "--abort")
-            raise UnsavedError(f"the changes in the submodule {self.name} conflict with its update to {self._pointer}")
-        self._own.git("update-ref", _AGREED, self._pointer)
+        is_unmoved = head == agreed if agreed else head != self._pointer and self._was_pointed_at(head)
+        if self._pointer not in (head, agreed) and (agreed or is_unmoved):
+            self._take(self._pointer, is_unmoved=is_unmoved)
+            self._own.git("update-ref", _AGREED, self._pointer)
+        # The agent may have committed the stale folder itself, so that the pointer no longer tells.
+        upstream, absorbed = self.tree.upstream, self._own.commit_of(_ABSORBED)
+        if upstream and upstream != absorbed:
+            if absorbed and upstream != agreed:
+                self._take(upstream, is_unmoved=self._own.head() == absorbed)
+            self._own.succeeds("update-ref", _ABSORBED, upstream)
 
     def _was_pointed_at(self, commit: str) -> bool:
         return bool(self._parent.git("log", "-1", "--format=%H", f"--find-object={commit}", "HEAD", "--"))
 
+    def _take(self, commit: str, *, is_unmoved: bool) -> None:
+        """The agent's edits and commits are kept."""
+        clones.obtain(self._users, self._own, commit)
+        step = ["checkout", "--detach"] if is_unmoved else ["merge", "-m", "Catch up with the project"]
+        if not self._own.succeeds(*step, commit):
+            self._own.succeeds("merge", "--abort")
+            fix = f"in {self._own.folder}, commit, run `git merge {commit}`, and resolve the conflicts"
+            raise UnsavedError(f"the work in the submodule {self.path} conflicts with an update of it", fix=fix)
+
     def save(self, message: str) -> list[str]:
         """Commit the agent's work in it, and stage the pointer. Gives what was left out. Raises UnsavedError."""
         if not self.is_checked_out:
-            if not (self._is_empty() or self._was_cut_short()):
-                raise UnsavedError(f"there are files in {self.name}, which is a submodule that is not checked out")
+            if not clones.needs_clone(self._own):
+                raise UnsavedError(f"there are files in {self.path}, which is a submodule that is not checked out")
             return []
-        self._follow_pointer()
+        self.tree.require_no_conflicts(f"{self.path}/")
+        if not self.tree.is_merging():
+            self._catch_up()
         left_out = stage_all(self.tree, message)
-        if self.tree.staged():
+        if self.tree.staged() or self.tree.is_merging():
             if not self._users:
                 raise self._nowhere_to_keep()
             self.tree.commit(message)
+            self._catch_up()
         if (head := self._own.head()) != self._own.commit_of(_AGREED):
             self._publish(head)
-            self._parent.git("update-index", "--cacheinfo", GITLINK, head, self.name)
-            self._own.git("update-ref", _AGREED, head)
-        return [f"{self.name}/{name}" for name in left_out]
+        self._parent.git("update-index", "--cacheinfo", GITLINK, head, self.path)
+        self._own.git("update-ref", _AGREED, head)
+        return [f"{self.path}/{name}" for name in left_out]
 
     def _publish(self, commit: str) -> None:
         """Whoever takes the branch must be able to check out what it points at."""
         if self._users:
-            _fetch(self._users, self._own.folder, f"{commit}:refs/hive/commits/{commit}")
-        elif self._is_new(commit) and not self._own.git("for-each-ref", "--contains", commit, "refs/remotes"):
+            clones.publish(self._users, self._own, commit)
+        # The user may have pinned a commit that is on no branch of the remote, which is no fault of the agent's.
+        elif commit != self.tree.upstream and not self._own.git("for-each-ref", "--contains", commit, "refs/remotes"):
             raise self._nowhere_to_keep()
 
-    def _is_new(self, commit: str) -> bool:
-        """The user may have pinned a commit that is on no branch of the remote, and that is no fault of the agent's."""
-        made_here = self._own.git("reflog", "--grep-reflog=^commit", "--format=%H", "HEAD", "--")
-        return commit != self._pointer or bool(made_here)
-
     def _nowhere_to_keep(self) -> UnsavedError:
-        update = Repository(self.tree.checkout.parent).command("submodule update --init")
-        text = f"the work in the submodule {self.name} would exist only in this worktree"
-        return UnsavedError(text, fix=f"push it, or check out your own copy, to keep it in: {update}")
+        text = f"the work in the submodule {self.path} would exist only in this worktree"
+        return UnsavedError(text, fix=f"push it, or check out your own copy at {self.tree.checkout} to keep it in")
 
 
-def _fetch(target: Repository, source: Path | str, *refspecs: str) -> None:
-    options = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--update-shallow"
-    target.git("-c", "protocol.version=2", "fetch", *options, source, *refspecs)
+def check_out_all(tree: WorkingTree) -> None:
+    for submodule in submodules_of(tree):
+        submodule.check_out()
 
 
 def stage_all(tree: WorkingTree, message: str) -> list[str]:
@@ -154,7 +158,7 @@ def unsaved(tree: WorkingTree) -> list[str]:
     names += [name for name in changes.repositories if not is_leftover(tree, name)]
     for submodule in submodules_of(tree):
         if submodule.is_checked_out:
-            names += [f"{submodule.name}/{name}" for name in unsaved(submodule.tree)]
+            names += [f"{submodule.path}/{name}" for name in unsaved(submodule.tree)]
     return list(dict.fromkeys(names))
 
 
@@ -164,5 +168,5 @@ def all_changes(tree: WorkingTree) -> dict[str, str]:
     found |= {name: digest(tree.repository.folder / name) for name in tree.modified()}
     for submodule in submodules_of(tree):
         if submodule.is_checked_out:
-            found |= {f"{submodule.name}/{name}": value for name, value in all_changes(submodule.tree).items()}
+            found |= {f"{submodule.path}/{name}": value for name, value in all_changes(submodule.tree).items()}
     return found

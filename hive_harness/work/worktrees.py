@@ -2,16 +2,15 @@
 
 import contextlib
 import os
-import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from hive_harness.agents.definition import Agent
-from hive_harness.agents.roster import workdir_of
+from hive_harness.agents.roster import checkout_of, workdir_of
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import UnreadableError, read_regular, remove, write_if_missing
+from hive_harness.base.files import remove, write_if_missing
 from hive_harness.base.git import Confine, GitError
 from hive_harness.base.locks import FileLock
 from hive_harness.base.processes import wait_until
@@ -20,19 +19,16 @@ from hive_harness.store.events import AgentChanged
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, SETTINGS, Layout, branch_of
 from hive_harness.work import checkouts, own_tree
-from hive_harness.work.repository import MAIN, POINTERS_ONLY, Repository
+from hive_harness.work.repository import MAIN, Repository
 from hive_harness.work.saving import UnsavedError, WorkingTree, digest
 from hive_harness.work.shell import Shell
-from hive_harness.work.submodules import all_changes, stage_all, submodules_of, unsaved
+from hive_harness.work.submodules import all_changes, check_out_all, stage_all, submodules_of, unsaved
 from hive_harness.work.worktree_notes import notes_in
 
 _PARKED = ".parked"
 _SET_UP_MARK = "hive-set-up"
-_LARGEST_READ = 2**26
 _STALE_LOCK = 30
 _CLOCK_TICK = 0.02  # A file's time may lag the clock by as much.
-_MERGING, _REBASING = ("MERGE_HEAD",), ("rebase-merge", "rebase-apply")
-_CONFLICT_MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 
 
 class Saved(NamedTuple):
@@ -95,42 +91,63 @@ class Worktree:
         if not self._belongs_to(project):
             self._create(project)
             is_saved = True
-        if catch_up:
-            self.catch_up()
-        self._check_out_submodules(project)
+        folder = self._outside.path("--git-dir")
+        self._check_out_submodules(folder)
+        if catch_up and (obstacle := self.catch_up()):
+            self._log_change(f"has not caught up with {MAIN}: {obstacle}")
         workdir = workdir_of(self._journal.layout, self._agent)
         checkouts.make_folder(self.path, workdir)
         if is_saved:  # Otherwise the agent's own changes would be taken for those of set-up.
-            self._set_up(project, workdir, Shell(env, self._confine, cancelled))
+            self._set_up(project, folder, workdir, Shell(env, self._confine, cancelled))
         own_tree.adapt(project.folder, self.path, workdir, env, self._confine)
 
-    def _check_out_submodules(self, project: Repository) -> None:
-        with contextlib.suppress(UnsavedError):  # That is the agent's to resolve, and the next save reports it.
-            checkouts.check_out_submodules(project, self._own)
+    def catch_up(self) -> str | None:
+        """Merge `hive/main`. Gives what is in the way, if anything.
 
-    def catch_up(self) -> None:
-        """Merge `hive/main`. A conflict is left for `hive merge` to send back, so that no turn starts within one."""
+        A conflict is left for `hive merge` to send back, so that no turn starts within one.
+        """
         main = f"refs/heads/{MAIN}"
-        if not (folder := self.git_folder()) or _is_mid_operation(folder) or self._own.contains("HEAD", main):
-            return
-        if self._own.git("branch", "--show-current") != self.branch:
-            return
-        with self._lock(), notes_in(folder) as notes:
-            # Git would refuse to overwrite what set-up made.
-            for name in notes.made.keys() & self._own.changed_files(f"HEAD...{main}") if notes.made else ():
-                undo = ["checkout", "HEAD"] if notes.made.pop(name) == digest(self.path / name) else ["clean", "-fx"]
-                self._own.succeeds("--literal-pathspecs", *undo, "--", name)
-            if not self._own.succeeds("merge", "-m", f"Catch up with {MAIN}", main):
+        if not (folder := self.git_folder()) or self._own.contains("HEAD", main):
+            return None
+        with self._lock():
+            tree = self._tree(folder)
+            if tree.is_merging() or tree.is_rebasing() or self._own.git("branch", "--show-current") != self.branch:
+                return "it is off its branch, or in a merge or a rebase"
+            self._make_room(folder, tree, self._own.changed_files(f"HEAD...{main}"))
+            try:
+                self._own.git("merge", "-m", f"Catch up with {MAIN}", main)
+            except GitError as error:
+                conflicts = self._own.unmerged_paths()
                 self._own.succeeds("merge", "--abort")
-        self._check_out_submodules(Repository.around(self._agent.cwd))
+                return f"it conflicts in {one_line(', '.join(conflicts))}" if conflicts else error.text
+        self._check_out_submodules(folder)
+        return None
+
+    def _make_room(self, folder: Path, tree: WorkingTree, incoming: set[str]) -> None:
+        """Git would refuse to overwrite the files that no save takes, and the worktree would never catch up."""
+        with notes_in(folder) as notes:
+            made = {name: notes.made.pop(name) for name in incoming & notes.made.keys()}
+        for name in (name for name, left in made.items() if left == digest(self.path / name)):
+            self._own.git("--literal-pathspecs", "checkout", "HEAD", "--", name)
+        if in_the_way := incoming.intersection(tree.untracked()):
+            parked = self._parking_place()
+            for name in sorted(in_the_way - set(tree.changes().written)):
+                (parked / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.path / name).rename(parked / name)
+                self._log_change(f"has its own {name} kept in {parked}, as {MAIN} now has that file")
+
+    def _check_out_submodules(self, folder: Path) -> None:
+        if (self.path / ".gitmodules").exists():
+            with contextlib.suppress(UnsavedError):  # That is the agent's to resolve, and the next save reports it.
+                check_out_all(self._tree(folder))
 
     def _lock(self) -> FileLock:
         """A merge may save the worktree just as its runner starts a turn."""
         (folder := self._journal.layout.agent_run(self._agent.id)).mkdir(parents=True, exist_ok=True)
         return FileLock(folder / "worktree.lock")
 
-    def _set_up(self, project: Repository, workdir: Path, shell: Shell) -> None:
-        folder, settings = self._outside.path("--git-dir"), self._agent.settings
+    def _set_up(self, project: Repository, folder: Path, workdir: Path, shell: Shell) -> None:
+        settings = self._agent.settings
         is_due = bool(settings.worktree_setup) and not os.path.lexists(folder / _SET_UP_MARK)
         with notes_in(folder) as notes:
             if not notes.has_included:
@@ -145,12 +162,17 @@ class Worktree:
 
     def _tree(self, folder: Path) -> WorkingTree:
         """If set-up has just run, even one that was killed, all that has changed is noted as its work."""
-        checkout = Repository.around(self._agent.cwd).folder
+        checkout = checkout_of(self._agent)
         with notes_in(folder) as notes:
             if notes.is_setting_up:
                 notes.made |= all_changes(WorkingTree(self._own, checkout, {}))
                 notes.is_setting_up = False
-        return WorkingTree(self._own, checkout, notes.made)
+        upstream = None
+        if (self.path / ".gitmodules").exists():
+            with contextlib.suppress(GitError):
+                merging = ["MERGE_HEAD"] * (folder / "MERGE_HEAD").exists()
+                upstream = self._own.git("merge-base", f"refs/heads/{MAIN}", "HEAD", *merging)
+        return WorkingTree(self._own, checkout, notes.made, upstream)
 
     def start_over(self, start: str) -> None:
         """Put the branch back on a commit. What it had beyond that is kept on a branch of its own."""
@@ -160,7 +182,7 @@ class Worktree:
             self.save("Keep what an earlier turn left", alone=True)
             with notes_in(folder) as notes:
                 notes.rescued = []
-            if self.uncommitted() or _is_mid_operation(folder):
+            if self.uncommitted() or (tree := self._tree(folder)).is_merging() or tree.is_rebasing():
                 self._move_aside()
         if not (tip := project.tip_of(self.branch)) or project.contains(start, tip):
             return
@@ -186,10 +208,12 @@ class Worktree:
         left_out = "; the uncommitted changes there are not in it" if project.uncommitted() else ""
         self._log_change(f"gets a worktree of {self._agent.cwd}{left_out}")
 
+    def _parking_place(self) -> Path:
+        return self.path.parent / _PARKED / f"{self._agent.id}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+
     def _move_aside(self) -> None:
         """Move a worktree of another repository, or a folder that is none, out of the way, ignored files and all."""
-        target = self.path.parent / _PARKED / f"{self._agent.id}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-        target.parent.mkdir(exist_ok=True)
+        (target := self._parking_place()).parent.mkdir(exist_ok=True)
         is_worktree = bool(self.git_folder())
         if is_worktree:
             self._own.succeeds("checkout", "--quiet", "--detach")
@@ -218,16 +242,15 @@ class Worktree:
 
     def _save(self, folder: Path, message: str) -> list[str]:
         started = time.time() - _CLOCK_TICK
-        self._require_no_conflicts(folder)
+        (tree := self._tree(folder)).require_no_conflicts()
         off_branch = self._own.git("branch", "--show-current") != self.branch
         if off_branch and (head := self._own.commit_of("HEAD")):
             # It may have checked out `hive/main`, or a branch of the user's. Our commit must move neither.
             self._own.git("update-ref", "--no-deref", "HEAD", head)
-        tree = self._tree(folder)
         try:
             left_out = stage_all(tree, message)
         finally:  # What can be saved is, even if something else cannot.
-            if _is_mid_operation(folder, _MERGING) or not self._own.commit_of("HEAD") or tree.staged():
+            if tree.is_merging() or not self._own.commit_of("HEAD") or tree.staged():
                 tree.commit(message)
             if off_branch:
                 self._return_to_branch(folder)
@@ -248,17 +271,8 @@ class Worktree:
     def _submodule_locks(self) -> Iterator[Path]:
         if (self.path / ".gitmodules").exists():
             for submodule in submodules_of(WorkingTree(self._own, self._agent.cwd, {})):
-                if not (git_folder := self.path / submodule.name / ".git").is_symlink():
+                if not (git_folder := self.path / submodule.path / ".git").is_symlink():
                     yield from git_folder.glob("*.lock")
-
-    def _require_no_conflicts(self, folder: Path) -> None:
-        if _is_mid_operation(folder, _REBASING):
-            raise UnsavedError("a rebase is unfinished")
-        conflicts = self._own.unmerged_paths()
-        if _is_mid_operation(folder, _MERGING):
-            conflicts += self._own.names("diff", "--name-only", "--cached", POINTERS_ONLY, "-G^<<<<<<< ")
-        if unresolved := next((name for name in conflicts if _has_markers(self.path / name)), None):
-            raise UnsavedError(f"{unresolved} still has conflict markers")
 
     def _return_to_branch(self, folder: Path) -> None:
         """An agent may have left its branch. What it committed elsewhere joins that branch, or gets one of its own."""
@@ -300,17 +314,6 @@ class Worktree:
         self._journal.append(
             AgentChanged(kind="worktree_changed", actor=HARNESS, agent=self._agent.id, change=well_formed(change))
         )
-
-
-def _is_mid_operation(git_folder: Path, names: tuple[str, ...] = _MERGING + _REBASING) -> bool:
-    return any((git_folder / name).exists() for name in names)
-
-
-def _has_markers(path: Path) -> bool:
-    try:
-        return bool(_CONFLICT_MARKER.search(read_regular(path, _LARGEST_READ)))
-    except (OSError, UnreadableError):
-        return False
 
 
 def _has_changed_since(path: Path, moment: float) -> bool:

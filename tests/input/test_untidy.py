@@ -35,7 +35,12 @@ def team(prepared):
     """One hive for all cases, put back after each: making one costs far more than a case."""
     yield prepared
     prepared.hive.close()
-    for path in [*prepared.root.iterdir(), prepared.home / "palace", prepared.home / "run"]:
+    for path in [
+        *prepared.root.iterdir(),
+        prepared.root / ".git/hive/log.jsonl",
+        prepared.home / "palace",
+        prepared.home / "run",
+    ]:
         if path.name != ".git" and path.exists():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     shutil.copytree(prepared.home / "as-prepared", prepared.root, dirs_exist_ok=True)

@@ -49,6 +49,16 @@ def test_what_cannot_start_is_the_operators_alert_and_no_agent_is_blamed(team, h
     assert team.alerts() == []
 
 
+def test_a_tool_that_has_gone_since_the_last_merge_is_not_the_agents_fault(team, hive, git, tmp_path):
+    (tool := tmp_path / "tool").symlink_to("/bin/true")
+    team.configure(merge_check=str(tool))
+    work_here(team, "ada", "touch b.txt")
+    team.run("merge", "ada")
+    tool.unlink()
+    work_here(team, "ada", "touch c.txt")
+    assert ("cannot start" in team.run("merge", "ada", status=1).stderr, hive.inbox("ada")) == (True, [])
+
+
 def test_an_agent_that_breaks_the_checks_script_is_asked_to_fix_it(team, hive, git):
     work_here(team, "bob", "echo true > check; chmod +x check")
     team.configure(merge_check="./check")

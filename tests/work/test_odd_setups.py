@@ -64,6 +64,12 @@ def test_a_project_that_was_moved_keeps_its_worktrees(team, git, tmp_path):
     (tmp_path / "moved").rename(team.cwd)
 
 
+def test_odd_settings_of_the_users_do_not_hide_a_merge(team, git, tmp_path):
+    (config := tmp_path / "config").write_text("[grep]\npatternType = fixed\n[safe]\nbareRepository = explicit\n")
+    work_here(team, "ada", "touch b.txt")
+    assert "Merged" in team.run("merge", "ada", env={"GIT_CONFIG_GLOBAL": str(config)}).stdout
+
+
 def test_the_locks_of_a_killed_git_stop_nothing(team, git):
     work_here(team, "ada", "true")
     own = [f"worktrees/ada/{name}" for name in ("index", "HEAD", "ORIG_HEAD")]

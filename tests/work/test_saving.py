@@ -62,6 +62,21 @@ def test_what_set_up_made_does_not_keep_a_worktree_from_catching_up(team, git):
     assert work_here(team, "ada", "cat made a.txt") == "bob\nbob"
 
 
+def test_a_secret_in_the_way_of_catching_up_is_kept_aside(team, git):
+    work_here(team, "ada", "echo mine > .env.test")
+    work_here(team, "bob", "echo shared > .env.test; git add .env.test")
+    team.run("merge", "bob")
+    assert work_here(team, "ada", "cat .env.test") == "shared"
+    assert [path.read_text() for path in team.home.glob("worktrees/.parked/*/.env.test")] == ["mine\n"]
+
+
+def test_tracked_files_with_the_names_of_caches_and_secrets_can_be_moved_and_added_to(team, git):
+    work_here(team, "ada", "mkdir -p fx/node_modules; echo 1 > fx/node_modules/a; echo 2 > fx/ca.pem; git add fx")
+    work_here(team, "ada", "mv fx moved; mkdir node_modules; touch node_modules/a")
+    work_here(team, "ada", "touch moved/node_modules/b")
+    assert changed(git) == ["moved/ca.pem", "moved/node_modules/a", "moved/node_modules/b"]
+
+
 def test_what_a_failed_set_up_made_is_not_saved(team, git):
     team.add("ada", worktree_setup="touch half; exit 1")
     with pytest.raises(HiveError, match="worktree_setup failed"):
@@ -149,15 +164,49 @@ class TestSubmodules:
         assert sorted(os.listdir(team.cwd / "lib")) == [".git", "a.txt"]
         assert (team.cwd / "lib/a.txt").read_text() == "fix\n"
 
-    def test_a_stale_pointer_is_not_saved_even_after_the_agents_own_merge(self, team, git):
+    @pytest.mark.parametrize(
+        "script",
+        [
+            "git merge -q hive/main; touch lib/new",
+            "git merge -q hive/main; git add -f lib; git commit -qm Stale; touch lib/new",
+            "cd lib; touch new; git add .; git commit -qm New; cd ..; git add -f lib; git commit -qm New;"
+            " git merge hive/main; git add -f lib; git commit -qm Ours",
+        ],
+    )
+    def test_a_stale_pointer_undoes_nothing_even_after_the_agents_own_merge(self, team, git, script):
         env = prepare(team, "bob")
         work_here(team, "ada", "echo fix > lib/a.txt")
         team.run("merge", "ada")
-        script = "git merge -q hive/main; touch b.txt lib/new"
         subprocess.run(script, shell=True, check=True, cwd=team.home / "worktrees/bob", env=env)
         team.run("merge", "bob")
         pointer = git("rev-parse", "hive/main:lib")
         assert git("show", f"{pointer}:a.txt", f"{pointer}:new", cwd=team.cwd / "lib") == "fix"
+
+    def test_an_agent_can_take_a_submodule_back_on_purpose(self, team, git):
+        work_here(team, "ada", "echo fix > lib/a.txt")
+        team.run("merge", "ada")
+        work_here(team, "bob", "git -C lib checkout -q HEAD~")
+        team.run("merge", "bob")
+        assert work_here(team, "ada", "cat lib/a.txt") == "base"
+
+    def test_the_filters_of_the_users_copy_apply(self, team, git):
+        git("config", "filter.crypt.clean", "tr a-z n-za-m", cwd=team.cwd / "lib")
+        work_here(team, "ada", "cd lib; echo '*.conf filter=crypt' > .gitattributes; echo plain > x.conf")
+        assert git("show", f"{git('rev-parse', 'hive/ada:lib')}:x.conf", cwd=team.cwd / "lib") == "cynva"
+
+    def test_one_that_is_moved_or_added_reaches_the_check(self, team, git, tmp_path, monkeypatch):
+        (config := tmp_path / "config").write_text('[protocol "file"]\nallow = always\n')
+        monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(config))
+        team.configure(merge_check="test -e vendor/a.txt -a -e second/a.txt")
+        work_here(team, "ada", f"git mv lib vendor; git submodule -q add {tmp_path}/lib second")
+        team.run("merge", "ada")
+
+    def test_a_moved_project_keeps_the_edits_in_its_submodules(self, team, git, tmp_path):
+        prepare(team, "ada")
+        (team.home / "worktrees/ada/lib/a.txt").write_text("fix\n")
+        team.add("ada", cwd=(moved := team.cwd.rename(tmp_path / "moved")))
+        prepare(team, "ada")
+        assert git("show", f"{git('rev-parse', 'hive/ada:lib', cwd=moved)}:a.txt", cwd=moved / "lib") == "fix"
 
     def test_a_submodule_that_is_removed_leaves_no_alert_for_others(self, team, git):
         work_here(team, "bob", "true")

@@ -128,6 +128,8 @@ class MergeCall:
         """A lead that merges and then runs the tests must not test what it had before."""
         if (caller := self._hive.roster.find(self._caller)) and caller.worktree:
             try:
-                worktree_of(self._hive, caller).catch_up()
+                obstacle = worktree_of(self._hive, caller).catch_up()
             except HiveError as error:
-                self._warn(f"your own worktree has not caught up: {error}")
+                obstacle = str(error)
+            if obstacle:
+                self._warn(f"your own worktree has not caught up with hive/main: {obstacle}")

@@ -23,7 +23,7 @@ _REJECTED = "rejected_merge"
 def close_if_done(hive: Parts, request: BranchQueued) -> None:
     """Log a request whose work is on `hive/main`. Git is the witness, so a kill at any point changes nothing here."""
     try:
-        project = Repository(Path(request["repository"]))
+        project = Repository.by_git_folder(Path(request["repository"]))
         if not (main := project.tip_of(MAIN)):
             raise HiveError(f"there is no {MAIN} in {project.folder} any more", fix="make it again, and merge again")
         if project.changed_files(f"{main}...{request['tip']}"):

@@ -160,6 +160,8 @@ class Worker:
         return merged, None
 
     def _on_base(self, check: Check, main: str, failure: Failure) -> Failure | None:
+        if not failure.has_started:  # What it needs may have gone from the machine since the base was checked.
+            check.forget(main)
         try:
             return check.on_base(main)
         except CannotCheckError:
