@@ -24,7 +24,7 @@ _CONFIG = (
     *("commit.gpgSign=false", "merge.verifySignatures=false", "log.showSignature=false", "core.logAllRefUpdates=true"),
     *("gc.auto=0", "maintenance.auto=false", "rerere.enabled=false", "merge.ff=true", "merge.autoStash=false"),
     *("core.quotePath=false", "diff.relative=false", "diff.ignoreSubmodules=dirty", "submodule.recurse=false"),
-    "grep.patternType=basic",
+    *("grep.patternType=basic", "core.safecrlf=false"),
 )
 # As a flag, which `.gitmodules` cannot overrule: a pointer always counts, and git never runs in a nested repository.
 POINTERS_ONLY = "--ignore-submodules=dirty"

@@ -182,6 +182,7 @@ def test_a_move_without_the_queue_is_an_alert_whose_fix_undoes_it(team, hive, gi
     work_here(team, "ada", "touch b.txt; git add .; git commit -nqm Unchecked; git branch -f hive/main HEAD")
     [alert] = team.alerts()
     assert "moved by ada" in alert.text
+    assert alert.text in team.run("merge", "ada").stderr
     subprocess.run(alert.fix.removeprefix("undo that: "), shell=True, check=True)
     assert (team.alerts(), git("rev-parse", "hive/main")) == ([], git("rev-parse", "trunk"))
     (team.cwd / ".git/refs/heads/hive/main").write_text(git("rev-parse", "hive/ada") + "\n")

@@ -1,5 +1,6 @@
 """A save holds all that the agent changed, and only that."""
 
+import hashlib
 import os
 import subprocess
 
@@ -193,6 +194,13 @@ class TestSubmodules:
         git("config", "filter.crypt.clean", "tr a-z n-za-m", cwd=team.cwd / "lib")
         work_here(team, "ada", "cd lib; echo '*.conf filter=crypt' > .gitattributes; echo plain > x.conf")
         assert git("show", f"{git('rev-parse', 'hive/ada:lib')}:x.conf", cwd=team.cwd / "lib") == "cynva"
+
+    def test_large_files_reach_the_users_copy_if_they_match_their_names(self, team, git):
+        sound, forged = (hashlib.sha256(text).hexdigest() for text in (b"large\n", b"other"))
+        store = "lib/.git/lfs/objects/aa/bb"
+        work_here(team, "ada", f"mkdir -p {store}; echo large | tee lib/new {store}/{sound} {store}/{forged}")
+        copied = team.cwd.glob(".git/modules/lib/lfs/objects/*/*/*")
+        assert [path.parts[-3:] for path in copied] == [(sound[:2], sound[2:4], sound)]
 
     def test_one_that_is_moved_or_added_reaches_the_check(self, team, git, tmp_path, monkeypatch):
         (config := tmp_path / "config").write_text('[protocol "file"]\nallow = always\n')

@@ -19,7 +19,7 @@ from hive_harness.runtime.waiting import changes
 from hive_harness.store.events import BranchQueued, MergeOutcome
 from hive_harness.store.layout import HUMAN
 from hive_harness.store.pid_file import PidFile
-from hive_harness.work import merging
+from hive_harness.work import integration, merging
 
 # A supervisor from before an upgrade starts no worker.
 _WAIT_FOR_SUPERVISOR = 3.0
@@ -52,6 +52,8 @@ class MergeCall:
                     result["left_out"] = left_out
                 project, main, tip = merging.tips(agent)
                 if not project.changed_files(f"{main}...{tip}") and not self._pending(agent, tip):
+                    if moved := integration.unchecked_move(project):  # That may be how the work got there.
+                        self._warn(str(moved))
                     return result
                 repository = str(project.shared_folder())
                 with self._hive.journal.locked():
