@@ -1,6 +1,7 @@
 """Kill merges, checks and `hive run` at random while a team works. Only checked commits may reach `hive/main`."""
 
 import contextlib
+import functools
 import itertools
 import random
 import shlex
@@ -12,7 +13,7 @@ from collections import Counter
 
 import psutil
 
-from hive_harness.base.processes import identify
+from hive_harness.base.processes import identify, wait_until
 from tests.chaos import checks
 from tests.team import HIVE, Team, eventually
 
@@ -130,7 +131,9 @@ def run(folder, kills, seed, tell=lambda line: None):
         while done.total() < kills:
             operator.tend(chance.choice(_CODERS) if chance.random() < 0.1 else None)
             time.sleep(chance.expovariate(1 / 0.3))
-            kind = chance.choices(list(_MARKS), [6, 6, 3, 1, 1, 0.5])[0]
+            kind = chance.choices(list(_MARKS), [4, 4, 2, 1, 1, 0.5])[0]
+            # Checks and workers live briefly, and would otherwise seldom be hit.
+            wait_until(functools.partial(_victims, team, _MARKS[kind]), 2)
             if victims := _victims(team, _MARKS[kind]):
                 is_command = kind.startswith("hive")
                 chance.choice(victims).signal(chance.choice([signal.SIGINT] * is_command + [signal.SIGKILL]))

@@ -112,6 +112,16 @@ def test_an_editable_install_does_not_hide_broken_code(team, git, tmp_path):
     assert (seen, "ada has been asked" in team.run("merge", "ada", status=1).stderr) == ("4", True)
 
 
+def test_pytest_still_explains_a_failed_assertion_in_a_package(team, hive, git):
+    team.configure(merge_check=f"{sys.executable} -m pytest -q -p no:cacheprovider pack")
+    team.add("ada", env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+    work_here(
+        team, "ada", "mkdir pack; touch pack/__init__.py; echo 'def test(n=2): assert n * n == 5' > pack/test_it.py"
+    )
+    team.run("merge", "ada", status=1)
+    assert "assert (2 * 2) == 5" in hive.inbox("ada")[0].body
+
+
 def test_the_check_has_every_file_of_a_sparse_checkout(team, git):
     work_here(team, "bob", "mkdir in out; touch in/x out/y")
     team.run("merge", "bob")

@@ -98,11 +98,12 @@ class Redirect:
     def correct(self, finder: "Any") -> None:
         find_spec = finder.find_spec
 
-        def corrected(*arguments: "Any", **options: "Any") -> "ModuleSpec | None":
+        def corrected(_: object, *arguments: "Any", **options: "Any") -> "ModuleSpec | None":
             spec = find_spec(*arguments, **options)
             return spec and self.in_tree(spec)
 
-        finder.find_spec = staticmethod(corrected) if isinstance(finder, type) else corrected
+        # Bound, as the original is: pytest keeps it as an attribute of a class, which would bind a plain function.
+        finder.find_spec = corrected.__get__(finder)
 
     def in_tree(self, spec: ModuleSpec) -> "ModuleSpec | None":
         if not spec.has_location or not spec.origin:
