@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from hive_harness.agents.definition import Agent
+from hive_harness.agents.roster import checkout_of
 from hive_harness.parts import Parts
 from hive_harness.store.alerts import Alert
 
@@ -15,7 +16,7 @@ def branch_alerts(hive: Parts, agents: list[Agent]) -> Iterator[Alert]:
         from hive_harness.work.repository import Repository
 
         yield from filter(None, (base_alert(hive.layout, agent) for agent in agents))
-        yield from filter(None, (unchecked_move(Repository(cwd)) for cwd in sorted({agent.cwd for agent in agents})))
+        yield from filter(None, (unchecked_move(Repository(top)) for top in sorted(set(map(checkout_of, agents)))))
     for request in [] if hive.supervisor() else hive.merge_queue.pending():
         from hive_harness.runtime.merges.processes import Workers
 
