@@ -8,7 +8,7 @@ from hive_harness.base.git import GitError
 from hive_harness.base.text import counted, fenced, one_line, well_formed
 from hive_harness.store.events import BranchQueued
 from hive_harness.store.layout import branch_of
-from hive_harness.work.repository import GITLINK, MAIN, POINTERS_ONLY, SYMLINK, Repository
+from hive_harness.work.repository import GITLINK, MAIN, POINTERS_ONLY, SYMLINK, Change, Repository
 from hive_harness.work.saving import is_harmful_link
 from hive_harness.work.shell import Failure
 from hive_harness.work.submodule_clones import PUBLISHED
@@ -50,9 +50,13 @@ def has_unmerged(agent: Agent) -> bool:
     return bool(project.changed_files(f"{main}...{tip}"))
 
 
+def moved_submodules(project: Repository, main: str, tip: str) -> list[Change]:
+    return [one for one in project.changes("diff", f"{main}...{tip}", "--") if one.mode == GITLINK]
+
+
 def unpushed_submodules(project: Repository, main: str, tip: str) -> list[str]:
     """Those in which the branch points at a commit that only the user's own copy has."""
-    moved = [one for one in project.changes("diff", f"{main}...{tip}", "--") if one.mode == GITLINK]
+    moved = moved_submodules(project, main, tip)
     copies = {one: project.nested(one.name) for one in moved if (project.folder / one.name / ".git").exists()}
     return [one.name for one, copy in copies.items() if copy.commit_of(f"{PUBLISHED}/{one.after}")]
 

@@ -183,6 +183,13 @@ class TestSubmodules:
         pointer = git("rev-parse", "hive/main:lib")
         assert git("show", f"{pointer}:a.txt", f"{pointer}:new", cwd=team.cwd / "lib") == "fix"
 
+    def test_a_pointer_is_not_merged_in_the_middle_of_a_turn(self, team, hive, git):
+        env = prepare(team, "ada")
+        hive.turns.begin("ada", [hive.send("ada", "go")], "")
+        script = "git -C lib commit -qm Mine --allow-empty; git add -f lib; git commit -qm Mine --allow-empty"
+        subprocess.run(script, shell=True, check=True, cwd=team.home / "worktrees/ada", env=env)
+        assert "when its turn has ended" in team.run("merge", "ada", status=1).stderr
+
     def test_an_agent_can_take_a_submodule_back_on_purpose(self, team, git):
         work_here(team, "ada", "echo fix > lib/a.txt")
         team.run("merge", "ada")

@@ -20,6 +20,7 @@ from hive_harness.store.events import BranchQueued, MergeOutcome
 from hive_harness.store.layout import HUMAN
 from hive_harness.store.pid_file import PidFile
 from hive_harness.work import integration, merging
+from hive_harness.work.repository import Change
 
 # A supervisor from before an upgrade starts no worker.
 _WAIT_FOR_SUPERVISOR = 3.0
@@ -55,6 +56,7 @@ class MergeCall:
                     if moved := integration.unchecked_move(project):  # That may be how the work got there.
                         self._warn(str(moved))
                     return result
+                self._require_saved_submodules(agent, merging.moved_submodules(project, main, tip))
                 repository = str(project.shared_folder())
                 with self._hive.journal.locked():
                     request = self._pending(agent, tip) or self._enqueue(agent, repository, tip)
@@ -78,6 +80,13 @@ class MergeCall:
         if left_out:
             self._warn(f"never committed, as secrets or links to your own files: {one_line(', '.join(left_out), 1000)}")
         return list(map(well_formed, left_out))
+
+    def _require_saved_submodules(self, agent: Agent, moved: list[Change]) -> None:
+        """Until a save has seen it, a pointer may be stale, or name a commit that only the worktree has."""
+        state = self._hive.activity.of(agent.id)
+        if moved and agent.id != self._caller and (state.turn or state.serving):
+            text = f"not merged: {agent.id} is at work, and its branch moves the submodule {one_line(moved[0].name)}"
+            raise HiveError(text, fix="merge it when its turn has ended")
 
     def _pending(self, agent: Agent, tip: str) -> BranchQueued | None:
         """The same request, from a call that was killed or timed out. It is waited for, and not made twice."""
