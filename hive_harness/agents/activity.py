@@ -60,6 +60,11 @@ class State:
     suspects: list[str] = field(default_factory=list)
     """Unread messages that were in a failed turn. Each is retried alone."""
 
+    @property
+    def is_at_work(self) -> bool:
+        """In a turn, or running its always-on program."""
+        return bool(self.turn or self.serving)
+
     @classmethod
     def decode(cls, data: bytes) -> "State":
         values: dict[str, Any] = orjson.loads(data)

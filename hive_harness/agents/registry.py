@@ -63,7 +63,7 @@ class Registry:
         }
 
     def _status(self, agent: Agent, state: State) -> str:
-        if (state.turn or state.serving) and PidFile.of_runner(self._layout, agent.id).live():
+        if state.is_at_work and PidFile.of_runner(self._layout, agent.id).live():
             return "waiting" if state.turn and state.turn.awaited else "working"
         if agent.paused or (not agent.archived and PidFile.of_takeover(self._layout, agent.id).live()):
             return "paused"

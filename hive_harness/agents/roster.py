@@ -7,7 +7,7 @@ from typing import Any
 
 from hive_harness.agents.definition import Agent, agent_of, definition_from_json, is_id, read_definition
 from hive_harness.base.errors import FileError, HiveError, nearest
-from hive_harness.base.files import list_names, read_cache, read_text
+from hive_harness.base.files import list_names, read_cache, read_text, top_of
 from hive_harness.store.alerts import Alert
 from hive_harness.store.cache import FileCache
 from hive_harness.store.layout import AGENTS, BROADCAST, HUMAN, REGISTRY, Layout, identity_of, inbox_of, memory_of
@@ -17,7 +17,7 @@ from hive_harness.store.settings import Settings, SettingsFile
 def checkout_of(agent: Agent) -> Path:
     """The top of the repository that holds an agent's cwd."""
     cwd = agent.cwd.resolve()
-    return next((folder for folder in (cwd, *cwd.parents) if os.path.exists(folder / ".git")), cwd)
+    return top_of(cwd) or cwd
 
 
 def subfolder_of(agent: Agent) -> Path:

@@ -147,6 +147,11 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
+def top_of(folder: Path) -> Path | None:
+    """Of the git working tree that holds a folder."""
+    return next((above for above in (folder, *folder.parents) if os.path.exists(above / ".git")), None)
+
+
 def size_of(path: StrPath) -> int:
     """0 if there is no such file."""
     try:

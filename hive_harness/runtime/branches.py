@@ -81,7 +81,7 @@ def save_finished_work(
     if agent.id != caller:
         wait_until(is_settled, patience)
     state = hive.activity.of(agent.id)
-    if agent.id == caller or not (state.turn or state.serving):
+    if agent.id == caller or not state.is_at_work:
         return save_work(hive, agent, state.turn, alone=False)
     if left := worktree.uncommitted():
         warn(f"{agent.id} is at work, and has {counted(len(left), 'uncommitted file')}, which this leaves out")

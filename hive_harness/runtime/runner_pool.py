@@ -57,15 +57,28 @@ def remove_socket(layout: Layout, agent_id: str) -> None:
     remove(link)
 
 
-def spawn(argv: list[str], log: Path) -> subprocess.Popen[bytes]:
+def spawn(argv: list[str], log: Path, pid_file: PidFile) -> subprocess.Popen[bytes]:
+    """Start a runner or a merge worker. Hold the journal's lock."""
     # The child inherits the mask, so a stop that comes while Python starts waits for its handler. `os.posix_spawn`
     # could set a mask too, but in conda's build of Python it cannot start a session.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         with open(log, "ab") as out:
-            return subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=out, stderr=out, start_new_session=True)
+            child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=out, stderr=out, start_new_session=True)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    pid_file.announce(ProcessId.of(child.pid) or ProcessId(child.pid, ""))
+    return child
+
+
+def stop_all(processes: Iterable[ProcessId | None]) -> None:
+    """Ask them to stop, even if they are suspended, and kill those that do not."""
+    living = list(filter(None, processes))
+    for numbers in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
+        for process in living:
+            for number in numbers:
+                process.signal(number)
+        wait_until(lambda: not any(process.alive for process in living), _STOP_TIMEOUT)
 
 
 class RunnerPool:
@@ -91,8 +104,7 @@ class RunnerPool:
             folder = self._layout.agent_run(agent_id)
             folder.mkdir(parents=True, exist_ok=True)
             argv = python_command("hive_harness.runtime.runner", self._layout.home, agent_id)
-            self._children.append(child := spawn(argv, folder / "runner.log"))
-            PidFile.of_runner(self._layout, agent_id).announce(ProcessId.of(child.pid) or ProcessId(child.pid, ""))
+            self._children.append(spawn(argv, folder / "runner.log", PidFile.of_runner(self._layout, agent_id)))
 
     def signal(self, agent_id: str, number: int) -> None:
         if runner := self.live(agent_id):
@@ -104,12 +116,7 @@ class RunnerPool:
     def stop(self, agent_ids: Iterable[str]) -> None:
         """Returns once every process of these agents is gone. Their mail stays, and no attempt is counted."""
         runners = {agent_id: self.live(agent_id) for agent_id in agent_ids}
-        living = [runner for runner in runners.values() if runner]
-        for numbers in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
-            for runner in living:
-                for number in numbers:
-                    runner.signal(number)
-            wait_until(lambda: not any(runner.alive for runner in living), _STOP_TIMEOUT)
+        stop_all(runners.values())
         for agent_id in runners:
             self.clean_up(agent_id, Ending.STOPPED)
 
@@ -124,7 +131,7 @@ class RunnerPool:
                 save_work(hive, agent, hive.activity.of(agent_id).turn, alone=True)
         with hive.journal.locked():
             state = hive.activity.of(agent_id)
-            if pid_file.live() or pid_file.dead() != dead or not (dead or state.turn or state.serving):
+            if pid_file.live() or pid_file.dead() != dead or not (dead or state.is_at_work):
                 return
             cause = f"its runner died; {self._layout.agent_run(agent_id) / 'runner.log'} may say why"
             if state.turn:

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from hive_harness.agents.definition import Agent, SandboxOptions
 from hive_harness.agents.roster import workdir_of
-from hive_harness.base.files import write_if_missing
+from hive_harness.base.files import top_of, write_if_missing
 from hive_harness.base.text import one_line
 from hive_harness.providers import FaultError, Traits
-from hive_harness.runtime.sandbox_paths import SandboxPaths, refusal, top_of
+from hive_harness.runtime.sandbox_paths import SandboxPaths, refusal
 from hive_harness.store.layout import Layout, folder_of
 
 _ISOLATION = (

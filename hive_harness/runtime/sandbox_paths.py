@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent
-from hive_harness.base.files import list_names
+from hive_harness.base.files import list_names, top_of
 from hive_harness.base.git import GitError, GitRunner, split_paths
 from hive_harness.base.text import one_line
 from hive_harness.providers import FaultError
@@ -33,11 +33,6 @@ _MOVED_BY = {
 }
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _NO_PLAIN_PATH = re.compile(r"[*?\[{$`\\“”‘’]|%\w+%")
-
-
-def top_of(folder: Path) -> Path | None:
-    """Of the working tree that holds a folder."""
-    return next((above for above in (folder, *folder.parents) if (above / ".git").exists()), None)
 
 
 def refusal(key: str, entry: object, cause: str, fix: str = "correct it, or remove it") -> FaultError:

@@ -25,7 +25,7 @@ from hive_harness.runtime.status import alerts_of
 from hive_harness.runtime.waiting import changes
 from hive_harness.store.alerts import Alert, AlertJson
 from hive_harness.store.events import RunEnded, RunStarted
-from hive_harness.store.layout import HUMAN
+from hive_harness.store.layout import HOME_FOLDERS, HUMAN
 from hive_harness.store.pid_file import PidFile
 from hive_harness.work import integration
 from hive_harness.work.checks import base_alert, signature_of
@@ -58,7 +58,7 @@ def check_project(cwd: Path, home: Path, *, dirty: bool) -> None:
     """Raise for a project that a team cannot, or should not, start on."""
     project = Repository.around(cwd)
     top = project.path("--show-toplevel")
-    ours = [home.resolve() / name for name in ("hive", "run", "palace", "worktrees")]
+    ours = [home.resolve() / name for name in HOME_FOLDERS]
     changed = [name for name in project.uncommitted() if not any(map((top / name).is_relative_to, ours))]
     if changed and not dirty:
         text = f"{cwd} has uncommitted changes ({one_line(', '.join(changed), 100)}), which the team would not see"
@@ -258,7 +258,7 @@ def _finish(hive: Parts, run: Run, answer: Message) -> RunReport:
     main = project.tip_of(MAIN)
     change = project.git("diff", "--shortstat", f"{run.base}...{main}").strip() if main else ""
     agents = list(filter(None, map(hive.roster.find, run.members)))
-    idle = [agent for agent in agents if not (state := hive.activity.of(agent.id)).turn and not state.serving]
+    idle = [agent for agent in agents if not hive.activity.of(agent.id).is_at_work]
     saved = {agent.id: save_work(hive, agent, None, alone=False) for agent in idle}
     unmerged = [agent.id for agent in agents if has_unmerged(agent)]
     merges = [e for e in hive.journal.after(run.seq) if e["kind"] in ("merged", "merge_rejected", "branch_dequeued")]

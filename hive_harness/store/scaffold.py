@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import bundled, list_names, read_own, write_if_missing
+from hive_harness.base.files import bundled, list_names, read_own, top_of, write_if_missing
 from hive_harness.store.events import HiveChanged
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import (
@@ -49,8 +49,7 @@ def make_folders(layout: Layout) -> None:
 
 def _exclude_from_repository(home: Path) -> None:
     """Keep the home's folders from the user's `git add -A`. Every command comes here, so this starts no git."""
-    top = next((folder for folder in (home, *home.parents) if os.path.exists(folder / ".git")), None)
-    if not top:
+    if not (top := top_of(home)):
         return
     git = top / ".git"
     if git.is_file():  # A submodule, or a linked worktree.

@@ -56,24 +56,24 @@ def make_folder(tree: Path, folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def scratch(layout: Layout, project: Repository, commit: str, author: str, confine: Confine) -> Iterator[Repository]:
+def scratch(layout: Layout, project: Repository, commit: str, confine: Confine) -> Iterator[Repository]:
     """A new worktree with all the files of a commit, which is removed afterwards."""
-    own = Repository(layout.worktree(f".merging-{os.getpid()}-{os.urandom(4).hex()}"), author, confine)
+    own = Repository(layout.worktree(f".merging-{os.getpid()}-{os.urandom(4).hex()}"), confine=confine)
     try:
         add_worktree(project, own, "--detach", commit, whole=True)
         yield own
     finally:
-        remove_scratches(layout, project, own.folder)
+        _remove_scratches(layout, project, own.folder)
 
 
-def remove_scratches(layout: Layout, project: Repository, own: Path | None = None) -> None:
+def _remove_scratches(layout: Layout, project: Repository, own: Path) -> None:
     """Our own, and those that killed processes left. They hold nothing that is not on a branch."""
     parent = Path(os.path.realpath(layout.worktree("")))
     known = [checkout.path for checkout in project.checkouts() if checkout.path.parent == parent]
     for path in {*known, *(parent / name for name in list_names(parent))}:
         if not (name := _SCRATCH.fullmatch(path.name)):
             continue
-        if (own and path.name == own.name) or not (name[1] and ProcessId.of(int(name[1]))):
+        if path.name == own.name or not (name[1] and ProcessId.of(int(name[1]))):
             shutil.rmtree(path, ignore_errors=True)
             with contextlib.suppress(GitError):
                 project.worktree("remove", "--force", "--force", path)

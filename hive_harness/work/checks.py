@@ -11,7 +11,7 @@ from hive_harness.base.files import dump_json, read_cache, remove, write_atomic
 from hive_harness.base.locks import FileLock
 from hive_harness.base.text import Masker, well_formed
 from hive_harness.store.alerts import Alert
-from hive_harness.store.layout import HARNESS, Layout
+from hive_harness.store.layout import Layout
 from hive_harness.work import checkouts, own_tree
 from hive_harness.work.repository import MAIN, Repository
 from hive_harness.work.saving import WorkingTree
@@ -72,7 +72,7 @@ class Check:
         shell = self._shell._replace(env=own_tree.environment(self._shell.env, checkout, tree))
         if settings.worktree_setup and (failure := shell.run(settings.worktree_setup, workdir, settings.check_timeout)):
             return failure._replace(summary=f"the set-up {failure.summary}", has_started=False)
-        own_tree.adapt(checkout, tree, workdir, shell.env, shell.confine)
+        own_tree.adapt(checkout, tree, workdir, shell.env)
         command = own_tree.check_command(settings.merge_check, checkout, tree, workdir, shell.env)
         return shell.run(command, workdir, settings.check_timeout)
 
@@ -102,7 +102,7 @@ class Check:
         if (known := read_cache(self._result_file(commit))) is not None:
             return Failure(*known) if known else None
         for _ in range(2):
-            with checkouts.scratch(self._layout, self._project, commit, HARNESS, self._shell.confine) as scratch:
+            with checkouts.scratch(self._layout, self._project, commit, self._shell.confine) as scratch:
                 failure = self.run(scratch)
             if not (failure and failure.was_killed):
                 break

@@ -8,7 +8,7 @@ from hive_harness.base.git import GitError
 from hive_harness.base.text import counted, fenced, one_line, well_formed
 from hive_harness.store.events import BranchQueued
 from hive_harness.store.layout import branch_of
-from hive_harness.work.repository import GITLINK, MAIN, POINTERS_ONLY, SYMLINK, Change, Repository
+from hive_harness.work.repository import MAIN, POINTERS_ONLY, SYMLINK, Change, Repository
 from hive_harness.work.saving import is_harmful_link
 from hive_harness.work.shell import Failure
 from hive_harness.work.submodule_clones import PUBLISHED
@@ -50,18 +50,13 @@ def has_unmerged(agent: Agent) -> bool:
     return bool(project.changed_files(f"{main}...{tip}"))
 
 
-def moved_submodules(project: Repository, main: str, tip: str) -> list[Change]:
-    return [one for one in project.changes("diff", f"{main}...{tip}", "--") if one.mode == GITLINK]
-
-
-def unpushed_submodules(project: Repository, main: str, tip: str) -> list[str]:
+def unpushed_submodules(project: Repository, moved: list[Change]) -> list[str]:
     """Those in which the branch points at a commit that only the user's own copy has."""
-    moved = moved_submodules(project, main, tip)
     copies = {one: project.nested(one.name) for one in moved if (project.folder / one.name / ".git").exists()}
     return [one.name for one, copy in copies.items() if copy.commit_of(f"{PUBLISHED}/{one.after}")]
 
 
-def merge_in(scratch: Repository, project: Repository, request: BranchQueued) -> str | Rejection:
+def merge_in(scratch: Repository, project: Repository, request: BranchQueued) -> Rejection | None:
     """Merge the request's commit into what the scratch worktree holds. After a rejection, that is as it was."""
     before, tip, branch = scratch.head(), request["tip"], branch_of(request["agent"])
     # The first commit names the job. Later ones are often only its fixes.
@@ -76,13 +71,14 @@ def merge_in(scratch: Repository, project: Repository, request: BranchQueued) ->
     else:
         added = [one.name for one in scratch.changes("diff-index", "--cached", before, "--") if one.mode == SYMLINK]
         if not (links := [name for name in added if is_harmful_link(scratch.folder, project.folder, name)]):
-            return _commit(scratch, project, [before, tip], message, request["actor"])
+            _commit(scratch, project, [before, tip], message, request["actor"])
+            return None
         rejection = _harmful_links(branch, links)
     scratch.git("reset", "--quiet", "--hard", before)
     return rejection
 
 
-def _commit(scratch: Repository, project: Repository, parents: list[str], message: str, author: str) -> str:
+def _commit(scratch: Repository, project: Repository, parents: list[str], message: str, author: str) -> None:
     tree = scratch.git("write-tree")
     if project.signs_commits():  # By `project`, as no sandbox has the key.
         commit = project.sign(tree, parents, message, author)
@@ -91,7 +87,6 @@ def _commit(scratch: Repository, project: Repository, parents: list[str], messag
             "commit-tree", *(f"-p{one}" for one in parents), tree, stdin=message
         )
     scratch.git("reset", "--quiet", "--hard", commit)
-    return commit
 
 
 def landed(project: Repository, main: str, request: BranchQueued) -> str | None:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from hive_harness.base.errors import HiveError, cause_of
-from hive_harness.base.git import Confine
 from hive_harness.work import editable_installs, node_modules
 
 _SEARCH_PATHS = ("PATH", "NODE_PATH")
@@ -39,10 +38,10 @@ def _tree_first(search_path: str, checkout: Path, tree: Path) -> Iterator[str]:
         yield entry
 
 
-def adapt(checkout: Path, tree: Path, workdir: Path, env: Mapping[str, str], confine: Confine) -> None:
+def adapt(checkout: Path, tree: Path, workdir: Path, env: Mapping[str, str]) -> None:
     """Get a tree that is set up ready for a turn or a check. Raises HiveError if it cannot be made to see itself.
 
-    It only reads files and makes links, so there is nothing to run through `confine`.
+    It only reads files and makes links, so it needs no sandbox.
     """
     checkout, tree = checkout.resolve(), tree.resolve()
     try:

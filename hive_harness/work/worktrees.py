@@ -99,7 +99,7 @@ class Worktree:
         checkouts.make_folder(self.path, workdir)
         if is_saved:  # Otherwise the agent's own changes would be taken for those of set-up.
             self._set_up(project, folder, workdir, Shell(env, self._confine, cancelled))
-        own_tree.adapt(project.folder, self.path, workdir, env, self._confine)
+        own_tree.adapt(project.folder, self.path, workdir, env)
 
     def catch_up(self) -> str | None:
         """Merge `hive/main`. Gives what is in the way, if anything.

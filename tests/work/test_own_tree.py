@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from hive_harness import HiveError
-from hive_harness.base.git import unconfined
 from hive_harness.work import own_tree
 
 FINDER = """
@@ -62,7 +61,7 @@ class Project:
 
     def run(self, command):
         env = own_tree.environment(self.env, self.checkout, self.tree)
-        own_tree.adapt(self.checkout, self.tree, self.tree, env, unconfined)
+        own_tree.adapt(self.checkout, self.tree, self.tree, env)
         command = own_tree.check_command(command, self.checkout, self.tree, self.tree, env)
         done = subprocess.run(command, shell=True, cwd=self.tree, env=env, capture_output=True, text=True)
         return (done.stdout + done.stderr).strip()

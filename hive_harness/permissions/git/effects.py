@@ -197,8 +197,8 @@ def _apply(git: GitCommand, options: Options) -> Effects:
 
 @_reads("checkout", "b/-new= B/-reset= orphan= d/detach f/force m/merge t/track p/patch pathspec-from-file= conflict=")
 def _checkout(git: GitCommand, options: Options) -> Effects:
-    if created := options.values("-new -reset orphan") or (options.has("track") and options.operands[:1]):
-        yield from (Effect(change, name) for name in created for change in (Change.SET_BRANCH, Change.SWITCH))
+    if creation := _creation(options, "-new -reset orphan"):
+        yield from creation
     elif options.has("detach"):
         yield Effect(Change.DETACH)
     elif options.after_dashes or len(options.operands) > 1 or options.has("patch pathspec-from-file"):
@@ -212,13 +212,19 @@ def _checkout(git: GitCommand, options: Options) -> Effects:
 
 @_reads("switch", "c/create= C/force-create= orphan= d/detach f/force discard-changes m/merge t/track conflict=")
 def _switch(git: GitCommand, options: Options) -> Effects:
-    if created := options.values("create force-create orphan") or (options.has("track") and options.operands[:1]):
-        yield from (Effect(change, name) for name in created for change in (Change.SET_BRANCH, Change.SWITCH))
+    if creation := _creation(options, "create force-create orphan"):
+        yield from creation
     elif options.has("detach"):
         yield Effect(Change.DETACH)
     else:
         yield from (Effect(Change.SWITCH, _spelled_out(git, name)) for name in options.operands[:1])
     yield from _when(options.has("force discard-changes merge"), Change.DISCARD)
+
+
+def _creation(options: Options, naming: str) -> list[Effect]:
+    """Making a branch and switching to it. `naming` has the options whose value is its name."""
+    names = options.values(naming) or (options.operands[:1] if options.has("track") else [])
+    return [Effect(change, name) for name in names for change in (Change.SET_BRANCH, Change.SWITCH)]
 
 
 def _spelled_out(git: GitCommand, name: str) -> str:

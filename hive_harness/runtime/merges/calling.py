@@ -20,7 +20,7 @@ from hive_harness.store.events import BranchQueued, MergeOutcome
 from hive_harness.store.layout import HUMAN
 from hive_harness.store.pid_file import PidFile
 from hive_harness.work import integration, merging
-from hive_harness.work.repository import Change
+from hive_harness.work.repository import GITLINK, Change
 
 # A supervisor from before an upgrade starts no worker.
 _WAIT_FOR_SUPERVISOR = 3.0
@@ -52,11 +52,13 @@ class MergeCall:
                 if left_out := self._save(agent):
                     result["left_out"] = left_out
                 project, main, tip = merging.tips(agent)
-                if not project.changed_files(f"{main}...{tip}") and not self._pending(agent, tip):
+                brought = project.changes("diff", f"{main}...{tip}", "--")
+                if not brought and not self._pending(agent, tip):
                     if moved := integration.unchecked_move(project):  # That may be how the work got there.
                         self._warn(str(moved))
                     return result
-                self._require_saved_submodules(agent, merging.moved_submodules(project, main, tip))
+                submodules = [change for change in brought if change.mode == GITLINK]
+                self._require_saved_submodules(agent, submodules)
                 repository = str(project.shared_folder())
                 with self._hive.journal.locked():
                     request = self._pending(agent, tip) or self._enqueue(agent, repository, tip)
@@ -67,7 +69,7 @@ class MergeCall:
             self._warn(outcome["details"])
         if error := error_of(self._hive, outcome):
             raise error
-        for name in merging.unpushed_submodules(project, main, tip):
+        for name in merging.unpushed_submodules(project, submodules):
             self._warn(f"the submodule {name} may have new commits; push them from {project.folder / name}")
         self._catch_up()
         return result | {"commit": outcome["commit"]} if outcome["kind"] == "merged" else result
@@ -83,8 +85,7 @@ class MergeCall:
 
     def _require_saved_submodules(self, agent: Agent, moved: list[Change]) -> None:
         """Until a save has seen it, a pointer may be stale, or name a commit that only the worktree has."""
-        state = self._hive.activity.of(agent.id)
-        if moved and agent.id != self._caller and (state.turn or state.serving):
+        if moved and agent.id != self._caller and self._hive.activity.of(agent.id).is_at_work:
             text = f"not merged: {agent.id} is at work, and its branch moves the submodule {one_line(moved[0].name)}"
             raise HiveError(text, fix="merge it when its turn has ended")
 

@@ -2,22 +2,20 @@
 
 import contextlib
 import os
-import signal
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from hive_harness.base.files import list_names
-from hive_harness.base.processes import ProcessId, wait_until
+from hive_harness.base.processes import ProcessId
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import python_command, signature_of
-from hive_harness.runtime.runner_pool import spawn
+from hive_harness.runtime.runner_pool import spawn, stop_all
 from hive_harness.store.layout import Layout
 from hive_harness.store.pid_file import PidFile
 
 _RESTART_GAP = 1.0
-_STOP_TIMEOUT = 20
 _ARRIVING = "arriving"
 
 
@@ -42,8 +40,8 @@ class Workers:
             has_crashed = pid_file.dead() and time.monotonic() - self._started_at.get(repository, 0) < _RESTART_GAP
             if has_crashed or pid_file.live() or not hive.merge_queue.pending(repository):
                 return False
-            child = spawn(python_command("hive_harness.runtime.merges", hive.home, repository), worker_log(hive.layout))
-            pid_file.announce(ProcessId.of(child.pid) or ProcessId(child.pid, ""))
+            argv = python_command("hive_harness.runtime.merges", hive.home, repository)
+            child = spawn(argv, worker_log(hive.layout), pid_file)
         threading.Thread(target=child.wait, daemon=True).start()
         self._started_at[repository] = time.monotonic()
         return True
@@ -57,12 +55,7 @@ class Workers:
 
     def stop(self) -> None:
         """Their requests stay in the queue."""
-        living = list(filter(None, (PidFile(self._folder / name).live() for name in list_names(self._folder))))
-        for numbers in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
-            for worker in living:
-                for number in numbers:
-                    worker.signal(number)
-            wait_until(lambda: not any(worker.alive for worker in living), _STOP_TIMEOUT)
+        stop_all(PidFile(self._folder / name).live() for name in list_names(self._folder))
 
 
 class Callers:

@@ -127,7 +127,7 @@ class Worker:
         if str(project.shared_folder()) != self._repository:
             raise HiveError(f"{agent.id} has moved to another repository", fix="give it its old cwd, and merge again")
         integration.require_free(project)
-        with checkouts.scratch(hive.layout, project, main, HARNESS, confinement(hive.layout, agent, caller)) as scratch:
+        with checkouts.scratch(hive.layout, project, main, confinement(hive.layout, agent, caller)) as scratch:
             merged, rejection = self._combine(scratch, project, batch)
             commit, tree = scratch.head(), scratch.git("rev-parse", "HEAD^{tree}")
             failure = (self._failures.get(tree) or check.run(scratch)) if merged else None
@@ -153,10 +153,10 @@ class Worker:
         for request in batch:
             if not project.changed_files(f"{scratch.head()}...{request['tip']}"):
                 continue
-            if not isinstance(result := merging.merge_in(scratch, project, request), Rejection):
+            if not (rejection := merging.merge_in(scratch, project, request)):
                 merged.append(request)
             elif request is batch[0]:
-                return [], result
+                return [], rejection
         return merged, None
 
     def _on_base(self, check: Check, main: str, failure: Failure) -> Failure | None:

@@ -60,7 +60,7 @@ class Dispatcher:
 
     def _has_lost_its_runner(self, agent_id: str) -> bool:
         pid_file, state = PidFile.of_runner(self._hive.layout, agent_id), self._hive.activity.of(agent_id)
-        return not pid_file.live() and bool(pid_file.dead() or state.turn or state.serving)
+        return not pid_file.live() and bool(pid_file.dead() or state.is_at_work)
 
     def _review(self, agent_id: str, *, has_slot: bool = False) -> None:
         self._queue.pop(agent_id, None)
@@ -78,7 +78,7 @@ class Dispatcher:
             self._due[agent_id] = time.monotonic() + _POLL_INTERVAL
         elif not agent or agent.paused or agent.archived:
             self._runners.signal(agent_id, signal.SIGTERM)
-        elif state.turn or state.serving:
+        elif state.is_at_work:
             self._runners.signal(agent_id, WAKE_UP)
         elif pid_file.is_outdated():  # It has finished its turn. The next gets a runner of this release.
             self._runners.signal(agent_id, signal.SIGTERM)
