@@ -52,11 +52,15 @@ class Post:
         with self.batch() as batch:
             return draft.act or batch.act_of_call(sender, draft, waiting=True), batch.recipients(sender, draft)
 
-    def send(self, sender: str, draft: Draft, *, waiting: bool = False) -> Message:
-        """Send for a caller who is there to hear of a mistake. With no act, it is an answer or else a request."""
+    def require_room(self, draft: Draft) -> None:
+        """Raise if the draft is too large, or the disk too full."""
         if not fits(draft.body + draft.subject):
             raise HiveError("the message is over the limit of 1 MB", fix="put the text in a file, and send its path")
         require_space(self._journal.layout.root)
+
+    def send(self, sender: str, draft: Draft, *, waiting: bool = False) -> Message:
+        """Send for a caller who is there to hear of a mistake. With no act, it is an answer or else a request."""
+        self.require_room(draft)
         with self.batch() as batch:
             if draft.in_reply_to and not self._ledger.entry(draft.in_reply_to):
                 raise HiveError(f"there is no message {draft.in_reply_to!r} to reply to", fix="`hive inbox` shows ids")

@@ -12,7 +12,7 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.files import remove, write_atomic
 from hive_harness.base.processes import wait_until
 from hive_harness.base.text import counted, one_line
-from hive_harness.mail.drafts import fits, read_draft
+from hive_harness.mail.drafts import read_draft
 from hive_harness.mail.message import Message, MessageJson
 from hive_harness.parts import Parts
 from hive_harness.providers import FaultError
@@ -68,8 +68,7 @@ def check_project(cwd: Path, home: Path, *, dirty: bool) -> None:
 def start(hive: Parts, goal: str, cwd: Path, lead: str, members: list[str], check: str | None, warn: Warn) -> None:
     """Give the goal to a team that has been added. Nothing is sent unless every member can work."""
     draft, project = read_draft({"to": lead, "body": goal, "act": "request"}), Repository.around(cwd)
-    if not fits(goal):
-        raise HiveError("the goal is over the limit of 1 MB", fix="put the text in a file, and give its path")
+    hive.post.require_room(draft)
     for agent in map(hive.roster.named, members):
         worktree_of(hive, agent).require_own_branch(project)
         try:
