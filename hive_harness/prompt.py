@@ -28,12 +28,13 @@ _REMINDER_LENGTH = 8000
 
 @functools.cache
 def _templates() -> dict[str, Template]:
-    texts = tomllib.loads((_PROMPTS / "turn.toml").read_text("utf-8"))
-    texts |= {path.stem: path.read_text("utf-8") for path in _PROMPTS.glob("*.md")}
+    texts = {path.stem: path.read_text("utf-8") for path in _PROMPTS.glob("*.md")}
+    for path in _PROMPTS.glob("*.toml"):
+        texts |= tomllib.loads(path.read_text("utf-8"))
     return {name: Template(text) for name, text in texts.items()}
 
 
-def _fill(template: str, /, **values: object) -> str:
+def fill(template: str, /, **values: object) -> str:
     return _templates()[template].substitute(values)
 
 
@@ -45,14 +46,14 @@ def system_prompt(hive: Parts, agent: Agent, *, with_team: bool = True) -> str:
         raise identity.errors[0]
     everyone = hive.roster.all() if with_team else []
     team = [_teammate(other) for other in everyone if other.id != agent.id and not other.archived]
-    own = _fill(
+    own = fill(
         "system",
         name=agent.name,
         id=agent.id,
         role=f"\nYour role: {agent.role}" if agent.role else "",
         cwd=workdir_of(hive.layout, agent),
-        worktree=_fill("worktree", id=agent.id) if agent.worktree else "",
-        check=_fill("check", command=fenced(agent.settings.merge_check)) if agent.settings.merge_check else "",
+        worktree=fill("worktree", id=agent.id) if agent.worktree else "",
+        check=fill("check", command=fenced(agent.settings.merge_check)) if agent.settings.merge_check else "",
         instructions=render_instructions(agent, hive.state).strip(),
         team="\n".join(["- `human`: the operator, who may be away for hours", *team]),
     )
@@ -67,7 +68,7 @@ def _skills(hive: Parts, agent: Agent) -> str:
 
     skills = skills_of(agent, hive.layout)
     lines = [f"- `{skill.name}`: {skill.description} ({within_reach(Path(skill.path))})" for skill in skills]
-    return _fill("skills", skills="\n".join(lines)) if lines else ""
+    return fill("skills", skills="\n".join(lines)) if lines else ""
 
 
 def _teammate(agent: Agent) -> str:
@@ -95,39 +96,39 @@ def turn_of(hive: Parts, agent: Agent, work: Work) -> Turn:
 def _digest(hive: Parts, agent: Agent, work: Work) -> str:
     at_hand = "\n".join(f"{message.subject}\n{message.body[:2000]}" for message in work.messages)
     notes = hive.memory.wake_up(agent.id, at_hand)
-    return _fill("digest", notes=fenced(notes.strip())) if notes else ""
+    return fill("digest", notes=fenced(notes.strip())) if notes else ""
 
 
 def _turn_text(agent: Agent, work: Work) -> str:
     shown = {message.id for message in work.messages}
-    parts = [_fill("opening", name=agent.name, id=agent.id)]
-    parts += [_message_text(message, repeat=message.id in work.repeats) for message in work.messages]
+    parts = [fill("opening", name=agent.name, id=agent.id)]
+    parts += [message_text(message, repeat=message.id in work.repeats) for message in work.messages]
     if not work.job:
-        return "\n\n".join([*parts, _fill("no_job")])
+        return "\n\n".join([*parts, fill("no_job")])
     if work.job.id not in shown:
-        parts.append(_fill("job", message=_reminders([work.job])))
+        parts.append(fill("job", message=_reminders([work.job])))
     if earlier := [reply for reply in work.replies if reply.id not in shown]:
-        parts.append(_fill("earlier_replies", messages=_reminders(earlier)))
+        parts.append(fill("earlier_replies", messages=_reminders(earlier)))
     awaited = ", ".join(f"`{job.owner}` ({job.id})" for job in work.awaited)
-    closing = _fill("still_open" if awaited else "answer", asker=work.job.sender, job=work.job.id, awaited=awaited)
+    closing = fill("still_open" if awaited else "answer", asker=work.job.sender, job=work.job.id, awaited=awaited)
     return "\n\n".join([*parts, closing])
 
 
 def _reminders(messages: Sequence[Message]) -> str:
-    return "\n\n".join(_message_text(message, limit=_REMINDER_LENGTH) for message in messages)
+    return "\n\n".join(message_text(message, limit=_REMINDER_LENGTH) for message in messages)
 
 
-def _message_text(message: Message, *, repeat: bool = False, limit: int | None = None) -> str:
+def message_text(message: Message, *, repeat: bool = False, limit: int | None = None) -> str:
     body = message.body
     if message.extra:
         body += "\n\n" + orjson.dumps(message.extra).decode()
-    return _fill(
+    return fill(
         "message",
         sender=one_line(message.sender),
         act=one_line(message.act),
         id=message.id,
-        reply=_fill("reply", parent=one_line(message.in_reply_to)) if message.in_reply_to else "",
+        reply=fill("reply", parent=one_line(message.in_reply_to)) if message.in_reply_to else "",
         subject=one_line(message.subject, 1000),
-        repeat=_fill("repeat") if repeat else "",
+        repeat=fill("repeat") if repeat else "",
         body=fenced(clip(body, limit) if limit else body),
     )

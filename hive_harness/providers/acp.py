@@ -14,7 +14,8 @@ from hive_harness.base.jsonc import Json
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.base.version import __version__
 from hive_harness.providers.calls import mcp_call, name_of, shell_call, unwrapped
-from hive_harness.providers.cli_provider import CliProvider, ModelFailure, Program, SentPrompt, mcp_command
+from hive_harness.providers.cli_provider import CliProvider, ModelFailure, SentPrompt, mcp_command
+from hive_harness.providers.installed import Program
 from hive_harness.providers.json_process import JsonRpc, RefusedError
 from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Result, ToolCall, Traits, Usage
 
@@ -83,7 +84,7 @@ class AcpBase(CliProvider):
         self._rpc = JsonRpc(self._spawn(*self._command()), self._notified, self._answer)
         client = {"name": "hive-harness", "version": __version__}
         hello = self._rpc.call("initialize", protocolVersion=_PROTOCOL_VERSION, clientInfo=client)
-        self.program.require((hello.get("agentInfo") or {}).get("version") or "")
+        self.program.require((hello.get("agentInfo") or {}).get("version") or "", self._launch)
         if (spoken := hello.get("protocolVersion")) != _PROTOCOL_VERSION:
             raise self.program.cannot_start(f"it speaks version {spoken} of the protocol, not {_PROTOCOL_VERSION}")
         try:

@@ -16,10 +16,10 @@ from hive_harness.providers.cli_provider import (
     INTERRUPTED,
     CliProvider,
     ModelFailure,
-    Program,
     mcp_command,
     prompt_file,
 )
+from hive_harness.providers.installed import CLAUDE
 from hive_harness.providers.json_process import ExitedError, JsonProcess, RefusedError, in_thread
 from hive_harness.providers.metering import beyond
 from hive_harness.providers.protocol import Host, Launch, Outcome, Result, ToolCall, Traits, Usage, Verdict
@@ -163,13 +163,7 @@ class _Channel:
 
 class ClaudeProvider(CliProvider):
     traits = Traits(gated=True, model_aliases=("sonnet", "opus", "haiku"), state_paths=("~/.claude", "~/.claude.json"))
-    program = Program(
-        "Claude Code",
-        "claude",
-        "@anthropic-ai/claude-code",
-        oldest="2.1.358",
-        log_in="log in with `claude auth login`, or set ANTHROPIC_API_KEY",
-    )
+    program = CLAUDE
 
     _channel: _Channel
     _meter: "_ClaudeMeter"
@@ -203,7 +197,7 @@ class ClaudeProvider(CliProvider):
             self._forget_session()
             self._start()
             return
-        self.program.require(self._channel.call("get_binary_version").get("version", ""))
+        self.program.require(self._channel.call("get_binary_version").get("version", ""), self._launch)
         so_far = self._channel.call("get_usage", **_TOTALS_ONLY).get("session", {})
         self._meter.totals = _by_model(so_far.get("model_usage", {}))
 

@@ -4,9 +4,7 @@ import abc
 import contextlib
 import hashlib
 import os
-import re
 import shlex
-import shutil
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 from pathlib import Path
@@ -15,6 +13,7 @@ from typing import ClassVar
 from hive_harness.base.files import read_cache, write_atomic
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.providers.calls import GateClient
+from hive_harness.providers.installed import Program
 from hive_harness.providers.json_process import ExitedError, JsonProcess, RefusedError
 from hive_harness.providers.protocol import FaultError, Host, Launch, McpServer, Outcome, Result, Traits, Turn
 
@@ -22,52 +21,6 @@ INTERRUPTED = Result(Outcome.FAILED, "the turn was interrupted")
 # The CLIs would retry for minutes or hours. One retry is enough to renew a token, and three to ride out a burst.
 _RETRIES_ALLOWED: dict[int, int] = {HTTPStatus.UNAUTHORIZED: 1, HTTPStatus.TOO_MANY_REQUESTS: 3}
 LONGEST_RETRY_WAIT = 7.0
-
-
-@dataclass(frozen=True)
-class Program:
-    title: str
-    name: str = ""
-    package: str = ""
-    """Its name on npm."""
-    oldest: str = ""
-    """The version that the gate was tested with. An older one may skip a part of it without a word."""
-    log_in: str = "log in with that program's own command"
-    noise: str | None = None
-    """A pattern for lines of its stderr that tell a person nothing."""
-
-    @property
-    def install(self) -> str:
-        return f"npm install -g {self.package}@latest"
-
-    def find(self, launch: Launch) -> list[str]:
-        """The program's path, and the flags that `command` adds."""
-        try:
-            name, *flags = shlex.split(launch.command or "") or [self.name]
-        except ValueError as error:
-            raise FaultError(f"`command` cannot be parsed: {error}", "fix its quotes in identity.md") from None
-        if not name:
-            raise FaultError("there is no `command` to run", "set one in identity.md")
-        path = os.path.join(launch.cwd, os.path.expanduser(name)) if os.sep in name else name
-        if not (found := shutil.which(path, path=launch.env.get("PATH", os.defpath))):
-            fix = self.install if name == self.name else "install it, or fix `command`"
-            raise FaultError(f"the program {name!r} is not on the agent's PATH", fix)
-        return [found, *flags]
-
-    def require(self, version: str) -> None:
-        """A build that tells no version, such as one from source, passes."""
-        if any(found := _numbers(version)) and found < _numbers(self.oldest):
-            text = f"{self.title} {'.'.join(map(str, found))} is too old: version {self.oldest} or newer is needed"
-            raise FaultError(text, self.install)
-
-    def cannot_start(self, why: object) -> FaultError:
-        update = f"if it is older than {self.oldest}, {self.install}; otherwise " if self.package else ""
-        return FaultError(f"{self.title} cannot start: {one_line(str(why), 400)}", f"{update}fix `command`")
-
-
-def _numbers(version: str) -> tuple[int, ...]:
-    found = re.search(r"(\d+)\.(\d+)\.(\d+)", version)
-    return tuple(map(int, found.groups())) if found else ()
 
 
 @dataclass(frozen=True)

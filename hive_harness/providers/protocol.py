@@ -69,6 +69,8 @@ class Launch:
     model: str | None = None
     mcp: McpServer | None = None
     """A server whose tools the agent must be given."""
+    allows_old_cli: bool = False
+    """The user accepts a version of the program that is older than the oldest one tested."""
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ def prepare(hive: Parts, agent: Agent, socket: str | None = None, *, with_team: 
     for_mcp = {key: env[key] for key in _FOR_MCP if key in env}
     mcp = McpServer("hive", tuple(python_command("hive_harness", "mcp")), for_mcp)
     workdir, scratch = workdir_of(hive.layout, agent), hive.layout.agent_run(agent.id)
-    launch = Launch(workdir, env, prompt, scratch, agent.command, agent.model, mcp)
+    launch = Launch(workdir, env, prompt, scratch, agent.command, agent.model, mcp, agent.settings.old_cli == "allow")
     provider.check(launch)
     return launch
 

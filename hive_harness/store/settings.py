@@ -47,6 +47,15 @@ class Settings:
     turn_timeout: float = _setting(3600, "Seconds of work after which a turn fails. 0 means no limit.", per_agent=True)
     idle_timeout: float = _setting(120, "Seconds without mail before an agent's processes exit.", per_agent=True)
     approval_timeout: float = _setting(3600, "Seconds until a tool call with no approval is denied.", per_agent=True)
+    on_ask: str = _setting(
+        "wait",
+        'What a tool call that needs approval does: "wait" for it, or "deny" at once and be listed for later.',
+        per_agent=True,
+        one_of="wait deny",
+    )
+    old_cli: str = _setting(
+        "refuse", 'A CLI older than the oldest one tested: "refuse" or "allow".', per_agent=True, one_of="refuse allow"
+    )
     max_repeats: int = _setting(
         10, "Stop an agent when one tool call fails this often with no progress between.", least=2, per_agent=True
     )

@@ -30,10 +30,10 @@ from hive_harness.providers.cli_provider import (
     LONGEST_RETRY_WAIT,
     CliProvider,
     ModelFailure,
-    Program,
     SentPrompt,
     mcp_command,
 )
+from hive_harness.providers.installed import CODEX
 from hive_harness.providers.json_process import MALFORMED, JsonRpc, RefusedError
 from hive_harness.providers.metering import Tail, TokenCounter, beyond
 from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Result, ToolCall, Traits, Usage, Verdict
@@ -70,14 +70,7 @@ class CodexProvider(CliProvider):
         blind_spots=("A skill that mail names as `$name` is loaded without a tool call.",),
         state_paths=("~/.codex",),
     )
-    program = Program(
-        "Codex",
-        "codex",
-        "@openai/codex",
-        oldest="0.177.3",
-        log_in="log in with `codex login`, or set the key that its model provider names",
-        noise="bubblewrap|PATH aliases|codex_core::tools::router",
-    )
+    program = CODEX
 
     _server: JsonRpc
     _tools: "_CodexToolCalls"
@@ -107,7 +100,7 @@ class CodexProvider(CliProvider):
         server = self._server = JsonRpc(process, self._notified, self._tools.answer)
         client = {"name": "hive-harness", "version": __version__}
         hello = server.call("initialize", clientInfo=client, capabilities={"experimentalApi": True})
-        self.program.require(hello.get("userAgent", ""))
+        self.program.require(hello.get("userAgent", ""), self._launch)
         server.send(method="initialized")
         account = server.call("account/read")
         if account.get("requiresOpenaiAuth") and not account.get("account"):

@@ -13,7 +13,8 @@ from hive_harness.base.jsonc import Json
 from hive_harness.base.text import fenced, well_formed
 from hive_harness.providers.acp import AcpBase, permission_answer
 from hive_harness.providers.calls import Fields, GateClient, PathTools, mcp_call, own_tool_call, shell_call
-from hive_harness.providers.cli_provider import ModelFailure, Program
+from hive_harness.providers.cli_provider import ModelFailure
+from hive_harness.providers.installed import GEMINI
 from hive_harness.providers.json_process import MALFORMED, DeniedError, RefusedError
 from hive_harness.providers.metering import Tail, TokenCounter
 from hive_harness.providers.protocol import FaultError, Host, Launch, Result, ToolCall, Traits, Usage
@@ -60,14 +61,7 @@ class GeminiProvider(AcpBase):
         ),
         state_paths=("~/.gemini",),
     )
-    program = Program(
-        "Gemini CLI",
-        "gemini",
-        "@google/gemini-cli",
-        oldest="0.72.0",
-        log_in="log in by running `gemini`, or set GEMINI_API_KEY",
-        noise=r"^\s|^[}\]]|^Error handling|^\[STARTUP\]|^Attempt \d+ failed|^Ripgrep is not available",
-    )
+    program = GEMINI
 
     _file: "_SessionFile"
     _ran_unasked: str | None = None

@@ -21,7 +21,8 @@ from hive_harness.providers.calls import (
     patch_calls,
     shell_call,
 )
-from hive_harness.providers.cli_provider import ModelFailure, Program, mcp_command, prompt_file
+from hive_harness.providers.cli_provider import ModelFailure, mcp_command, prompt_file
+from hive_harness.providers.installed import OPENCODE
 from hive_harness.providers.json_process import RefusedError
 from hive_harness.providers.protocol import FaultError, Host, Launch, Result, ToolCall, Traits, Usage, Verdict
 
@@ -55,14 +56,7 @@ class OpenCodeProvider(AcpBase):
         blind_spots=("The formatters and language servers that OpenCode starts after an edit run unasked.",),
         state_paths=("~/.local/share/opencode", "~/.local/state/opencode", "~/.cache/opencode", "~/.config/opencode"),
     )
-    program = Program(
-        "OpenCode",
-        "opencode",
-        "opencode-ai",
-        oldest="1.19.5",
-        log_in="log in with `opencode auth login`, or set the key of its model's provider",
-        noise=r"^\s|^[}\]]|^Error handling",
-    )
+    program = OPENCODE
 
     def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
         super().__init__(launch, host, session_id)

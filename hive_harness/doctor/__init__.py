@@ -8,7 +8,6 @@ import re
 import shlex
 import shutil
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from hive_harness.base import platforms
 from hive_harness.base.errors import HiveError, cause_of
@@ -16,6 +15,8 @@ from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, bundled, list_na
 from hive_harness.base.git import GitError
 from hive_harness.base.locks import FileLock
 from hive_harness.base.text import counted
+from hive_harness.doctor import policy
+from hive_harness.doctor.findings import FIXED, NOTE, OK, PROBLEM, Finding
 from hive_harness.history import tracking
 from hive_harness.history.committer import TIDY_PACKS
 from hive_harness.history.git import Git, commit_lock
@@ -23,13 +24,10 @@ from hive_harness.history.git_locks import STALE_AFTER, RetryLaterError, age_of,
 from hive_harness.parts import Parts
 from hive_harness.permissions.layers import POLICY_FILE
 from hive_harness.prompt import system_prompt
-from hive_harness.runtime.gate.policy import policy_of
 from hive_harness.runtime.launch import require_ready
 from hive_harness.runtime.status import alerts_of
 from hive_harness.store import scaffold
 from hive_harness.store.layout import AGENTS, identity_of, inbox_of, outbox_of
-
-OK, NOTE, PROBLEM, FIXED = "ok", "note", "problem", "fixed"
 
 _OLDEST_GIT = (2, 32)
 _LITTLE_SPACE, _FEW_INODES = 200 * MEGABYTE, 2000
@@ -43,15 +41,6 @@ _FIXES = {
     "is unreadable": "make it readable",
     "is a git repository of its own": "move it out of the hive, or back it up by itself",
 }
-
-
-class Finding(NamedTuple):
-    check: str
-    level: str
-    text: str
-    fix: str = ""
-    repair: Callable[[], object] | None = None
-    """Does `fix`. Only a fix that loses nothing, and needs no choice, has one."""
 
 
 def _repository(hive: Parts) -> Iterator[Finding]:
@@ -226,15 +215,6 @@ def _agents(hive: Parts) -> Iterator[Finding]:
             yield paused if agent.paused else ready
 
 
-def _policies(hive: Parts) -> Iterator[Finding]:
-    policies = [policy_of(hive.layout, agent) for agent in hive.roster.all() if not agent.archived and not agent.error]
-    policies = list({policy.layers(): policy for policy in policies}.values())
-    dead = dict.fromkeys(rule for policy in policies for rule in policy.dead_rules())
-    yield from (Finding("policy", NOTE, str(rule), "fix or remove that rule") for rule in dead)
-    if policies and not dead and not any(alert.kind != "trust" for policy in policies for alert in policy.alerts()):
-        yield Finding("policy", OK, "every layer parses, and every rule can match")
-
-
 def _memory(hive: Parts) -> Iterator[Finding]:
     notes = [Finding("memory", NOTE, alert.text, alert.fix) for alert in hive.memory.findings()]
     yield from notes or [Finding("memory", OK, "search uses keywords and meaning")]
@@ -265,7 +245,7 @@ _CHECKS = [
     ("supervisor", _supervisor, False),
     ("log", _log, True),
     ("agent", _agents, True),
-    ("policy", _policies, True),
+    ("policy", policy.check, True),
     ("memory", _memory, True),
     ("needs you", _alerts, True),
 ]
