@@ -1,12 +1,15 @@
 """The agent CLIs as they are installed: where each is, and which of its versions will do."""
 
+import hashlib
 import os
 import re
 import shlex
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hive_harness.base.text import one_line
+from hive_harness.providers.logins import login_of
 from hive_harness.providers.protocol import FaultError, Launch
 
 
@@ -87,3 +90,17 @@ OPENCODE = Program(
     log_in="log in with `opencode auth login`, or set the key of its model's provider",
     noise=r"^\s|^[}\]]|^Error handling",
 )
+PROGRAMS = {program.name: program for program in (CLAUDE, CODEX, GEMINI, OPENCODE)}
+"""By the name of their provider."""
+
+
+def account_of(provider: str, env: Mapping[str, str], model: str | None, command: str | None) -> str:
+    """A short id, equal for agents that draw on one vendor account. It is safe to log, and runs no program."""
+    account: object = command
+    if login := login_of(provider, env, model, command):
+        # A wrapper with a name of its own may log in as anyone.
+        try:
+            account = os.path.basename([*shlex.split(command or ""), provider][0]), login.account
+        except ValueError:
+            account = command, login.account
+    return f"{provider}-{hashlib.sha256(ascii(account).encode()).hexdigest()[:10]}"
