@@ -49,7 +49,9 @@ _VIEWS = (
 class Parts:
     """Any number of threads and processes may use one home at once."""
 
-    def __init__(self, home: StrPath | None = None) -> None:
+    def __init__(self, home: StrPath | None = None, *, loads_model: bool = True) -> None:
+        """Without `loads_model`, a search by meaning runs in a child process, so that this one stays small."""
+        self._loads_model = loads_model
         self.layout = Layout(find_home(home))
         self.settings = SettingsFile(self.layout)
         self.settings.require_known_format()
@@ -102,7 +104,7 @@ class Parts:
     def memory(self) -> "Memory":
         from hive_harness.memory import Memory
 
-        return Memory(self.journal, self.settings, self.roster, self.call)
+        return Memory(self.journal, self.settings, self.roster, self.call, loads_model=self._loads_model)
 
     def supervisor(self) -> ProcessId | None:
         return PidFile.of_supervisor(self.layout).live()

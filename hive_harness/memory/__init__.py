@@ -1,6 +1,7 @@
 """What the agents have noted in their `memory.md` files: adding to it, indexing it and finding it again."""
 
 import contextlib
+import json
 import sys
 import time
 from collections.abc import Callable
@@ -49,9 +50,16 @@ class Memory:
     """Checks what it is given, and passes the work to the back end that the settings name."""
 
     def __init__(
-        self, journal: Journal, settings: SettingsFile, roster: Roster, call: _Transaction = contextlib.nullcontext
+        self,
+        journal: Journal,
+        settings: SettingsFile,
+        roster: Roster,
+        call: _Transaction = contextlib.nullcontext,
+        *,
+        loads_model: bool = True,
     ) -> None:
-        """`call` surrounds each change to the hive."""
+        """`call` surrounds each change to the hive. Without `loads_model`, a child process searches by meaning."""
+        self._loads_model = loads_model
         self._journal, self._settings, self._roster, self._call = journal, settings, roster, call
         self._note_files = NoteFiles(journal.layout, roster)
         self._chosen: tuple[Settings, Builtin | MemPalace] | None = None
@@ -99,7 +107,30 @@ class Memory:
         query = well_formed(query).replace("\0", " ").strip()
         for alert in self._note_files.alerts():
             tell(str(alert))
-        return self._backend().search(query, agent_id, min(limit, _MOST_HITS), tell) if query and limit else []
+        if not query or not limit:
+            return []
+        search = self._backend().search if self._loads_model or not self._has_model() else self._search_in_child
+        return search(query, agent_id, min(limit, _MOST_HITS), tell)
+
+    def _has_model(self) -> bool:
+        from hive_harness.memory.model import Model
+
+        settings, home = self._settings.current(), self._journal.layout.home
+        return settings.memory_backend == "builtin" and bool(Model(settings.embedding_model, home).files())
+
+    def _search_in_child(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[MemoryHit]:
+        """A process never gives back the memory of the libraries that run the model."""
+        import subprocess
+
+        command = [sys.executable, "-P", "-m", "hive_harness.memory", str(self._journal.layout.home)]
+        done = subprocess.run(command, input=json.dumps([query, agent_id, limit]).encode(), capture_output=True)
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise HiveError(said or f"the search ended with status {done.returncode}")
+        found = json.loads(done.stdout)
+        for line in found["warnings"]:
+            tell(line)
+        return [MemoryHit(*fields) for fields in found["hits"]]
 
     def _id_of(self, name: str) -> str:
         return name if name in self._roster.folders() else self._roster.named(name).id
@@ -134,7 +165,8 @@ class Memory:
 
     def environment(self) -> dict[str, str]:
         """Variables for the agents' processes."""
-        return self._backend().environment()
+        # The built-in back end has none, and is slow to import.
+        return {} if self._settings.current().memory_backend == "builtin" else self._backend().environment()
 
     def release(self) -> None:
         """Let go of the model that `search` loaded."""

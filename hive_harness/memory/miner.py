@@ -1,17 +1,15 @@
-"""`python -m hive_harness.memory.miner HOME`: keep the index up to date, until SIGTERM or the end of a piped stdin.
+"""`python -m hive_harness.memory.miner HOME`: bring the index up to date, and exit.
 
-This process only watches. Each pass is a child (`HOME --once`), because a process never gives back all the memory of a
-model that it has loaded. Every process here ends with its parent, as it reads a pipe that only the parent holds.
+The supervisor starts it whenever there may be work. It stops early at SIGTERM, or at the end of a piped stdin: only the
+supervisor holds that pipe, so the miner does not outlive even one that is killed.
 """
 
 import contextlib
 import os
 import signal
 import stat
-import subprocess
 import sys
 import threading
-import time
 from typing import NoReturn
 
 import psutil
@@ -19,86 +17,33 @@ import psutil
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.processes import end_processes, identify
-from hive_harness.base.watch import EVERYTHING, Watcher, watch
 from hive_harness.memory import MINING_PROBLEM, backend_for, to_stderr
 from hive_harness.memory.files import NoteFiles
 from hive_harness.memory.records import NotInstalledError, ignore
 from hive_harness.store.alerts import Alert, Problems
-from hive_harness.store.layout import AGENTS, SETTINGS, Layout, owner_of
+from hive_harness.store.layout import Layout
 from hive_harness.store.settings import SettingsFile
 
 _NICENESS = 10
 _GRACE = 0.5
-# Notes come in bursts, and each pass pays for loading the model.
-_SETTLE = 0.25
-_REPORTED = 3
-"""The exit status of a pass that has raised an alert for its own failure."""
 
 
-def _matters(path: str) -> bool:
-    owner = owner_of(path)
-    return path in (EVERYTHING, SETTINGS, AGENTS) or (owner is not None and owner[1] in ("", "memory.md"))
-
-
-def _is_watched(folder: str) -> bool:
-    return AGENTS in (folder, os.path.dirname(folder))
-
-
-class Miner:
-    def __init__(self, layout: Layout) -> None:
-        self._layout, self._settings, self._problems = layout, SettingsFile(layout), Problems(layout)
-        self._settings.require_known_format()
-        self._note_files = NoteFiles(layout, Roster(layout, self._settings))
-
-    def run(self) -> NoReturn:
-        with contextlib.closing(watch(self._layout.root, _is_watched)) as watcher:
-            while True:
-                self._look()
-                self._wait(watcher)
-
-    def _look(self) -> None:
-        try:
-            if backend_for(self._layout, self._note_files, self._settings.current()).is_behind():
-                self._run_pass()
-            else:
-                self._problems.clear(MINING_PROBLEM)
-        except (HiveError, OSError) as error:
-            self._report(error)
-
-    def _wait(self, watcher: Watcher) -> None:
-        """Until a change that matters, or the next sweep."""
-        # poll() takes no more than about 24 days.
-        sweep = time.monotonic() + min(self._settings.current().mine_interval, 86_400)
-        while (left := sweep - time.monotonic()) > 0:
-            if any(map(_matters, watcher.wait(left))):
-                time.sleep(_SETTLE)
-                watcher.wait(0)
-                return
-
-    def _run_pass(self) -> None:
-        command = [sys.executable, "-P", "-m", "hive_harness.memory.miner", str(self._layout.home), "--once"]
-        with subprocess.Popen(command, stdin=subprocess.PIPE) as child:
-            status = child.wait()
-        if status not in (0, _REPORTED):
-            raise HiveError(f"a pass ended with status {status}")
-
-    def mine_once(self) -> int:
-        try:
-            backend = backend_for(self._layout, self._note_files, self._settings.current())
+def mine(layout: Layout, settings: SettingsFile) -> None:
+    """A failure becomes an alert, which the next good pass clears."""
+    problems = Problems(layout)
+    try:
+        backend = backend_for(layout, NoteFiles(layout, Roster(layout, settings)), settings.current())
+        if backend.is_behind():
             backend.mine(ignore, to_stderr, unattended=True)
-            self._problems.clear(MINING_PROBLEM)
-        except (HiveError, OSError) as error:
-            self._report(error)
-            return _REPORTED
-        return 0
-
-    def _report(self, error: HiveError | OSError) -> None:
-        cause = cause_of(error)
+        problems.clear(MINING_PROBLEM)
+    except NotInstalledError:
+        pass  # That has an alert of its own.
+    except (HiveError, OSError) as error:
+        text = f"mining fails: {cause_of(error)}"
         try:
-            if not isinstance(error, NotInstalledError):
-                self._problems.report(MINING_PROBLEM, Alert("memory", f"mining fails: {cause}", "hive memory mine"))
+            problems.report(MINING_PROBLEM, Alert("memory", text, "hive memory mine"))
         except OSError:
-            to_stderr(f"mining fails: {cause}")
+            to_stderr(text)
 
 
 def _stop(*_: object) -> NoReturn:
@@ -121,8 +66,8 @@ def _stop_at_end_of_input(main_thread: int) -> None:
 
 
 def main(arguments: list[str]) -> int:
-    if not arguments or arguments[1:] not in ([], ["--once"]):
-        to_stderr("usage: python -m hive_harness.memory.miner HOME [--once]")
+    if len(arguments) != 1:
+        to_stderr("usage: python -m hive_harness.memory.miner HOME")
         return 2
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _stop)
@@ -131,11 +76,13 @@ def main(arguments: list[str]) -> int:
         os.nice(max(_NICENESS - os.nice(0), 0))
     threading.Thread(target=_stop_at_end_of_input, args=[threading.get_ident()], daemon=True).start()
     try:
-        miner = Miner(Layout(arguments[0]))
+        settings = SettingsFile(layout := Layout(arguments[0]))
+        settings.require_known_format()
     except HiveError as error:
         to_stderr(str(error))
         return 1
-    return miner.mine_once() if arguments[1:] else miner.run()
+    mine(layout, settings)
+    return 0
 
 
 if __name__ == "__main__":

@@ -59,8 +59,8 @@ def many_notes(count: int, topic: str = "job") -> str:
     return "".join(f"- In {topic} {n} the {things[n % 7]} {faults[n % 5]}.\n" for n in range(count))
 
 
-def start_miner(team: Team, *arguments: str) -> "subprocess.Popen[bytes]":
-    command = [sys.executable, "-m", "hive_harness.memory.miner", str(team.home), *arguments]
+def start_miner(team: Team) -> "subprocess.Popen[bytes]":
+    command = [sys.executable, "-m", "hive_harness.memory.miner", str(team.home)]
     # In a session of its own, as under a supervisor: in ours, its low priority would starve it beside busy tests.
     return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 

@@ -18,15 +18,14 @@ def stand_in(team: Team, script: str) -> Path:
     return team.home / "calls"
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_what_mempalace_has_started_ends_with_the_miner(team: Team, number: int) -> None:
+def test_what_mempalace_has_started_ends_with_the_miner(team: Team) -> None:
     record = team.home / "palace" / "pid"
     stand_in(team, 'cd "$MEMPALACE_PALACE_PATH"; trap "" TERM; sleep 600 & echo $! > new; mv new pid; wait')
     team.write("ada", "- one\n")
     with start_miner(team) as miner:
         assert wait_until(record.exists, 90)
         helper = ProcessId.of(int(record.read_text()))
-        miner.send_signal(number)
+        miner.terminate()
     try:
         assert wait_until(lambda: not helper.alive, 30)
     finally:

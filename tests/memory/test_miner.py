@@ -1,6 +1,6 @@
 import contextlib
+import json
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -9,12 +9,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from hive_harness.base.processes import ProcessId, wait_until
+from hive_harness.base.processes import wait_until
 from hive_harness.store.alerts import Problems
 from tests.memory.team import Team, count_in_index, many_notes, start_miner
 
 Miner = subprocess.Popen[bytes]
-Start = Callable[..., Miner]
+Start = Callable[[], Miner]
 _PATIENCE = 100
 
 
@@ -22,51 +22,30 @@ _PATIENCE = 100
 def start(team: Team) -> Iterator[Start]:
     with contextlib.ExitStack() as miners:
 
-        def start(*arguments: str) -> Miner:
-            miner = miners.enter_context(start_miner(team, *arguments))
+        def start() -> Miner:
+            miner = miners.enter_context(start_miner(team))
             miners.callback(miner.kill)
             return miner
 
         yield start
 
 
-def holds(team: Team, table: str, count: int) -> bool:
-    return wait_until(lambda: count_in_index(team, table) == count, _PATIENCE)
+def test_the_miner_brings_the_index_up_to_date_and_exits(with_model: Team, start: Start) -> None:
+    with_model.write("ada", "- one\n- two\n")
+    with_model.write("bob", "- three\n")
+    assert (start().wait(_PATIENCE), count_in_index(with_model, "vectors")) == (0, 3)
+    with_model.write("ada", "")
+    assert (start().wait(_PATIENCE), count_in_index(with_model, "vectors")) == (0, 1)
 
 
-def test_the_miner_follows_the_files_and_holds_no_model_when_idle(with_model: Team, start: Start) -> None:
-    team = with_model
-    team.write("ada", "- one\n")
-    process = psutil.Process(start().pid)
-    assert holds(team, "vectors", 1)
-    team.append("ada", "- two\n")
-    team.write("bob", "- three\n")
-    assert holds(team, "vectors", 3)
-    team.write("ada", "")
-    assert holds(team, "vectors", 1)
-    assert wait_until(lambda: not process.children(), _PATIENCE)
-    assert process.nice() >= 10
-    assert not [region.path for region in process.memory_maps() if "onnx" in region.path or "numpy" in region.path]
-
-
-def test_a_sweep_finds_what_no_event_tells_of(team: Team, start: Start, tmp_path: Path) -> None:
-    team.configure(mine_interval=0.1)
-    os.link(team.write("ada", "- one\n"), tmp_path / "unwatched")
-    start()
-    assert holds(team, "notes", 1)
-    (tmp_path / "unwatched").write_text("- one\n- two\n")
-    assert holds(team, "notes", 2)
-
-
-@pytest.mark.parametrize("how", ["SIGTERM", "SIGKILL", "end of input"])
-def test_the_miner_ends_in_the_middle_of_its_work_and_leaves_nothing(with_model: Team, start: Start, how: str) -> None:
+@pytest.mark.parametrize("how", ["SIGTERM", "end of input"])
+def test_the_miner_is_nice_and_ends_in_the_middle_of_its_work(with_model: Team, start: Start, how: str) -> None:
     with_model.write("ada", "".join(f"- {number}\n" for number in range(5000)))
     miner = start()
     assert wait_until(lambda: count_in_index(with_model, "vectors"), _PATIENCE)
-    [worker] = [ProcessId.of(child.pid) for child in psutil.Process(miner.pid).children()]
-    miner.stdin.close() if how == "end of input" else miner.send_signal(getattr(signal, how))
-    assert miner.wait(_PATIENCE) == (-signal.SIGKILL if how == "SIGKILL" else 0)
-    assert wait_until(lambda: not worker.alive, _PATIENCE)
+    assert psutil.Process(miner.pid).nice() >= 10
+    miner.stdin.close() if how == "end of input" else miner.terminate()
+    assert miner.wait(_PATIENCE) == 0
     assert count_in_index(with_model, "vectors") < 5000
 
 
@@ -76,10 +55,10 @@ from hive_harness.memory import miner
 class Garbage:
     def __del__(self):
         signal.raise_signal(signal.SIGTERM)
-def run(_):
+def mine(*_):
     Garbage()
     print("went on")
-miner.Miner.run = run
+miner.mine = mine
 miner.main(sys.argv[1:])
 """
 
@@ -96,12 +75,11 @@ def test_a_failure_is_an_alert_until_it_is_fixed(team: Team, start: Start) -> No
         (folder / name).write_text("junk")
     team.configure(embedding_model="model")
     team.write("ada", "- one\n")
-    problems, miner = Problems(team.layout), start()
-    assert wait_until(problems.all, _PATIENCE)
+    problems = Problems(team.layout)
+    assert start().wait(_PATIENCE) == 0
     assert "does not load" in problems.all()[0].text
     team.configure(embedding_model="")
-    assert wait_until(lambda: not problems.all(), _PATIENCE)
-    assert miner.poll() is None
+    assert (start().wait(_PATIENCE), problems.all()) == (0, [])
 
 
 def test_no_hive_is_one_line(tmp_path: Path) -> None:
@@ -131,7 +109,7 @@ def test_four_miners_one_killed_and_then_a_truncated_index(with_model: Team, sta
     # Together more than SMALL_BACKLOG, so that they are embedded as a large backlog is.
     team.write("ada", many_notes(70))
     team.write("bob", many_notes(70, "task"))
-    miners = [start("--once") for _ in range(4)]
+    miners = [start() for _ in range(4)]
     assert wait_until(lambda: count_in_index(team, "vectors"), _PATIENCE)
     miners.pop().kill()
     assert [miner.wait(_PATIENCE) for miner in miners] == [0, 0, 0]
@@ -161,3 +139,28 @@ def test_a_damaged_index_is_rebuilt(team: Team, damage: Callable[[bytes], bytes]
     expected = results(team)
     team.index.write_bytes(damage(team.index.read_bytes()))
     assert results(team) == expected
+
+
+_SEARCHES_AS_A_RUNNER = """
+import json, sys
+from hive_harness.parts import Parts
+memory, warnings = Parts(sys.argv[1], loads_model=False).memory, []
+hits = memory.search("customer billed twice", tell=warnings.append)
+assert memory.wake_up("ada", "card")
+print(json.dumps([hits, warnings, [name for name in ("numpy", "onnxruntime", "tokenizers") if name in sys.modules]]))
+"""
+
+
+def test_a_runner_searches_by_meaning_and_never_loads_the_model(with_model: Team) -> None:
+    def search() -> list[list[object]]:
+        return json.loads(subprocess.check_output([sys.executable, "-c", _SEARCHES_AS_A_RUNNER, with_model.home]))
+
+    with_model.write("ada", "- A retry charges Zoë's card again.\n- The logo is green.\n")
+    hits, warnings, loaded = search()
+    assert (hits[0][2], warnings, loaded) == ("A retry charges Zoë's card again.", [], [])
+    assert hits == [list(hit) for hit in with_model.memory.search("customer billed twice")]
+    (folder := with_model.home / "model").mkdir()
+    for name in ("tokenizer.json", "model.onnx"):
+        (folder / name).write_text("junk")
+    with_model.configure(embedding_model="model")
+    assert "does not load" in search()[1][0]

@@ -14,6 +14,7 @@ from hive_harness import Hive
 from hive_harness.base.processes import ProcessId
 from hive_harness.runtime.runner_pool import RunnerPool
 from hive_harness.store.pid_file import PidFile
+from tests.memory.team import count_in_index
 from tests.team import Team, eventually
 
 STUBBORN = """
@@ -161,22 +162,38 @@ def test_ctrl_c_stops_a_foreground_supervisor_cleanly(team, hive):
     assert "human → ada: request: Review the parser" in shown
 
 
-def test_the_miner_starts_with_the_first_note_and_is_restarted_if_it_dies(team, hive):
-    def miners():
-        return [process for process in team.processes() if "hive_harness.memory.miner" in process.cmdline()[:4]]
+def test_the_miner_comes_for_each_change_and_each_interval_and_does_not_stay(team, hive, tmp_path):
+    def settles_at(notes):
+        eventually(lambda: count_in_index(team, "notes") == notes and len(team.processes()) == 1)
 
     team.add("ada")
     team.up()
     hive.send("ada", "go")
     team.committed()
-    assert miners() == []
-    hive.memory.add("The parser is slow.", "ada")
-    first = ProcessId.of(eventually(miners)[0].pid)
-    first.signal(signal.SIGKILL)
-    eventually(lambda: not first.alive and miners())
+    assert not (team.home / "run/miner.log").exists()
+    path = hive.memory.add("The parser is slow.", "ada")
+    settles_at(1)
     team.run("down")
+    hive.memory.add("The cache is cold.", "ada")
+    os.link(path, unwatched := tmp_path / "unwatched")
+    team.configure(mine_interval=0.3)
     team.up()
-    eventually(miners)
+    settles_at(2)
+    unwatched.write_text("- No event tells of this.\n")
+    settles_at(1)
+
+
+def test_a_killed_miner_leaves_nothing_and_is_started_again(team, hive):
+    program = team.cwd / "mempalace"
+    program.write_text(f"#!/bin/sh\ncd {team.cwd}; echo $PPID > miner; echo $$ > helper; exec sleep 600\n")
+    program.chmod(0o755)
+    team.configure(backend="mempalace", program=str(program))
+    team.add("ada")
+    hive.memory.add("The parser is slow.", "ada")
+    team.up()
+    helper, miner = team.process_in("helper"), team.process_in("miner")
+    miner.signal(signal.SIGKILL)
+    eventually(lambda: not helper.alive and team.process_in("miner"))
 
 
 def test_everything_ends_when_the_home_is_deleted(team):

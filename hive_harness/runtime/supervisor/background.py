@@ -15,17 +15,19 @@ from collections.abc import Callable
 from hive_harness.base.files import UnreadableError, read_cache, read_regular, write_atomic
 from hive_harness.base.text import one_line
 from hive_harness.base.watch import EVERYTHING
-from hive_harness.mail.turns import STEADY_AFTER, back_off
+from hive_harness.mail.turns import back_off
 from hive_harness.memory.files import LIMIT
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import python_command
 from hive_harness.store.alerts import Alert
-from hive_harness.store.layout import memory_of
+from hive_harness.store.layout import AGENTS, SETTINGS, memory_of, owner_of
 
 _DEBOUNCE, _LONGEST_DELAY = 0.1, 2.0
 _RETRY, _REPACK_AFTER = 1.0, 5.0
 _NOTIFY_TIMEOUT, _NOTIFY_GAP = 30, 0.5
 _TOLERATED_CRASHES = 3
+# Notes come in bursts, and each miner pays for loading the model.
+_SETTLE = 0.25
 
 
 class _Worker:
@@ -166,53 +168,79 @@ class Notifier(_Worker):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
 
+def _concerns_notes(path: str) -> bool:
+    owner = owner_of(path)
+    return path in (EVERYTHING, SETTINGS, AGENTS) or (owner is not None and owner[1] in ("", "memory.md"))
+
+
 class MinerProcess:
-    """Keeps the memory miner running, from when there is a first note to index."""
+    """Starts the memory miner when notes or settings have changed, and each `mine_interval`. It exits by itself."""
 
     def __init__(self, hive: Parts) -> None:
         self._hive, self._log = hive, hive.layout.run / "miner.log"
         self._process: subprocess.Popen[bytes] | None = None
-        self._started = self._not_before = 0.0
-        self._crashes = 0
+        self._seen: list[object] = []
+        self._has_notes = False
+        self._due, self._not_before, self._crashes = math.inf, 0.0, 0
 
     def keep_alive(self, changed: set[str]) -> float:
         """Gives the seconds until it should be called again, if no child ends and no file changes before."""
-        if not self._started and not self._finds_notes(changed):
-            return math.inf
         now = time.monotonic()
-        if self._process and self._process.poll() is not None:
-            self.stop()
-            self._crashes = 1 + self._crashes * (now - self._started < STEADY_AFTER)
-            self._not_before = now + back_off(0.5, self._crashes)
-            if self._crashes > _TOLERATED_CRASHES:
-                alert = Alert("memory", "the memory miner keeps crashing", f"see {self._log}")
-                self._hive.problems.report("miner", alert)
-        if not self._process and now >= self._not_before:
+        if any(map(_concerns_notes, changed)) and self._has_news():
+            self._due = min(self._due, now + _SETTLE)
+        if self._process and (status := self._process.poll()) is not None:
+            self._collect(status, now)
+        if not self._process and now >= max(self._due, self._not_before):
             # The miner ends when this pipe closes, so it does not outlive even a supervisor that is killed.
             with open(self._log, "ab") as log:
                 argv = python_command("hive_harness.memory.miner", self._hive.home)
                 self._process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0)
-            self._started = now
-        elif self._process and now - self._started > STEADY_AFTER:
+            self._due = math.inf
+        return math.inf if self._process else max(self._due, self._not_before) - now
+
+    def _has_news(self) -> bool:
+        """Whether the files differ from the last look, and have ever held a note. Most events and sweeps bring none."""
+        paths = [self._hive.layout.path(memory_of(agent_id)) for agent_id in self._hive.roster.folders()]
+        seen: list[object] = [self._hive.settings.current()]
+        for path in paths:
+            with contextlib.suppress(OSError):
+                status = os.lstat(path)
+                seen.append((path, status.st_ino, status.st_size, status.st_ctime_ns))
+        if seen == self._seen:
+            return False
+        self._seen, self._has_notes = seen, self._has_notes or any(map(_holds_notes, paths))
+        return self._has_notes
+
+    def _collect(self, status: int, now: float) -> None:
+        self._end()
+        self._crashes = self._crashes + 1 if status else 0
+        if not status:
+            self._due = min(self._due, now + self._hive.settings.current().mine_interval)
             self._hive.problems.clear("miner")
-        return math.inf if self._process else self._not_before - now
+            return
+        self._due, self._not_before = now, now + back_off(0.5, self._crashes)
+        if self._crashes > _TOLERATED_CRASHES:
+            self._hive.problems.report("miner", Alert("memory", "the memory miner keeps crashing", f"see {self._log}"))
 
-    def _finds_notes(self, changed: set[str]) -> bool:
-        """Whether one of these paths is a `memory.md` with more than the heading that it is made with."""
-        paths = map(memory_of, self._hive.roster.folders()) if EVERYTHING in changed else changed
-        for path in (self._hive.layout.path(path) for path in paths if path.endswith("/memory.md")):
-            with contextlib.suppress(OSError, UnreadableError):
-                if not re.fullmatch(rb"(# .*\n)?", read_regular(path, LIMIT)):
-                    return True
-        return False
-
-    def stop(self) -> None:
+    def _end(self) -> None:
         if process := self._process:
             self._process = None
             process.terminate()
-            try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=5)
-            except subprocess.TimeoutExpired:
-                process.kill()
+            if process.returncode != 0:  # It hangs, or was killed and has left what it started, such as MemPalace.
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
+
+    def stop(self) -> None:
+        self._end()
         self._hive.problems.clear("miner")
+
+
+def _holds_notes(path: str) -> bool:
+    """Whether a `memory.md` has more than the heading that it is made with."""
+    try:
+        return not re.fullmatch(rb"(# .*\n)?", read_regular(path, LIMIT))
+    except (OSError, UnreadableError):
+        return False
