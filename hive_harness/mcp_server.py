@@ -1,93 +1,50 @@
-"""The operations that agents may call, as MCP tools. A docstring is what a model reads."""
+"""The MCP server that an agent's CLI starts: it joins its stdio to the agent's runner, which serves the tools.
 
-import functools
-import inspect
-from collections.abc import Callable
-from typing import Any, Literal
+Each busy agent has one, and its first turn waits for it. So it is run as `python -IS FILE SOCKET`, and imports little.
+"""
 
-from mcp.server import MCPServer
-from mcp.server.mcpserver.exceptions import ToolError
+import contextlib
+import os
+import socket
+import sys
+import threading
+import time
 
-from hive_harness import operations as ops
-from hive_harness.base import jsonc
-from hive_harness.base.errors import HiveError, cause_of
-from hive_harness.base.version import __version__
-from hive_harness.operations import Client, Operation
-
-_INSTRUCTIONS = "You are one agent in a team. These tools reach your teammates and the human, and the team's memory."
-# CLIs give up on a tool after about a minute.
-_LONGEST_WAIT = 50
+_CHUNK = 65536
+_WAIT_FOR_SOCKET = 3
 
 
-def _shaped_tools(client: Client) -> list[Callable[..., Any]]:
-    """Those that join two operations, or cut a result down to what a model needs."""
-
-    def send_mail(
-        to: str,
-        body: str,
-        subject: str = "",
-        act: Literal["request", "query", "propose", "inform", "agree", "refuse", "done"] | None = None,
-        in_reply_to: str = "",
-        wait: bool = False,
-    ) -> Any:
-        """Send mail to a teammate's id (or several, with commas), `human` or `broadcast`.
-
-        With no `act` it is a request, or the answer if it goes to the sender of your job. Replies come as mail.
-        `wait` gives the answer as this call's result, if it comes within 50 seconds.
-        """
-        keys: dict[str, Any] = {"subject": subject, "act": act, "in_reply_to": in_reply_to}
-        result: dict[str, Any] = (
-            dict(ops.mail.ask(client, to, body, timeout=_LONGEST_WAIT, **keys))
-            if wait
-            else {"message": ops.mail.send(client, to, body, **keys)}
-        )
-        sent = result.pop("message")
-        return {"sent": {key: sent[key] for key in ("id", "to", "act")}, **result}
-
-    def list_team() -> Any:
-        """Everyone in the team, with their role, status and what they are doing."""
-        keys = ("id", "name", "role", "status", "doing")
-        return [{key: agent.get(key) for key in keys} for agent in ops.status.status(client)["agents"]]
-
-    def state_get(key: str = "") -> Any:
-        """One state value, or with no key all that you can see."""
-        return {key: ops.memory.state_get(client, key)} if key else ops.memory.state_list(client)
-
-    def merge(agent: str) -> Any:
-        """Merge an agent's branch into hive/main, if the check passes. Otherwise that agent is asked to fix it.
-
-        If the result says `queued`, the check is still running. Then end your turn: the outcome comes as mail.
-        """
-        return ops.work.merge(client, agent, timeout=ops.work.MODELS_WAIT)
-
-    return [send_mail, list_team, state_get, merge]
+def _connect(runner: socket.socket, path: str) -> None:
+    """The runner makes its socket again if a cleaner has removed it. An open connection is not affected by that."""
+    deadline = time.monotonic() + _WAIT_FOR_SOCKET
+    while runner.connect_ex(path):
+        if time.monotonic() > deadline:
+            return runner.connect(path)
+        time.sleep(0.05)
+    return None
 
 
-def _plain_tool(client: Client, operation: Operation[..., Any]) -> Callable[..., Any]:
-    def tool(**arguments: Any) -> Any:
-        return operation(client, **arguments)
-
-    parameters = [one.replace(annotation=operation.types[name]) for name, one in operation.signature.parameters.items()]
-    vars(tool)["__signature__"] = inspect.Signature(parameters)
-    tool.__name__, tool.__doc__ = str(operation.tool), inspect.getdoc(operation.function)
-    return tool
+def _pass_requests(runner: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        runner.sendall(b"mcp\n")
+        while data := os.read(0, _CHUNK):
+            runner.sendall(data)
+        runner.shutdown(socket.SHUT_WR)
 
 
-def _with_text_result(tool: Callable[..., Any]) -> Callable[..., str]:
-    @functools.wraps(tool)
-    def call(**arguments: Any) -> str:
-        try:
-            result = tool(**arguments)
-        except (HiveError, OSError) as error:
-            raise ToolError(cause_of(error)) from None
-        return "done" if result is None else jsonc.as_text(result) or "There is nothing to show."
+def main(path: str) -> str | None:
+    runner = socket.socket(socket.AF_UNIX)
+    try:
+        _connect(runner, path)
+    except OSError as error:
+        return f"hive: this agent's runner does not answer ({path}: {error.strerror}); `hive restart` the agent"
+    threading.Thread(target=_pass_requests, args=[runner], daemon=True).start()
+    with contextlib.suppress(ConnectionError):
+        while data := runner.recv(_CHUNK):
+            while data:
+                data = data[os.write(1, data) :]
+    return None
 
-    return call
 
-
-def server_for(client: Client) -> MCPServer:
-    server = MCPServer("hive", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
-    plain = [_plain_tool(client, operation) for operation in ops.table().values() if operation.tool]
-    for tool in (*_shaped_tools(client), *plain):
-        server.add_tool(_with_text_result(tool), structured_output=False)
-    return server
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

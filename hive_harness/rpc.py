@@ -2,6 +2,7 @@
 
 A connection carries one call. Each line is JSON: the request `{"version", "operation", "arguments"}`, any number of
 replies with a `warning`, and one with a `result`, or with an `error` and its `fix`. Replies name the version too.
+A connection whose first line is `mcp` carries the Model Context Protocol instead, for as long as the agent's CLI lives.
 """
 
 from __future__ import annotations
@@ -10,15 +11,13 @@ import contextlib
 import json
 import os
 import socket
-import socketserver
-import threading
-import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, BinaryIO
 
 from hive_harness import operations
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.files import MEGABYTE
+from hive_harness.base.sockets import Listener, wait_for_paths
 from hive_harness.base.version import RPC_VERSION
 from hive_harness.operations import Client, Operation, RunLocallyError
 
@@ -38,52 +37,55 @@ _VERSION_1_NAMES = {
 }
 
 
-class Server(socketserver.ThreadingUnixStreamServer):
+class Server:
     """Whoever connects calls as the runner's agent."""
 
-    daemon_threads, request_queue_size = True, 64
-
     def __init__(self, path: str, new_client: Callable[..., Client]) -> None:
-        super().__init__(path, _CallHandler)
-        self.new_client, self.open_calls = new_client, set[object]()
-        threading.Thread(target=self.serve_forever, args=[None], daemon=True).start()
-
-    def get_request(self) -> tuple[socket.socket, Any]:
-        try:
-            return super().get_request()
-        except OSError:
-            time.sleep(0.2)  # Out of file handles. The caller stays in the queue, which would make this loop spin.
-            raise
+        self._new_client, self._open = new_client, set[socket.socket]()
+        self._listener = Listener(path, self._handle)
 
     def is_idle(self) -> bool:
-        return not self.open_calls
+        return not self._open
 
+    def close(self) -> None:
+        self._listener.close()
 
-class _CallHandler(socketserver.StreamRequestHandler):
-    server: Server
-
-    def handle(self) -> None:
-        client = self.server.new_client(warn=lambda text: self._reply(warning=text), is_gone=self._is_gone)
-        self.server.open_calls.add(self)
+    def _handle(self, connection: socket.socket) -> None:
+        self._open.add(connection)
         try:
-            operation, arguments = _read_request(self.rfile.readline(_LONGEST_CALL), client)
-            self._reply(result=operation(client, **arguments))
-        except HiveError as error:
-            self._reply(error=error.text, fix=error.fix)
-        except OSError as error:
-            self._reply(error=cause_of(error), fix="")
+            with contextlib.suppress(ConnectionError), connection.makefile("rb") as lines:
+                if (line := lines.readline(_LONGEST_CALL)) == b"mcp\n":
+                    self._serve_tools(connection, lines)
+                else:
+                    self._answer(connection, line)
         finally:
-            self.server.open_calls.discard(self)
+            self._open.discard(connection)
 
-    def _reply(self, **reply: Any) -> None:
-        with contextlib.suppress(OSError):
-            self.wfile.write(json.dumps({"version": RPC_VERSION, **reply}).encode() + b"\n")
+    def _serve_tools(self, connection: socket.socket, lines: BinaryIO) -> None:
+        from hive_harness.operations.tools import server_for
 
-    def _is_gone(self) -> bool:
+        server_for(self._new_client()).serve(iter(lambda: lines.readline(_LONGEST_CALL), b""), connection.sendall)
+
+    def _answer(self, connection: socket.socket, line: bytes) -> None:
+        def reply(**fields: Any) -> None:
+            with contextlib.suppress(OSError):
+                connection.sendall(json.dumps({"version": RPC_VERSION, **fields}).encode() + b"\n")
+
+        client = self._new_client(warn=lambda text: reply(warning=text), is_gone=lambda: _is_gone(connection))
         try:
-            return not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+            operation, arguments = _read_request(line, client)
+            reply(result=operation(client, **arguments))
+        except HiveError as error:
+            reply(error=error.text, fix=error.fix)
         except OSError as error:
-            return not isinstance(error, BlockingIOError)
+            reply(error=cause_of(error), fix="")
+
+
+def _is_gone(connection: socket.socket) -> bool:
+    try:
+        return not connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
 
 
 def _read_request(line: bytes, client: Client) -> tuple[Operation[..., Any], dict[str, Any]]:
@@ -133,6 +135,7 @@ class Connection:
         return result if wait else result["message"]
 
     def _exchange(self, request: object) -> dict[str, Any]:
+        wait_for_paths(self._path)
         try:
             with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as lines:
                 connection.connect(self._path)

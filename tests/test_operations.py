@@ -14,7 +14,7 @@ from hive_harness.operations import Client, Who
 from hive_harness.parts import Parts
 from hive_harness.providers import ToolCall
 from hive_harness.runtime.gate.policy import policy_of
-from hive_harness.runtime.runner_pool import new_socket, remove_socket
+from hive_harness.runtime.runner_pool import new_socket
 from hive_harness.store import events
 
 TABLE = operations.table()
@@ -106,7 +106,7 @@ def test_every_kind_of_event_has_a_type_and_a_sentence():
 def exchange(team, hive):
     team.add("ada")
     hive.layout.agent_run("ada").mkdir(parents=True)
-    rpc.Server(path := new_socket(hive.layout, "ada"), functools.partial(Client, hive, "ada"))
+    server = rpc.Server(path := new_socket(hive.layout, "ada"), functools.partial(Client, hive, "ada"))
 
     def exchange(request):
         with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as lines:
@@ -115,7 +115,7 @@ def exchange(team, hive):
             return json.loads(lines.readline())
 
     yield exchange
-    remove_socket(hive.layout, "ada")
+    server.close()
 
 
 def request(operation, **arguments):

@@ -1,6 +1,5 @@
 """What was released keeps working. `released-surface.json` lists it, each parameter as `[name, kind, required]`."""
 
-import asyncio
 import importlib
 import inspect
 import json
@@ -11,8 +10,8 @@ import click
 import pytest
 
 from hive_harness import cli
-from hive_harness.mcp_server import server_for
 from hive_harness.operations import Client
+from hive_harness.operations.tools import server_for
 
 RELEASED = json.loads(Path(__file__).with_name("released-surface.json").read_text())
 GROUPS = ("console_scripts", "hive_harness.providers", "hive_harness.library_sources")
@@ -40,8 +39,8 @@ def current_surface(hive):
     """The parameters of each released name that still exists."""
     surface = {name: [] for name in commands(cli.hive, "hive")}
     surface |= {f"{group} {name}": [] for group in GROUPS for name in entry_points(group=group).names}
-    for tool in asyncio.run(server_for(Client(hive)).list_tools()):
-        schema = tool.input_schema
+    for tool in server_for(Client(hive)).tools.values():
+        schema = tool.listing()["inputSchema"]
         surface[f"mcp {tool.name}"] = [
             [name, "KEYWORD_ONLY", name in schema.get("required", ())] for name in schema["properties"]
         ]

@@ -115,7 +115,7 @@ def mcp(client: Client, name: str | None) -> None:
     \b
     claude mcp add hive -- hive --home ~/team mcp --agent me
     """
-    from hive_harness.mcp_server import server_for
+    from hive_harness.operations.tools import server_for
 
     if client.caller == HUMAN:
         if not name:
@@ -123,7 +123,7 @@ def mcp(client: Client, name: str | None) -> None:
         client.caller = ops.agents.join(client, name)["id"]
     elif name and name.strip().lower() != client.caller:
         raise HiveError(f"this is agent {client.caller}, which cannot act as {name}", fix="leave out --agent")
-    server_for(client).run("stdio")
+    server_for(client).serve_stdio()
 
 
 @commands.command()

@@ -7,9 +7,7 @@ import os
 import queue
 import re
 import shlex
-import shutil
 import socket
-import socketserver
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,6 +16,7 @@ from typing import Any
 
 from hive_harness.base.files import new_socket_path
 from hive_harness.base.jsonc import Json
+from hive_harness.base.sockets import Listener
 from hive_harness.base.text import one_line
 from hive_harness.providers.json_process import MALFORMED, in_thread
 from hive_harness.providers.protocol import Host, ToolCall, Verdict
@@ -145,27 +144,14 @@ class GateClient:
         return _STOPPED if self.is_interrupted else verdict
 
 
-class _HookServer(socketserver.ThreadingUnixStreamServer):
-    daemon_threads = True  # Closing must not wait for a person's answer.
-    request_queue_size = 64
-
-
 @contextlib.contextmanager
 def hook_socket(judge: Callable[[Json], Verdict]) -> Iterator[str]:
     """Gives the path where a CLI's hook asks the gate. After an error it gets no answer, and so denies the call."""
 
-    class Handler(socketserver.StreamRequestHandler):
-        def handle(self) -> None:
-            with contextlib.suppress(OSError, *MALFORMED):
-                verdict = judge(json.loads(self.rfile.readline()))
-                self.wfile.write(json.dumps({"allowed": verdict.allowed, "reason": verdict.reason}).encode() + b"\n")
+    def answer(connection: socket.socket) -> None:
+        with contextlib.suppress(OSError, *MALFORMED), connection.makefile("rb") as lines:
+            verdict = judge(json.loads(lines.readline()))
+            connection.sendall(json.dumps({"allowed": verdict.allowed, "reason": verdict.reason}).encode() + b"\n")
 
-    with _HookServer(path := new_socket_path("hive-gate-"), Handler) as server:
-        in_thread(server.serve_forever)
-        try:
-            yield path
-        finally:
-            with contextlib.suppress(OSError):
-                server.socket.shutdown(socket.SHUT_RDWR)  # Wakes the loop, so that closing need not wait for its poll.
-            server.shutdown()
-            shutil.rmtree(os.path.dirname(path), ignore_errors=True)
+    with contextlib.closing(Listener(path := new_socket_path("hive-gate-"), answer)):
+        yield path

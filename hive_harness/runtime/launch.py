@@ -16,6 +16,7 @@ from hive_harness.base.files import write_atomic
 from hive_harness.base.frontmatter import load_yaml
 from hive_harness.base.git import Confine, unconfined
 from hive_harness.base.processes import ProcessId
+from hive_harness.base.sockets import wait_for_paths
 from hive_harness.parts import Parts
 from hive_harness.prompt import system_prompt
 from hive_harness.providers import FaultError, Launch, McpServer, load_provider, provider_names
@@ -117,13 +118,22 @@ def prepare(hive: Parts, agent: Agent, socket: str | None = None, *, with_team: 
         Sandbox(hive.layout, agent, provider.traits).check()
     if agent.worktree:
         Repository.around(agent.cwd).require_names_free(MAIN, branch_of(agent.id))
+    if socket:  # Neither a shell that looks for `hive` nor a sandbox that mounts these would wait for them.
+        wait_for_paths(socket, os.path.join(os.path.dirname(socket), "hive"))
     env = environment(hive, agent, socket)
-    for_mcp = {key: env[key] for key in _FOR_MCP if key in env}
-    mcp = McpServer("hive", tuple(python_command("hive_harness", "mcp")), for_mcp)
+    mcp = _mcp_server(env, socket)
     workdir, scratch = workdir_of(hive.layout, agent), hive.layout.agent_run(agent.id)
     launch = Launch(workdir, env, prompt, scratch, agent.command, agent.model, mcp, agent.settings.old_cli == "allow")
     provider.check(launch)
     return launch
+
+
+def _mcp_server(env: dict[str, str], socket: str | None) -> McpServer:
+    """A runner serves the tools itself. With none, as in `hive takeover`, `hive mcp` does."""
+    if socket:
+        return McpServer("hive", (sys.executable, "-IS", str(Path(__file__).parents[1] / "mcp_server.py"), socket), {})
+    command = tuple(python_command("hive_harness", "mcp"))
+    return McpServer("hive", command, {key: env[key] for key in _FOR_MCP if key in env})
 
 
 def require_ready(hive: Parts, agent: Agent) -> None:

@@ -14,7 +14,7 @@ import pytest
 from hive_harness import Hive
 from hive_harness.operations import Client
 from hive_harness.rpc import Server
-from hive_harness.runtime.runner_pool import new_socket, remove_socket
+from hive_harness.runtime.runner_pool import new_socket
 from tests.memory.team import Team
 from tests.team import new_hive, run_in_process
 
@@ -66,8 +66,8 @@ def test_inside_an_agent_the_commands_act_as_that_agent(team: Team) -> None:
     team.layout.agent_run("ada").mkdir(parents=True)
     team.layout.agent_run("ada").mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
-        stack.callback(remove_socket, team.layout, "ada")
-        Server(path := new_socket(team.layout, "ada"), functools.partial(Client, Hive(team.home), "ada"))
+        server = Server(path := new_socket(team.layout, "ada"), functools.partial(Client, Hive(team.home), "ada"))
+        stack.callback(server.close)
         env = {"AGENT_ID": "ada", "HIVE_ROOT": str(team.layout.root), "HIVE_SOCKET": path}
         assert run(team, "add", "my own", **env).returncode == 0
         assert run(team, "add", "not mine", "--agent", "bob", **env).returncode == 1

@@ -16,13 +16,14 @@ from hive_harness.store.pid_file import PidFile
 home, agent_id = sys.argv[1:]
 try:
     os.chdir(home)
-    hive = Parts(home)
+    hive = Parts(home, loads_model=False)
     with hive.journal.locked():
         is_named = PidFile.of_runner(hive.layout, agent_id).live() == ProcessId.own()
     if is_named and (agent := hive.roster.find(agent_id)):
         runner = Runner(hive, agent, Gate(hive, agent_id, operations.command_rules))
-        server = rpc.Server(runner.socket, functools.partial(operations.Client, hive, agent_id))
-        runner.run(server.is_idle)
+        new_client = functools.partial(operations.Client, hive, agent_id)
+        with contextlib.closing(rpc.Server(runner.socket, new_client)) as server:
+            runner.run(server.is_idle)
 except OSError as error:
     with contextlib.suppress(OSError):
         print(cause_of(error), file=sys.stderr)
