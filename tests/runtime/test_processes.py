@@ -187,7 +187,7 @@ def test_a_killed_miner_leaves_nothing_and_is_started_again(team, hive):
     program = team.cwd / "mempalace"
     program.write_text(f"#!/bin/sh\ncd {team.cwd}; echo $PPID > miner; echo $$ > helper; exec sleep 600\n")
     program.chmod(0o755)
-    team.configure(backend="mempalace", program=str(program))
+    (team.root / "hive.toml").write_text(f'format = 1\n[memory]\nbackend = "mempalace"\nprogram = "{program}"\n')
     team.add("ada")
     hive.memory.add("The parser is slow.", "ada")
     team.up()
