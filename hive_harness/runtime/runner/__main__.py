@@ -9,6 +9,7 @@ from hive_harness import operations, rpc
 from hive_harness.base.errors import cause_of
 from hive_harness.base.processes import ProcessId
 from hive_harness.parts import Parts
+from hive_harness.runtime import end_start_up
 from hive_harness.runtime.gate.judge import Gate
 from hive_harness.runtime.runner import Runner
 from hive_harness.store.pid_file import PidFile
@@ -23,6 +24,7 @@ try:
         runner = Runner(hive, agent, Gate(hive, agent_id, operations.command_rules))
         new_client = functools.partial(operations.Client, hive, agent_id)
         with contextlib.closing(rpc.Server(runner.socket, new_client)) as server:
+            end_start_up()
             runner.run(server.is_idle)
 except OSError as error:
     with contextlib.suppress(OSError):
