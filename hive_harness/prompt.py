@@ -3,7 +3,7 @@
 import functools
 import os
 import tomllib
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -16,14 +16,19 @@ from hive_harness.agents.state import render_instructions
 from hive_harness.base.text import clip, fenced, one_line
 from hive_harness.identity import IdentityManager
 from hive_harness.library.skills import skills_of
-from hive_harness.mail.message import Message
+from hive_harness.mail.ledger import Job
+from hive_harness.mail.message import ASKING, REJECTED_KEY, TASK_KEY, Message
+from hive_harness.mail.post import is_model
 from hive_harness.mail.turns import Work
 from hive_harness.parts import Parts
 from hive_harness.providers import Turn
+from hive_harness.store.layout import HARNESS, HUMAN
+from hive_harness.work.runs import run_of
 
 _PROMPTS = Path(__file__).parent / "prompts"
-# What an earlier turn has shown in full is only a reminder.
-_REMINDER_LENGTH = 8000
+# Characters shown of mail that is not new. The job and the user's words are cut only where they would fill a session.
+_REMINDER_LENGTH, _JOB_LENGTH = 8000, 100_000
+_EARLIER_JOBS = 10
 
 
 @functools.cache
@@ -77,7 +82,29 @@ def _teammate(agent: Agent) -> str:
 
 
 def turn_of(hive: Parts, agent: Agent, work: Work) -> Turn:
-    """A turn's mail, written for a model and for a program."""
+    """A turn's mail, written for a model and for a program.
+
+    What the agent's session has had goes into the opening, which is used only if that session turns out to be lost.
+    """
+    text, message = _TurnText(hive, agent, work), _for_program(hive, agent, work)
+    if not (job := work.job):
+        return Turn(_joined(text.news(), fill("no_job")), message, lambda: _digest(hive, agent, work))
+    known = hive.ledger.session_jobs(agent.id, job.conversation)
+    last_turn = max(known.values(), default="")  # Turns and messages get their ids from one sequence.
+    earlier = text.earlier_mail(job)
+    sections = [
+        (text.origin(job), bool(known)),
+        *((words, key < last_turn) for key, words in text.later_words(job).items() if key not in earlier),
+        (text.history(job, earlier), job.id in known),
+    ]
+    had = [section for section, is_known in sections if is_known]
+    unseen = [section for section, is_known in sections if not is_known]
+    pointer = fill("job_pointer", job=job.id, asker=job.sender) if known else ""
+    whole = _joined(*unseen, text.news(), pointer, text.closing(job, in_short=job.id in known))
+    return Turn(whole, message, lambda: _joined(_digest(hive, agent, work), *had))
+
+
+def _for_program(hive: Parts, agent: Agent, work: Work) -> dict[str, Any]:
     first = work.messages[0]
     message: dict[str, Any] = dict(first.to_dict())
     asked = hive.ledger.entry(first.in_reply_to)
@@ -90,7 +117,7 @@ def turn_of(hive: Parts, agent: Agent, work: Work) -> Turn:
         message["replies"] = [hive.inboxes.archived(reply).to_dict() for reply in replies if reply.id <= first.id]
     if first.id in work.repeats:
         message["repeat"] = True
-    return Turn(_turn_text(agent, work), message, lambda: _digest(hive, agent, work))
+    return message
 
 
 def _digest(hive: Parts, agent: Agent, work: Work) -> str:
@@ -99,36 +126,121 @@ def _digest(hive: Parts, agent: Agent, work: Work) -> str:
     return fill("digest", notes=fenced(notes.strip())) if notes else ""
 
 
-def _turn_text(agent: Agent, work: Work) -> str:
-    shown = {message.id for message in work.messages}
-    parts = [fill("opening", name=agent.name, id=agent.id)]
-    parts += [message_text(message, repeat=message.id in work.repeats) for message in work.messages]
-    if not work.job:
-        return "\n\n".join([*parts, fill("no_job")])
-    if work.job.id not in shown:
-        parts.append(fill("job", message=_reminders([work.job])))
-    if earlier := [reply for reply in work.replies if reply.id not in shown]:
-        parts.append(fill("earlier_replies", messages=_reminders(earlier)))
-    awaited = ", ".join(f"`{job.owner}` ({job.id})" for job in work.awaited)
-    closing = fill("still_open" if awaited else "answer", asker=work.job.sender, job=work.job.id, awaited=awaited)
-    return "\n\n".join([*parts, closing])
+class _TurnText:
+    """The sections of one turn's text."""
+
+    def __init__(self, hive: Parts, agent: Agent, work: Work) -> None:
+        self._hive, self._ledger, self._agent, self._work = hive, hive.ledger, agent, work
+        self._new, self._is_model = {message.id for message in work.messages}, is_model(agent)
+
+    def news(self) -> str:
+        texts = [self._message(message, repeat=message.id in self._work.repeats) for message in self._work.messages]
+        return _joined(fill("opening", name=self._agent.name, id=self._agent.id), *texts)
+
+    def origin(self, job: Message) -> str:
+        """What the user asked for, and where the work started: a teammate's summary may leave out either."""
+        first, words = self._ledger.entry(job.conversation), ""
+        if first and first.sender == HUMAN and first.id not in {job.id, *self._new}:
+            goal = self._hive.inboxes.archived(first)
+            text = goal.body if _repeats_body(goal) else f"{goal.subject}\n\n{goal.body}"
+            words = fill("users_words", words=fenced(clip(text, _JOB_LENGTH)))
+        run = run_of(self._hive.journal, job.conversation)
+        earlier = [f"- {one_line(one.subject)}" for one in self._ledger.finished_in(job.conversation, self._agent.id)]
+        return _joined(
+            words,
+            fill("base", commit=run.base[:12]) if run else "",
+            fill("earlier_jobs", jobs="\n".join(earlier[-_EARLIER_JOBS:]), job=job.id) if earlier else "",
+        )
+
+    def later_words(self, job: Message) -> dict[str, str]:
+        """By id, what the user has said in the thread since, to anyone. An answer comes with its question."""
+        inboxes, sections = self._hive.inboxes, {}
+        for entry in self._ledger.conversation(job.conversation):
+            is_shown = entry.id in (job.conversation, job.id) or entry.id in self._new
+            if entry.sender != HUMAN or is_shown or inboxes.is_unread(self._agent.id, entry.id):
+                continue
+            message, parent = inboxes.archived(entry), self._ledger.entry(entry.in_reply_to)
+            words = fenced(clip(message.body, _REMINDER_LENGTH))
+            if parent and parent.sender != HUMAN and parent.act in ASKING:
+                question = fenced(clip(inboxes.archived(parent).body, _REMINDER_LENGTH))
+                sections[entry.id] = fill("users_answer", asker=parent.sender, question=question, words=words)
+            else:
+                sections[entry.id] = fill("users_addition", to=_recipients(message), words=words)
+        return sections
+
+    def earlier_mail(self, job: Message) -> dict[str, Message]:
+        """By id, what earlier turns had or sent about the job: a reply means little without its request."""
+        own, inboxes = self._agent.id, self._hive.inboxes
+        asked = filter(None, (self._ledger.entry(ask.id) for ask in self._ledger.asked_for(job.id, own)))
+        follow_ups = [one for one in self._ledger.replies_to(job.id) if one.sender in (own, job.sender, HUMAN, HARNESS)]
+        mail = {one.id: inboxes.archived(one) for one in (*asked, *follow_ups) if not inboxes.is_unread(own, one.id)}
+        mail |= {reply.id: reply for reply in self._work.replies}
+        return {key: mail[key] for key in sorted(mail.keys() - self._new)}
+
+    def history(self, job: Message, earlier: dict[str, Message]) -> str:
+        texts = [self._message(message, limit=_REMINDER_LENGTH) for message in earlier.values()]
+        return _joined(
+            fill("job", message=self._message(job, limit=_JOB_LENGTH)) if job.id not in self._new else "",
+            fill("earlier_mail", messages=_joined(*texts)) if texts else "",
+        )
+
+    def closing(self, job: Message, *, in_short: bool) -> str:
+        awaited = ", ".join(map(self._awaited, self._work.awaited))
+        template = "still_open" if awaited else "answer_in_short" if in_short else "answer"
+        return fill(template, asker=job.sender, job=job.id, awaited=awaited)
+
+    def _awaited(self, job: Job) -> str:
+        return "a merge" if job.owner == HARNESS else f"`{job.owner}` ({self._task_asked_in(job.id) or job.id})"
+
+    def _task_asked_in(self, message_id: str | None) -> str | None:
+        """The agent knows a task that it has added by the task's id, and has never seen that of its request."""
+        entry = self._ledger.entry(message_id)
+        return _task_of(self._hive.inboxes.archived(entry)) if entry and entry.sender == self._agent.id else None
+
+    def _message(self, message: Message, *, repeat: bool = False, limit: int | None = None) -> str:
+        if self._is_model:
+            task = self._task_asked_in(message.in_reply_to)
+            marks = (REJECTED_KEY, TASK_KEY) if _task_of(message) else (REJECTED_KEY,)
+            message = replace(
+                message,
+                subject="" if _repeats_body(message) else message.subject,
+                in_reply_to=f"task {task}" if task else message.in_reply_to,
+                extra={key: value for key, value in message.extra.items() if key not in marks},
+            )
+        return message_text(message, repeat=repeat, limit=limit, is_own=message.sender == self._agent.id)
 
 
-def _reminders(messages: Sequence[Message]) -> str:
-    return "\n\n".join(message_text(message, limit=_REMINDER_LENGTH) for message in messages)
+def _task_of(message: Message) -> str | None:
+    """A sender may have a key of its own by this name, which its subject then does not repeat."""
+    task = message.extra.get(TASK_KEY)
+    return one_line(task) if isinstance(task, str) and task in message.subject and _repeats_body(message) else None
 
 
-def message_text(message: Message, *, repeat: bool = False, limit: int | None = None) -> str:
+def _repeats_body(message: Message) -> bool:
+    """Whether the subject is only the start of the body."""
+    return one_line(message.body, 1000).startswith(message.subject.rstrip("…"))
+
+
+def _recipients(message: Message) -> str:
+    return one_line(", ".join(map(str, message.to)) if isinstance(message.to, list) else str(message.to))
+
+
+def _joined(*sections: str) -> str:
+    return "\n\n".join(filter(None, sections))
+
+
+def message_text(message: Message, *, repeat: bool = False, limit: int | None = None, is_own: bool = False) -> str:
+    """One message, with its body fenced. `is_own` is for mail that the reader has sent."""
     body = message.body
     if message.extra:
         body += "\n\n" + orjson.dumps(message.extra).decode()
     return fill(
         "message",
-        sender=one_line(message.sender),
+        party=fill("to", to=_recipients(message)) if is_own else fill("from", sender=one_line(message.sender)),
         act=one_line(message.act),
         id=message.id,
         reply=fill("reply", parent=one_line(message.in_reply_to)) if message.in_reply_to else "",
-        subject=one_line(message.subject, 1000),
+        subject=fill("subject", subject=one_line(message.subject, 1000)) if message.subject else "",
         repeat=fill("repeat") if repeat else "",
         body=fenced(clip(body, limit) if limit else body),
     )

@@ -31,20 +31,23 @@ def send(client: Client, /, to: str, body: str, wait: bool, timeout: float | Non
     """Send a message: a request, or `done` if it answers a job.
 
     TO is an id, a name, several with commas between, `broadcast` or `human`. A BODY of - reads stdin.
+    A model must give --act for mail to the sender of its job. What was done is told on stderr.
 
     \b
-    hive send ada "Review the parser" --wait
-    git diff | hive send ada,bob - --subject "Review this"
-    hive send broadcast "We release on Friday" --act inform
+    hive send ada 'Review the parser' --wait
+    git diff | hive send ada,bob - --subject 'Review this'
+    hive send broadcast - --act inform <<'EOF'
+    Don't use `parse()` any more.
+    EOF
     """
     if timeout is not None and not wait:
         raise click.UsageError("--timeout needs --wait")
     if body.startswith("--") and body[2:].replace("-", "").isalpha():
         raise click.UsageError(f"BODY is missing, and {body} is no option; to send that text, pipe it to a BODY of -")
     if not wait:
-        say(unless_json(ops.mail.send(client, to, text_argument(body), **keys))["id"])
+        say(unless_json(ops.mail.send(client, to, text_argument(body), receipt=True, **keys))["id"])
         return
-    result = ops.mail.ask(client, to, text_argument(body), timeout=timeout, **keys)
+    result = ops.mail.ask(client, to, text_argument(body), receipt=True, timeout=timeout, **keys)
     show(result, _print_answers)
     if refusals := [answer for answer in result["answers"] if answer["act"] == "refuse"]:
         raise HiveError("refused: " + "; ".join(f"{answer['from']}: {answer['body'][:700]}" for answer in refusals))
@@ -59,7 +62,8 @@ def _print_answers(result: ops.mail.Answers) -> None:
         say(answer["body"].rstrip("\n"))
     if question := result["question"]:
         say(f"No answer yet: {question['from']} asks you first.\n\n{question['body']}\n")
-        say(f'To answer, and wait on: hive send {question["from"]} "ANSWER" --reply-to {question["id"]} --wait')
+        command = f"hive send {question['from']} - --act done --reply-to {question['id']} --wait"
+        say(f"To answer, and wait on:\n{command} <<'EOF'\nYOUR ANSWER\nEOF")
 
 
 def _print_messages(messages: Sequence[Mapping[str, Any]]) -> None:

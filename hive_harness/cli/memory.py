@@ -42,7 +42,10 @@ def add(client: Client, text: str, agent: str | None) -> None:
     """Append a dated note to an agent's memory.md. A TEXT of - reads stdin.
 
     \b
-    hive memory add "The API pages from 1, not 0" --agent ada
+    hive memory add 'The API pages from 1, not 0' --agent ada
+    hive memory add - --agent ada <<'EOF'
+    `make test` needs $DATABASE_URL.
+    EOF
     """
     say("Noted in ", unless_json(ops.memory.memory_add(client, text_argument(text), agent), "path"))
 
@@ -56,7 +59,7 @@ def search(client: Client, query: str, agent: str | None, limit: int) -> None:
     """Find notes by keywords and by meaning, best first. Any text is a query; - reads stdin.
 
     \b
-    hive memory search "why does the last page go missing"
+    hive memory search 'why does the last page go missing'
     hive memory search parse_config --agent ada --limit 3
     """
     if not (hits := unless_json(ops.memory.memory_search(client, text_argument(query), agent, limit))):
@@ -113,7 +116,7 @@ def state(ctx: click.Context, name: str | None) -> None:
 
     \b
     hive state set app:repo comb
-    hive state set focus "the parser" --agent ada
+    hive state set focus 'the parser' --agent ada
     hive state --agent ada
     """
     if not ctx.invoked_subcommand:

@@ -44,8 +44,8 @@ def run(client: Client, /, goal: str | None, providers: tuple[str, ...], **optio
     every task is done. With no GOAL, or the same one, an unfinished run is resumed.
 
     \b
-    hive run "add CSV export" --cwd ~/src/app --check "pytest -q"
-    hive run "fix the flaky test" --team pair --provider coder=codex
+    hive run 'add CSV export' --cwd ~/src/app --check 'pytest -q'
+    hive run 'fix the flaky test' --team pair --provider coder=codex
     """
     client.require_operator("hive run")
     text = None if goal is None else text_argument(goal).strip()
@@ -87,6 +87,7 @@ class _RunScreen:
         self._can_ask = sys.stdin.isatty() and sys.stdout.isatty()
         self._asking: Mapping[str, Any] | None = None
         self._events: list[ops.status.LogEntry] = []
+        self._shown: set[str] = set()
 
     def update(self, progress: ops.work.RunProgress) -> None:
         self._events += [event for event in progress["events"] if event["kind"] not in _HIDDEN_EVENTS]
@@ -94,8 +95,17 @@ class _RunScreen:
             self.print_events()
         if self._can_ask:
             self._ask(progress["approvals"], progress["questions"])
+        else:
+            self._show(progress["questions"])
         asked_here = ("approval", "question") if self._can_ask else ()
         output.print_alerts([alert for alert in progress["alerts"] if alert["kind"] not in asked_here])
+
+    def _show(self, questions: Sequence[Mapping[str, Any]]) -> None:
+        """Whole: the alert, which says how to answer, has only a question's first line."""
+        for question in questions:
+            if question["id"] not in self._shown:
+                self._shown.add(question["id"])
+                output.print_message(question)
 
     def print_events(self) -> None:
         for event in self._events:
@@ -168,8 +178,10 @@ def add(client: Client, after: tuple[str, ...], body: str, **keys: Any) -> None:
     """Add a task.
 
     \b
-    hive task add "Write the exporter" --owner ada
-    hive task add "Document it" --owner bob --after t1
+    hive task add 'Write the exporter' --owner ada --body - <<'EOF'
+    Add `to_csv()`, with a header row.
+    EOF
+    hive task add 'Document it' --owner bob --after t1
     """
     keys["priority"] = keys["priority"] or "normal"
     _print_task(ops.work.task_add(client, body=text_argument(body), after=_ids(after), **keys))
@@ -223,7 +235,7 @@ def assign(client: Client, task_id: str, name: str) -> None:
 
 @task.command()
 @_task_argument
-@click.option("--note", metavar="TEXT", default="", help="What was done.")
+@click.option("--note", metavar="TEXT", default="", help="What was done; - reads stdin.")
 @json_option
 def done(client: Client, task_id: str, note: str) -> None:
     """Finish a task. Its owner's answer does that too."""
@@ -235,7 +247,7 @@ def done(client: Client, task_id: str, note: str) -> None:
 @click.argument("reason", default="")
 @json_option
 def block(client: Client, task_id: str, reason: str) -> None:
-    """Say that a task cannot go on. Whoever assigned it is told."""
+    """Say that a task cannot go on. Whoever assigned it is told. A REASON of - reads stdin."""
     _print_task(ops.work.task_block(client, task_id, text_argument(reason)))
 
 
@@ -244,7 +256,7 @@ def block(client: Client, task_id: str, reason: str) -> None:
 @click.argument("text")
 @json_option
 def note(client: Client, task_id: str, text: str) -> None:
-    """Add a note to a task."""
+    """Add a note to a task. A TEXT of - reads stdin."""
     _print_task(ops.work.task_note(client, task_id, text_argument(text)))
 
 
@@ -267,7 +279,7 @@ def board(ctx: click.Context) -> None:
 
     \b
     hive board
-    hive board add "We release on Friday"
+    hive board add 'We release on Friday'
     """
     if not ctx.invoked_subcommand:
         say(unless_json(ops.work.board_read(ctx.obj), "text").rstrip("\n"))

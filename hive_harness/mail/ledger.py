@@ -70,9 +70,12 @@ class LedgerView:
         CREATE TABLE flagged (id TEXT PRIMARY KEY);
         CREATE TABLE aside (owner, id, reason, job, PRIMARY KEY (owner, id));
         CREATE TABLE filed (owner, id, ts, file, PRIMARY KEY (owner, id)) WITHOUT ROWID;
+        CREATE TABLE sessions (owner TEXT PRIMARY KEY, is_open, last_job) WITHOUT ROWID;
+        CREATE TABLE session_jobs (owner, job, conversation, turn, PRIMARY KEY (owner, job)) WITHOUT ROWID;
     """
 
     def apply(self, index: sqlite3.Connection, event: Event) -> None:
+        self._follow_session(index, event)
         match event["kind"]:
             case "message" | "held":
                 self._add_message(index, event)
@@ -95,6 +98,21 @@ class LedgerView:
                 job = event.get("job"), event["agent"]
                 index.execute("UPDATE jobs SET answer = NULL WHERE id = ? AND owner = ?", job)
                 index.execute("DELETE FROM filed WHERE owner = ? AND id = ?", (event["agent"], event["id"]))
+
+    def _follow_session(self, index: sqlite3.Connection, event: Event) -> None:
+        """Keep the jobs that each agent's session has had a turn on. One that failed may never have reached it."""
+        match event["kind"]:
+            case "turn_started":
+                sql = "INSERT INTO sessions VALUES (?1, 0, ?2) ON CONFLICT (owner) DO UPDATE SET last_job = ?2"
+                index.execute(sql, (event["agent"], event.get("job")))
+            case "session_opened" | "session_dropped" | "agent_gone":
+                is_open = event["kind"] == "session_opened"
+                index.execute("UPDATE sessions SET is_open = ? WHERE owner = ?", (is_open, event["agent"]))
+                index.execute("DELETE FROM session_jobs WHERE owner = ?", (event["agent"],))
+            case "turn_ended" if event["outcome"] == "done":
+                sql = """REPLACE INTO session_jobs
+                    SELECT owner, last_job, ?, ? FROM sessions WHERE owner = ? AND is_open AND last_job IS NOT NULL"""
+                index.execute(sql, (event["conversation"], event["turn"], event["agent"]))
 
     def _file(self, index: sqlite3.Connection, event: MailHandled | MailMoved) -> None:
         # Of a message's paths, the last is where it went.
@@ -203,6 +221,22 @@ class Ledger:
     def owed_by(self, owner: str) -> list[Job]:
         """The open jobs that have reached this mailbox."""
         return sorted(job for job in self._jobs("owner = ? AND answer IS NULL", owner) if not self.is_held(job.id))
+
+    def owed_to(self, askers: Sequence[str], owner: str) -> Job | None:
+        """The oldest open job that has reached this mailbox from one of these."""
+        reached = "NOT EXISTS (SELECT 1 FROM messages WHERE messages.id = jobs.id AND held IS NOT NULL)"
+        condition = f"owner = ? AND answer IS NULL AND asker IN (SELECT value FROM json_each(?)) AND {reached}"
+        return next(iter(self._jobs(f"{condition} ORDER BY id LIMIT 1", owner, json.dumps(askers))), None)
+
+    def finished_in(self, conversation: str, owner: str) -> list[Entry]:
+        """The jobs of a thread that this mailbox no longer owes, oldest first."""
+        is_finished = "EXISTS (SELECT 1 FROM jobs WHERE jobs.id = messages.id AND owner = ? AND answer IS NOT NULL)"
+        return self._entries(f"conversation = ? AND {is_finished} ORDER BY id", conversation, owner)
+
+    def session_jobs(self, owner: str, conversation: str) -> dict[str, str]:
+        """The jobs of a thread that the agent's present session has had a whole turn on, each with its last turn."""
+        sql = "SELECT job, turn FROM session_jobs WHERE owner = ? AND conversation = ?"
+        return {row[0]: row[1] for row in self._query(sql, owner, conversation)}
 
     def oldest_debt(self, owner: str) -> Job | None:
         return next(iter(self._jobs("owner = ? AND answer IS NULL ORDER BY id LIMIT 1", owner)), None)

@@ -30,6 +30,8 @@ class Act(enum.StrEnum):
 
 
 ASKING = (Act.REQUEST, Act.QUERY, Act.PROPOSE)
+# The keys by which a program knows the harness's own requests: for a task, and to fix a branch.
+TASK_KEY, REJECTED_KEY = "task", "rejected_merge"
 
 
 def next_id(newest: str) -> str:

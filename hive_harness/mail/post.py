@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from hive_harness.agents.activity import Activity, OpenTurn
+from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.agents.roster import Roster
 from hive_harness.base.disk_space import require_space
 from hive_harness.base.errors import HiveError
@@ -14,6 +15,7 @@ from hive_harness.mail.drafts import Draft, fits
 from hive_harness.mail.ledger import Entry, Job, Ledger
 from hive_harness.mail.message import Act, Message, is_ahead, next_id, timestamp
 from hive_harness.mail.outboxes import Outboxes
+from hive_harness.providers import Style
 from hive_harness.store.events import Envelope, MailDelivered, MailFacts, MailHeld
 from hive_harness.store.journal import Change, Journal, now_ms
 from hive_harness.store.layout import BROADCAST, HARNESS, HELD, HUMAN, inbox_of, sent_of
@@ -21,6 +23,25 @@ from hive_harness.store.settings import Settings, SettingsFile
 
 _SUBJECT_WIDTH = 72
 _RECENT_MS = 300_000
+
+
+def is_model(agent: Agent | None) -> bool:
+    """Whether its provider holds a conversation. The others run a program, for which mail is a fixed interface."""
+    if not agent:
+        return False
+    traits = traits_of(agent)
+    return traits.style is Style.TURNS and (traits.gated or not traits.one_message)
+
+
+class NoActError(HiveError):
+    """A model's mail to the sender of its job is a question as often as the answer, and a wrong guess ends the job."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(
+            f"you owe {job.asker} an answer to {job.id}, so mail to {job.asker} must name its act",
+            fix="send it again with --act (in a tool or a file, `act`): `query` asks and keeps the job open, "
+            "`inform` only tells, `request` gives work, `done` is your answer, `refuse` gives the job up",
+        )
 
 
 class Post:
@@ -68,6 +89,22 @@ class Post:
                 draft = replace(draft, act=batch.act_of_call(sender, draft, waiting))
             return batch.send(sender, draft)
 
+    def receipt(self, message: Message) -> str:
+        """One line for the sender: what its message was taken for, and what that means for its jobs."""
+        sender, to = message.sender, [message.to] if isinstance(message.to, str) else message.to
+        parts = [f"Sent `{message.act}` to {', '.join(to)}."]
+        with self._journal.locked():
+            if (entry := self._ledger.entry(message.id)) and entry.held:
+                parts.append(f"It is held, {entry.held}, until the operator releases it.")
+            turn = self._activity.of(sender).turn
+            if answered := self._ledger.answered_by(message.id, message.in_reply_to):
+                parts.append(f"It answers {answered[0].id}, which is now closed.")
+            elif job := self._ledger.open_job(turn.job if turn else None, sender):
+                parts.append(f"Your job {job.id} from {job.asker} stays open.")
+            elif job := self._ledger.open_job(message.in_reply_to, sender) or self._ledger.owed_to(to, sender):
+                parts.append(f"{job.asker}'s {job.act} stays open: answer it with --reply-to {job.id} --act done")
+        return " ".join(parts)
+
 
 class Batch:
     def __init__(
@@ -76,6 +113,7 @@ class Batch:
         self.change, self._settings, self._roster, self._ledger = change, settings, roster, ledger
         self._activity, self._turns = activity, activity.open_turns()
         self._serving: dict[str, bool] = {}
+        self._models: dict[str, bool] = {}
         self._newest_id = newest_id
         self._resolved: dict[tuple[str, ...], list[str]] = {}
 
@@ -84,9 +122,10 @@ class Batch:
         return self._newest_id
 
     def act_of_call(self, sender: str, draft: Draft, waiting: bool) -> Act:
-        """The act of a command or API call that names none."""
-        parent = self._parent(sender, draft, self.recipients(sender, draft))
-        if not parent:
+        """The act of a command or API call that names none. Raises NoActError."""
+        recipients = self.recipients(sender, draft)
+        self._require_act(sender, draft, recipients)
+        if not (parent := self._parent(sender, draft, recipients)):
             return Act.REQUEST
         if self._ledger.open_job(parent.id, sender):
             turn = self._turns.get(sender)
@@ -98,6 +137,7 @@ class Batch:
     def send(self, sender: str, draft: Draft, message_id: str | None = None) -> Message:
         """Raises HiveError, with nothing done, if the draft cannot be delivered."""
         recipients = self.recipients(sender, draft)
+        self._require_act(sender, draft, recipients)
         parent, turn = self._parent(sender, draft, recipients), self._turns.get(sender)
         act = draft.act or (Act.DONE if parent or draft.in_reply_to else Act.INFORM)
         job = self._ledger.open_job(parent and parent.id, sender)
@@ -110,6 +150,14 @@ class Batch:
         message = self._stamp(sender, draft, to, parent, turn, message_id, act=act, hops=hops)
         facts: MailFacts = {"closes": sender if closes else None, "turn": turn.id if turn else None}
         return self._pass_or_hold(message, recipients, facts)
+
+    def _require_act(self, sender: str, draft: Draft, recipients: list[str]) -> None:
+        if draft.act:
+            return
+        if sender not in self._models:
+            self._models[sender] = is_model(self._roster.find(sender))
+        if self._models[sender] and (job := self._ledger.owed_to(recipients, sender)):
+            raise NoActError(job)
 
     def refuse_file(self, owner: str, message_id: str, draft: Draft, kept_at: str, *, was_ask: bool) -> Message:
         """Tell a sender why its file was not sent. This counts as a hop, or a stubborn sender would never stop."""

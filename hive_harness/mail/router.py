@@ -15,7 +15,7 @@ from hive_harness.mail.drafts import Draft, read_draft
 from hive_harness.mail.ledger import Ledger
 from hive_harness.mail.message import ASKING, Act
 from hive_harness.mail.outboxes import Outboxes, OutboxFile
-from hive_harness.mail.post import Batch, Post
+from hive_harness.mail.post import Batch, NoActError, Post
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import outbox_of
 
@@ -84,19 +84,20 @@ class Router:
         return [file for file in claimed if not file.has_changed() or (file.read() and self._is_whole(file, unsettled))]
 
     def _send_or_refuse(self, batch: Batch, file: OutboxFile) -> None:
-        cause, draft = file.error, None
+        cause, draft, was_ask = file.error, None, False
         if not cause:
             try:
                 draft = read_draft(file.values)
                 batch.send(file.owner, draft, file.id)
                 return
             except HiveError as error:
-                cause = str(error)
+                # What names no act may be a question, so its sender's job must stay open for another try.
+                cause, was_ask = str(error), isinstance(error, NoActError) or bool(draft and draft.act in ASKING)
         file.kept_at = batch.change.shards.place(f"{outbox_of(file.owner)}/.failed", os.path.basename(file.path))
         fix = f"The file is kept as {file.kept_at} in the hive. Fix it, and send it again."
         body, subject = f"{file.name} was not sent: {cause}\n{fix}", f"Not sent: {file.name}"
         refusal = Draft([], body, subject, Act.REFUSE, draft.in_reply_to if draft else None)
-        batch.refuse_file(file.owner, file.id, refusal, file.kept_at, was_ask=bool(draft and draft.act in ASKING))
+        batch.refuse_file(file.owner, file.id, refusal, file.kept_at, was_ask=was_ask)
 
     def empty_trash(self) -> None:
         """Delete the claims that have been routed. After a burst, `route` leaves this slow step for later."""

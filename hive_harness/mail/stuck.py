@@ -135,7 +135,7 @@ class StuckMail:
         alerts = []
         for job in questions.values():
             text = f"{job.asker} asks you: {one_line(self._inboxes.subject(job.id))}"
-            fix = f'hive send {job.asker} "YOUR ANSWER" --reply-to {job.id}'
+            fix = f"hive send {job.asker} 'YOUR ANSWER' --reply-to {job.id}"
             alerts.append(Alert("question", text, fix, agent=job.asker, message=job.id))
         for entry in self._ledger.flagged():
             if entry.id not in questions and self._inboxes.is_unread(HUMAN, entry.id):

@@ -43,9 +43,16 @@ def send(
     act: str | None = None,
     in_reply_to: str | None = None,
     needs_human: bool = False,
+    receipt: bool = False,
 ) -> MessageJson:
-    """Put a message into each inbox. With no `act` it is a request, or `done` if it answers one."""
-    return call.hive.post.send(call.caller, _draft(call, to, body, subject, act, in_reply_to, needs_human)).to_dict()
+    """Put a message into each inbox. With no `act` it is a request, or `done` if it answers one.
+
+    A model must name the `act` of mail to the sender of its job. `receipt` tells, as a warning, what was done.
+    """
+    message = call.hive.post.send(call.caller, _draft(call, to, body, subject, act, in_reply_to, needs_human))
+    if receipt:
+        call.warn(call.hive.post.receipt(message))
+    return message.to_dict()
 
 
 @operation("send", Who.BOTH, Effect.WRITES_IN_STEPS, tool=False)
@@ -58,6 +65,7 @@ def ask(
     act: str | None = None,
     in_reply_to: str | None = None,
     needs_human: bool = False,
+    receipt: bool = False,
     timeout: float | None = None,
     watch: Callable[[list[LogEntry]], None] | None = None,
 ) -> Answers:
@@ -68,10 +76,12 @@ def ask(
     with hive.call():
         draft = _draft(call, to, body, subject, act, in_reply_to, needs_human)
         message, job_id = waiting.send_to_wait(hive, call.caller, draft)
+    if job_id and call.caller == HUMAN and not hive.supervisor():
+        raise HiveError(f"no supervisor is up, so nobody will answer {job_id} yet", fix="start one with `hive up`")
+    if receipt:
+        call.warn(hive.post.receipt(message))
     if not job_id:
         return {"message": message.to_dict(), "answers": [], "remarks": [], "question": None}
-    if call.caller == HUMAN and not hive.supervisor():
-        raise HiveError(f"no supervisor is up, so nobody will answer {job_id} yet", fix="start one with `hive up`")
     wait = waiting.Wait(hive, call.caller, job_id)
     warn_of_delays = _delay_warner(call, lambda: [job.owner for job in wait.pending()])
 

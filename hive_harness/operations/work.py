@@ -51,7 +51,7 @@ def task_add(
 ) -> TaskEntry:
     """Add a task. Its `owner` is woken once the tasks in `after` are done, and its answer then wakes you.
 
-    `priority` is high, normal or low.
+    `body` is all that the owner needs to know. `priority` is high, normal or low.
     """
     return call.hive.tasks.add(title, call.caller, owner or None, after or (), priority, body)
 
@@ -180,7 +180,7 @@ def run(
         call.client.say(f"{', '.join(members)} work on {folder}. The hive is in {hive.home}.")
     hive = call.hive
     if not (run := last_run(hive.journal)):
-        raise HiveError("there is no run to resume", fix='give a goal: hive run "add CSV export"')
+        raise HiveError("there is no run to resume", fix="give a goal: hive run 'add CSV export'")
     new_events = event_reader(call, min(hive.journal.seq, max(run.seq - 2, hive.journal.seq - 20)))
 
     def report(alerts: list[AlertJson]) -> None:

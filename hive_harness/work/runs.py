@@ -22,17 +22,27 @@ class Run(NamedTuple):
 
 
 class RunsView:
-    schema = "CREATE TABLE runs (seq INTEGER PRIMARY KEY, event BLOB, is_over INTEGER);"
+    schema = "CREATE TABLE runs (seq INTEGER PRIMARY KEY, job TEXT, event BLOB, is_over INTEGER);"
 
     def apply(self, index: sqlite3.Connection, event: Event) -> None:
         if event["kind"] == "run_started":
-            index.execute("REPLACE INTO runs VALUES (?, ?, 0)", (event["seq"], orjson.dumps(event)))
+            index.execute("REPLACE INTO runs VALUES (?, ?, ?, 0)", (event["seq"], event["job"], orjson.dumps(event)))
         elif event["kind"] == "run_ended":
             index.execute("UPDATE runs SET is_over = 1")
 
 
 def last_run(journal: Journal) -> Run | None:
-    for data, is_over in journal.query("SELECT event, is_over FROM runs ORDER BY seq DESC LIMIT 1"):
+    return _newest(journal, "TRUE")
+
+
+def run_of(journal: Journal, conversation: str) -> Run | None:
+    """The run whose goal began this thread."""
+    return _newest(journal, "job = ?", conversation)
+
+
+def _newest(journal: Journal, condition: str, *parameters: object) -> Run | None:
+    sql = f"SELECT event, is_over FROM runs WHERE {condition} ORDER BY seq DESC LIMIT 1"
+    for data, is_over in journal.query(sql, *parameters):
         facts: RunStarted = orjson.loads(data)
         team = facts["lead"], facts["members"], Path(facts["cwd"]), facts["base"], facts.get("check")
         return Run(facts["job"], facts["seq"], *team, bool(is_over))

@@ -18,9 +18,9 @@ from hive_harness.base.text import clip, one_line, well_formed
 from hive_harness.mail.drafts import Draft
 from hive_harness.mail.inboxes import Inboxes
 from hive_harness.mail.ledger import Job, Ledger
-from hive_harness.mail.message import Act
+from hive_harness.mail.message import TASK_KEY, Act
 from hive_harness.mail.outboxes import is_fresh
-from hive_harness.mail.post import Post
+from hive_harness.mail.post import Post, is_model
 from hive_harness.providers import Style
 from hive_harness.store.alerts import Alert
 from hive_harness.store.events import AssignmentFacts, Event, TaskAdded, TaskChanged
@@ -177,15 +177,18 @@ class TaskFlow:
         return owner == HUMAN or bool((agent := self._roster.find(owner)) and not agent.archived)
 
     def _request(self, task: Task, assignment: Assignment, tasks: Mapping[str, Task]) -> None:
-        parts = [f"Task {task.id}: {task.title}", clip(self.files.document(task).body.strip(), _BODY_LENGTH)]
+        subject = f"Task {task.id}: {task.title}"
+        parts = [subject, clip(self.files.document(task).body.strip(), _BODY_LENGTH)]
         for earlier in (tasks[key] for key in task.after):
             parts.append(f"It follows {earlier.id} ({earlier.title}); see `hive task show {earlier.id}`.")
             agent = self._roster.find(self.mailbox_of(earlier) or "")
             if agent and agent.worktree and agent.id != assignment.owner:
                 parts[-1] += f" If that work is not merged yet, it is on the branch {branch_of(agent.id)}."
-        parts.append(f'Your answer finishes the task. If you cannot, run `hive task block {task.id} "WHY"`.')
+        # A model is told that once, by its prompt. A program may parse the body, which therefore stays as released.
+        if not is_model(self._roster.find(assignment.owner)):
+            parts.append(f'Your answer finishes the task. If you cannot, run `hive task block {task.id} "WHY"`.')
         body = "\n\n".join(filter(None, parts))
-        draft = Draft([assignment.owner], body, parts[0], Act.REQUEST, extra={"task": task.id})
+        draft = Draft([assignment.owner], body, subject, Act.REQUEST, extra={TASK_KEY: task.id})
         with self._post.batch() as batch:
             batch.ask_for(assignment.assigner, draft, assignment.cause, {"task": task.id})
         self.write(task, HARNESS, f"goes to {assignment.owner}", {"status": DOING})

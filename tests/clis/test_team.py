@@ -1,7 +1,6 @@
 """The real Claude Code in a real hive, against the mock model."""
 
 import signal
-import threading
 
 import pytest
 
@@ -21,15 +20,11 @@ def team(tmp_path, claude_env):
 def test_a_lead_delegates_a_change_and_answers_the_human(team, hive, mock_model):
     team.add("bob", provider="claude", role="writes code")
     write = {"tool": "Write", "input": {"file_path": str(team.cwd / "hello.txt"), "content": "hello\n"}}
-    work = mock_model.play(write, {"shell": "hive memory add 'The greeting is in hello.txt'"}, {"text": "written"})
-    asked = threading.Event()
-    lead = mock_model.play({"shell": f"hive send bob {work} --subject Greet"}, {"text": "asked bob", "until": asked})
+    report = mock_model.play({"text": "bob wrote the greeting"})
+    work = mock_model.play(write, {"shell": "hive memory add 'The greeting is in hello.txt'"}, {"text": report})
+    lead = mock_model.play({"shell": f"hive send bob {work} --subject Greet"}, {"text": "asked bob"})
     team.up()
     job = hive.send("ada", lead, subject="Add a greeting")
-    eventually(lambda: len([r for r in mock_model.requests if r.step.get("text") == "asked bob"]))
-    # The lead's next turn shows the job again, and with it the word that plays this script.
-    mock_model.script[lead.removeprefix("PLAY_")] = [{"text": "bob wrote the greeting"}]
-    asked.set()
     assert team.answer_to(job).body == "bob wrote the greeting"
     assert (team.cwd / "hello.txt").read_text() == "hello\n"
     assert all(part in mock_model.requests[0].system for part in ["You are Ada", "`bob`: writes code", "hive send"])
@@ -39,7 +34,7 @@ def test_a_lead_delegates_a_change_and_answers_the_human(team, hive, mock_model)
         "human: human → ada: request: Add a greeting",
         "ada: ada → bob: request: Greet",
         "bob: bob notes: The greeting is in hello.txt",
-        "bob: bob → ada: done: written",
+        f"bob: bob → ada: done: {report}",
         "ada: ada → human: done: bob wrote the greeting",
     ]
     assert all(part in team.records("bob")[0] for part in ["1. allowed", "write: ", "tokens in"])

@@ -1,5 +1,7 @@
 """Teams, and the bundled collection."""
 
+import re
+
 import pytest
 
 from hive_harness import HiveError
@@ -108,6 +110,17 @@ def test_archived_members_stay_out(maker, team):
 def test_a_reviewer_changes_nothing_in_other_spellings(maker, team, verdict, command):
     maker().add("rev", "reviewer", {"cwd": team.cwd})
     assert verdict("rev", "bash", command=command) == "deny"
+
+
+def test_a_reviewer_can_probe_in_the_temporary_folder_even_if_the_project_lies_there(maker, team, verdict):
+    maker().add("rev", "reviewer", {"cwd": team.cwd})
+    for tool in ("write", "edit"):
+        assert verdict("rev", tool, path="/tmp/review-x/probe.py") == "allow"
+        assert {verdict("rev", tool, path=str(path)) for path in (team.cwd / "src/a.py", "/opt/a.py")} == {"deny"}
+    taught = re.findall(r"`((?:mktemp|python3|node|git archive) .*?)`", team.hive.roster.named("rev").instructions)
+    commands = [command.replace("DIR", "/tmp/review-x") for command in (*taught, "rm -r DIR")]
+    commands += [command.replace("HEAD", "hive/ada") for command in commands if "HEAD" in command]
+    assert [verdict("rev", "bash", command=command) for command in commands] == ["allow"] * 6
 
 
 def test_a_projects_team_is_updated_by_its_name(maker, team):

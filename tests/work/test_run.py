@@ -28,6 +28,13 @@ CODER = """
 import json, subprocess, sys
 subprocess.run(json.load(sys.stdin)["body"].split("\\n\\n")[1], shell=True, check=True)
 """
+ASKER = """
+import json, subprocess, sys
+message = json.load(sys.stdin)
+if "job" not in message:
+    subprocess.run(["hive", "send", "human", "One question.\\nCSV, or JSON?", "--act", "query"], check=True)
+print(f"It is {message['body']}.")
+"""
 TEAM = (
     "---\nname: duo\nlead: lead\nmembers:\n  lead: {template: boss}\n  coder: {template: hand, worktree: true}\n---\n"
 )
@@ -68,6 +75,18 @@ def test_a_goal_becomes_a_checked_branch_and_the_team_moves_on_to_another_reposi
     other = repository(team, tmp_path / "other")
     team.run("run", "touch c.txt", "--team", "duo", "--cwd", other)
     assert team.git("ls-tree", "--name-only", "hive/main", cwd=other).split() == ["a.txt", "c.txt"]
+
+
+def test_a_question_of_the_lead_is_shown_whole_and_the_run_waits_for_its_answer(team, hive):
+    (team.home / "boss.py").write_text(ASKER)
+    running = team.start("run", "export it", "--team", "duo")
+    shown = ""
+    while "--reply-to" not in shown:
+        shown += (line := running.stdout.readline())
+        assert line, shown
+    assert ("CSV, or JSON?" in shown, running.poll(), team.events("run_ended")) == (True, None, [])
+    team.run(*shlex.split(shown[shown.rindex("send lead") :].replace("YOUR ANSWER", "JSON")))
+    assert ("It is JSON." in running.stdout.read(), running.wait(PATIENCE)) == (True, 0)
 
 
 def test_a_task_that_fails_makes_the_run_fail(team):

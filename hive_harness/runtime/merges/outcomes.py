@@ -6,7 +6,7 @@ from pathlib import Path
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.mail.drafts import Draft
-from hive_harness.mail.message import Act
+from hive_harness.mail.message import REJECTED_KEY, Act
 from hive_harness.mail.post import Batch
 from hive_harness.parts import Parts
 from hive_harness.runtime.merges.processes import Callers, Workers
@@ -15,9 +15,6 @@ from hive_harness.store.layout import HARNESS, HUMAN, branch_of
 from hive_harness.work import merging
 from hive_harness.work.merging import Rejection
 from hive_harness.work.repository import MAIN, Repository
-
-_REJECTED = "rejected_merge"
-"""The key that marks a request to fix a branch."""
 
 
 def close_if_done(hive: Parts, request: BranchQueued) -> None:
@@ -84,9 +81,9 @@ def _ask_to_fix(hive: Parts, batch: Batch, request: BranchQueued, text: str) -> 
     if agent_id == caller or not hive.roster.is_active(agent_id):
         return
     asked = (hive.ledger.entry(job.id) for job in hive.ledger.owed_by(agent_id) if job.asker == caller)
-    if not any(entry and _REJECTED in hive.inboxes.archived(entry).extra for entry in asked):
+    if not any(entry and REJECTED_KEY in hive.inboxes.archived(entry).extra for entry in asked):
         subject, thread = "Your branch was not merged", request.get("conversation")
-        draft = Draft([agent_id], text, subject, Act.REQUEST, conversation=thread, extra={_REJECTED: True})
+        draft = Draft([agent_id], text, subject, Act.REQUEST, conversation=thread, extra={REJECTED_KEY: True})
         batch.ask_for(caller, draft, request.get("job"), {"turn": request.get("turn")})
 
 
