@@ -1,6 +1,7 @@
 """What an agent's program is started with: its folder, its environment and its prompt."""
 
 import contextlib
+import functools
 import os
 import re
 import shlex
@@ -36,6 +37,7 @@ def python_command(module: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
+@functools.cache
 def preload() -> None:
     """For a process that lives long. Loaded while file handles are short, these would stay half loaded for good."""
     check_setting("max_hops", load_yaml("1"))
