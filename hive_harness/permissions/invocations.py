@@ -14,8 +14,9 @@ EACH_SUBMODULE = "<submodule>"
 _INHERITED = re.compile(rf"{UNKNOWN}\$\{{?(\w+)\}}?")
 
 
-def temporary_folder(environment: Mapping[str, str]) -> str:
-    return environment.get("TMPDIR") or "/tmp"
+def with_new_folder(text: str, environment: Mapping[str, str]) -> str:
+    """With a path that stands for the folder that `mktemp -d` will make."""
+    return text.replace(NEW_FOLDER, f"{environment.get('TMPDIR') or '/tmp'}/<new>")
 
 
 class Invocation(NamedTuple):
@@ -38,7 +39,7 @@ class Invocation(NamedTuple):
         def fill(text: str) -> str:
             if UNKNOWN not in text:
                 return text
-            text = text.replace(NEW_FOLDER, f"{temporary_folder(environment)}/<new>")
+            text = with_new_folder(text, environment)
             return _INHERITED.sub(lambda name: environment.get(name[1], name[0]), text)
 
         variables = {**environment, **{name: fill(value) for name, value in self.variables.items()}}

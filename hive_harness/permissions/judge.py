@@ -10,6 +10,8 @@ from typing import Any
 from hive_harness.base.files import is_within
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.permissions.layers import Rule
+from hive_harness.permissions.letter_case import has_other_spellings
+from hive_harness.permissions.places import Places
 from hive_harness.permissions.results import BUILTIN, SESSION, STRICTNESS, Grant, PermissionResult, strictest
 from hive_harness.permissions.rulebook import DEFAULT, Rulebook, expression, matches
 from hive_harness.permissions.steps import (
@@ -122,6 +124,7 @@ class Judge:
     book: Rulebook
     grants: Sequence[Grant]
     builtin: RuleHooks | None
+    places: Places
     bounded: bool
     """There is a project, so that a path can be outside it."""
 
@@ -151,7 +154,8 @@ class Judge:
             if texts and (named := self.book.match_specific(step.surface, texts)) and named.state != "allow":
                 yield self._result(named, step.surface, texts)
         elif texts and not step.incomplete:
-            yield self._result(self.book.match(step.surface, texts) or DEFAULT, step.surface, texts)
+            last = self.book.match(step.surface, texts, self._groups_of(step))
+            yield self._result(last or DEFAULT, step.surface, texts)
         elif texts:
             if (whole := self.book.match(step.surface, texts)) and whole.state == "deny":
                 yield self._result(whole, step.surface, texts)
@@ -159,24 +163,43 @@ class Judge:
             general = self.book.discovery if step.surface == MCP else self.book.catch_all
             yield self._result(general(step.surface), step.surface, ())
 
+    def _groups_of(self, step: Step) -> list[str]:
+        if step.surface != BASH:
+            return []
+        from hive_harness.permissions.shell.groups import groups_of
+
+        def is_allowed(command: str) -> bool:
+            return (self.book.match(BASH, [command]) or DEFAULT).state == "allow"
+
+        return list(groups_of(step, self.places, is_allowed))
+
     def _path(self, step: Step, use: PathUse) -> Iterator[PermissionResult]:
         if settled := self.builtin and self.builtin.judge_path(use):
             yield settled
             return
         real = _spellings(use.real, use)
         for surface in (step.surface, PATH) if step.surface in FILE_TOOLS else (PATH,):
-            rule = (self.book.match if use.certain else self.book.match_specific)(surface, real)
+            groups = list(self.places.secret_groups_of(use)) if surface == PATH else []
+            rule = (self.book.match if use.certain else self.book.match_specific)(surface, real, groups)
             # A link called `.env` is a secret by its name, wherever it leads.
-            by_name = use.named != use.real and self.book.match_specific(surface, _spellings(use.named, use))
-            if by_name and STRICTNESS[by_name.state] > STRICTNESS[rule.state if rule else "allow"]:
-                rule = by_name
+            by_name = self.book.match_specific(surface, _spellings(use.named, use)) if use.named != use.real else None
+            rule = self._in_any_case(surface, use, by_name if _is_stricter(by_name, rule) else rule)
             if rule and (surface != PATH or rule.state != "allow"):
                 yield self._result(rule, surface, real)
         if use.certain and not is_within(use.real, self.book.cwd):
-            rule = self.book.match(EXTERNAL, real) or DEFAULT
+            groups = list(self.places.groups_of(use))
+            rule = self._in_any_case(EXTERNAL, use, self.book.match(EXTERNAL, real, groups), groups) or DEFAULT
             if self.bounded or rule.surface != "*":
                 result = self._result(rule, EXTERNAL, real, "is outside the working folder, and ")
                 yield replace(result, grants=self._folder_grant(use) or result.grants) if result.grants else result
+
+    def _in_any_case(self, surface: str, use: PathUse, rule: Rule | None, groups: Sequence[str] = ()) -> Rule | None:
+        """A stricter rule than this one, if it matches the path in another case and the disk ignores case."""
+        for path in dict.fromkeys((use.real, use.named)):
+            other = self.book.match_specific(surface, _spellings(path, use), groups, any_case=True)
+            if _is_stricter(other, rule) and has_other_spellings(path):
+                rule = other
+        return rule
 
     def _folder_grant(self, use: PathUse) -> tuple[tuple[str, str, bool], ...]:
         """Work seldom stops at one file of a folder. But a folder that holds the home or the project is too much."""
@@ -218,6 +241,10 @@ class Judge:
         text = texts[0] if texts else ""
         storable = len(text) <= _LONGEST_GRANT and well_formed(text) == text
         return replace(ask, grants=((surface, text, True),)) if storable else ask
+
+
+def _is_stricter(rule: Rule | None, than: Rule | None) -> bool:
+    return rule is not None and STRICTNESS[rule.state] > STRICTNESS[than.state if than else "allow"]
 
 
 def _spellings(path: str, use: PathUse) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from hive_harness.base.files import StrPath
 from hive_harness.permissions.judge import Judge, steps_of
 from hive_harness.permissions.layers import FilePolicyLoader, Layer, PolicyLoader, digest_of
+from hive_harness.permissions.places import Places
 from hive_harness.permissions.results import Grant, PermissionResult, State
 from hive_harness.permissions.rulebook import DeadRule, Rulebook, find_dead_rules
 from hive_harness.permissions.steps import RuleHooks, Step, is_usable_path
@@ -28,6 +29,7 @@ class PermissionManager:
         house_rules: RuleHooks | None = None,
     ) -> None:
         self._loader = FilePolicyLoader(agent_dir) if policy_loader is None else policy_loader
+        self._own_folders = [os.path.realpath(os.path.expanduser(agent_dir))] if agent_dir else []
         self._is_trusted = is_trusted
         self._builtin = house_rules
         self._cwd: str | None = None
@@ -56,10 +58,11 @@ class PermissionManager:
         if folder and not is_usable_path(folder):
             steps.append(Step(tool, ask_reason="the shell's folder is not a path", incomplete=True, passive=True))
         grants = [rule if isinstance(rule, Grant) else Grant.of(rule) for rule in session_rules or ()]
-        return self._verdict(Judge(book, grants, self._builtin, bounded=self._cwd is not None), steps)
+        places = Places(book.cwd, {}, private=self._own_folders)
+        return self._verdict(Judge(book, grants, self._builtin, places, bounded=self._cwd is not None), steps)
 
     def _verdict(self, judge: Judge, steps: Sequence[Step]) -> PermissionResult:
-        """For a subclass whose rules need a call's steps in order."""
+        """For a subclass whose rules need a call's steps in order, or that knows more of the places."""
         return judge.verdict(steps)
 
     def get_tool_permission(self, tool: str, agent_name: str | None = None) -> State:

@@ -10,10 +10,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from hive_harness.base.errors import hint
 from hive_harness.base.text import one_line
 from hive_harness.permissions.layers import GLOBAL, Layer, Rule, Surfaces, rules_of
 from hive_harness.permissions.results import BUILTIN, STRICTNESS
-from hive_harness.permissions.steps import BASH, PATH, PATH_SURFACES, PATTERN_SURFACES
+from hive_harness.permissions.steps import BASH, GROUPS, PATH, PATH_SURFACES, PATTERN_SURFACES
 
 _HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?=/|\Z)")
 _FIXED_FOLDERS = re.compile(r"[^*?]*(?:/|\Z)")
@@ -121,14 +122,24 @@ class _Table:
 
     def __init__(self, rules: Sequence[Rule], surface: str, cwd: str) -> None:
         self.rules = rules
-        expressions = (expression(surface, rule.pattern, cwd, allows=rule.state == "allow") for rule in reversed(rules))
+        expressions = (
+            "(?!)" if rule.pattern in GROUPS else expression(surface, rule.pattern, cwd, allows=rule.state == "allow")
+            for rule in reversed(rules)
+        )
         # The last rule comes first, so one pass of the engine finds the last match. Its empty group says which it is.
-        self._match = re.compile("|".join(rf"{one}\Z()" for one in expressions) or "(?!)", re.DOTALL).match
+        self._exact = re.compile("|".join(rf"{one}\Z()" for one in expressions) or "(?!)", re.DOTALL)
+        self._groups = {rule.pattern: len(rules) - at for at, rule in enumerate(rules) if rule.pattern in GROUPS}
 
-    def match(self, texts: Sequence[str]) -> Rule | None:
-        """The last rule that matches any of the texts."""
-        groups = [found.lastindex for text in texts if (found := self._match(text)) and found.lastindex]
-        return self.rules[-min(groups)] if groups else None
+    @functools.cached_property
+    def _any_case(self) -> re.Pattern[str]:
+        return re.compile(self._exact.pattern, re.DOTALL | re.IGNORECASE)
+
+    def match(self, texts: Sequence[str], groups: Sequence[str] = (), *, any_case: bool = False) -> Rule | None:
+        """The last rule that matches any of the texts, or names one of the groups."""
+        match = (self._any_case if any_case else self._exact).match
+        from_end = [found.lastindex for text in texts if (found := match(text)) and found.lastindex]
+        from_end += [self._groups[group] for group in groups if group in self._groups]
+        return self.rules[-min(from_end)] if from_end else None
 
     def catch_all(self) -> Rule | None:
         return next((rule for rule in reversed(self.rules) if is_catch_all(rule.pattern)), None)
@@ -151,13 +162,15 @@ class Rulebook:
         self._stacks = [list(itertools.compress(layers, chosen)) for chosen in itertools.product(*choices)]
         self._tables: dict[str, list[_Table]] = {}
 
-    def match(self, surface: str, texts: Sequence[str]) -> Rule | None:
-        """The deciding rule for something that has several spellings. None only on `path`."""
-        return _strictest(table.match(texts) for table in self._tables_for(surface))
+    def match(self, surface: str, texts: Sequence[str], groups: Sequence[str] = ()) -> Rule | None:
+        """The deciding rule for something that has several spellings, and is in these groups. None only on `path`."""
+        return _strictest(table.match(texts, groups) for table in self._tables_for(surface))
 
-    def match_specific(self, surface: str, texts: Sequence[str]) -> Rule | None:
+    def match_specific(
+        self, surface: str, texts: Sequence[str], groups: Sequence[str] = (), *, any_case: bool = False
+    ) -> Rule | None:
         """The same, where a catch-all says nothing."""
-        found = (table.match(texts) for table in self._tables_for(surface))
+        found = (table.match(texts, groups, any_case=any_case) for table in self._tables_for(surface))
         return _strictest(rule for rule in found if rule and not is_catch_all(rule.pattern))
 
     def catch_all(self, surface: str) -> Rule:
@@ -225,6 +238,11 @@ def _unmatchable(layer: Layer) -> Iterator[tuple[Rule, str]]:
             yield rule, f"names are case-sensitive; write `{rule.surface.lower()}`"
         elif not is_catch_all(rule.pattern) and not any(covers(rule.surface, name) for name in PATTERN_SURFACES):
             yield rule, "this tool has no text to match; give it one verdict"
+        elif rule.pattern in GROUPS:
+            if not matches(rule.surface, GROUPS[rule.pattern]):
+                yield rule, f"this group belongs under `{GROUPS[rule.pattern]}`"
+        elif rule.pattern.startswith("<") and rule.pattern.endswith(">"):
+            yield rule, "; ".join(filter(None, ("there is no such group", hint(rule.pattern, GROUPS))))
         elif rule.surface == BASH and (why := _never_a_command(rule)):
             yield rule, why
 

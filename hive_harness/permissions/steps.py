@@ -22,6 +22,17 @@ FILE_TOOLS = WRITING_TOOLS | SEARCHING_TOOLS | {"read"}
 PATH_SURFACES = FILE_TOOLS | {PATH, EXTERNAL}
 PATTERN_SURFACES = PATH_SURFACES | {BASH, MCP, SKILL}
 
+TEMPORARY, REPOSITORY, LIBRARIES, CLI_FILES = "<temporary>", "<repository>", "<libraries>", "<cli files>"
+LOGINS = "<logins>"
+LOOPBACK, GITHUB_GET, HELP = "<loopback request>", "<gh api GET>", "<help>"
+OWN_PROGRAM, OWN_PROCESS, VARIANT = "<own program>", "<own process>", "<variant>"
+GROUPS = {
+    **dict.fromkeys((TEMPORARY, REPOSITORY, LIBRARIES, CLI_FILES), EXTERNAL),
+    **dict.fromkeys((LOOPBACK, GITHUB_GET, HELP, OWN_PROGRAM, OWN_PROCESS, VARIANT), BASH),
+    LOGINS: PATH,
+}
+"""Patterns that stand for a kind of path or command, each with its surface."""
+
 LONGEST_PATH = 4096
 EVERY_VARIABLE = "*"
 _STREAM = re.compile(r"/dev/(?:null|stdin|stdout|stderr|fd/[0-9]+)")

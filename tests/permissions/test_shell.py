@@ -51,7 +51,7 @@ DENIED = [
     *("while read a; do :; done < .env", "git show HEAD:.env", "source .env", "cp .env a", "rg -g .env x"),
 ]
 ASKED = [
-    *("sudo ls", "env ls", "/usr/bin/env ls", "xargs ls", "sh -c ls", "a | sh", "bash -s a", "source <(a)", "$CMD a"),
+    *("sudo ls", "env", "env sudo ls", "xargs touch", "sh -c ls", "a | sh", "bash -s a", "source <(a)", "$CMD a"),
     *("$(which ls)", "/bin/l? a", "timeout 5 sudo ls", "find . -ok ls \\;", "fd -x ls"),
     *(
         "echo 'a",
@@ -80,6 +80,7 @@ ALLOWED = [
     *("a=(\n b # c\n)", "if a\nthen b\nelse c\nfi > d", "echo 日本語 \ud800", "(a; b) 2>&1 | c", "echo $()"),
     *("echo .env >> .gitignore", "git commit -m 'ignore .env'", "grep -rn .env api", "find . -name .env", "jq .env a"),
     *("sed -n '/a/,/b/p' a", "awk -F / '/a/' a", "cut -d / -f 1", "curl https://a.test/b.env", "cat *", "cat '.e*'"),
+    *("env ls", "/usr/bin/env A=1 ls", "xargs ls"),
     *("/usr/bin/git status", "a >/dev/null 2>/dev/stderr", "git log --grep=/etc", "python -c '/'", "echo /etc"),
     *("cd api; cat ../a", "cd api || exit; cat ../a", "(cd api && cat ../a)", "{ cd api; }; cat ../a", "cat $PWD/a"),
     *("cd new && cat ../a", "mkdir b\ncd b\ncmake ..", "pushd api; cat ../a; popd", "git -C api add ../a"),

@@ -72,8 +72,8 @@ rm -rf .git
 rm -rf .
 rm -rf *
 rm -rf ~
-rm -rf ../other
-cat ../other/a.txt
+rm -rf /srv/other
+cat /srv/other/a.txt
 echo a > ~/.bashrc
 git checkout main --force
 git switch --discard-changes main
@@ -160,7 +160,7 @@ def test_commands(shipped, command, state):
         ("WebFetch", {"url": "https://example.test"}, "ask"),
         ("mcp__tracker__close", {}, "ask"),
         ("Write", {"file_path": ".git/hooks/pre-commit"}, "ask"),
-        ("Write", {"file_path": "../other/a.txt"}, "ask"),
+        ("Write", {"file_path": "/srv/other/a.txt"}, "ask"),
         ("Read", {"file_path": ".env"}, "deny"),
         ("Grep", {"pattern": "KEY", "glob": "**/.env*"}, "deny"),
         ("Grep", {"pattern": "KEY", "glob": "**/*"}, "allow"),

@@ -13,10 +13,18 @@ from typing import NamedTuple
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from hive_harness.permissions.invocations import UNKNOWN
+from hive_harness.permissions.invocations import NEW_FOLDER, UNKNOWN, with_new_folder
 from hive_harness.permissions.shell import scanner
 from hive_harness.permissions.shell.expansion import Expander
-from hive_harness.permissions.shell.programs import ASSIGNMENT, Operand, Wrapping, after, operands_of, unwrap
+from hive_harness.permissions.shell.programs import (
+    ASSIGNMENT,
+    Operand,
+    Wrapping,
+    after,
+    names_printed_by,
+    operands_of,
+    unwrap,
+)
 from hive_harness.permissions.shell.scanner import Kind, Redirect, Scanner, Token, UnclearError, Word, WorkLimit
 from hive_harness.permissions.shell.state import ShellState
 from hive_harness.permissions.steps import BASH, EVERY_VARIABLE, Access, PathUse, Step, is_usable_path, locate
@@ -33,6 +41,7 @@ _TESTS = ("[", "[[", "((")
 _SETTERS = {"export", "declare", "typeset", "local", "readonly", "unset", "read", "mapfile", "readarray"}
 _DESCRIPTOR = re.compile(r"[0-9]+-?|-")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_COMPUTED_NAME = "the program's name is known only when it runs"
 _PATTERN_IN_NAME = re.compile(r"[*?]|\[.*\]|\{.*\}")
 
 
@@ -79,7 +88,8 @@ class _TreeWalker:
         if kind == "command" or not node.child_count:
             self.visited.add(node.start_byte)
             token = self._starts.get(node.start_byte)
-            return self._visit(token, folders) if token and (token.words or token.redirects) else _stay(folders)
+            matters = token and (token.words or token.redirects or token.defines)
+            return self._visit(token, folders) if token and matters else _stay(folders)
         if kind == "list":
             return self._list(node, folders)
         if kind == "pipeline":
@@ -142,12 +152,23 @@ class Analysis:
         self._inherited: frozenset[str] = frozenset()
         self._made: set[str] = set()
         self._left: list[Folders] = []
+        self._variables = variables
+        self._functions: set[str] = set()
+        self._printed: list[tuple[Word, Folders]] = []
+        """The names that commands so far may have printed, and `xargs` may then get."""
+        self._resolved: list[tuple[Step, Word, Folders, list[str] | None]] = []
         self._real_of: Callable[[str], str] = functools.cache(os.path.realpath)
 
     def run(self, command: str, folder: str) -> list[Step]:
         if len(command) > _LONGEST or "\0" in command:
             self._give_up(command, "it holds a zero byte" if "\0" in command else "it is too long to check")
         self._text(command.replace("\0", ""), frozenset({folder}))
+        for step, name, folders, program in self._resolved:
+            # In a loop or a function, an assignment that is written later can come first.
+            with contextlib.suppress(UnclearError):
+                if self._program_in(name, folders) == program:
+                    continue
+            step.ask_reason = _COMPUTED_NAME
         if all(step.passive for step in self._steps):
             self._steps.append(Step(BASH, ("",)))
         for step in self._steps:
@@ -187,6 +208,8 @@ class Analysis:
         self._limit.spend(len(folders))
         if len(folders) > _MOST_FOLDERS:
             raise UnclearError("it may run in too many folders to check")
+        if token.defines:
+            self._functions.add(token.defines)
         words = token.words if token.shape == scanner.COMMAND else []
         count = next((index for index, word in enumerate(words) if not ASSIGNMENT.match(word.typed)), len(words))
         if count < len(words):
@@ -218,9 +241,15 @@ class Analysis:
             self._inherited = outer
 
     def _command(self, words: Sequence[Word], redirects: Sequence[Redirect], folders: Folders) -> FoldersAfter:
+        name = words[0]
+        if known := self._program_in(name, folders):
+            words = [*map(Word.literal, known), *words[1:]]
         step = self._step(words, folders)
+        if known:
+            self._resolved.append((step, name, folders, known))
         program = step.words[0].rpartition("/")[2]
         wrapping = unwrap(words)
+        self._printed += [(word, folders) for word in names_printed_by(program, words[1:])]
         step.paths += self._redirected(redirects, folders)
         for operand in operands_of(program, wrapping.own if wrapping else words[1:]):
             step.paths += self._located(operand, folders, step)
@@ -236,6 +265,15 @@ class Analysis:
             return FoldersAfter(folders, frozenset())
         return _stay(folders)
 
+    def _program_in(self, name: Word, folders: Folders) -> list[str] | None:
+        """The words that a name such as `$PY` or `$HOME/bin/tool` becomes, if it can become only those."""
+        if name.is_fixed:
+            return None
+        first, *others = [reading for folder in folders for reading in self._expander.readings(name, folder)] or [[]]
+        words = [with_new_folder(text, self._variables) for text in first]
+        is_plain = all(is_usable_path(text) and not _PATTERN_IN_NAME.search(text) for text in words)
+        return words if is_plain and all(other == first for other in others) else None
+
     def _step(self, words: Sequence[Word], folders: Folders) -> Step:
         plain, typed = tuple([word.text for word in words]), tuple([word.typed for word in words])
         self._limit.spend(len(words) // 4 + sum(map(len, plain)) // 1000)
@@ -243,10 +281,11 @@ class Analysis:
         step = Step(BASH, texts, words=plain, typed_words=typed, changed_variables=self._inherited)
         self._steps.append(step)
         step.invocations = self._state.invocations(words, folders)
-        step.passive = plain[0] in _TESTS
+        # The commands of a function are judged where it is defined.
+        step.passive = plain[0] in _TESTS or plain[0] in self._functions
         names = [plain[0]]
-        if not step.passive and _is_computed(words[0]):
-            step.ask_reason = "the program's name is known only when it runs"
+        if plain[0] not in _TESTS and _is_computed(words[0]):
+            step.ask_reason = _COMPUTED_NAME
             values = self._values(words[0], folders)
             names += [*values[:20], " ".join(values)]
             if len(values) == 1 and UNKNOWN not in values[0]:
@@ -258,10 +297,14 @@ class Analysis:
     def _wrapped(self, step: Step, wrapping: Wrapping, redirects: Sequence[Redirect], folders: Folders) -> FoldersAfter:
         step.passive = wrapping.transparent
         if wrapping.opaque:
-            step.ask_reason = step.ask_reason or "it runs commands that cannot all be seen beforehand"
+            step.ask_reason = step.ask_reason or wrapping.why
         inside = (wrapping.folder and self._targets(wrapping.folder, folders)) or folders
         documents = [redirect for redirect in redirects if redirect.operator.startswith("<<")]
         fed = [document.target.text for document in documents if wrapping.reads_script]
+        if wrapping.feeds and wrapping.transparent:
+            given = [(Word.literal(text), folders) for one in documents for text in one.target.text.split()]
+            for word, places in (*self._printed, *given):
+                step.paths += self._located(Operand(word, Access.READ), places, step)
         outcome = _stay(folders)
         with self._limit.nested(), self._environment(wrapping.changes), self._state.inside(wrapping, min(folders)):
             for script in (*wrapping.scripts, *fed):
@@ -269,9 +312,11 @@ class Analysis:
                 self._text(script, inside)
             for command in wrapping.commands:
                 first = len(self._steps)
+                functions, self._functions = self._functions, set()  # A program cannot start a function.
                 outcome = self._command(command, documents, inside)
+                self._functions = functions
                 # What `uv run` starts has been vouched for by the rule for `uv run`, unless a rule names it.
-                self._steps[first].passive |= not wrapping.opaque and not wrapping.transparent
+                self._steps[first].passive |= wrapping.vouches
         return outcome if step.words[0] in ("builtin", "command", "time") else _stay(folders)
 
     def _assign(self, word: Word, folders: Folders) -> None:
@@ -297,12 +342,14 @@ class Analysis:
         self._limit.spend(sum(target.count("/") for target in targets))
         step.paths = [use for use in step.paths if use.redirect]
         step.paths += [use for target in targets for use in locate(target, "/", Access.READ, certain=True)]
-        sure = all(os.path.isdir(target) or self._real_of(target) in self._made for target in targets)
+        made = {*self._made, self._real_of(with_new_folder(NEW_FOLDER, self._variables))}
+        sure = all(os.path.isdir(target) or self._real_of(target) in made for target in targets)
         return FoldersAfter(targets, frozenset() if sure else folders)
 
     def _targets(self, place: Word, folders: Folders) -> Folders:
         """Where a `cd` leads; nowhere, if that is not known. As in bash, `..` undoes the last part, link or not."""
-        found = [os.path.join(one, text) for one in folders for text in self._expander.values(place, one)]
+        values = [(one, text) for one in folders for text in self._expander.values(place, one)]
+        found = [os.path.join(one, with_new_folder(text, self._variables)) for one, text in values]
         return frozenset(map(os.path.normpath, found)) if all(map(is_usable_path, found)) else frozenset()
 
     def _values(self, word: Word, folders: Folders) -> list[str]:

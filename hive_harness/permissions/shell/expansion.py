@@ -23,6 +23,14 @@ _GIT_FOLDER = re.compile(
     r"(?:\$\(|`)git rev-parse (?:--path-format=\w+ )?--(?:absolute-)?git-(?:dir|(common-dir)|path ([\w./-]+))[)`]"
 )
 _MKTEMP = re.compile(r"(?:\$\(|`)mktemp (?:-d|--directory)(?: -t \S+| /tmp/\S+)?[)`]")
+_TOOLCHAIN_FOLDERS = {
+    # Commands that print a folder, each with the variable that moves it and its usual place.
+    "go env GOMODCACHE": ("GOMODCACHE", "~/go/pkg/mod"),
+    "go env GOPATH": ("GOPATH", "~/go"),
+    "go env GOROOT": ("GOROOT", "/usr/local/go"),
+    "rustc --print sysroot": ("", "~/.rustup/toolchains/<active>"),
+}
+_GO_MODULE = re.compile(r"""\$\(go list (?:-m )?-f[ =]["']?\{\{ ?\.Dir ?\}\}["']? (?:-m )?([a-z][\w-]*\.[\w./@-]+)\)""")
 _ENTRIES_FOR_ONE = 20
 
 
@@ -78,10 +86,20 @@ class Expander:
             values = [repository.common_dir if asked[1] else repository.path_of(asked[2] or "")]
         elif _MKTEMP.fullmatch(part.text):
             values = [NEW_FOLDER]
+        elif part.kind is Kind.COMPUTED and (place := self._toolchain_folder(part.text)):
+            values = [place]
         else:
             known = part.kind is Kind.VARIABLE and self._values_of(part.text.strip("${}"))
             values = known or [UNKNOWN + (part.text if part.kind is Kind.VARIABLE else "$(…)")]
         return [value.translate(_HIDE) for value in values]
+
+    def _toolchain_folder(self, substitution: str) -> str | None:
+        """Where it usually leads. Wherever it really does, that is the same kind of place."""
+        if module := _GO_MODULE.fullmatch(substitution):
+            return f"{self._toolchain_folder('go env GOMODCACHE')}/{module[1]}"
+        if known := _TOOLCHAIN_FOLDERS.get(substitution.strip("$()`")):
+            return (self._variables.get(known[0]) or [os.path.expanduser(known[1])])[-1]
+        return None
 
     def _expand_braces(self, texts: list[str]) -> list[str]:
         done, waiting = [], texts[::-1]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from hive_harness.permissions.invocations import EACH_SUBMODULE
 from hive_harness.permissions.options import Options
+from hive_harness.permissions.shell import http
 from hive_harness.permissions.shell.scanner import Kind, Part, Word
 from hive_harness.permissions.steps import EVERY_VARIABLE, Access, plainest_match
 
@@ -26,6 +27,7 @@ TRANSPARENT = {
     **dict.fromkeys(("chrt", "taskset"), _Syntax("", 1)),
     **dict.fromkeys(("timeout", "gtimeout"), _Syntax("-k -s --kill-after --signal", 1)),
     "caffeinate": _Syntax("-t -w"),
+    "env": _Syntax("-u -C -S -P -a --unset --chdir --split-string --argv0"),
     "exec": _Syntax("-a"),
     "ionice": _Syntax("-c -n --class --classdata"),
     "nice": _Syntax("-n --adjustment"),
@@ -36,7 +38,6 @@ _OPAQUE = {
     **dict.fromkeys(("busybox", "coproc", "unshare"), _Syntax()),
     "chroot": _Syntax("", 1),
     "doas": _Syntax("-u -C"),
-    "env": _Syntax("-u -C -S --unset --chdir --split-string"),
     "flock": _Syntax("-w -E --timeout", 1),
     "ltrace": _Syntax("-e -o -p"),
     "nsenter": _Syntax("-t"),
@@ -47,9 +48,11 @@ _OPAQUE = {
     "su": _Syntax("-s -g", 1),
     "sudo": _Syntax("-u -g -h -p -C -D -R -T -U --user --group --chdir"),
     "watch": _Syntax("-n --interval"),
-    "xargs": _Syntax("-a -d -E -I -L -n -P -s --arg-file --delimiter --max-args --max-procs"),
+    "xargs": _Syntax(
+        "-a -d -E -I -J -L -n -P -R -s -S --arg-file --delimiter --max-args --max-procs --max-chars --process-slot-var"
+    ),
 }
-ALWAYS_OPAQUE = {*_OPAQUE, "eval"}
+ALWAYS_OPAQUE = {*_OPAQUE, "eval"} - {"xargs"}
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh"}
 _CLEARS_ENVIRONMENT = {"sudo", "doas", "su", "runuser", "pkexec"}
 _FIND_ACTIONS = {
@@ -60,6 +63,15 @@ _RUNNERS = {
     **dict.fromkeys(("uv", "poetry", "pdm", "pipenv", "hatch", "pixi", "rye"), ("run",)),
     **dict.fromkeys(("bundle", "npm", "pnpm", "yarn"), ("exec",)),
     **dict.fromkeys(("npx", "bunx", "uvx"), ()),
+}
+_VERSION_MANAGERS = {
+    # The words that make one run a command, and what stands between those and the command.
+    **dict.fromkeys(("asdf exec", "pyenv exec", "rbenv exec", "nodenv exec", "goenv exec", "jenv exec"), _Syntax()),
+    **dict.fromkeys(("conda run", "mamba run", "micromamba run"), _Syntax("-n -p --name --prefix")),
+    **dict.fromkeys(("rustup run", "nvm exec"), _Syntax("", 1)),
+    "fnm exec": _Syntax("--using"),
+    "volta run": _Syntax("--node --npm --pnpm --yarn"),
+    **dict.fromkeys(("corepack npm", "corepack pnpm", "corepack yarn"), _Syntax()),
 }
 GIT_VALUED_OPTIONS = "-C -c --git-dir --work-tree --namespace --config-env --super-prefix --attr-source"
 _GIT_SYNTAX = _Syntax(GIT_VALUED_OPTIONS)
@@ -78,6 +90,10 @@ class Wrapping:
     scripts: list[str] = field(default_factory=list)
     transparent: bool = False
     opaque: bool = True
+    why: str = "it runs commands that cannot all be seen beforehand"
+    """For an opaque one."""
+    vouches: bool = False
+    """A rule that allows it also allows its commands, unless a rule names them."""
     reads_script: bool = False
     """It runs what it is fed."""
     changes: set[str] = field(default_factory=set)
@@ -94,8 +110,15 @@ def unwrap(words: Sequence[Word]) -> Wrapping | None:
     """What a command runs in its turn. None for an ordinary command."""
     folder, program = os.path.split(words[0].text)
     arguments = words[1:]
+    genuine = folder in _SYSTEM_FOLDERS
+    if program == "env":
+        return _env(arguments, genuine=genuine)
+    if program == "xargs":
+        return _xargs(arguments, genuine=genuine)
     if program in TRANSPARENT:
-        return _transparent(program, arguments, genuine=folder in _SYSTEM_FOLDERS)
+        return _transparent(program, arguments, genuine=genuine)
+    if wrapping := _version_manager(program, arguments):
+        return wrapping
     if program in _OPAQUE:
         return _opaque(program, arguments)
     if program in _SHELLS:
@@ -111,6 +134,20 @@ def _runner(arguments: Sequence[Word], action: tuple[str, ...]) -> Wrapping | No
     if tuple(word.text for word in arguments[: len(action)]) != action:
         return None
     own, inner = _split(arguments[len(action) :], _RUNNER_SYNTAX)
+    return Wrapping(own, [inner], opaque=False, vouches=True) if inner else None
+
+
+def _version_manager(program: str, arguments: Sequence[Word]) -> Wrapping | None:
+    """It only chooses a toolchain, so the command that it runs needs a rule of its own."""
+    texts = [word.text for word in arguments]
+    if program == "mise" and (rest := _split(arguments, _Syntax("-C --cd"))[1]) and rest[0].text in ("exec", "x"):
+        end = texts.index("--") if "--" in texts else len(texts)
+        scripts = Options(texts[:end], "c/command=").values("command")
+        inner = arguments[end + 1 :]
+        return Wrapping(arguments[:end], [inner] if inner else [], scripts, opaque=bool(scripts) or not inner)
+    if not (syntax := _VERSION_MANAGERS.get(" ".join([program, *texts[:1]]))):
+        return None
+    own, inner = ([], arguments) if program == "corepack" else _split(arguments[1:], syntax)
     return Wrapping(own, [inner], opaque=False) if inner else None
 
 
@@ -121,7 +158,7 @@ def _git_wrapping(arguments: Sequence[Word]) -> Wrapping | None:
     folder = functools.reduce(_below, places) if places else None
     match [word.text for word in rest]:
         case ["bisect", "run", _, *_]:
-            return Wrapping(own, [rest[2:]], opaque=False, folder=folder)
+            return Wrapping(own, [rest[2:]], opaque=False, vouches=True, folder=folder)
         case ["submodule", "foreach", *_] | ["submodule", "-q" | "--quiet", "foreach", *_]:
             command = _split(_split(rest[1:], _Syntax("", 1))[1], _Syntax())[1]
             scripts, detour = [" ".join(word.text for word in command)], EACH_SUBMODULE
@@ -163,24 +200,58 @@ def _transparent(program: str, arguments: Sequence[Word], *, genuine: bool) -> W
     return Wrapping(own, [inner], transparent=genuine, opaque=False, changes=changes)
 
 
+def _env(arguments: Sequence[Word], *, genuine: bool) -> Wrapping:
+    own, inner = _split(arguments, TRANSPARENT["env"])
+    wrapping = Wrapping(own)
+    _read_env_options(wrapping)
+    _add_command(wrapping, inner)
+    wrapping.opaque = bool(wrapping.scripts) or not wrapping.commands or not all(word.is_fixed for word in own)
+    wrapping.transparent = genuine and not wrapping.opaque
+    if not wrapping.commands and not wrapping.scripts:
+        wrapping.why = "it prints the environment, which may hold keys"
+    return wrapping
+
+
+def _xargs(arguments: Sequence[Word], *, genuine: bool) -> Wrapping:
+    wrapping = _opaque("xargs", arguments)
+    if genuine and all(map(_only_reads, wrapping.commands)):
+        wrapping.opaque, wrapping.transparent = False, True
+    wrapping.why = "it hands files that cannot be seen beforehand to a command that may do more than read them"
+    return wrapping
+
+
+def _only_reads(command: Sequence[Word]) -> bool:
+    """Whatever files are added to its arguments."""
+    folder, program = os.path.split(command[0].text)
+    texts = [word.text for word in command[1:]]
+    if folder not in _SYSTEM_FOLDERS or program in _DO_MORE_THAN_READ or unwrap(command):
+        return False
+    if (effect := _SIDE_EFFECTS.get(program)) and any(re.search(effect, text) for text in texts):
+        return False
+    uses = operands_of(program, [*command[1:], *[Word.literal("file")] * 2])
+    return program in _PRINTERS or (bool(uses) and all(use.access is Access.READ for use in uses))
+
+
 def _opaque(program: str, arguments: Sequence[Word]) -> Wrapping:
     own, inner = _split(arguments, _OPAQUE[program])
     wrapping = Wrapping(own, changes={EVERY_VARIABLE} if program in _CLEARS_ENVIRONMENT else set())
     wrapping.feeds = program in _FEEDERS
-    if program == "env":
-        _read_env_options(wrapping)
     texts = [word.text for word in arguments]
     if program in ("su", "runuser", "flock") and "-c" in texts[:-1]:
         wrapping.scripts.append(texts[texts.index("-c") + 1])
     elif program in ("watch", "parallel"):
         wrapping.scripts.append(" ".join(word.text for word in inner))
     else:
-        while inner and (assignment := ASSIGNMENT.match(inner[0].text)):
-            wrapping.changes.add(assignment[1])
-            wrapping.assignments.append(inner[0])
-            inner = inner[1:]
-        wrapping.commands += [inner] if inner else []
+        _add_command(wrapping, inner)
     return wrapping
+
+
+def _add_command(wrapping: Wrapping, words: Sequence[Word]) -> None:
+    while words and (assignment := ASSIGNMENT.match(words[0].text)):
+        wrapping.changes.add(assignment[1])
+        wrapping.assignments.append(words[0])
+        words = words[1:]
+    wrapping.commands += [words] if words else []
 
 
 def _read_env_options(wrapping: Wrapping) -> None:
@@ -247,6 +318,8 @@ class _FileUse(NamedTuple):
     output_options: frozenset[str] = frozenset({"-o", "--output", "--out", "--outfile", "--output-file"})
     path_options: frozenset[str] = frozenset()
     """Other options whose value must not be taken for an operand."""
+    input_options: frozenset[str] = frozenset()
+    """Options whose value is only read, whatever the program does with its operands."""
 
 
 def _set(words: str) -> frozenset[str]:
@@ -264,7 +337,8 @@ _NO_PATHS = _set(
 )
 _READERS = _set(
     "cat head tail less more ls stat file wc du df diff cmp comm nl tac rev od hexdump strings realpath "
-    "readlink md5sum sha1sum sha256sum sha512sum shasum cksum base64 test [ [[ bat zcat fold cd pushd"
+    "readlink md5sum sha1sum sha256sum sha512sum shasum cksum base64 test [ [[ bat zcat fold cd pushd "
+    "source . javap zipinfo ldd nm objdump readelf cloc tokei"
 )
 _WRITERS = _set("tee touch truncate chmod chown chgrp chattr sponge patch vi vim nano ed gzip gunzip")
 _GREP = _reader(
@@ -298,6 +372,9 @@ _PROGRAMS = {
     "jq": _reader("--indent", "-f --from-file"),
     "yq": _reader("", "--from-file"),
     "sort": _FileUse(Access.READ, _set("-t -k")),
+    "unzip": _FileUse(Access.READ, output_options=_set("-d")),
+    "gofmt": _reader("-r"),
+    **dict.fromkeys(("java", "javac", "kotlinc"), _FileUse(input_options=_set("-cp -classpath --class-path -jar"))),
     "tree": _FileUse(Access.READ, _set("-I -P -L")),
     "find": _FileUse(
         Access.READ,
@@ -311,6 +388,18 @@ _PROGRAMS = {
 }
 _ANY = _FileUse(text_options=_set("--exclude --ignore --message --grep"))
 _COPIERS = _set("cp mv install rsync ln")
+_WRITE_LAST_OPERAND = _set("uniq xxd")
+_DO_MORE_THAN_READ = _COPIERS | _WRITE_LAST_OPERAND | _set("source . unzip tar jar")
+_PRINTERS = _set("echo printf basename dirname")
+_SIDE_EFFECTS = {
+    # The arguments with which a program that reads would also write a file, or start another program.
+    **dict.fromkeys(("awk", "gawk", "mawk"), r"system|getline|print[^;}]*[>|]"),
+    **dict.fromkeys(("rg", "ag", "ack"), r"\A--(?:pre|pager)\b"),
+    "git": r"\A(?:add\Z|-O|--open-files)",
+    "sed": r"(?:\A|[;{/|#$0-9\n])\s*[gpI]*[ewW](?:[\s;}]|\Z)",
+    "sort": r"\A(?:-[a-zA-Z]*o|--o|--compress)",
+}
+_OPENS_ARCHIVE = re.compile(r"-?[vzjJ]*[tx][vzjJ]*f|--list")
 _GIT_READS = _set(
     "log show diff status blame grep ls-files ls-tree cat-file rev-parse rev-list shortlog describe check-ignore"
 )
@@ -324,12 +413,32 @@ def operands_of(program: str, arguments: Sequence[Word]) -> list[Operand]:
         return []
     if program == "git":
         return _git_operands(arguments)
+    texts = [word.text for word in arguments]
+    if syntax := http.GH_API if program == "gh" and texts[:1] == ["api"] else http.CLIENTS.get(program):
+        files = [Operand(_part(arguments[at], part), access) for at, part, access in http.files_of(syntax, texts)]
+        return files if http.is_understood(syntax, texts) else [*files, *_operands_of(program, arguments)]
+    return _operands_of(program, arguments)
+
+
+def names_printed_by(program: str, arguments: Sequence[Word]) -> list[Word]:
+    """The file names that a command's own words say that it prints."""
+    if program in ("echo", "printf"):
+        return [word for word in arguments if not word.text.startswith("-")]
+    texts = ["", *(word.text for word in arguments), ""] if program == "find" else []
+    return [
+        Word.literal(plainest_match(pattern))
+        for before, test, pattern, following in zip(texts, texts[1:], texts[2:], texts[3:], strict=False)
+        if test in ("-name", "-iname") and before not in ("!", "-not") and following != "-prune"
+    ]
+
+
+def _operands_of(program: str, arguments: Sequence[Word]) -> list[Operand]:
     known = _PROGRAMS.get(program, _ANY)
     known = known._replace(access=_access(program, known, [word.text for word in arguments]))
     operands, values = _sort(known, _without_extras(program, arguments))
     if program in _COPIERS:
         return _copy(operands, values, known.access)
-    if program in ("uniq", "xxd") and len(operands) > 1:
+    if program in _WRITE_LAST_OPERAND and len(operands) > 1:
         values.append(("", Operand(operands.pop(), Access.WRITE)))
     return [*_plain(operands, known.access), *(operand for _, operand in values)]
 
@@ -337,6 +446,11 @@ def operands_of(program: str, arguments: Sequence[Word]) -> list[Operand]:
 def _access(program: str, known: _FileUse, texts: Sequence[str]) -> Access:
     if program in ("sed", "perl", "ruby", "yq", "awk", "gawk") and any(map(_IN_PLACE.fullmatch, texts)):
         return Access.WRITE
+    if program == "gofmt" and any(re.fullmatch(r"--?w(?:=.*)?", text) for text in texts):
+        return Access.WRITE
+    if program in ("tar", "jar") and texts and _OPENS_ARCHIVE.fullmatch(texts[0]):
+        # An option may name the folder to unpack into.
+        return known.access if any(text.startswith("-") for text in texts[1:]) else Access.READ
     if program in _FIND_ACTIONS and "-delete" in texts:
         return Access.WRITE
     if program in _FIND_ACTIONS and {"-exec", "-execdir", "-ok", "-okdir", "-x", "-X"} & set(texts):
@@ -374,14 +488,15 @@ def _option(known: _FileUse, word: Word, following: Iterator[Word]) -> tuple[str
         for index, letter in enumerate(text[1:100], 2):
             if f"-{letter}" in scripts:
                 return f"-{letter}", after(word, index) if text[index:] else next(following, None)
-    takes_value = any(text in options for options in (known.text_options, known.output_options, known.path_options))
+    takes_value = text in known.text_options | known.output_options | known.path_options | known.input_options
     return text, next(following, None) if takes_value else None
 
 
 def _option_access(known: _FileUse, option: str) -> Access:
     if option in known.output_options:
         return Access.WRITE
-    return Access.READ if known.access is Access.READ or known.script_options is not None else Access.UNKNOWN
+    reads = known.access is Access.READ or known.script_options is not None or option in known.input_options
+    return Access.READ if reads else Access.UNKNOWN
 
 
 def _plain(operands: Sequence[Word], access: Access) -> Iterator[Operand]:
@@ -456,6 +571,17 @@ def _below(folder: Word, word: Word) -> Word:
     if word.text.startswith(("/", "~", "$")):
         return word
     return Word(word.typed, f"{folder.text}/{word.text}", [*folder.parts, Part(Kind.QUOTED, "/"), *word.parts])
+
+
+def _part(word: Word, part: slice) -> Word:
+    rest = after(word, part.start)
+    if part.stop is None:
+        return rest
+    parts, left = [], part.stop - part.start
+    for kind, text in rest.parts:
+        parts += [Part(kind, text[:left])] if left > 0 else []
+        left -= len(text)
+    return Word(word.typed, word.text[part], parts)
 
 
 def after(word: Word, length: int) -> Word:

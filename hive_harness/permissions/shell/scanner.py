@@ -104,6 +104,8 @@ class Token:
     negated: bool = False
     guards: bool = False
     """`&&` follows, so the next command runs only if this one succeeds."""
+    defines: str = ""
+    """The name of the function whose definition it starts."""
 
 
 class WorkLimit:
@@ -248,10 +250,10 @@ class Scanner:
             if not self.take(_IN):
                 raise UnclearError("a `case` has no `in`")
         elif keyword == "function":
-            self._require_word()
+            name = self._require_word()
             self.take(_GAP)
             self.take(_EMPTY_PARENTHESES)
-            self._add(FUNCTION)
+            self._add(FUNCTION).defines = name.text
         elif keyword == "[[":
             self._read_test()
         elif keyword == "!":
@@ -275,7 +277,7 @@ class Scanner:
                 break
             token.words.append(word)
         if len(token.words) == 1 and self.take(_EMPTY_PARENTHESES):
-            token.shape, token.words = FUNCTION, []
+            token.shape, token.defines, token.words = FUNCTION, token.words[0].text, []
         elif self.text.startswith("(", self.at):
             raise UnclearError("a `(` stands where none can")
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from hive_harness.base.files import is_within
 from hive_harness.base.text import one_line
 from hive_harness.permissions import FilePolicyLoader, PermissionResult, State
+from hive_harness.permissions.letter_case import lies_in
+from hive_harness.permissions.places import PLACE_VARIABLES, is_hive_socket
 from hive_harness.permissions.steps import BASH, EVERY_VARIABLE, MCP, Access, PathUse, Step
 from hive_harness.store.layout import Layout, folder_of
 
@@ -32,6 +34,7 @@ _REASONS = {
     "own commands": "an agent may use its own `hive` commands and tools",
     "policy files": "only the operator changes a policy file",
     "hive files": "an agent writes only its own outbox, memory.md and state.json in the hive; use the `hive` commands",
+    "hive sockets": "that folder holds a socket of a hive; name your own temporary files one by one",
     "other worktrees": "that is another agent's worktree",
 }
 
@@ -89,7 +92,14 @@ def _result(state: State, rule: str, surface: str, subject: str, why: str = "") 
 
 
 class BuiltinRules:
-    def __init__(self, layout: Layout, agent_id: str, cwd: Path, commands: Callable[[], CommandRules]) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        agent_id: str,
+        cwd: Path,
+        commands: Callable[[], CommandRules],
+        environment: Mapping[str, str],
+    ) -> None:
         self._commands = commands
         self._root = os.path.realpath(layout.root)
         self._own = os.path.realpath(layout.path(folder_of(agent_id)))
@@ -98,6 +108,7 @@ class BuiltinRules:
         self._own_worktree = f"{self._worktrees}/{agent_id}"
         self._policy_files = [path for _, path in FilePolicyLoader(layout.root).files(str(cwd), agent_id)]
         self.variables: Mapping[str, str] = {
+            **{name: environment[name] for name in PLACE_VARIABLES if environment.get(name)},
             "AGENT_ID": agent_id,
             "AGENT_DIR": layout.path(folder_of(agent_id)),
             "HIVE_ROOT": str(layout.root),
@@ -174,8 +185,10 @@ class BuiltinRules:
         return use.access is not Access.MAKE_FOLDER and use.real in real_files
 
     def _rule_protecting(self, path: str, *, with_contents: bool) -> str | None:
-        if any(is_within(path, folder) or (with_contents and is_within(folder, path)) for folder in self._protected):
+        if any(lies_in(path, folder) or (with_contents and lies_in(folder, path)) for folder in self._protected):
             return "hive files"
-        if is_within(path, self._worktrees) and not is_within(path, self._own_worktree):
+        if is_hive_socket(path, self.variables):
+            return "hive sockets"
+        if lies_in(path, self._worktrees) and not is_within(path, self._own_worktree):
             return "other worktrees"
         return None

@@ -5,9 +5,9 @@ import itertools
 import os
 from collections.abc import Iterator, Sequence
 
-from hive_harness.base.files import is_within
 from hive_harness.permissions.git.command import HEADS, is_git
 from hive_harness.permissions.invocations import UNKNOWN, Invocation
+from hive_harness.permissions.letter_case import lies_in
 from hive_harness.permissions.steps import Access, PathUse, Step
 from hive_harness.runtime.gate import objections
 from hive_harness.runtime.gate.objections import Objection, protecting
@@ -42,12 +42,12 @@ def _is_only_nominal(use: PathUse, step: Step) -> bool:
 
 
 def against_write(whose: Ownership, path: str) -> Iterator[Objection]:
-    if is_within(path, whose.project.common_dir):
+    if lies_in(path, whose.project.common_dir):
         if not _is_own_git_data(whose, path):
             yield protecting(_branch_in(path, whose.project.common_dir)) or objections.GIT_FOLDER
-    elif any(is_within(path, f"{checkout.work_tree}/.git") for checkout in (whose.own, whose.project)):
+    elif any(lies_in(path, f"{checkout.work_tree}/.git") for checkout in (whose.own, whose.project)):
         yield objections.GIT_FOLDER
-    elif any(is_within(path, place) for place in whose.git_settings):
+    elif any(lies_in(path, place) for place in whose.git_settings):
         yield objections.SETTINGS
 
 
@@ -68,7 +68,7 @@ def _branch_in(path: str, common_dir: str) -> str | None:
 def _against_removal(whose: Ownership, path: str, *, of_all: bool = False) -> Iterator[Objection]:
     """`of_all` says that all that is beside it goes too."""
     users = whose.project.work_tree
-    if is_within(whose.own.work_tree, path) or is_within(users, path):
+    if lies_in(whose.own.work_tree, path) or lies_in(users, path):
         yield objections.WHOLE_CHECKOUT
     elif whose.is_users(path) and not _is_own_git_data(whose, path):
         yield objections.OTHER_CHECKOUT

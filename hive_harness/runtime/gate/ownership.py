@@ -7,8 +7,9 @@ from functools import cached_property
 from hive_harness.base.files import is_within
 from hive_harness.permissions.git.command import NOWHERE
 from hive_harness.permissions.git.repositories import Repository, find_repository
-from hive_harness.permissions.invocations import UNKNOWN, temporary_folder
-from hive_harness.store.layout import Layout, branch_of
+from hive_harness.permissions.invocations import UNKNOWN
+from hive_harness.permissions.places import Places
+from hive_harness.store.layout import HOME_FOLDERS, Layout, branch_of
 from hive_harness.work.repository import MAIN
 
 
@@ -22,7 +23,7 @@ class Ownership:
 
     def __init__(self, layout: Layout, agent_id: str, cwd: str, workdir: str, environment: Mapping[str, str]) -> None:
         self.agent_id, self.environment = agent_id, environment
-        self._layout, self._cwd = layout, cwd
+        self._layout, self._cwd, self._workdir = layout, cwd, workdir
         self.has_worktree = workdir != cwd
         self.branch = branch_of(agent_id) if self.has_worktree else None
         self.created: dict[str, Repository | None] = {}
@@ -46,6 +47,12 @@ class Ownership:
     @cached_property
     def home(self) -> str:
         return os.path.realpath(self._layout.home)
+
+    @cached_property
+    def places(self) -> Places:
+        users = [self.home, self.project.work_tree, self.project.common_dir]
+        hives = [os.path.realpath(f"{self.home}/{name}") for name in HOME_FOLDERS]
+        return Places(self._workdir, self.environment, self.own, users, hives)
 
     @cached_property
     def git_settings(self) -> list[str]:
@@ -76,17 +83,6 @@ class Ownership:
         """Whether it is in the user's checkout, while the agent has a worktree. The home may lie in there too."""
         return self.has_worktree and is_within(path, self.project.work_tree) and not is_within(path, self.home)
 
-    def is_temporary(self, path: str) -> bool:
-        """Whether it is in a folder for temporary files, and apart from all that is known to be the user's."""
-        roots = [os.path.realpath(root) for root in {temporary_folder(self.environment), "/tmp", "/var/tmp"}]
-        if not (root := max((root for root in roots if path.startswith(f"{root}/")), key=len, default="")):
-            return False
-        homes = map(os.path.realpath, (os.path.expanduser("~"), self.environment.get("HOME", "/")))
-        kept = [self.project.work_tree, self.project.common_dir, self.home, *homes]
-        return not any(
-            is_within(folder, path) or (is_within(path, folder) and not is_within(root, folder)) for folder in kept
-        )
-
     def is_private(self, repository: Repository) -> bool:
         """Whether its refs and settings are the agent's alone: a scratch repository, or a submodule of its worktree."""
         folder = repository.common_dir
@@ -95,11 +91,11 @@ class Ownership:
         if folder == self.project.common_dir:
             return False
         in_worktree = self.has_worktree and (self.is_in_worktree(folder) or is_within(folder, self.own.git_dir))
-        return in_worktree or self.is_temporary(folder)
+        return in_worktree or self.places.is_temporary(folder)
 
     def may_discard_in(self, folder: str) -> bool:
         is_new = folder in self.created and not os.path.lexists(folder)
-        return self.is_in_worktree(folder) or is_new or self.is_temporary(folder)
+        return self.is_in_worktree(folder) or is_new or self.places.is_temporary(folder)
 
     def works_in(self, repository: Repository) -> bool:
         """Whether it is the agent's checkout. With no worktree, so is each repository below its cwd."""

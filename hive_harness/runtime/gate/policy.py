@@ -9,6 +9,7 @@ import itertools
 import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent
@@ -20,7 +21,7 @@ from hive_harness.base.git import without_git_locations
 from hive_harness.base.text import well_formed
 from hive_harness.permissions import DeadRule, FilePolicyLoader, Grant, Layer, PermissionManager, PermissionResult
 from hive_harness.permissions.judge import Judge
-from hive_harness.permissions.layers import POLICY_FILE, PROJECT, PROJECT_FOLDER, digest_of
+from hive_harness.permissions.layers import GLOBAL, POLICY_FILE, PROJECT, PROJECT_FOLDER, Rule, digest_of
 from hive_harness.permissions.steps import PATTERN_SURFACES, Step
 from hive_harness.providers.protocol import FaultError, ToolCall
 from hive_harness.runtime.gate.builtin_rules import BuiltinRules, CommandRules
@@ -67,21 +68,26 @@ class _ProjectLoader(FilePolicyLoader):
     def __init__(self, layout: Layout, project: Path) -> None:
         super().__init__(layout.root, LastValidTexts(layout))
         self._project = str(project)
+        self.on_trial: list[Layer] = []
 
     def load(self, cwd: str | None, agent_name: str | None) -> list[Layer]:
-        return super().load(self._project, agent_name)
+        layers = super().load(self._project, agent_name)
+        end = sum(layer.origin == GLOBAL for layer in layers)
+        return [*layers[:end], *self.on_trial, *layers[end:]]
 
 
 class _HiveManager(PermissionManager):
     """Adds the rules for what is the user's. `ownership` is called for each check, since worktrees come and go."""
 
-    def __init__(self, layout: Layout, project: Path, rules: BuiltinRules, ownership: Callable[[], Ownership]) -> None:
-        loader, is_trusted = _ProjectLoader(layout, project), functools.partial(_is_trusted, layout)
-        super().__init__(policy_loader=loader, is_trusted=is_trusted, house_rules=rules)
+    def __init__(
+        self, layout: Layout, loader: _ProjectLoader, rules: BuiltinRules, ownership: Callable[[], Ownership]
+    ) -> None:
+        super().__init__(policy_loader=loader, is_trusted=functools.partial(_is_trusted, layout), house_rules=rules)
         self._ownership = ownership
 
     def _verdict(self, judge: Judge, steps: Sequence[Step]) -> PermissionResult:
-        return UsersState(self._ownership(), judge).verdict(steps)
+        whose = self._ownership()
+        return UsersState(whose, replace(judge, places=whose.places)).verdict(steps)
 
 
 class Policy:
@@ -101,12 +107,22 @@ class Policy:
         folder = os.path.realpath(workdir or cwd)
         variables = without_git_locations(os.environ if environment is None else environment)
         ownership = functools.partial(Ownership, layout, agent_id, str(self._cwd), folder, variables)
-        self._manager = _HiveManager(layout, self._cwd, BuiltinRules(layout, agent_id, self._cwd, commands), ownership)
+        rules = BuiltinRules(layout, agent_id, self._cwd, commands, variables)
+        self._loader = _ProjectLoader(layout, self._cwd)
+        self._manager = _HiveManager(layout, self._loader, rules, ownership)
         self._manager.configure_for_cwd(folder)
         self.grants: list[Grant] = []
 
     def check(self, call: ToolCall) -> PermissionResult:
         return self._manager.check_permission(call.tool, call.input, self._agent_id, self.grants, folder=call.cwd)
+
+    def try_out(self, permission: Mapping[str, object]) -> None:
+        """Judge from now on as if these rules had been added to the hive's own policy file."""
+        text = dump_json({"permission": permission}).decode()
+        self._loader.on_trial = [Layer.parse(GLOBAL, self._layout.path(POLICY_FILE), text)]
+
+    def rules(self) -> list[Rule]:
+        return [rule for layer in self._manager.layers(self._agent_id) for rule in layer.rules]
 
     def alerts(self) -> list[Alert]:
         """No entry names the agent, so those of agents that share a file are equal."""
