@@ -1,13 +1,14 @@
-"""Tool calls that wait for the operator: one file each, answered by a command or by editing the file."""
+"""Tool calls that need the operator: one file each, answered by a command or by editing the file."""
 
+import contextlib
 import os
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 from hive_harness.base import jsonc
 from hive_harness.base.errors import FileError, HiveError, hint
-from hive_harness.base.files import dump_json, read_text, remove
+from hive_harness.base.files import dump_json, read_cache, read_text, remove, write_atomic
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.alerts import Alert
 from hive_harness.store.events import ApprovalAsked, ApprovalDecided, Event
@@ -15,6 +16,9 @@ from hive_harness.store.journal import Journal
 from hive_harness.store.layout import APPROVALS, HARNESS, HUMAN
 
 ALLOW, ALWAYS, DENY = "allow", "always", "deny"
+ON_ASK, TIMEOUT = "on_ask", "timeout"
+"""Why the harness denied a call that nobody had answered."""
+NO_ANSWER = "no answer came within"
 _WORDS = {
     **dict.fromkeys([ALLOW, "allowed", "approve", "approved", "yes", "true"], ALLOW),
     **dict.fromkeys([DENY, "denied", "reject", "rejected", "no", "false"], DENY),
@@ -42,6 +46,37 @@ class Approval(TypedDict):
     error: NotRequired[str]  # Why the file cannot be read.
 
 
+class DeniedCall(TypedDict):
+    """A call that `on_ask` denied. Equal calls of one agent are listed once, as the last of them."""
+
+    id: str
+    agent: str
+    subject: str
+    tool: str | None
+    input: Any
+    cwd: str | None
+    why: str | None
+    ts: int
+    times: int
+
+
+class PastCall(NamedTuple):
+    id: str
+    agent: str
+    subject: str
+    decision: str
+    actor: str
+    unanswered: str | None
+    """ON_ASK or TIMEOUT."""
+    ts: int
+    details: dict[str, Any]
+    """What its file holds. Empty if that cannot be read."""
+
+
+class _Decided(ApprovalDecided):
+    unanswered: NotRequired[str | None]
+
+
 class Decision(NamedTuple):
     word: str
     reason: str
@@ -50,17 +85,25 @@ class Decision(NamedTuple):
 
 class ApprovalsView:
     schema = """
-        CREATE TABLE approvals (id TEXT PRIMARY KEY, agent, subject, decision, reason, actor);
+        CREATE TABLE approvals (
+            id TEXT PRIMARY KEY, agent, subject, decision, reason, actor, unanswered, file, seq, ts
+        );
         CREATE INDEX approvals_open ON approvals (agent) WHERE decision IS NULL;
+        CREATE INDEX approvals_unanswered ON approvals (unanswered, seq) WHERE unanswered IS NOT NULL;
     """
 
     def apply(self, index: sqlite3.Connection, event: Event) -> None:
         if event["kind"] == "approval_asked":
             values = event["id"], event["agent"], event["subject"]
-            index.execute("REPLACE INTO approvals VALUES (?, ?, ?, NULL, NULL, NULL)", values)
+            index.execute("REPLACE INTO approvals (id, agent, subject) VALUES (?, ?, ?)", values)
         elif event["kind"] == "approval_decided":
-            answer = event["decision"], event.get("reason", ""), event["actor"], event["id"]
-            index.execute("UPDATE approvals SET decision = ?, reason = ?, actor = ? WHERE id = ?", answer)
+            reason, actor, file = event.get("reason", ""), event["actor"], event.get("files", [""])[-1:]
+            # The first release logged a time-out only in words.
+            in_words = TIMEOUT if actor == HARNESS and str(reason).startswith(NO_ANSWER) else None
+            unanswered = cast(_Decided, event).get("unanswered", in_words)
+            answer = event["decision"], reason, actor, unanswered, "".join(file), event["seq"], event["ts"]
+            columns = "decision = ?, reason = ?, actor = ?, unanswered = ?, file = ?, seq = ?, ts = ?"
+            index.execute(f"UPDATE approvals SET {columns} WHERE id = ?", (*answer, event["id"]))
 
 
 def _file_of(approval_id: str) -> str:
@@ -70,6 +113,7 @@ def _file_of(approval_id: str) -> str:
 class Approvals:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._layout = journal, journal.layout
+        self._cleared = self._layout.run / "denied-calls-cleared.json"
 
     def ask(self, agent_id: str, subject: str, details: Mapping[str, Any]) -> str:
         """`details` holds `tool`, `input` and whatever else helps to decide. Gives the approval's id."""
@@ -84,6 +128,42 @@ class Approvals:
                 {path: dump_json(content)},
             )
         return approval_id
+
+    def deny_at_once(self, agent_id: str, subject: str, details: Mapping[str, Any]) -> None:
+        """Log a call as asked and denied. Under one lock, so that nobody is told of it as one that waits."""
+        with self._journal.action():
+            self.decide(self.ask(agent_id, subject, details), DENY, 'on_ask is "deny"', HARNESS, unanswered=ON_ASK)
+
+    def denied_calls(self) -> list[DeniedCall]:
+        """Those that `on_ask` has denied since the list was cleared, oldest first."""
+        found: dict[bytes, DeniedCall] = {}
+        for call in self._past("unanswered = ? AND seq > ?", ON_ASK, self._cleared_at()):
+            tool, fields, cwd, why = map(call.details.get, ("tool", "input", "cwd", "why"))
+            earlier = found.pop(key := dump_json([call.agent, call.subject, cwd, why]), None)
+            times = earlier["times"] + 1 if earlier else 1
+            found[key] = DeniedCall(
+                id=call.id,
+                agent=call.agent,
+                subject=call.subject,
+                tool=tool,
+                input=fields,
+                cwd=cwd,
+                why=why,
+                ts=call.ts,
+                times=times,
+            )
+        return list(found.values())
+
+    def clear_denied_calls(self) -> list[DeniedCall]:
+        """Gives them for the last time. The log and their files keep them."""
+        with self._journal.locked():
+            calls = self.denied_calls()
+            write_atomic(self._cleared, dump_json(self._journal.seq), sync=False)
+        return calls
+
+    def decided(self) -> list[PastCall]:
+        """Oldest first."""
+        return list(self._past("decision IS NOT NULL"))
 
     def pending(self) -> list[Approval]:
         """Oldest first. One whose file is broken is listed with `error`."""
@@ -109,7 +189,16 @@ class Approvals:
                     self.decide(approval_id, word, str(content.get("reason") or ""), HUMAN, inferred=True)
             return self._logged(approval_id)
 
-    def decide(self, approval_id: str, word: str, reason: str, actor: str, *, inferred: bool = False) -> None:
+    def decide(
+        self,
+        approval_id: str,
+        word: str,
+        reason: str,
+        actor: str,
+        *,
+        inferred: bool = False,
+        unanswered: str | None = None,
+    ) -> None:
         with self._journal.action():
             rows = self._journal.query("SELECT agent, subject FROM approvals WHERE id = ?", approval_id)
             if not rows:
@@ -124,7 +213,7 @@ class Approvals:
                     {**self._content_to_keep(approval_id), "decision": word, "reason": reason, "decided_by": actor}
                 )
                 change.append(
-                    ApprovalDecided(
+                    _Decided(
                         kind="approval_decided",
                         actor=actor,
                         id=approval_id,
@@ -135,6 +224,7 @@ class Approvals:
                         outcome=_OUTCOMES[word],
                         files=[path, kept_at],
                         attribution="inferred" if inferred else None,
+                        unanswered=unanswered,
                     ),
                     {kept_at: data},
                 )
@@ -158,9 +248,26 @@ class Approvals:
                 alerts.append(
                     alert._replace(kind="approval_file", text=approval["error"], fix=f"fix the file, or {fix}")
                 )
+        sql = "SELECT 1 FROM approvals WHERE unanswered = ? AND seq > ? LIMIT 1"
+        if self._journal.query(sql, ON_ASK, self._cleared_at()):
+            # It has no count: a text that changed with each call would be a new alert, and run `notify` each time.
+            text = 'calls that needed approval were denied at once, as on_ask is "deny"'
+            alerts.append(Alert("denied", text, "hive approvals (and then: hive approvals --clear)"))
         return alerts
 
     needs = alerts  # Its released name.
+
+    def _cleared_at(self) -> int:
+        seq = read_cache(self._cleared)
+        return seq if isinstance(seq, int) and seq <= self._journal.seq else 0
+
+    def _past(self, condition: str, *values: object) -> Iterator[PastCall]:
+        columns = "id, agent, subject, decision, actor, unanswered, ts, file"
+        for row in self._journal.query(f"SELECT {columns} FROM approvals WHERE {condition} ORDER BY seq", *values):
+            details = None
+            with contextlib.suppress(FileError, FileNotFoundError):  # `hive verify` tells of those.
+                details = jsonc.read_file(self._layout.path(row["file"]))
+            yield PastCall._make([*row[:-1], details if isinstance(details, dict) else {}])
 
     def _open(self) -> list[sqlite3.Row]:
         rows = self._journal.query("SELECT id, agent, subject FROM approvals WHERE decision IS NULL")

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import TypedDict, cast
 
+from hive_harness.agents.approvals import ON_ASK
 from hive_harness.audit.commits import SHORT, commits_of_turn
 from hive_harness.audit.history import COMMIT, EDIT, HistoryEntry, Selection, timeline
 from hive_harness.audit.records import read_record
@@ -66,8 +67,17 @@ class SummaryJson(_SummaryCost):
 def summarise(hive: Parts, only: str | None, since: int, until: int | None, alerts: list[AlertJson]) -> SummaryJson:
     """`only` is the one agent to keep."""
     found: dict[str, AgentSummary] = defaultdict(_empty)
+    # A turn's record lists what was denied in it. These are denials that no record has yet, by agent.
+    unrecorded: dict[str, list[SummaryItem]] = defaultdict(list)
     for entry in timeline(hive, Selection(only, since, until)):
         _add(hive, found, entry)
+        event = cast(Event, entry)
+        if event["kind"] == "approval_decided" and event.get("unanswered") == ON_ASK:
+            unrecorded[event["agent"]].append(_item(f"{event['subject']} (nobody is there to approve)", event["id"]))
+        elif event["kind"] == "turn_ended" and event.get("files"):
+            unrecorded.pop(event["agent"], None)
+    for agent_id, items in unrecorded.items():
+        found[agent_id]["refused"] += items
     wanted = (key for key in sorted(found) if (key == only if only else key != HARNESS))
     agents = {key: found[key] for key in wanted if found[key] != _empty()}
     with hive.journal.locked():

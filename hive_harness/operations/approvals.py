@@ -10,14 +10,27 @@ from hive_harness.operations import Call, Effect, Who, command_rules, operation
 from hive_harness.store.layout import HUMAN
 
 if TYPE_CHECKING:
-    from hive_harness.agents.approvals import Approval
+    from hive_harness.agents.approvals import Approval, DeniedCall
     from hive_harness.permissions import PermissionResultJson
+    from hive_harness.runtime.gate.suggestions import Suggestions
 
 
 @operation("approvals", Who.BOTH_BY_POLICY, Effect.READS)
 def approval_list(call: Call) -> list[Approval]:
     """The tool calls that wait for an answer, oldest first."""
     return call.hive.approvals.pending()
+
+
+@operation(None, Who.BOTH_BY_POLICY, Effect.READS)
+def denied_calls(call: Call) -> list[DeniedCall]:
+    """The tool calls that `on_ask = "deny"` has denied since the list was cleared, oldest first."""
+    return call.hive.approvals.denied_calls()
+
+
+@operation(None, Who.OPERATOR, Effect.WRITES)
+def clear_denied_calls(call: Call) -> list[DeniedCall]:
+    """Take the denied calls off the list, and their alert with them. Returns them."""
+    return call.hive.approvals.clear_denied_calls()
 
 
 @operation("approve", Who.OPERATOR, Effect.WRITES)
@@ -43,6 +56,14 @@ def permissions_check(call: Call, agent: str, tool: str, input: Mapping[str, Any
     for alert in policy.alerts():
         call.warn(str(alert))
     return result.to_dict()
+
+
+@operation("permissions suggest", Who.OPERATOR, Effect.READS)
+def permissions_suggest(call: Call) -> Suggestions:
+    """Rules that would allow the calls that you approved, or that nobody answered. Nothing is changed."""
+    from hive_harness.runtime.gate.suggestions import suggest
+
+    return suggest(call.hive, command_rules)
 
 
 @operation("trust", Who.OPERATOR, Effect.WRITES)

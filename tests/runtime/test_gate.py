@@ -11,7 +11,12 @@ from hive_harness.providers import ToolCall
 from hive_harness.runtime.gate.judge import Gate
 from tests.team import eventually
 
-ASKED = ToolCall("bash", {"command": "deploy --token hunter2hunter2"})
+
+def bash(command):
+    return ToolCall("bash", {"command": command})
+
+
+ASKED = bash("deploy --token hunter2hunter2")
 
 
 @pytest.fixture
@@ -89,6 +94,34 @@ def test_no_answer_in_time_denies(team, gate):
     gate.open_for(team.add("ada", approval_timeout=0.1), Masker())
     verdict = gate.judge(ASKED)
     assert (verdict.allowed, "within 0.1 s" in verdict.reason, team.alerts()) == (False, True, [])
+
+
+def test_on_ask_deny_says_no_at_once_and_lists_the_calls_under_one_alert(team, gate):
+    team.configure(on_ask="deny")
+    gate.open_for(team.add("ada"), Masker(["hunter2hunter2"]))
+    verdict = gate.judge(ASKED)
+    assert (verdict.allowed, "Do not retry" in verdict.reason) == (False, True)
+    [alert] = team.alerts()
+    verdicts = [gate.judge(call).allowed for call in (ASKED, bash("git push"), bash("ls"), bash("cat .env"))]
+    assert (verdicts, team.alerts(), team.json("approvals")) == ([False, False, True, False], [alert], [])
+    listed = [(call["input"]["command"], call["times"]) for call in team.json("approvals", "--denied")]
+    assert listed == [("deploy --token [masked]", 2), ("git push", 1)]
+    assert "command: git push" in team.run("approvals").stdout
+    assert "git push" in team.json("history", "--summary")["agents"]["ada"]["refused"][-1]["text"]
+    assert "for the operator" in team.run("approvals", "--clear", env={"AGENT_ID": "ada"}, status=1).stderr
+    team.run("approvals", "--clear")
+    assert (team.alerts(), team.run("approvals").stdout) == ([], "Nothing waits.\n")
+    gate.judge(ASKED)
+    assert (team.alerts(), len(team.json("approvals", "--denied"))) == ([alert], 1)
+    team.run("verify")
+
+
+def test_an_agents_own_on_ask_counts_first(team, gate, ask):
+    team.configure(on_ask="deny")
+    gate.open_for(team.add("ada", on_ask="wait"), Masker())
+    verdict, approval = ask()
+    team.run("approve", approval["id"])
+    assert verdict.result().allowed
 
 
 def test_an_approval_does_not_lift_a_deny_that_came_meanwhile(team, ask):

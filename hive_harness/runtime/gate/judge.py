@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from hive_harness.agents.approvals import ALWAYS, DENY, Decision
+from hive_harness.agents.approvals import ALWAYS, DENY, NO_ANSWER, TIMEOUT, Decision
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import workdir_of
 from hive_harness.audit.records import describe_call
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from hive_harness.runtime.gate.policy import Policy
 
 _SHOWN_LENGTH = 100_000
+_NOBODY_THERE = (
+    "nobody is there to approve this, so it was not run: {why}. Do not retry it, wait for it or work around the rule. "
+    "It is listed for the operator. Go on with what you can do without it, and say in your answer what is left to do"
+)
 
 
 class Gate:
@@ -57,6 +61,9 @@ class Gate:
         result = self._check(agent, call)
         if result.state != "ask":
             return Verdict(result.state == "allow", result.reason)
+        if agent.settings.on_ask == "deny":
+            self._hive.approvals.deny_at_once(self._id, *self._request(agent, call, result))
+            return Verdict(False, _NOBODY_THERE.format(why=result.reason))
         decision = self._ask(agent, call, result, closed)
         if decision.word == DENY:
             who = "the operator denied this" if decision.actor != HARNESS else "this needed the operator's approval"
@@ -81,21 +88,26 @@ class Gate:
             write_atomic(path, dump_json([*(read_cache(path) or []), *map(list, result.grants)]), sync=False)
             self._policy = None
 
-    def _ask(self, agent: Agent, call: ToolCall, result: "PermissionResult", closed: threading.Event) -> Decision:
-        approvals, timeout = self._hive.approvals, agent.settings.approval_timeout
+    def _request(self, agent: Agent, call: ToolCall, result: "PermissionResult") -> tuple[str, dict[str, Any]]:
+        """The subject and the details of an approval."""
         cwd = call.cwd or str(workdir_of(self._hive.layout, agent))
         details: dict[str, Any] = {"tool": call.tool, "input": call.input, "cwd": cwd, "subagent": call.subagent}
         details |= {"why": result.reason, "always_grants": result.grants}
-        approval_id = approvals.ask(self._id, one_line(self._mask(describe_call(call))), self._shown(details))
+        return one_line(self._mask(describe_call(call))), self._shown(details)
+
+    def _ask(self, agent: Agent, call: ToolCall, result: "PermissionResult", closed: threading.Event) -> Decision:
+        approvals, timeout = self._hive.approvals, agent.settings.approval_timeout
+        approval_id = approvals.ask(self._id, *self._request(agent, call, result))
         with slot_released(self._hive, self._id, approval_id, "your approval", closed.is_set):
             deadline = time.monotonic() + timeout
             for _ in changes(self._hive, APPROVALS):
                 with self._hive.journal.locked():
                     if decision := approvals.decision(approval_id):
                         return decision
-                    if closed.is_set() or time.monotonic() >= deadline:
-                        reason = "the turn ended" if closed.is_set() else f"no answer came within {timeout:g} s"
-                        approvals.decide(approval_id, DENY, reason, HARNESS)
+                    if closed.is_set():
+                        approvals.decide(approval_id, DENY, "the turn ended", HARNESS)
+                    elif time.monotonic() >= deadline:
+                        approvals.decide(approval_id, DENY, f"{NO_ANSWER} {timeout:g} s", HARNESS, unanswered=TIMEOUT)
         raise AssertionError("changes() has no end")
 
     def _shown(self, details: dict[str, Any]) -> Any:
