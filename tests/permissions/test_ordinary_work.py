@@ -5,6 +5,7 @@ Every command is only judged. The home, the hive and the project all lie in the 
 
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -232,6 +233,16 @@ def test_commands(shared_world, policy, state, command):
 def test_the_folders_of_the_clis(shared_world, policy, state, tool, path):
     result = policy.check(ToolCall(tool, {"path": path.replace("$BASE", str(shared_world.base))}))
     assert result.state == state, result.reason
+
+
+def test_few_of_a_hundred_typical_commands_wait(world):
+    """A model wrote them, with `⏎` for a line break, for an agent that works two folders deep in a repository."""
+    use_policy(world, "hive", "permissions.json")
+    (world.cwd / ".git").mkdir()
+    policy = Policy(Layout(world.root.parent), "ada", world.cwd / "api/v2", environment={})
+    lines = (Path(__file__).parent / "typical_commands.txt").read_text(encoding="utf-8").splitlines()
+    states = [policy.check(ToolCall("bash", {"command": line.replace("⏎", "\n")})).state for line in lines]
+    assert (states.count("allow"), states.count("ask")) == (87, 13)
 
 
 def test_a_home_is_no_project_and_no_library_whatever_git_and_the_variables_say(world: World):

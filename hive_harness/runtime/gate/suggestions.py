@@ -82,7 +82,10 @@ def suggest(hive: Parts, commands: Callable[[], CommandRules]) -> Suggestions:
     denied = {need[:2] for one in refused for need in one.needs}
     wanted = [one for one in asked if one not in refused and any(map(_counts_for_a_rule, one.times))]
     for one in wanted:
-        reasons = ("you denied a call that needs it" if need[:2] in denied else _objection(need) for need in one.needs)
+        reasons = (
+            "you denied a call that needs it" if need[:2] in denied else _objection(need, one.call)
+            for need in one.needs
+        )
         one.why_no_rule = one.why_no_rule or next(filter(None, reasons), "")
     while True:
         served = [one for one in wanted if not one.why_no_rule]
@@ -152,7 +155,7 @@ def _find_needs(one: _Asked) -> None:
     one.policy.grants = []
 
 
-def _objection(need: _Need) -> str:
+def _objection(need: _Need, call: ToolCall) -> str:
     surface, text, named_by_rule = need
     if "[masked]" in text:
         return "it holds a secret"
@@ -160,7 +163,9 @@ def _objection(need: _Need) -> str:
         return "it is too long to be typed again in just that way"
     if _VARIES.search(surface + text) or (surface in PATTERN_SURFACES and not text):
         return "a rule for it would allow much more"
-    if surface == BASH and _NEVER_UNASKED.match(text):
+    # `rm` is allowed in the cwd, so elsewhere only its path is asked about.
+    commands = re.split(r"[;&|(\n]\s*", str(call.input.get("command"))) if surface == EXTERNAL else [text]
+    if call.tool == BASH and any(map(_NEVER_UNASKED.match, commands)):
         return "it can destroy something or show a secret, so it is worth a question each time"
     if surface in PATH_SURFACES and named_by_rule:
         return "a rule asks about just that path"
