@@ -52,6 +52,19 @@ def _boot_id() -> str:
         return file.read()[:8]
 
 
+def is_suspended(pid: int) -> bool:
+    """Whether a process is stopped, as by Ctrl-Z."""
+    if not IS_LINUX:
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            return bool(psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+        return False
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError), open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()[:1] == [b"T"]
+    return False
+
+
 def start_time(pid: int) -> str | None:
     """When a live process started. On Linux it is in ticks since this boot, so it does not move with the clock."""
     if not IS_LINUX:

@@ -76,3 +76,9 @@ class Masker:
 
     def __call__(self, text: str) -> str:
         return self._pattern.sub("[masked]", text)
+
+
+def context_size(tokens: int | None, compactions: int) -> str:
+    """Such as `84k tokens, 2 compactions`. Empty if the size is unknown."""
+    size = f"{max(round(tokens / 1000), 1)}k tokens" if tokens else ""
+    return ", ".join(filter(None, [size, counted(compactions, "compaction") if compactions else ""]))

@@ -4,6 +4,7 @@ import functools
 from typing import TYPE_CHECKING
 
 from hive_harness.providers.protocol import (
+    Cause,
     FaultError,
     HasTerminal,
     Host,
@@ -12,12 +13,14 @@ from hive_harness.providers.protocol import (
     Outcome,
     Provider,
     Result,
+    Steerable,
     Style,
     ToolCall,
     Traits,
     Turn,
     Usage,
     Verdict,
+    WatchesContext,
 )
 
 if TYPE_CHECKING:
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = ["FaultError", "HasTerminal", "Host", "Launch", "McpServer", "Outcome", "Provider", "Result"]
 __all__ += ["Style", "ToolCall", "Traits", "Turn", "Usage", "Verdict", "load_provider", "provider_names"]
+__all__ += ["Cause", "Steerable", "WatchesContext"]
 
 ENTRY_POINT_GROUP = "hive_harness.providers"
 _MEMBERS = ("traits", "check", "run", "interrupt", "close")

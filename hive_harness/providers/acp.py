@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from concurrent.futures import Future
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -14,25 +15,17 @@ from hive_harness.base.jsonc import Json
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.base.version import __version__
 from hive_harness.providers.calls import mcp_call, name_of, shell_call, unwrapped
-from hive_harness.providers.cli_provider import CliProvider, ModelFailure, SentPrompt, mcp_command
+from hive_harness.providers.cli_provider import CliProvider, SentPrompt, mcp_command
+from hive_harness.providers.failures import ModelFailure, announced_retry
 from hive_harness.providers.installed import Program
 from hive_harness.providers.json_process import JsonRpc, RefusedError
 from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Result, ToolCall, Traits, Usage
 
 _AUTH_REQUIRED = -32000
 _PROTOCOL_VERSION = 1
-_STATUS_PATTERNS = {
-    HTTPStatus.TOO_MANY_REQUESTS: re.compile(r"\b429\b|rate.?limit|too many requests|usage limit|quota", re.IGNORECASE),
-    HTTPStatus.UNAUTHORIZED: re.compile(r"\b401\b|unauthori[sz]ed|authenticat|api.?key", re.IGNORECASE),
-}
 _FILE_KINDS = {"read": "read", "edit": "edit", "delete": "write", "move": "write", "search": "grep"}
 _PATH_FIELDS = ("path", "file_path", "filePath", "filepath")
 _MOST_FOLLOW_UPS = 3
-
-
-def _status_in(text: str) -> int | None:
-    """The protocol has no code for a model's errors, so their words must tell."""
-    return next((status for status, sign in _STATUS_PATTERNS.items() if sign.search(text)), None)
 
 
 def permission_answer(request: Json, *, allow: bool) -> Json:
@@ -47,9 +40,14 @@ def permission_answer(request: Json, *, allow: bool) -> Json:
 class AcpBase(CliProvider):
     """What the agent sends is not held to the protocol's schema: one field from a newer agent would lose an update."""
 
+    keeps_unfinished_turns = False
+
     _rpc: JsonRpc
     _open_id: str
     _chunks: list[str]
+    _replies: list[Future[Json]]
+    """To the prompts of this turn."""
+    _context = 0
     _is_prompting = False
     _given_up: ModelFailure | None = None
 
@@ -130,13 +128,13 @@ class AcpBase(CliProvider):
         if not re.match(r"[\w#]", text):  # A leading `/` or `$` would run one of the agent's own commands.
             text = f"Mail:\n\n{text}"
         self._given_up, self._chunks, self._is_prompting, answer = None, [], True, {}
+        self._replies = []
         try:
-            reply = self._rpc.request(
-                "session/prompt", sessionId=self._open_id, prompt=[{"type": "text", "text": text}]
-            )
+            self._prompt(text)
             if self._gate.is_interrupted:  # It came before the mail did, so the agent had nothing to stop.
                 self._cancel()
-            answer = reply.result()
+            while reply := self._next_reply():
+                answer = reply.result()
         except RefusedError as error:
             self._show("notice", str(error))
             return self._given_up or self._failure(error)
@@ -148,19 +146,37 @@ class AcpBase(CliProvider):
         reason = "cancelled" if is_cut_short and not said else answer.get("stopReason")
         if reason == "end_turn" and not self._given_up:
             return Result(Outcome.DONE, said)
-        return self._given_up or ModelFailure(None, f"the agent stopped early ({reason})")
+        return self._given_up or ModelFailure(f"the agent stopped early ({reason})")
+
+    def _prompt(self, text: str) -> None:
+        prompt = [{"type": "text", "text": text}]
+        self._replies.append(self._rpc.request("session/prompt", sessionId=self._open_id, prompt=prompt))
+
+    def _next_reply(self) -> Future[Json] | None:
+        with self._steering:
+            self._is_prompting = bool(self._replies)
+            return self._replies.pop(0) if self._replies else None
 
     def _failure(self, error: RefusedError) -> ModelFailure:
         if error.code == _AUTH_REQUIRED:
-            return ModelFailure(HTTPStatus.UNAUTHORIZED, str(error))
-        return ModelFailure(error.code if 400 < (error.code or 0) < 500 else _status_in(str(error)), str(error))
+            return ModelFailure(str(error), HTTPStatus.UNAUTHORIZED)
+        return ModelFailure(str(error), error.code if (error.code or 0) > 0 else None)
 
     def _retrying(self, attempt: int, text: str, wait: float) -> None:
         self._show("notice", f"{text}; retry {attempt} in {wait:.1f} s")
-        failure = ModelFailure(_status_in(text), text, wait)
-        if failure.status == HTTPStatus.TOO_MANY_REQUESTS and failure.ends_retries(attempt):
+        if self._gives_up(failure := announced_retry(text, wait), attempt):
             self._given_up = failure
             self._cancel()
+
+    def _gives_up(self, failure: ModelFailure, attempt: int) -> bool:
+        return failure.ends_retries(attempt)
+
+    def _context_is(self, tokens: int) -> None:
+        """The protocol does not tell of a compaction, but nothing else makes a session shrink by as much."""
+        if 0 < tokens < self._context / 2:
+            self._compacted()
+        self._context = tokens or self._context
+        self._measured(tokens)
 
     def _cancel(self) -> None:
         if self._is_prompting:
@@ -174,6 +190,8 @@ class AcpBase(CliProvider):
             self._chunks.append(str(update["content"].get("text", "")))
         elif update["sessionUpdate"] == "tool_call":
             self._flush()
+        elif update["sessionUpdate"] == "usage_update":
+            self._context_is(update.get("used") or 0)
         if update.get("status") in ("completed", "failed"):
             blocks = [block["content"] for block in update.get("content") or [] if block["type"] == "content"]
             self._show("output", "\n".join(block["text"] for block in blocks if "text" in block))
@@ -261,6 +279,12 @@ class AcpProvider(AcpBase):
                 break
             ending = super()._send_turn(self._with_denials("Go on in another way, or say what you could not do."))
         return ending
+
+    def steer(self, text: str) -> bool:
+        """At once: the agent may work for long without asking about any call."""
+        if is_taken := super().steer(text):
+            self._pass_corrections()
+        return is_taken
 
     def _with_denials(self, text: str) -> str:
         denials, self._denials = self._denials, []

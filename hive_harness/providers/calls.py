@@ -97,8 +97,11 @@ def name_of(call: ToolCall) -> str:
 class GateClient:
     """Asks `Host.judge`. It denies on any error, and at once when the turn is interrupted."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, on_judged: Callable[[], None]) -> None:
+        """`on_judged` is called after each verdict, before the CLI hears it."""
+        self._host, self._on_judged = host, on_judged
+        self.open_calls: set[str | None] = set()
+        """Those that are being judged, or are running."""
         self._lock = threading.Lock()
         self._waiting: set[queue.SimpleQueue[Verdict]] = set()
         self._denied: set[str | None] = set()
@@ -108,6 +111,7 @@ class GateClient:
         with self._lock:
             self.is_interrupted = False
             self._denied.clear()
+            self.open_calls.clear()
 
     def interrupt(self) -> None:
         with self._lock:
@@ -120,16 +124,20 @@ class GateClient:
         answer: queue.SimpleQueue[Verdict] = queue.SimpleQueue()
         with self._lock:
             self._waiting.add(answer)
+            self.open_calls.add(call_id)
         in_thread(lambda: answer.put(self._ask(calls)))
         verdict = answer.get()
+        self._on_judged()
         with self._lock:
             self._waiting.discard(answer)
             if not verdict.allowed:
                 self._denied.add(call_id)
+                self.open_calls.discard(call_id)
         return verdict
 
     def ended(self, call_id: str, call: ToolCall, *, failed: bool) -> None:
         """A denial is the host's own doing, and a call that an interrupt cut short has not failed."""
+        self.open_calls.discard(call_id)
         if call_id not in self._denied and not self.is_interrupted:
             self._host.tool_ended(name_of(call), failed)
 

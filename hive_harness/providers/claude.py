@@ -15,10 +15,10 @@ from hive_harness.providers.calls import APPROVAL_TIMEOUT, Fields, GateClient, P
 from hive_harness.providers.cli_provider import (
     INTERRUPTED,
     CliProvider,
-    ModelFailure,
     mcp_command,
     prompt_file,
 )
+from hive_harness.providers.failures import ModelFailure, announced_retry
 from hive_harness.providers.installed import CLAUDE
 from hive_harness.providers.json_process import ExitedError, JsonProcess, RefusedError, in_thread
 from hive_harness.providers.metering import beyond
@@ -47,12 +47,7 @@ _PARENT_MARKS = (
     *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN"),
     *("CLAUDE_CODE_PERSONS_COREDUMP_FILTER", "CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS"),
 )
-_STATUSES = {
-    "authentication_failed": HTTPStatus.UNAUTHORIZED,
-    "billing_error": HTTPStatus.PAYMENT_REQUIRED,
-    "model_not_found": HTTPStatus.NOT_FOUND,
-    "rate_limit": HTTPStatus.TOO_MANY_REQUESTS,
-}
+_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 # Without a scan of old transcripts, and without holding up an interrupt.
 _TOTALS_ONLY = {"skip_behaviors": True, "detached": True}
 # The second is for an id that is no UUID, such as another provider's.
@@ -117,7 +112,7 @@ class _Channel:
                 self._events.put(event)  # The turn ends even if its usage cannot be read.
         else:
             self._observe(event)
-            if event["type"] != "stream_event":
+            if event["type"] != "stream_event" or event["event"]["type"] == "message_delta":
                 self._events.put(event)
 
     def _answer(self, request_id: str, request: Json) -> None:
@@ -162,12 +157,19 @@ class _Channel:
 
 
 class ClaudeProvider(CliProvider):
-    traits = Traits(gated=True, model_aliases=("sonnet", "opus", "haiku"), state_paths=("~/.claude", "~/.claude.json"))
+    traits = Traits(
+        gated=True,
+        model_aliases=("sonnet", "opus", "haiku"),
+        state_paths=("~/.claude", "~/.claude.json"),
+        reports_dollars=True,
+    )
     program = CLAUDE
 
     _channel: _Channel
     _meter: "_ClaudeMeter"
     _tool_uses: dict[str, Json]
+    _queued: set[str] | None = None
+    """The ids of the turn's texts that the CLI has yet to take up. None between turns."""
 
     @classmethod
     def terminal(cls, launch: Launch, session_id: str | None) -> tuple[list[str], dict[str, str]]:
@@ -202,32 +204,70 @@ class ClaudeProvider(CliProvider):
         self._meter.totals = _by_model(so_far.get("model_usage", {}))
 
     def _send_turn(self, text: str) -> Result | ModelFailure:
+        """A correction that comes too late to join the turn begins another, whose answer then counts."""
+        with self._steering:
+            self._queued = {self._post(text)}
+        if self._gate.is_interrupted:  # It came before the mail did, so the CLI had nothing to stop.
+            self._cancel()
+        while True:
+            ending = self._follow_turn() if self._await_start() else INTERRUPTED
+            with self._steering:
+                if self._queued and self._can_go_on(ending):
+                    continue
+                if self._queued:
+                    self._cancel()
+                self._queued = None
+                return ending
+
+    def _post(self, text: str) -> str:
         mail_id, message = str(uuid.uuid4()), {"role": "user", "content": text}
         # Without `client_composed`, `@path` would inline a file behind the gate's back and `/x` would run a command.
         self._channel.send({"type": "user", "message": message, "uuid": mail_id, "client_composed": True})
-        if self._gate.is_interrupted:  # It came before the mail did, so the CLI had nothing to stop.
-            self._cancel()
-        while True:  # All before the mail's start belongs to a turn that the CLI began by itself.
-            event = self._channel.next_event()
-            if event.get("command_uuid") == mail_id and event.get("state") in ("started", "cancelled"):
-                return self._follow_turn() if event["state"] == "started" else INTERRUPTED
+        return mail_id
+
+    def _add_to_turn(self, text: str) -> bool:
+        if self._queued is not None:
+            self._queued.add(self._post(text))
+        return self._queued is not None
+
+    def _leaves_queue(self, event: Json) -> bool:
+        with self._steering:
+            if not self._queued or event.get("command_uuid") not in self._queued or event["state"] == "queued":
+                return False
+            self._queued.remove(event["command_uuid"])
+            return True
+
+    def _await_start(self) -> bool:
+        """All before the mail's start belongs to a turn that the CLI began by itself."""
+        while not self._leaves_queue(event := self._channel.next_event()):
+            pass
+        return bool(event["state"] == "started")
 
     def _follow_turn(self) -> Result | ModelFailure:
-        error, lifts_at, given_up = "", None, None
+        limit: Json = {}
+        error, given_up, reply = "", None, _Reply()
         while (event := self._channel.next_event())["type"] != "result":
-            if (limit := event.get("rate_limit_info") or {}).get("status") == "rejected":
-                lifts_at = limit.get("resetsAt")
+            self._leaves_queue(event)
+            reply.observe(event)
+            if info := event.get("rate_limit_info"):
+                limit = info if info.get("status") == "rejected" else {}
             elif event["type"] == "assistant" and event.get("error") and not event.get("parent_tool_use_id"):
                 error = event["error"]
             elif event.get("subtype") == "api_retry":
-                failure = ModelFailure(_STATUSES.get(event["error"]), _api_error(event), event["retry_delay_ms"] / 1000)
+                wait = event["retry_delay_ms"] / 1000
+                failure = announced_retry(_api_error(event), wait, event.get("error_status"))
                 if failure.ends_retries(event["attempt"]):
                     given_up = failure
                     self._cancel()
         if not event.get("is_error"):
-            return Result(Outcome.DONE, event.get("result") or "")
-        wait = max(lifts_at - time.time(), 0) if lifts_at else None
-        return given_up or ModelFailure(_STATUSES.get(error), _failure_in(event), wait)
+            return Result(Outcome.DONE, reply.beginning + (event.get("result") or ""))
+        codes = error, event.get("api_error"), event.get("terminal_reason"), event.get("stop_reason")
+        code = " ".join(filter(None, codes))
+        failure = given_up or ModelFailure(_failure_in(event), event.get("api_error_status"), code)
+        if limit and failure.status == HTTPStatus.TOO_MANY_REQUESTS:
+            wait = max(limit["resetsAt"] - time.time(), 0) if limit.get("resetsAt") else None
+            return replace(failure, code=f"usage limit {limit.get('rateLimitType')}", retry_after=wait)
+        return failure
 
     def _cancel(self) -> None:
         if channel := getattr(self, "_channel", None):
@@ -237,6 +277,10 @@ class ClaudeProvider(CliProvider):
         """Called between turns too: the CLI can start one by itself."""
         if event.get("subtype") == "init":
             self._record_session(event["session_id"])
+        elif event.get("subtype") == "compact_boundary":
+            self._compacted()
+        elif event["type"] == "assistant" and not event.get("parent_tool_use_id"):
+            self._measured(sum(event["message"].get("usage", {}).get(name) or 0 for name in _INPUT_COUNTS))
         self._meter.observe(event)
         for kind, text in _transcript(event):
             self._show(kind, text)
@@ -251,6 +295,23 @@ class ClaudeProvider(CliProvider):
             elif block["type"] == "tool_result" and (use := self._tool_uses.pop(block["tool_use_id"], None)):
                 call = in_policy_terms(use["name"], use["input"], self._cwd)
                 self._gate.ended(use["id"], call, failed=bool(block.get("is_error")))
+
+
+class _Reply:
+    """The CLI has a reply that was cut off at the token limit continued, and its result holds only the last part."""
+
+    def __init__(self) -> None:
+        self.beginning = self._said = ""
+
+    def observe(self, event: Json) -> None:
+        if event.get("parent_tool_use_id"):
+            return
+        if event["type"] == "assistant":
+            self._said += _text(event["message"]["content"])
+        elif event["type"] == "stream_event":
+            if (reason := event["event"]["delta"].get("stop_reason")) != "end_turn":
+                self.beginning = self.beginning + self._said if reason == "max_tokens" else ""
+            self._said = ""
 
 
 class _ClaudeMeter:
@@ -295,7 +356,8 @@ def _by_model(models: Json) -> dict[str, Usage]:
 
 
 def _api_error(retry: Json) -> str:
-    return f"API error {retry.get('error_status') or 'without a status'} ({retry['error']})"
+    status = retry.get("error_status")
+    return f"API error {status} ({retry['error']})" if status else f"the API's connection failed ({retry['error']})"
 
 
 def _transcript(event: Json) -> Iterator[tuple[str, str]]:

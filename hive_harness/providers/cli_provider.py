@@ -5,37 +5,34 @@ import contextlib
 import hashlib
 import os
 import shlex
-from dataclasses import dataclass, replace
-from http import HTTPStatus
+import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
 from hive_harness.base.files import read_cache, write_atomic
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.providers.calls import GateClient
+from hive_harness.providers.failures import ModelFailure
 from hive_harness.providers.installed import Program
 from hive_harness.providers.json_process import ExitedError, JsonProcess, RefusedError
-from hive_harness.providers.protocol import FaultError, Host, Launch, McpServer, Outcome, Result, Traits, Turn
+from hive_harness.providers.protocol import (
+    Cause,
+    FaultError,
+    Host,
+    Launch,
+    McpServer,
+    Outcome,
+    Result,
+    Traits,
+    Turn,
+    WatchesContext,
+)
 
 INTERRUPTED = Result(Outcome.FAILED, "the turn was interrupted")
-# The CLIs would retry for minutes or hours. One retry is enough to renew a token, and three to ride out a burst.
-_RETRIES_ALLOWED: dict[int, int] = {HTTPStatus.UNAUTHORIZED: 1, HTTPStatus.TOO_MANY_REQUESTS: 3}
-LONGEST_RETRY_WAIT = 7.0
-
-
-@dataclass(frozen=True)
-class ModelFailure:
-    """Why a model did not answer. `status` is the HTTP status that it amounts to, if any."""
-
-    status: int | None
-    text: str
-    retry_after: float | None = None
-
-    def ends_retries(self, attempt: int) -> bool:
-        """Whether to stop the CLI's own retries, of which it announces this one."""
-        if self.status not in _RETRIES_ALLOWED:
-            return False
-        return attempt > _RETRIES_ALLOWED[self.status] or (self.retry_after or 0) > LONGEST_RETRY_WAIT
+_LIMITS = (Cause.RATE_LIMIT, Cause.QUOTA, Cause.MODEL_QUOTA)
+# After these the model can be asked again at once.
+_ANSWERS_STILL = (None, Cause.EMPTY, Cause.CUT_OFF)
 
 
 class CliProvider(abc.ABC):
@@ -43,10 +40,15 @@ class CliProvider(abc.ABC):
 
     traits: ClassVar[Traits]
     program: ClassVar[Program]
+    keeps_unfinished_turns: ClassVar[bool] = True
+    """Whether its session still has the mail and the work of a turn that failed, or was stopped."""
 
     def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
         self._launch, self._host, self._session_id = launch, host, session_id
-        self._gate, self._cwd = GateClient(host), str(launch.cwd)
+        self._gate, self._cwd = GateClient(host, self._pass_corrections), str(launch.cwd)
+        self._steering = threading.RLock()
+        self._corrections: list[str] = []
+        self._takes_corrections = False
         self._process: JsonProcess | None = None
         self._on_close = contextlib.ExitStack()
         """What must be undone when the program has ended."""
@@ -64,6 +66,18 @@ class CliProvider(abc.ABC):
         except FaultError:
             self.close()  # Only a new process is sure to see the login that fixes this.
             raise
+        finally:
+            with self._steering:  # What is left belongs to a turn that failed, and comes again with its mail.
+                self._corrections, self._takes_corrections = [], False
+
+    def steer(self, text: str) -> bool:
+        with self._steering:
+            if not self._takes_corrections:
+                return False
+            self._corrections.append(well_formed(text))
+            if self._gate.open_calls:
+                self._pass_corrections()
+            return True
 
     def interrupt(self) -> None:
         self._gate.is_interrupted = True  # First, so that a turn that is just starting sees it if `_cancel` finds none.
@@ -87,6 +101,11 @@ class CliProvider(abc.ABC):
     @abc.abstractmethod
     def _cancel(self) -> None:
         """Ask the program to end its turn, if there is one. Never blocks."""
+
+    def _add_to_turn(self, text: str) -> bool:
+        """Whether the turn in progress has taken the text. If not, the text is sent once that has ended."""
+        self._cancel()
+        return False
 
     def _run_warm(self, turn: Turn) -> Result | None:
         if not (process := self._process) or not process.alive:
@@ -114,19 +133,55 @@ class CliProvider(abc.ABC):
     def _run_turn(self, turn: Turn) -> Result:
         if self._gate.is_interrupted:
             return INTERRUPTED
-        ending = self._send_turn(well_formed(turn.text_for(is_new=not self._session_id)))
-        if isinstance(ending, Result):
-            return replace(ending, text=well_formed(ending.text))
-        if ending.status == HTTPStatus.TOO_MANY_REQUESTS:
-            return Result(Outcome.RATE_LIMITED, well_formed(ending.text), ending.retry_after)
-        fixes: dict[int | None, str] = {
-            HTTPStatus.UNAUTHORIZED: self.program.log_in,
-            HTTPStatus.PAYMENT_REQUIRED: "add credit to the account",
-            HTTPStatus.NOT_FOUND: "fix `model` in identity.md",
+        ending = self._send_turn(well_formed("\n\n".join([self._text_of(turn), *self._take_corrections()])))
+        while self._can_go_on(ending) and (corrections := self._take_corrections(or_end=True)):
+            ending = self._send_turn("\n\n".join(corrections))
+        if isinstance(ending, ModelFailure):
+            return self._failed(ending)
+        if ending.outcome is Outcome.DONE and not ending.text.strip():
+            return Result(Outcome.FAILED, "the model's reply was empty", cause=Cause.EMPTY)
+        return replace(ending, text=well_formed(ending.text))
+
+    def _text_of(self, turn: Turn) -> str:
+        if self._session_id and self.keeps_unfinished_turns:
+            return turn.again or turn.text
+        return turn.text_for(is_new=not self._session_id or bool(turn.message.get("repeat")))
+
+    def _can_go_on(self, ending: Result | ModelFailure) -> bool:
+        return not self._gate.is_interrupted and ending.cause in _ANSWERS_STILL
+
+    def _take_corrections(self, *, or_end: bool = False) -> list[str]:
+        with self._steering:
+            corrections, self._corrections = self._corrections, []
+            self._takes_corrections = bool(corrections) or not or_end
+            return corrections
+
+    def _pass_corrections(self) -> None:
+        """Only while a tool call is open: then another model call is sure to follow, in the same turn."""
+        with self._steering:
+            if self._corrections and self._add_to_turn("\n\n".join(self._corrections)):
+                self._corrections = []
+
+    def _failed(self, failure: ModelFailure) -> Result:
+        cause, text = failure.cause, well_formed(failure.text)
+        if cause in _LIMITS:
+            return Result(Outcome.RATE_LIMITED, text, failure.lifts_in, cause)
+        fixes: dict[Cause | None, str] = {
+            Cause.LOGIN: f"see that the account may use this model, or {self.program.log_in}",
+            Cause.CREDIT: "add credit to the account, or choose a model that its plan has",
+            Cause.MODEL: "fix `model` in identity.md",
         }
-        if fix := fixes.get(ending.status):
-            raise FaultError(f"{self.program.title} cannot reach its model: {one_line(ending.text)}", fix)
-        return INTERRUPTED if self._gate.is_interrupted else Result(Outcome.FAILED, well_formed(ending.text))
+        if fix := fixes.get(cause):
+            raise FaultError(f"{self.program.title} cannot reach its model: {one_line(text, 400)}", fix, cause)
+        return INTERRUPTED if self._gate.is_interrupted else Result(Outcome.FAILED, text, cause=cause)
+
+    def _measured(self, tokens: int) -> None:
+        if tokens and isinstance(self._host, WatchesContext):
+            self._host.context_measured(tokens)
+
+    def _compacted(self) -> None:
+        if isinstance(self._host, WatchesContext):
+            self._host.context_compacted()
 
     def _spawn(self, argv: list[str], env: dict[str, str]) -> JsonProcess:
         self._process = JsonProcess(argv, replace(self._launch, env=env), self._host, self.program.noise)

@@ -12,11 +12,34 @@ from hive_harness.base.errors import HiveError
 Stream = int | IO[bytes]
 
 
+class Cause(enum.StrEnum):
+    """The class of a failure, which decides what is done about it."""
+
+    OUTAGE = "outage"
+    """The vendor is overloaded or down, or the connection was lost."""
+    RATE_LIMIT = "rate_limit"
+    QUOTA = "quota"
+    """The account's allowance for some hours or days is used up."""
+    MODEL_QUOTA = "model_quota"
+    """The same, for one of its models."""
+    CREDIT = "credit"
+    LOGIN = "login"
+    MODEL = "model"
+    """There is no such model."""
+    SESSION = "session"
+    """The session is full, or holds something that the model refuses or blocks."""
+    REQUEST = "request"
+    """The vendor refuses the request, for no reason that is known."""
+    EMPTY = "empty"
+    CUT_OFF = "cut_off"
+
+
 class FaultError(HiveError):
     """The agent cannot work whatever its mail says: no login, a missing program, a missing cwd."""
 
-    def __init__(self, text: str, fix: str) -> None:
+    def __init__(self, text: str, fix: str, cause: Cause | None = None) -> None:
         super().__init__(text, fix=fix)
+        self.cause = cause
 
 
 class Style(enum.Enum):
@@ -43,6 +66,13 @@ class Traits:
     """Short names of models that only this program understands."""
     state_paths: tuple[str, ...] = ()
     """The files and folders, each starting with `~/`, that the program must be able to write."""
+    reports_dollars: bool = False
+    """Its `Usage` has `usd`, for the models whose price it knows."""
+
+    @property
+    def converses(self) -> bool:
+        """It is a model with a session, and not a program."""
+        return self.style is Style.TURNS and not self.one_message
 
 
 @dataclass(frozen=True)
@@ -81,6 +111,8 @@ class Turn:
     """The first message, for a program."""
     opening: Callable[[], str] = str
     """Gives what should come before the text if this turn opens a new session."""
+    again: str = ""
+    """Will do in place of `text` for a session that got this same mail in its last turn, and left it unanswered."""
 
     def text_for(self, *, is_new: bool) -> str:
         return "\n\n".join(filter(None, [self.opening() if is_new else "", self.text]))
@@ -99,6 +131,7 @@ class Result:
     """The final text of a turn that is done; otherwise what went wrong."""
     retry_after: float | None = None
     """Seconds until a rate limit lifts, if known."""
+    cause: Cause | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -158,6 +191,17 @@ class Host(Protocol):
         """Remember the session to resume. Call it as soon as there is one: the process may crash."""
 
 
+@runtime_checkable
+class WatchesContext(Protocol):
+    """A host that wants to know how full the session is."""
+
+    def context_measured(self, tokens: int) -> None:
+        """The size of the session at its last model call."""
+
+    def context_compacted(self) -> None:
+        """The session's history was replaced by a summary."""
+
+
 class Provider(Protocol):
     traits: ClassVar[Traits]
 
@@ -179,6 +223,14 @@ class Provider(Protocol):
 
     def close(self) -> None:
         """Let the program finish cleanly, briefly. Not called while `run` is at work."""
+
+
+@runtime_checkable
+class Steerable(Protocol):
+    """A provider that takes a correction within a turn. Any other is stopped, and gets it with its mail again."""
+
+    def steer(self, text: str) -> bool:
+        """From another thread; never blocks. True promises that the model gets the text before `run` is done."""
 
 
 @runtime_checkable

@@ -64,7 +64,7 @@ class AgentMarked(_AgentEvent):
         "agent_found",
         "agent_gone",
         "agent_retried",
-        "session_dropped",
+        "session_compacted",
         "takeover_ended",
         "process_started",
     ]
@@ -88,6 +88,50 @@ class SessionOpened(_AgentEvent):
     provider: NotRequired[str | None]
 
 
+class SessionDropped(_AgentEvent):
+    kind: Literal["session_dropped"]
+    reason: NotRequired[str]
+
+
+class _VendorEvent(_AgentEvent):
+    account: str  # Equal for agents that draw on one account. It holds no secret.
+
+
+class ProviderUnavailable(_VendorEvent):
+    kind: Literal["provider_unavailable"]
+    provider: str
+    model: NotRequired[str | None]
+    cause: str
+    text: str
+    fix: NotRequired[str | None]
+    since: int
+    retry_at: int
+    is_told: NotRequired[bool | None]  # The vendor named that time.
+
+
+class ProviderAvailable(_VendorEvent):
+    kind: Literal["provider_available"]
+    provider: str
+    model: NotRequired[str | None]
+
+
+class AgentWaits(_VendorEvent):
+    kind: Literal["agent_waits"]
+    retry_at: int
+    text: str
+
+
+class ProviderSwitched(_AgentEvent):
+    kind: Literal["provider_switched"]
+    before: str
+    after: str  # Each is a provider, with its model if one is named.
+    provider: str
+    model: NotRequired[str | None]
+    command: NotRequired[str | None]
+    is_fallback: bool
+    reason: str
+
+
 class ScheduleSet(_AgentEvent):
     kind: Literal["schedule_set"]
     when: str
@@ -102,6 +146,7 @@ class MailFacts(Imported, total=False):
     task: str
     scheduled: str
     released: bool
+    corrects: str  # The agent that `hive steer` sent it to.
 
 
 Envelope = TypedDict(
@@ -167,6 +212,11 @@ class CommitRange(_Fields, total=False):
     commit_after: str
 
 
+class TurnFacts(CommitRange, total=False):
+    cause: str | None  # The class of its failure.
+    context_tokens: int | None
+
+
 class TurnStarted(_AgentEvent):
     kind: Literal["turn_started"]
     turn: str
@@ -196,7 +246,14 @@ class TurnInterrupted(_AgentEvent):
     turn: str
 
 
-class TurnEnded(_AgentEvent, CommitRange, Backoff):
+class TurnSteered(_AgentEvent):
+    kind: Literal["turn_steered"]
+    turn: str
+    id: str
+    subject: str
+
+
+class TurnEnded(_AgentEvent, TurnFacts, Backoff):
     kind: Literal["turn_ended"]
     outcome: str
     text: NotRequired[str | None]
@@ -219,6 +276,7 @@ class UsageReported(_AgentEvent):
     cached_tokens: NotRequired[int | None]
     model: NotRequired[str | None]
     unpriced: NotRequired[int | None]  # Its tokens, if there is no `usd`.
+    context_tokens: NotRequired[int | None]
     turn: NotRequired[str | None]
     conversation: NotRequired[str | None]
 
@@ -314,11 +372,12 @@ class RunEnded(_Event):
     outcome: str
 
 
-TurnEvent = TurnStarted | TurnWaiting | TurnResumed | TurnInterrupted | TurnEnded
+TurnEvent = TurnStarted | TurnWaiting | TurnResumed | TurnInterrupted | TurnSteered | TurnEnded
 MergeOutcome = Merged | MergeRejected | BranchDequeued
 Event = (
     (HiveChanged | FilesChanged | Trusted | StateChanged | NoteAdded)
     | (AgentMarked | AgentChanged | AgentFailed | SessionOpened | ScheduleSet | ProcessEnded | UsageReported)
+    | (SessionDropped | ProviderUnavailable | ProviderAvailable | AgentWaits | ProviderSwitched)
     | (MailDelivered | MailHeld | MailDropped | MailHandled | MailMoved)
     | (TurnEvent | ApprovalAsked | ApprovalDecided)
     | (TaskAdded | TaskChanged | BranchQueued | MergeOutcome | RunStarted | RunEnded)
@@ -339,7 +398,12 @@ _SENTENCES = {
     "agent_failed": "{agent} cannot work: {text}",
     "agent_retried": "{agent} may try again",
     "session_opened": "{agent} starts a new session",
-    "session_dropped": "{agent} will start a new session",
+    "session_dropped": "{agent} will start a new session: {reason}",
+    "session_compacted": "{agent}'s session is compacted",
+    "provider_unavailable": "{provider} fails {agent}, {cause}: {text}",
+    "provider_available": "{provider} answers again",
+    "agent_waits": "{agent} waits: {text}",
+    "provider_switched": "{agent} switches from {before} to {after}: {reason}",
     "message": "{from} → {to}: {act}: {subject}",
     "held": "{from} → {to}: held, {reason}: {subject}",
     "dropped": "Drop held mail {id}",
@@ -350,6 +414,7 @@ _SENTENCES = {
     "turn_waiting": "{agent} waits for {awaited}",
     "turn_resumed": "{agent} continues",
     "turn_interrupted": "Interrupt {agent}",
+    "turn_steered": "{agent} is corrected within its turn: {subject}",
     "turn_ended": "{agent} ends a turn, {outcome}: {subject}",
     "approval_asked": "{agent} asks for approval: {subject}",
     "approval_decided": "{agent} is {outcome}: {subject}",
@@ -387,6 +452,11 @@ def describe(event: AnyEvent) -> str:
     )
     words["count"] = counted(len(event.get("ids") or ()), "message")
     return one_line(_SENTENCES.get(event["kind"], "{actor}: {kind}").format_map(words).rstrip(": "), 120)
+
+
+def is_vendor_wait(event: TurnEnded) -> bool:
+    """Whether the vendor ended the turn. Such a turn counts toward no limit, as it is tried again."""
+    return "cause" in event and event["outcome"] in ("rate_limited", "unavailable")
 
 
 def inbox_copies(event: AnyEvent) -> list[str]:

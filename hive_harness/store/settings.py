@@ -16,6 +16,7 @@ from hive_harness.base.text import normal_key
 from hive_harness.base.toml import SettingError, Validator, line_of, load_toml, unchecked, validated
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.budgets import Limit, Price, read_budget, read_prices
+from hive_harness.store.fallbacks import Fallback, read_fallbacks
 from hive_harness.store.layout import SETTINGS, Layout
 
 FORMAT = 1
@@ -52,6 +53,20 @@ class Settings:
         'What a tool call that needs approval does: "wait" for it, or "deny" at once and be listed for later.',
         per_agent=True,
         one_of="wait deny",
+    )
+    fallback: tuple[Fallback, ...] = _setting(
+        (),
+        'The providers that take over, in order, such as ["codex", { provider = "opencode", model = "M" }].',
+        per_agent=True,
+    )
+    fallback_after: float = _setting(
+        300, "Seconds of an outage or a rate limit after which a fallback takes over, or you are told.", per_agent=True
+    )
+    session: str = _setting(
+        "continuous",
+        'A model\'s session: "continuous" over all its jobs, or a new one "per_job".',
+        per_agent=True,
+        one_of="continuous per_job",
     )
     old_cli: str = _setting(
         "refuse", 'A CLI older than the oldest one tested: "refuse" or "allow".', per_agent=True, one_of="refuse allow"
@@ -112,6 +127,8 @@ def check_setting(name: str, value: object, validate: Validator = validated) -> 
     """The value as its plain type. Raises SettingError, which says what the setting takes."""
     setting = FIELDS[name]
     kind, least, choices = setting.type, setting.metadata["least"], setting.metadata["choices"]
+    if name == "fallback":
+        return read_fallbacks(value)
     if choices:
         error = SettingError(f"`{name}` must be {' or '.join(map(json.dumps, choices))}, not {value!r:.40}")
         return validate(str(value).strip().lower(), Literal[*choices], error)

@@ -9,8 +9,12 @@
     {"mcp": "server:tool", "input": {...}}          call an MCP tool
     {"tool": "Read", "input": {...}}                call any tool, by the CLI's own name for it
     {"status": 429, "headers": {}, "message": ""}   fail with that HTTP status; `"body"` replaces the whole error
+    {"text": "...", "stop": "cut"}                  stop at the token limit; or "blocked", or Gemini's own word
+    {"breaks": "server_is_overloaded"}              begin a stream, and end it with that error
+    {"drop": True}                                  begin a stream, and close the connection
 
-Any step may add `"delay": seconds` or `"until": threading.Event()`, which hold its reply back, and `"cached": tokens`.
+Any step may add `"delay": seconds` or `"until": threading.Event()`, which hold its reply back, and `"tokens_in"` and
+`"cached"`, which it reports.
 `model.script[name] = [...]` chooses the word (`PLAY_name`). The step played is the number of tool results after the
 word, so the server keeps no state and retries, resumes and several agents at once all work. With no word, or past the
 last step, the answer is "ok".
@@ -50,6 +54,9 @@ class MockModel(ThreadingHTTPServer):
         self.script: dict[str, list[Json]] = {}
         self.requests: list[Request] = []
         """Those of the agents' conversations, in order; not side requests such as one for a title."""
+        self.troubles: list[Json] = []
+        self.trouble: Json | None = None
+        """Played whatever the script says: each of `troubles` once, and then `trouble` for as long as it is set."""
 
     def play(self, *steps: Json) -> str:
         name = str(len(self.script) + 1)
@@ -65,7 +72,7 @@ class MockModel(ThreadingHTTPServer):
                 steps = steps[1:]
             elif names := _WORD.findall(text):
                 steps = self.script.get(names[-1], [])
-        step = steps[0] if steps else {"text": "ok"}
+        step = self.troubles.pop(0) if self.troubles else self.trouble or (steps[0] if steps else {"text": "ok"})
         conversation = json.dumps(asked.messages, ensure_ascii=False)
         self.requests.append(Request(body, step, asked.model, asked.system, conversation, asked.tools))
         return step
@@ -123,6 +130,10 @@ class _Handler(BaseHTTPRequestHandler):
         if status := step.get("status"):
             error = step.get("body") or asked.error(status, step.get("message", f"mock {status}"))
             self._send(status, json.dumps(error), step.get("headers"))
+        elif "drop" in step:
+            self._send(200, ": wait\n\n", {"content-type": "text/event-stream", "content-length": 1000})
+        elif "breaks" in step:
+            self._send(200, _frame(asked.broken(step["breaks"])), {"content-type": "text/event-stream"})
         elif isinstance(reply := asked.reply(_in_own_terms(step, asked)), list):
             self._send(200, "".join(map(_frame, reply)), {"content-type": "text/event-stream"})
         else:

@@ -56,7 +56,12 @@ class Anthropic:
         kinds = {400: "invalid_request", 401: "authentication", 404: "not_found", 429: "rate_limit"}
         return {"type": "error", "error": {"type": f"{kinds.get(status, 'api')}_error", "message": message}}
 
+    @staticmethod
+    def broken(code: str) -> Json:
+        return {"type": "error", "error": {"type": code, "message": code}}
+
     def reply(self, step: Json) -> Json | list[Json]:
+        stops = {"cut": "max_tokens", "blocked": "refusal", None: "tool_use" if "tool" in step else "end_turn"}
         if "tool" in step:
             block = {"type": "tool_use", "id": _new_id("toolu"), "name": step["tool"], "input": step["input"]}
         else:
@@ -68,9 +73,9 @@ class Anthropic:
             "role": "assistant",
             "model": self.model,
             "content": [block],
-            "stop_reason": "tool_use" if "tool" in step else "end_turn",
+            "stop_reason": stops[step.get("stop")],
             "stop_sequence": None,
-            "usage": {"input_tokens": TOKENS_IN - cached, "cache_read_input_tokens": cached},
+            "usage": {"input_tokens": step.get("tokens_in", TOKENS_IN) - cached, "cache_read_input_tokens": cached},
         }
         message["usage"]["output_tokens"] = TOKENS_OUT
         return self._streamed(message) if self.body.get("stream") else message
@@ -133,6 +138,13 @@ class Responses:
         code = {401: "invalid_api_key", 429: "rate_limit_exceeded"}.get(status, "mock_error")
         return {"error": {"type": code, "code": code, "message": message}}
 
+    @staticmethod
+    def broken(code: str) -> Json:
+        return {
+            "type": "response.failed",
+            "response": {"id": _new_id("resp"), "error": {"code": code, "message": code}},
+        }
+
     def reply(self, step: Json) -> list[Json]:
         if "tool" not in step:
             content = [{"type": "output_text", "text": step["text"]}]
@@ -143,13 +155,20 @@ class Responses:
             item = {"type": "function_call", "arguments": json.dumps(step["input"])}
         if "tool" in step:
             item |= {"call_id": _new_id("call"), "name": step["tool"], "namespace": step.get("namespace")}
-        usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT, "total_tokens": TOKENS_IN + TOKENS_OUT}
+        read = step.get("tokens_in", TOKENS_IN)
+        usage = {"input_tokens": read, "output_tokens": TOKENS_OUT, "total_tokens": read + TOKENS_OUT}
         usage |= {"input_tokens_details": {"cached_tokens": step.get("cached", 0)}}
         response = {"id": _new_id("resp")}
+        end = {"type": "response.completed", "response": response | {"usage": usage}}
+        if stop := step.get("stop"):
+            end["type"] = "response.incomplete"
+            end["response"]["incomplete_details"] = {
+                "reason": "max_output_tokens" if stop == "cut" else "content_filter"
+            }
         return [
             {"type": "response.created", "response": response},
             {"type": "response.output_item.done", "output_index": 0, "item": item},
-            {"type": "response.completed", "response": response | {"usage": usage}},
+            end,
         ]
 
 
@@ -192,9 +211,11 @@ class Gemini:
             }
         else:
             part = {"text": step["text"]}
-        usage = {"promptTokenCount": TOKENS_IN, "candidatesTokenCount": TOKENS_OUT}
-        usage |= {"cachedContentTokenCount": step.get("cached", 0), "totalTokenCount": TOKENS_IN + TOKENS_OUT}
-        candidate = {"index": 0, "content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+        read, stop = step.get("tokens_in", TOKENS_IN), step.get("stop", "STOP")
+        usage = {"promptTokenCount": read, "candidatesTokenCount": TOKENS_OUT}
+        usage |= {"cachedContentTokenCount": step.get("cached", 0), "totalTokenCount": read + TOKENS_OUT}
+        stop = {"cut": "MAX_TOKENS", "blocked": "SAFETY"}.get(stop, stop)
+        candidate = {"index": 0, "content": {"role": "model", "parts": [part]}, "finishReason": stop}
         chunk = {"candidates": [candidate], "usageMetadata": usage}
         return [chunk] if self._verb == "streamGenerateContent" else chunk
 

@@ -36,6 +36,8 @@ class RecordingHost:
         self.calls: list[ToolCall] = []
         self.transcript: list[tuple[str, str]] = []
         self.usage: list[Usage] = []
+        self.context: list[int] = []
+        self.compactions = 0
 
     def spawn(
         self, argv: Sequence[str], launch: Launch, *, stdin: Stream, stdout: Stream, stderr: Stream
@@ -62,6 +64,12 @@ class RecordingHost:
 
     def session_opened(self, session_id: str) -> None:
         self.sessions.append(session_id)
+
+    def context_measured(self, tokens: int) -> None:
+        self.context.append(tokens)
+
+    def context_compacted(self) -> None:
+        self.compactions += 1
 
     def shown(self, kind: str) -> str:
         return "\n".join(text for shown_kind, text in self.transcript if shown_kind == kind)

@@ -177,4 +177,4 @@ def takes_turns(traits: Traits) -> bool:
 
 
 def converses(traits: Traits) -> bool:
-    return takes_turns(traits) and not traits.one_message
+    return traits.converses

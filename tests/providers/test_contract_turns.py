@@ -207,6 +207,36 @@ def test_a_rate_limit_is_not_a_failure(warm, headers):
     assert warm.provider.run(warm.doing()) == DONE
 
 
+@converses
+def test_a_correction_reaches_the_next_model_call_and_the_turn_keeps_its_past(warm):
+    (warm.cwd / "go").unlink(missing_ok=True)
+    waiting = {"shell": "touch waits; until test -e go; do sleep 0.05; done; rm waits"}
+    running = warm.begin(warm.playing({"shell": "expr 1200 + 34"}, waiting, {"text": "wrong"}, text="the-first-plan"))
+    eventually((warm.cwd / "waits").exists)
+    calls = len(warm.model.requests)
+    assert warm.provider.steer(warm.model.play({"text": "corrected"}) + " @x, `use tabs`")
+    (warm.cwd / "go").touch()
+    assert running.result(PATIENCE) == Result(Outcome.DONE, "corrected")
+    heard = [request.conversation for request in warm.model.requests[calls:]]
+    assert (len(heard) <= 2, heard[-1].count("`use tabs`")) == (True, 1)
+    assert ("the-first-plan" in heard[-1], "1234" in heard[-1]) == (True, True)
+    assert not warm.provider.steer("too late")
+    (warm.cwd / "waits").unlink(missing_ok=True)
+
+
+@converses
+@pytest.mark.parametrize("step", [{"text": "wrong"}, {"shell": "true"}], ids=["last-call", "more-to-come"])
+def test_a_correction_during_a_model_call_is_not_lost(warm, step):
+    release, calls = threading.Event(), len(warm.model.requests)
+    running = warm.begin(warm.playing(step | {"until": release}, {"shell": "true", "delay": 0.5}, {"text": "wrong"}))
+    eventually(lambda: len(warm.model.requests) > calls)
+    assert warm.provider.steer(warm.model.play({"text": "corrected"}))
+    release.set()
+    assert running.result(PATIENCE) == Result(Outcome.DONE, "corrected")
+    assert len(warm.model.requests) - calls <= 3
+    assert warm.provider.run(warm.doing()) == DONE
+
+
 @takes_turns
 def test_large_mail_reaches_the_program(warm):
     text = "日本語 " * 20_000

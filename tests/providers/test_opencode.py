@@ -8,8 +8,8 @@ import urllib.request
 import psutil
 import pytest
 
-from hive_harness.providers import FaultError, Outcome, Verdict
-from hive_harness.providers.opencode import in_policy_terms
+from hive_harness.providers import FaultError, Launch, Outcome, Verdict
+from hive_harness.providers.opencode import OpenCodeProvider, in_policy_terms
 from tests.clis.mock_model import TOKENS_IN
 from tests.providers.host import PATIENCE
 from tests.providers.stages import mail, on
@@ -33,6 +33,20 @@ def test_tools_in_the_policys_terms(name, fields, tool, added):
     [call] = in_policy_terms(name, fields, "/w", ["my", "my.db"])
     assert call.tool == tool
     assert call.input.items() >= added.items()
+
+
+@pytest.mark.parametrize(
+    ("env", "exempt"),
+    [
+        ({}, None),
+        ({"http_proxy": "p"}, "127.0.0.1,localhost"),
+        ({"HTTP_PROXY": "p", "NO_PROXY": ".corp"}, ".corp,127.0.0.1,localhost"),
+        ({"ALL_PROXY": "p", "no_proxy": "*"}, "*"),
+    ],
+)
+def test_its_own_port_is_not_reached_through_a_proxy(tmp_path, env, exempt):
+    _, whole = OpenCodeProvider.terminal(Launch(tmp_path, env, "", tmp_path, "sh"), None)
+    assert (whole.get("no_proxy"), whole.get("NO_PROXY")) == (exempt, exempt)
 
 
 @real

@@ -10,7 +10,7 @@ import threading
 import time
 import tomllib
 from collections.abc import Iterator
-from http import HTTPStatus
+from concurrent.futures import Future
 from pathlib import Path
 
 from hive_harness.base.files import size_of
@@ -27,23 +27,27 @@ from hive_harness.providers.calls import (
     unwrapped,
 )
 from hive_harness.providers.cli_provider import (
-    LONGEST_RETRY_WAIT,
     CliProvider,
-    ModelFailure,
     SentPrompt,
     mcp_command,
 )
+from hive_harness.providers.failures import LONGEST_RETRY_WAIT, ModelFailure, announced_retry
 from hive_harness.providers.installed import CODEX
 from hive_harness.providers.json_process import MALFORMED, JsonRpc, RefusedError
 from hive_harness.providers.metering import Tail, TokenCounter, beyond
-from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Result, ToolCall, Traits, Usage, Verdict
+from hive_harness.providers.protocol import (
+    Cause,
+    FaultError,
+    Host,
+    Launch,
+    Outcome,
+    Result,
+    ToolCall,
+    Traits,
+    Usage,
+    Verdict,
+)
 
-_STATUSES = {
-    "unauthorized": HTTPStatus.UNAUTHORIZED,
-    "modelNotFound": HTTPStatus.NOT_FOUND,
-    **dict.fromkeys(("usageLimitExceeded", "rateLimitExceeded"), HTTPStatus.TOO_MANY_REQUESTS),
-    **{f"{payer}SpendLimitExceeded": HTTPStatus.PAYMENT_REQUIRED for payer in ("apiKey", "project", "organization")},
-}
 _STALE = ("no rollout found", "invalid session id", "invalid thread id", "thread not found", "is archived")
 _ITEMS_OF_TOOLS = ("commandExecution", "fileChange", "mcpToolCall")
 _PATH_TOOLS = {"view_image": ("read", "path")}
@@ -79,6 +83,7 @@ class CodexProvider(CliProvider):
     """Of the open session, which Codex calls a thread."""
     _turn_id: str | None = None
     _lifts_at: float | None = None
+    _steered: list[tuple[Future[Json], str]]
 
     @classmethod
     def terminal(cls, launch: Launch, session_id: str | None) -> tuple[list[str], dict[str, str]]:
@@ -93,6 +98,7 @@ class CodexProvider(CliProvider):
         socket_path = self._on_close.enter_context(hook_socket(self._judge))
         self._meter, self._tools = _CodexMeter(self._host), _CodexToolCalls(self._gate, self._cwd)
         self._on_close.callback(self._meter.read)
+        self._steered = []
         script = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("hook.py")), socket_path])
         hook = {"type": "command", "command": script, "timeout": APPROVAL_TIMEOUT, "onFailure": "block"}
         flags = _as_flags({"features.hooks": True, "hooks.PreToolUse": [{"hooks": [hook]}]})
@@ -146,9 +152,13 @@ class CodexProvider(CliProvider):
             begun = self._server.call("turn/start", threadId=self._open_id, input=[{"type": "text", "text": text}])
             return self._follow(begun["turn"]["id"])
         except RefusedError as error:
-            return ModelFailure(None, str(error))
+            return ModelFailure(str(error))
         finally:
-            self._turn_id = None
+            with self._steering:
+                self._turn_id, steered, self._steered = None, self._steered, []
+            # One that was refused came as the turn ended.
+            for text in [text for answer, text in steered if answer.exception()]:
+                self.steer(text)
             self._tools.allowed.clear()
             self._meter.read()  # After a crash, no notification does.
 
@@ -166,6 +176,8 @@ class CodexProvider(CliProvider):
                 return self._ending(params["turn"], answer, retries.given_up)
             elif method == "item/completed" and params["item"]["type"] == "agentMessage":
                 answer = params["item"]["text"]
+            elif method == "item/started" and params["item"]["type"] in _ITEMS_OF_TOOLS:
+                answer = ""  # What it said before a call is no answer.
             retries.note(self._failure(params["error"]) if params.get("willRetry") else None)
             if retries.given_up or self._gate.is_interrupted:
                 self._cancel()
@@ -186,12 +198,16 @@ class CodexProvider(CliProvider):
 
     def _failure(self, error: Json) -> ModelFailure:
         text, info = error.get("additionalDetails") or error["message"], error.get("codexErrorInfo")
-        if isinstance(info, dict):
-            status = next(iter(info.values())).get("httpStatusCode")
-        else:
-            status = HTTPStatus.UNAUTHORIZED if "Missing environment variable" in text else _STATUSES.get(info or "")
-        wait = self._lifts_at - time.time() if self._lifts_at and info == "usageLimitExceeded" else 0
-        return ModelFailure(status, text, wait if wait > 0 else None)
+        code, details = next(iter(info.items())) if isinstance(info, dict) else (info or "", {})
+        wait = self._lifts_at - time.time() if self._lifts_at and code == "usageLimitExceeded" else 0
+        return ModelFailure(text, details.get("httpStatusCode"), code, wait if wait > 0 else None)
+
+    def _add_to_turn(self, text: str) -> bool:
+        if turn_id := self._turn_id:
+            mail = [{"type": "text", "text": text}]
+            answer = self._server.request("turn/steer", threadId=self._open_id, expectedTurnId=turn_id, input=mail)
+            self._steered.append((answer, text))
+        return bool(turn_id)
 
     def _cancel(self) -> None:
         turn_id, self._turn_id = self._turn_id, None
@@ -206,7 +222,11 @@ class CodexProvider(CliProvider):
         self._meter.observe(method, params)
         self._show(*_transcript(method, params))
         self._tools.observe(method, params)
-        if method == "account/rateLimits/updated":
+        if method == "thread/tokenUsage/updated":
+            self._measured(params["tokenUsage"]["last"]["inputTokens"])
+        elif method == "item/completed" and params["item"]["type"] == "contextCompaction":
+            self._compacted()
+        elif method == "account/rateLimits/updated":
             windows = [params["rateLimits"].get(name) or {} for name in ("primary", "secondary")]
             self._lifts_at = max((w["resetsAt"] for w in windows if w.get("usedPercent", 0) >= 100), default=None)
         if method in ("turn/started", "turn/completed", "item/started", "item/completed", "error"):
@@ -222,11 +242,10 @@ class _Retries:
 
     @property
     def longest_silence(self) -> float | None:
-        return (
-            LONGEST_RETRY_WAIT if self._failures and self._failures[-1].status == HTTPStatus.TOO_MANY_REQUESTS else None
-        )
+        return LONGEST_RETRY_WAIT if self._failures and self._failures[-1].cause is Cause.RATE_LIMIT else None
 
     def note(self, failure: ModelFailure | None) -> None:
+        failure = failure and announced_retry(failure.text, None, failure.status, failure.code)
         self._failures = [*self._failures, failure] if failure else []
         if failure and failure.ends_retries(len(self._failures)):
             self.give_up()

@@ -2,22 +2,27 @@
 
 import contextlib
 import json
+import os
 import re
 import tempfile
 import threading
+import zlib
 from http import HTTPStatus
 from pathlib import Path
 
-from hive_harness.base.files import write_atomic
+from hive_harness.base import jsonc
+from hive_harness.base.errors import FileError
+from hive_harness.base.files import MEGABYTE, write_atomic
 from hive_harness.base.jsonc import Json
 from hive_harness.base.text import fenced, well_formed
 from hive_harness.providers.acp import AcpBase, permission_answer
 from hive_harness.providers.calls import Fields, GateClient, PathTools, mcp_call, own_tool_call, shell_call
-from hive_harness.providers.cli_provider import ModelFailure
+from hive_harness.providers.failures import ModelFailure
 from hive_harness.providers.installed import GEMINI
 from hive_harness.providers.json_process import MALFORMED, DeniedError, RefusedError
+from hive_harness.providers.logins import place_of
 from hive_harness.providers.metering import Tail, TokenCounter
-from hive_harness.providers.protocol import FaultError, Host, Launch, Result, ToolCall, Traits, Usage
+from hive_harness.providers.protocol import Cause, FaultError, Host, Launch, Result, ToolCall, Traits, Usage
 
 _SHELL = "run_shell_command"
 _PATH_TOOLS: PathTools = {
@@ -38,6 +43,7 @@ SYSTEM_POLICIES = (Path("/etc/gemini-cli/policies"), Path("/Library/Application 
 _RETRY = re.compile(r"\[Retry (\d+)/\d+\] (.*)\. Retrying in (\d+)s", re.DOTALL)
 _EXIT_STATUS = re.compile(r"\\n(Exit Code: -?[1-9]\d*|Signal: \w+)\\n")
 _FAILURES = ("Error", "Failed", "File not found", "Path is a directory")
+_LONG_WAIT = 60
 _ENV = {
     # Otherwise a second process does the work, at twice the memory.
     "GEMINI_CLI_NO_RELAUNCH": "true",
@@ -64,7 +70,9 @@ class GeminiProvider(AcpBase):
     program = GEMINI
 
     _file: "_SessionFile"
+    _responses: "_Responses"
     _ran_unasked: str | None = None
+    _has_called = False
 
     @classmethod
     def check(cls, launch: Launch) -> None:
@@ -95,21 +103,28 @@ class GeminiProvider(AcpBase):
         # Not beside the prompt, where the agent's file tools may write.
         policy = _without_commas(self._launch.scratch) / "gemini-policy.toml"
         write_atomic(policy, Path(__file__).with_name("policy.toml").read_bytes(), sync=False)
+        self._responses = _Responses(self._launch)
+        self._on_close.callback(self._responses.clear)
+        if not _has_google_login(self._launch):  # While it records, the CLI would not fetch that login's admin rules.
+            argv.append(f"--record-responses={self._responses.path}")
         return [*argv, "--acp", "--approval-mode=default", f"--admin-policy={policy}"], env
 
     def _opened(self, session: Json) -> None:
         self._file = _SessionFile(self._launch, self._open_id, self._host, self._gate)
 
     def _send_turn(self, text: str) -> Result | ModelFailure:
-        self._ran_unasked = None
+        self._ran_unasked, self._has_called = None, False
+        self._responses.clear()
         ending = super()._send_turn(text)
         if self._ran_unasked:
             text = f"Gemini CLI ran {self._ran_unasked} without asking, so it has not loaded the gate's policy"
             raise FaultError(text, "take any policy or approval flags out of `command`")
+        if isinstance(ending, Result) and (reason := self._responses.last_finish_reason()) != "STOP":
+            return ModelFailure(f"the model's reply ended with finishReason {reason}")
         return ending
 
     def _permit(self, request: Json) -> Json:
-        report = request["toolCall"]
+        report, self._has_called = request["toolCall"], True
         self._file.read()
         verdict = self._gate.judge(lambda: [self._call_of(report)], report["toolCallId"])
         if not verdict.allowed:
@@ -149,13 +164,46 @@ class GeminiProvider(AcpBase):
     def _answered(self, answer: Json) -> None:
         self._file.settle(answer)
 
+    def _gives_up(self, failure: ModelFailure, attempt: int) -> bool:
+        """To cancel a model call makes the CLI forget the whole turn, so work that is done is worth its retries."""
+        is_passing = failure.cause in (Cause.OUTAGE, Cause.RATE_LIMIT) and (failure.retry_after or 0) < _LONG_WAIT
+        return not (is_passing and self._has_called) and super()._gives_up(failure, attempt)
+
     def _failure(self, error: RefusedError) -> ModelFailure:
-        text = str(error)
-        if re.search(r"API key not valid|API_KEY_INVALID", text):
-            return ModelFailure(HTTPStatus.UNAUTHORIZED, text)
-        if re.search(r"models/\S+ is not found|Requested entity was not found", text):
-            return ModelFailure(HTTPStatus.NOT_FOUND, text)
-        return ModelFailure(error.code, text) if (error.code or 0) > 0 else super()._failure(error)
+        # It gives 500 for whatever has no status, so the words decide first.
+        by_words, is_guessed = ModelFailure(str(error)), error.code == HTTPStatus.INTERNAL_SERVER_ERROR
+        return by_words if is_guessed and by_words.cause else super()._failure(error)
+
+
+class _Responses:
+    """The CLI's record of the model's responses, which alone tells that a reply was cut off or blocked half-way."""
+
+    def __init__(self, launch: Launch) -> None:
+        # Not in the scratch folder, which a sandbox keeps from being written.
+        self.path = _own_folder(launch) / "tmp" / f"hive-{zlib.crc32(os.fsencode(launch.scratch)):08x}.jsonl"
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+
+    def clear(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+    def last_finish_reason(self) -> str:
+        reason = "STOP"
+        with contextlib.suppress(*MALFORMED):
+            for record in Tail(self.path).new_records(b'"generateContentStream"'):
+                candidates = (one for chunk in record["response"] for one in chunk.get("candidates") or [])
+                reason = [reason, *filter(None, (one.get("finishReason") for one in candidates))][-1]
+        return reason
+
+
+def _own_folder(launch: Launch) -> Path:
+    return launch.cwd / place_of(".gemini", launch.env)
+
+
+def _has_google_login(launch: Launch) -> bool:
+    with contextlib.suppress(OSError, FileError, *MALFORMED):
+        auth = jsonc.read_file(str(_own_folder(launch) / "settings.json"), MEGABYTE)["security"]["auth"]
+        return auth["selectedType"] in ("oauth-personal", "compute-default-credentials", "cloud-shell")
+    return bool(launch.env.get("GOOGLE_GENAI_USE_GCA"))
 
 
 def _write_prompt(launch: Launch) -> Path:
@@ -185,8 +233,7 @@ class _SessionFile:
     """The CLI's file of the session: each model call's tokens, and each tool call's arguments and result."""
 
     def __init__(self, launch: Launch, session_id: str, host: Host, gate: GateClient) -> None:
-        home = Path(launch.env.get("GEMINI_CLI_HOME") or launch.env.get("HOME") or Path.home())
-        self._tails = [Tail(path) for path in home.glob(f".gemini/tmp/*/chats/session-*-{session_id[:8]}.jsonl")]
+        self._tails = [Tail(path) for path in _own_folder(launch).glob(f"tmp/*/chats/session-*-{session_id[:8]}.jsonl")]
         self._cwd, self._gate, self._tokens = str(launch.cwd), gate, TokenCounter(host)
         self._lock = threading.Lock()
         self.arguments: dict[str, Fields] = {}

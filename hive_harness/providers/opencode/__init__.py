@@ -5,9 +5,9 @@ import json
 import re
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from http import HTTPStatus
 from pathlib import Path
 
 from hive_harness.base.jsonc import Json
@@ -21,10 +21,11 @@ from hive_harness.providers.calls import (
     patch_calls,
     shell_call,
 )
-from hive_harness.providers.cli_provider import ModelFailure, mcp_command, prompt_file
+from hive_harness.providers.cli_provider import mcp_command, prompt_file
+from hive_harness.providers.failures import ModelFailure
 from hive_harness.providers.installed import OPENCODE
 from hive_harness.providers.json_process import RefusedError
-from hive_harness.providers.protocol import FaultError, Host, Launch, Result, ToolCall, Traits, Usage, Verdict
+from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Result, ToolCall, Traits, Usage, Verdict
 
 _PATH_TOOLS = {
     "read": ("read", "filePath"),
@@ -35,7 +36,7 @@ _PATH_TOOLS = {
     "list": ("ls", "path"),
 }
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
-_STATUSES = {"ProviderAuthError": HTTPStatus.UNAUTHORIZED, "ProviderModelNotFoundError": HTTPStatus.NOT_FOUND}
+_LOOPBACK = "127.0.0.1,localhost"
 
 
 def in_policy_terms(name: str, fields: Fields, cwd: str, servers: Iterable[str] = ()) -> list[ToolCall]:
@@ -55,14 +56,17 @@ class OpenCodeProvider(AcpBase):
         gated=True,
         blind_spots=("The formatters and language servers that OpenCode starts after an edit run unasked.",),
         state_paths=("~/.local/share/opencode", "~/.local/state/opencode", "~/.cache/opencode", "~/.config/opencode"),
+        reports_dollars=True,
     )
     program = OPENCODE
+    keeps_unfinished_turns = True
 
     def __init__(self, launch: Launch, host: Host, session_id: str | None) -> None:
         super().__init__(launch, host, session_id)
         self._mcp_servers: list[str] | None = None
         """None until the plugin has loaded."""
         self._error: Json = {}
+        self._reply = _Reply()
         self._on_open = contextlib.ExitStack()
         self._reported: set[str] = set()
 
@@ -95,8 +99,32 @@ class OpenCodeProvider(AcpBase):
         self._choose_model(session)
 
     def _send_turn(self, text: str) -> Result | ModelFailure:
-        self._error = {}
-        return super()._send_turn(text)
+        self._error, self._reply = {}, _Reply()
+        ending = super()._send_turn(text)
+        return self._reply.ending() if isinstance(ending, Result) else ending
+
+    def _add_to_turn(self, text: str) -> bool:
+        if self._is_prompting:
+            self._reply.reopen()
+            self._prompt(text)
+        return self._is_prompting
+
+    def _updated(self, update: Json) -> None:
+        if update["sessionUpdate"] == "agent_message_chunk":
+            self._reply.texts[update["messageId"]] += update["content"].get("text", "")
+
+    def _context_is(self, tokens: int) -> None:
+        """Its steps tell sooner."""
+
+    def _count(self, step: Json) -> None:
+        usage, self._error = _usage(step), {}  # It has got over any error before this.
+        if not step.get("subagent"):
+            self._reply.add(step)
+            if step["summary"]:
+                self._compacted()
+            else:
+                self._measured(usage.input_tokens)
+        self._host.used(usage)
 
     def _permit(self, request: Json) -> Json:
         """OpenCode's own questions come after the plugin's, so the gate has allowed this call."""
@@ -119,7 +147,7 @@ class OpenCodeProvider(AcpBase):
         elif method == "_hive/error":
             self._error = self._error or params
         elif method == "_hive/step" and self._is_new(params["id"]):
-            self._host.used(_usage(params))
+            self._count(params)
         elif method == "_hive/tool" and self._is_new(params["id"]):
             self._gate.ended(params["id"], self._calls_of(params)[0], failed=params["failed"])
         else:
@@ -136,9 +164,34 @@ class OpenCodeProvider(AcpBase):
     def _failure(self, error: RefusedError) -> ModelFailure:
         if not self._error:
             return super()._failure(error)
-        status = self._error.get("status") or _STATUSES.get(self._error.get("name", ""))
         text = self._error.get("message") or str(error)
-        return ModelFailure(status or super()._failure(RefusedError(text, error.code)).status, text)
+        return ModelFailure(text, self._error.get("status"), self._error.get("name") or "")
+
+
+class _Reply:
+    """Which of a turn's messages is the answer.
+
+    A compaction's summary comes as a message too, and then the model is told to go on, even if it had finished.
+    """
+
+    def __init__(self) -> None:
+        self.texts: defaultdict[str, str] = defaultdict(str)
+        self._last: Json = {}
+        self._has_finished = False
+
+    def add(self, step: Json) -> None:
+        if step["summary"]:
+            self._has_finished = self._last.get("reason") in ("stop", "length")
+        elif not self._has_finished or step["reason"] == "tool-calls":
+            self._last, self._has_finished = step, False
+
+    def reopen(self) -> None:
+        self._has_finished = False
+
+    def ending(self) -> Result | ModelFailure:
+        if self._last.get("reason") == "length":
+            return ModelFailure("the model's reply was cut off at its limit", code="max_tokens")
+        return Result(Outcome.DONE, self.texts[self._last.get("message", "")])
 
 
 def _project_id_file(cwd: Path) -> Path | None:
@@ -172,5 +225,10 @@ def _config(launch: Launch) -> Json:
 
 
 def _environment(launch: Launch, config: Json) -> dict[str, str]:
+    env = dict(launch.env)
+    if any(env.get(name) for name in ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")):
+        # It calls its own port, and would do that through the proxy.
+        exempt = env.get("no_proxy") or env.get("NO_PROXY")
+        env["no_proxy"] = env["NO_PROXY"] = exempt if exempt == "*" else ",".join(filter(None, [exempt, _LOOPBACK]))
     # Its HTTP API can run any command, and is open to every local user unless it has a password.
-    return {**launch.env, _CONFIG: json.dumps(config), "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe()}
+    return {**env, _CONFIG: json.dumps(config), "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe()}

@@ -22,10 +22,13 @@ export const HiveGate = async ({ client }) => {
   if (!socketPath) return {} // An OpenCode that the agent starts from its shell.
   const subagents = new Map()
   const models = new Map()
+  const summaries = new Set()
 
   function partUpdated(part) {
     if (part.type === "step-finish") {
-      tell("step", { id: part.id, tokens: part.tokens, cost: part.cost, model: models.get(part.sessionID) })
+      const { id, tokens, cost, reason, messageID: message, sessionID: session } = part
+      const [model, subagent, summary] = [models.get(session), subagents.has(session), summaries.has(message)]
+      tell("step", { id, tokens, cost, reason, message, model, subagent, summary })
     } else if (part.type === "tool" && ["completed", "error"].includes(part.state.status) && !part.state.time?.compacted) {
       const failed = part.state.status === "error" || Boolean(part.state.metadata?.exit)
       tell("tool", { id: part.callID, tool: part.tool, args: part.state.input, failed })
@@ -35,6 +38,7 @@ export const HiveGate = async ({ client }) => {
   async function event({ event: { type, properties } }) {
     const session = properties?.sessionID
     if (type === "message.part.updated") partUpdated(properties.part)
+    else if (type === "message.updated" && properties.info.summary === true) summaries.add(properties.info.id)
     else if (type === "session.status" && properties.status.type === "retry") tell("retry", properties.status)
     else if (type === "session.error" && !subagents.has(session)) {
       const { name, data } = properties.error ?? {}

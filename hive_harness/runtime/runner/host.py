@@ -7,6 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, SandboxOptions, traits_of
@@ -14,17 +15,20 @@ from hive_harness.agents.roster import workdir_of
 from hive_harness.agents.transcript import Transcript
 from hive_harness.audit.records import TurnRecord, describe_call
 from hive_harness.base.errors import cause_of
-from hive_harness.base.text import Masker, clip, one_line, well_formed
+from hive_harness.base.text import Masker, clip, fenced, one_line, well_formed
+from hive_harness.mail.message import Message
 from hive_harness.mail.turns import Ending, Work
 from hive_harness.parts import Parts
+from hive_harness.prompt import fill
 from hive_harness.providers import FaultError, Launch, Outcome, Provider, Result, ToolCall, Turn, Usage, load_provider
-from hive_harness.providers.protocol import Stream, Verdict
+from hive_harness.providers.protocol import Steerable, Stream, Verdict
+from hive_harness.runtime.fallback import account_for
 from hive_harness.runtime.gate.judge import Gate
 from hive_harness.runtime.launch import confinement, own_variables, prepare
 from hive_harness.runtime.process_tree import GRACE, ProcessTree
 from hive_harness.runtime.runner.turn_limits import End, FailedCalls, UsageMeter
 from hive_harness.runtime.sandbox import Sandbox
-from hive_harness.store.events import CommitRange, SessionOpened
+from hive_harness.store.events import AgentMarked, CommitRange, SessionDropped, SessionOpened, TurnFacts, TurnSteered
 from hive_harness.store.journal import now_ms
 
 # Seconds for a provider to stop by itself, so that its session is saved whole.
@@ -45,20 +49,51 @@ class AgentHost:
         self._started_as: tuple[str, Launch, SandboxOptions | None] | None = None
         self._record: TurnRecord | None = None
         self._meter, self._failures = UsageMeter(hive, agent, None), FailedCalls()
+        self._began_at: int | None = None
+        """When the turn began, until its model has first answered."""
 
     def begin_turn(self, agent: Agent, turn: OpenTurn, work: Work) -> None:
         self._use(agent)
         self.halted, self._meter, self._failures = None, UsageMeter(self._hive, agent, turn), FailedCalls()
+        self._began_at = now_ms()
         self._record = TurnRecord(self._hive.layout, turn, self.mask)
         self._record.open(workdir_of(self._hive.layout, agent), work)
         for message in work.messages:
             self.show("mail", f"from {message.sender}, {message.act}: {clip(self.mask(message.body), 2000)}")
 
-    def end_turn(self, end: End) -> CommitRange:
+    def end_turn(self, end: End) -> TurnFacts:
         """Gives the facts for the turn's last event."""
         record, self._record = self._record, None
         self.show("turn", end.ending if end.ending is Ending.DONE else f"{end.ending}: {end.text}")
-        return record.close(end.ending, end.text, self._meter.total) if record else {}
+        commits = record.close(end.ending, end.text, self._meter.total) if record else CommitRange()
+        return {**commits, "cause": end.cause, "context_tokens": self._meter.context_tokens}
+
+    def drop_session(self, reason: str) -> None:
+        """The provider's next turn opens a new session."""
+        self._close_provider()
+        self._meter.context_tokens, agent_id = None, self._agent.id
+        self.show("notice", f"a new session will be opened: {reason}")
+        self._hive.journal.append(SessionDropped(kind="session_dropped", actor=agent_id, agent=agent_id, reason=reason))
+
+    @property
+    def is_steerable(self) -> bool:
+        return isinstance(self._provider, Steerable)
+
+    def steer(self, turn: OpenTurn, correction: Message) -> bool:
+        """Whether the provider has taken it."""
+        provider, agent_id = self._provider, self._agent.id
+        if not (isinstance(provider, Steerable) and provider.steer(fill("correction", body=fenced(correction.body)))):
+            return False
+        self.show("mail", f"from {correction.sender}, a correction: {clip(self.mask(correction.body), 2000)}")
+        if record := self._record:
+            record.add_correction(correction)
+        subject = correction.subject[:200]
+        self._hive.journal.append(
+            TurnSteered(
+                kind="turn_steered", actor=agent_id, agent=agent_id, turn=turn.id, id=correction.id, subject=subject
+            )
+        )
+        return True
 
     def start(self, agent: Agent, turn: Turn) -> Future[Result]:
         """Run the provider in a thread; it is started anew if its launch has changed. Raises FaultError."""
@@ -118,7 +153,10 @@ class AgentHost:
 
     def _check_budget(self) -> None:
         latest = self._hive.roster.find(self._agent.id)  # A limit that was changed applies to the turn in progress.
-        if overrun := self._hive.spending.overrun(latest if latest and not latest.error else self._agent):
+        agent = self._agent
+        if latest and not latest.error:
+            agent = replace(latest, provider=agent.provider, model=agent.model)
+        if overrun := self._hive.spending.overrun(agent):
             self._halt(End(Ending.STOPPED, overrun.text))
 
     def spawn(
@@ -151,8 +189,22 @@ class AgentHost:
         try:
             self._meter.add(usage)
             self._check_budget()
+            self.provider_answered()
         except OSError as error:  # What cannot be counted must not be spent.
             self._halt(End(Ending.STOPPED, f"its spending cannot be recorded: {cause_of(error)}"))
+
+    def provider_answered(self) -> None:
+        """That ends the wait of all who share its account."""
+        began_at, self._began_at = self._began_at, None
+        if began_at and self._hive.vendor_waits.recent():
+            self._hive.vendor_waits.lift(account_for(self._agent), self._agent, began_at)
+
+    def context_measured(self, tokens: int) -> None:
+        self._meter.context_tokens = tokens
+
+    def context_compacted(self) -> None:
+        self.show("notice", "the session was compacted")
+        self._hive.journal.append(AgentMarked(kind="session_compacted", actor=self._agent.id, agent=self._agent.id))
 
     def session_opened(self, session_id: str) -> None:
         agent_id, provider = self._agent.id, self._started_as[0] if self._started_as else None
@@ -164,7 +216,7 @@ class AgentHost:
 def _run(provider: Provider, turn: Turn, running: Future[Result]) -> None:
     try:
         result = provider.run(turn)
-        running.set_result(Result(result.outcome, well_formed(result.text), result.retry_after))
+        running.set_result(replace(result, text=well_formed(result.text)))
     except FaultError as error:
         running.set_exception(error)
     except OSError as error:
