@@ -13,6 +13,7 @@ from hive_harness.agents.registry import Registry
 from hive_harness.agents.roster import Roster
 from hive_harness.agents.spending import Spending, SpendingView
 from hive_harness.agents.state import StateFiles
+from hive_harness.agents.vendor_waits import VendorWaits, VendorWaitsView
 from hive_harness.base.files import StrPath
 from hive_harness.base.processes import ProcessId
 from hive_harness.history.guard import GitGuard
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 
 
 _VIEWS = (
-    *(LedgerView, ActivityView, ApprovalsView, SpendingView),
+    *(LedgerView, ActivityView, ApprovalsView, SpendingView, VendorWaitsView),
     *(AssignmentsView, SchedulesView, RunsView, MergeQueueView),
 )
 
@@ -79,6 +80,7 @@ class Parts:
         self.schedules = Schedules(self.journal, self.ledger, self.post, self.inboxes)
         self.board = Board(self.journal)
         self.spending = Spending(self.journal)
+        self.vendor_waits = VendorWaits(self.journal)
         self._committing, self._calling = threading.Lock(), threading.local()
 
     @property

@@ -6,8 +6,12 @@ from typing import Any
 
 import orjson
 
-from hive_harness.store.events import Event, ProcessEnded, TurnEnded, TurnEvent
+from hive_harness.providers import Cause
+from hive_harness.store.events import Event, ProcessEnded, ProviderSwitched, TurnEnded, TurnEvent, is_vendor_wait
 from hive_harness.store.journal import Journal, now_ms
+
+# The failures that come only once the mail is in the session.
+_LEAVE_THE_MAIL = (Cause.OUTAGE, Cause.RATE_LIMIT, Cause.QUOTA, Cause.MODEL_QUOTA, Cause.EMPTY, Cause.CUT_OFF)
 
 
 def calls_file_of(record: str) -> str:
@@ -28,6 +32,7 @@ class OpenTurn:
     """What it is blocked on: ids of jobs or approvals. While there are any, it holds no `max_running` slot."""
     received: list[str] = field(default_factory=list)  # Replies that it has read by waiting for them.
     interrupted: bool = False
+    corrections: list[str] = field(default_factory=list)  # Those that its provider has taken.
 
     @property
     def files(self) -> list[str]:
@@ -51,10 +56,22 @@ class State:
     last_seen: int | None = None
     session: str | None = None
     session_provider: str | None = None
+    session_job: str | None = None  # The last job that the session served.
+    context_tokens: int | None = None
+    compactions: int = 0
+    fallback: list[str | None] | None = None  # The `Fallback` that stands in for its own provider.
+    parked: tuple[str, str | None] | None = None
+    """The session and provider from before a switch. They are of use again unless another has done work since."""
     not_before: int = 0  # Epoch ms until which it backs off.
     set_back_at: int = 0  # Epoch ms at which that began.
     setbacks: int = 0  # Turns, or runs of its program, in a row that did not end well.
     last_error: str = ""
+    last_cause: str | None = None
+    is_vendor_wait: bool = False  # Then `not_before` only tells: the account's wait decides, and a fallback may work.
+    waits_for: str | None = None  # The account that keeps its mail waiting.
+    unserved_since: int | None = None  # Epoch ms since which its provider has failed all its calls.
+    unanswered: list[str] = field(default_factory=list)
+    """The mail of its last turn, if its session has that mail and the model failed to answer."""
     attempts: dict[str, int] = field(default_factory=dict)
     """For each unread message that a turn has shown: the failures that are known to be its own."""
     suspects: list[str] = field(default_factory=list)
@@ -73,7 +90,7 @@ class State:
 
     def apply(self, event: Event) -> None:
         match event["kind"]:
-            case "turn_started" | "turn_waiting" | "turn_resumed" | "turn_interrupted" | "turn_ended":
+            case "turn_started" | "turn_waiting" | "turn_resumed" | "turn_interrupted" | "turn_steered" | "turn_ended":
                 self._apply_to_turn(event)
             case "process_started":
                 self.serving = True
@@ -83,15 +100,47 @@ class State:
             case "agent_failed":
                 self.fault = Fault(event["text"], event["fix"], event["signature"])
             case "agent_retried":
-                self.fault, self.not_before, self.setbacks = None, 0, 0
-            case "session_opened":
-                self.session, self.session_provider = event["session"], event.get("provider")
-            case "session_dropped":
-                self.session = self.session_provider = None
+                self.fault, self.not_before, self.setbacks, self.waits_for = None, 0, 0, None
             case "handled":
                 self._forget(event["ids"])
             case "set_aside":
                 self._forget([event["id"]])
+            case _:
+                self._apply_to_provider(event)
+
+    def _apply_to_provider(self, event: Event) -> None:
+        match event["kind"]:
+            case "session_opened":
+                self._set_session(event["session"], event.get("provider"))
+            case "session_dropped":
+                self._set_session(None, None)
+                self.parked = None
+            case "session_compacted":
+                self.compactions += 1
+            case "usage":
+                self.parked = self.waits_for = self.unserved_since = None
+                self.context_tokens = event.get("context_tokens", self.context_tokens)
+            case "provider_unavailable":
+                self.unserved_since = event["since"]
+            case "agent_waits":
+                self.not_before, self.set_back_at, self.last_error = event["retry_at"], event["ts"], event["text"]
+                self.is_vendor_wait, self.waits_for = True, event["account"]
+            case "provider_switched":
+                self._switch(event)
+
+    def _set_session(self, session: str | None, provider: str | None) -> None:
+        self.session, self.session_provider = session, provider
+        self.context_tokens, self.compactions, self.unanswered = None, 0, []
+
+    def _switch(self, event: ProviderSwitched) -> None:
+        self.fallback = [event["provider"], event.get("model"), event.get("command")] if event["is_fallback"] else None
+        self.setbacks, self.waits_for, self.unserved_since = 0, None, None
+        if self.parked and self.parked[1] == event["provider"]:
+            self._set_session(*self.parked)
+            self.parked = None
+        elif self.session and self.session_provider != event["provider"]:
+            self.parked = self.parked or (self.session, self.session_provider)
+            self._set_session(None, None)
 
     def _forget(self, ids: list[str]) -> None:
         self.attempts = {key: count for key, count in self.attempts.items() if key not in ids}
@@ -101,6 +150,7 @@ class State:
         if event["kind"] == "turn_started":
             mail = event["messages"], event["conversation"], event["hops"], event["subject"]
             self.turn = OpenTurn(event["turn"], *mail, event["record"], event["signature"], event.get("job"))
+            self.not_before = 0
         elif not self.turn:
             return
         elif event["kind"] == "turn_waiting":
@@ -110,14 +160,24 @@ class State:
             self.turn.received += event.get("received") or ()
         elif event["kind"] == "turn_interrupted":
             self.turn.interrupted = True
+        elif event["kind"] == "turn_steered":
+            self.turn.corrections.append(event["id"])
         else:
-            failed, alone = event["outcome"] == "failed", len(self.turn.messages) == 1
-            for message_id in self.turn.messages:
-                self.attempts[message_id] = self.attempts.get(message_id, 0) + (failed and alone)
-            if failed:
-                self.suspects = list(dict.fromkeys([*self.suspects, *self.turn.messages]))
-            self.turn = None
-            self._back_off(event)
+            self._end_turn(self.turn, event)
+
+    def _end_turn(self, turn: OpenTurn, event: TurnEnded) -> None:
+        failed, alone = event["outcome"] == "failed", len(turn.messages) == 1
+        for message_id in turn.messages:
+            self.attempts[message_id] = self.attempts.get(message_id, 0) + (failed and alone)
+        if failed:
+            self.suspects = list(dict.fromkeys([*self.suspects, *turn.messages]))
+        self.turn, self.session_job = None, turn.job or self.session_job
+        self.last_cause, self.is_vendor_wait = event.get("cause"), is_vendor_wait(event)
+        self.unanswered = turn.messages if self.last_cause in _LEAVE_THE_MAIL else []
+        self.parked = None if event["outcome"] == "done" else self.parked
+        self.waits_for = self.waits_for if self.is_vendor_wait else None
+        self.context_tokens = event.get("context_tokens", self.context_tokens)
+        self._back_off(event)
 
     def _back_off(self, event: TurnEnded | ProcessEnded) -> None:
         self.not_before, self.set_back_at = event.get("retry_at", 0), event["ts"]
@@ -130,11 +190,20 @@ class ActivityView:
         CREATE TABLE states (agent TEXT PRIMARY KEY, in_turn INTEGER, state BLOB);
         CREATE INDEX states_in_turn ON states (in_turn) WHERE in_turn;
         CREATE TABLE seen (agent TEXT PRIMARY KEY, ts INTEGER);
+        CREATE TABLE turn_records (agent, mail, turn, record, PRIMARY KEY (agent, mail, turn)) WITHOUT ROWID;
+        CREATE TABLE corrections (agent, id, job, PRIMARY KEY (agent, id)) WITHOUT ROWID;
     """
 
     def apply(self, index: sqlite3.Connection, event: Event) -> None:
         # A table of its own, so that a burst of mail does not decode and encode a state for each message.
         index.execute("REPLACE INTO seen VALUES (?, ?)", (event["actor"], event["ts"]))
+        if event["kind"] == "turn_started":
+            values = event["agent"], event.get("job") or event["messages"][0], event["turn"], event["record"]
+            index.execute("REPLACE INTO turn_records VALUES (?, ?, ?, ?)", values)
+        elif event["kind"] == "message" and "corrects" in event:
+            index.execute(
+                "REPLACE INTO corrections VALUES (?, ?, ?)", (event["corrects"], event["id"], event.get("caused_by"))
+            )
         if agent_id := event.get("agent"):
             row = index.execute("SELECT state FROM states WHERE agent = ?", (agent_id,)).fetchone()
             state = State.decode(row[0]) if row and event["kind"] != "agent_gone" else State()
@@ -167,6 +236,16 @@ class Activity:
     def open_turns(self) -> dict[str, OpenTurn]:
         rows = self._journal.query("SELECT agent, state FROM states WHERE in_turn")
         return {agent_id: turn for agent_id, data in rows if (turn := State.decode(data).turn)}
+
+    def earlier_records(self, agent_id: str, turn: OpenTurn) -> list[str]:
+        """Of the agent's earlier turns for the same job, or with none for the same mail. Oldest first."""
+        sql = "SELECT record FROM turn_records WHERE agent = ? AND mail = ? AND turn < ? ORDER BY turn"
+        return [row[0] for row in self._journal.query(sql, agent_id, turn.job or turn.messages[0], turn.id)]
+
+    def corrections(self, agent_id: str, job_id: str | None) -> list[str]:
+        """The ids of what `hive steer` has sent an agent about this job, or with None about no job."""
+        sql = "SELECT id FROM corrections WHERE agent = ? AND job IS ? ORDER BY id"
+        return [row[0] for row in self._journal.query(sql, agent_id, job_id)]
 
     def running(self) -> int:
         """The turns that count toward `max_running`."""

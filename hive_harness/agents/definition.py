@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -18,6 +18,7 @@ from hive_harness.base.toml import SettingError
 from hive_harness.providers import FaultError, Traits, load_provider
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.budgets import Limit, read_budget
+from hive_harness.store.fallbacks import Fallback
 from hive_harness.store.layout import BROADCAST, HARNESS, HUMAN, has_id_shape
 from hive_harness.store.settings import PER_AGENT, Settings, check_setting
 
@@ -135,6 +136,12 @@ def traits_of(agent: Agent) -> Traits:
         return load_provider(agent.provider).traits
     except FaultError:
         return Traits()
+
+
+def on_fallback(agent: Agent, fallback: Sequence[str | None] | None) -> Agent:
+    """The agent on this fallback; as it is, if its list has none such."""
+    found = (one for one in agent.settings.fallback if list(one) == fallback)
+    return next((replace(agent, **one._asdict()) for one in found), agent)
 
 
 def missing_cwd(agent: Agent) -> FaultError | None:
@@ -282,6 +289,7 @@ _FROM_JSON: dict[str, Callable[[Any], Any]] = {
     "sandbox": lambda row: SandboxOptions(row[0], tuple(row[1]), tuple(row[2])),
     "schedule": Schedule._make,
     "skills": tuple,
+    "fallback": lambda rows: tuple(map(Fallback._make, rows)),
     "error": Alert._make,
 }
 

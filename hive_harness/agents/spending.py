@@ -8,12 +8,13 @@ from typing import NotRequired, TypedDict
 from hive_harness.agents.definition import Agent
 from hive_harness.providers import FaultError
 from hive_harness.store.budgets import Limit, price_for
-from hive_harness.store.events import Event, TurnStarted, UsageReported
+from hive_harness.store.events import Event, TurnEnded, TurnStarted, UsageReported, is_vendor_wait
 from hive_harness.store.journal import Journal, now_ms
 
 _SUMS = "total(usd) AS usd, total(tokens) AS tokens, total(turns) AS turns, total(unpriced) AS unpriced"
 _COLUMNS = "usd, tokens, turns, unpriced"
 _ADD = ", ".join(f"{name} = {name} + excluded.{name}" for name in _COLUMNS.split(", "))
+_ADD_GIVEN = ", ".join(f"{name} = {name} + ?" for name in _COLUMNS.split(", "))
 _MOST_THREADS = 1000
 # Sums of cents are not exact in binary.
 _ROUNDING = 1e-9
@@ -35,11 +36,18 @@ class SpendingView:
         CREATE TABLE spent (agent TEXT, day TEXT, model TEXT, {_COLUMNS}, PRIMARY KEY (agent, day, model));
         CREATE TABLE unpriced (agent TEXT PRIMARY KEY, engine, model);
         CREATE TABLE spent_on (conversation TEXT PRIMARY KEY, {_COLUMNS});
+        CREATE TABLE switches (seq INTEGER PRIMARY KEY, ts, agent, earlier, later, reason, {_COLUMNS});
+        CREATE INDEX switches_by_agent ON switches (agent, seq);
     """
 
     def apply(self, index: sqlite3.Connection, event: Event) -> None:
         if event["kind"] == "turn_started":
             self._add(index, event, "", (0, 0, 1, 0))
+        elif event["kind"] == "turn_ended" and is_vendor_wait(event):
+            self._add(index, event, "", (0, 0, -1, 0))
+        elif event["kind"] == "provider_switched":
+            switch = event["seq"], event["ts"], event["agent"], event["before"], event["after"], event["reason"]
+            index.execute("REPLACE INTO switches VALUES (?, ?, ?, ?, ?, ?, 0, 0, 0, 0)", switch)
         elif event["kind"] == "usage":
             tokens = event.get("input_tokens", 0) + event.get("output_tokens", 0)
             if "usd" in event:
@@ -51,13 +59,20 @@ class SpendingView:
             self._add(index, event, event.get("model") or "", amounts)
 
     def _add(
-        self, index: sqlite3.Connection, event: TurnStarted | UsageReported, model: str, amounts: tuple[float, ...]
+        self,
+        index: sqlite3.Connection,
+        event: TurnStarted | TurnEnded | UsageReported,
+        model: str,
+        amounts: tuple[float, ...],
     ) -> None:
         key = event["agent"], _day_of(event["ts"]), model
-        index.execute(f"INSERT INTO spent VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET {_ADD}", key + amounts)
+        sql = f"INSERT INTO spent VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (agent, day, model) DO UPDATE SET {_ADD}"
+        index.execute(sql, key + amounts)
         if conversation := event.get("conversation"):
-            sql = f"INSERT INTO spent_on VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET {_ADD}"
+            sql = f"INSERT INTO spent_on VALUES (?, ?, ?, ?, ?) ON CONFLICT (conversation) DO UPDATE SET {_ADD}"
             index.execute(sql, (conversation, *amounts))
+        sql = f"UPDATE switches SET {_ADD_GIVEN} WHERE seq = (SELECT max(seq) FROM switches WHERE agent = ?)"
+        index.execute(sql, (*amounts, event["agent"]))
 
 
 class Spend(TypedDict):
@@ -68,16 +83,33 @@ class Spend(TypedDict):
     subject: NotRequired[str]  # Of a thread.
 
 
+class Switch(Spend):
+    """A change of provider, with what the agent spent from then until its next one."""
+
+    ts: int
+    agent: str
+    before: str
+    after: str
+    reason: str
+
+
 class CostReport(Spend):
     agents: dict[str, Spend]
     days: dict[str, Spend]
     conversations: dict[str, Spend]
+    switches: list[Switch]
 
 
 def _figures(row: sqlite3.Row) -> Spend:
     unpriced = int(row["unpriced"])
+    turns = max(int(row["turns"]), 0)  # One that began yesterday may have been taken back today.
     usd = round(row["usd"], 6) if row["usd"] or not unpriced else None
-    return {"usd": usd, "tokens": int(row["tokens"]), "turns": int(row["turns"]), "unpriced_tokens": unpriced}
+    return {"usd": usd, "tokens": int(row["tokens"]), "turns": turns, "unpriced_tokens": unpriced}
+
+
+def _switch(row: sqlite3.Row) -> Switch:
+    _, ts, agent, before, after, reason = row[:6]
+    return {"ts": ts, "agent": agent, "before": before, "after": after, "reason": reason, **_figures(row)}
 
 
 class Spending:
@@ -85,14 +117,16 @@ class Spending:
         self._journal, self._query = journal, journal.query
 
     def report(self) -> CostReport:
-        """The totals, and the same by agent, by day and by thread (the newest thousand)."""
+        """The totals, and the same by agent, by day, and by thread and switch (the newest thousand of each)."""
         with self._journal.locked():
             newest = f"SELECT * FROM spent_on WHERE tokens OR usd ORDER BY conversation DESC LIMIT {_MOST_THREADS}"
+            switches = f"SELECT * FROM switches ORDER BY seq DESC LIMIT {_MOST_THREADS}"
             return {
                 **_figures(self._query(f"SELECT {_SUMS} FROM spent")[0]),
                 "agents": self._by("agent"),
                 "days": self._by("day"),
                 "conversations": {row[0]: _figures(row) for row in reversed(self._query(newest))},
+                "switches": [_switch(row) for row in reversed(self._query(switches))],
             }
 
     def _by(self, column: str) -> dict[str, Spend]:

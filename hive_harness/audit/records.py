@@ -15,7 +15,7 @@ from hive_harness.agents.transcript import LAST_MS, append_json_lines
 from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular, size_of
 from hive_harness.base.text import Masker, clip, fenced, one_line, printable, well_formed
 from hive_harness.history.tracking import is_inside
-from hive_harness.mail.message import timestamp
+from hive_harness.mail.message import Message, timestamp
 from hive_harness.mail.turns import Work
 from hive_harness.providers import ToolCall, Usage, Verdict
 from hive_harness.store.events import CommitRange
@@ -110,6 +110,12 @@ class TurnRecord:
                 word, by = "allowed" if verdict.allowed else "denied", f", by subagent {subagent}" if subagent else ""
                 block = fenced(clip(description, limit))
                 _append(self._path, f"{heading}\n{self._calls}. {word}{by}: {reason}\n\n{block}\n")
+
+    def add_correction(self, message: Message) -> None:
+        with self._lock:
+            if size_of(self._path) < _CALLS_END_AT:
+                block = self._block(message.body, _LONGEST_CALL)
+                _append(self._path, f"\nA correction from {one_line(message.sender)}, {message.id}\n\n{block}")
 
     def close(self, outcome: str, text: str, usage: Usage | None = None) -> CommitRange:
         """Gives the commits between which the turn's work lies, if it made any."""

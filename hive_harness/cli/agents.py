@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError, ParseError
-from hive_harness.base.text import counted
-from hive_harness.cli.arguments import Group, agent_argument, json_option
+from hive_harness.base.text import context_size, counted
+from hive_harness.cli.arguments import Group, agent_argument, json_option, text_argument
 from hive_harness.cli.output import ago, print_alerts, print_event, print_table, say, unless_json
 from hive_harness.operations import HUMAN, Client
 
@@ -61,13 +62,27 @@ def status(client: Client) -> None:
         say(("\nAlerts", "bold"))
         print_alerts(facts["needs_you"])
     say()
-    rows = [[a["id"], a["status"], a["provider"], a["unread"], ago(a["lastSeen"]), a["doing"]] for a in facts["agents"]]
-    if rows:
-        print_table(["AGENT", "STATUS", "PROVIDER", "UNREAD", "LAST SEEN", "DOING"], rows)
+    if facts["agents"]:
+        _print_agents(facts["agents"])
     else:
         say("No agents yet. Add one with `hive agent add ID`.")
     if facts["unread"] and client.caller == HUMAN:
         say(f"\nYou have {counted(facts['unread'], 'unread message')}: hive inbox")
+
+
+def _print_agents(agents: Sequence[Mapping[str, Any]]) -> None:
+    columns: dict[str, list[object]] = {
+        "AGENT": [one["id"] for one in agents],
+        "STATUS": [one["status"] for one in agents],
+        "PROVIDER": [f"{one['fallback']} (fallback)" if one.get("fallback") else one["provider"] for one in agents],
+        "CONTEXT": [context_size(one.get("context_tokens"), one.get("compactions", 0)) for one in agents],
+        "UNREAD": [one["unread"] for one in agents],
+        "LAST SEEN": [ago(one["lastSeen"]) for one in agents],
+        "DOING": [one["doing"] for one in agents],
+    }
+    if not any(columns["CONTEXT"]):
+        del columns["CONTEXT"]
+    print_table(list(columns), list(zip(*columns.values(), strict=True)))
 
 
 @commands.command()
@@ -226,6 +241,20 @@ def restart(client: Client, name: str, fresh: bool) -> None:
     """End an agent's processes, and let it try its mail again at once."""
     done = ops.agents.restart(client, name, fresh)
     say(f"Restarted {done['id']}." + f" It is still paused: hive resume {done['id']}" * done["paused"])
+
+
+@commands.command()
+@agent_argument
+@click.argument("text")
+@json_option
+def steer(client: Client, name: str, text: str) -> None:
+    """Correct an agent at work, without ending its turn. TEXT may be - for stdin.
+
+    The correction is mail. If the agent is not in a turn, it is woken for it.
+    """
+    done = unless_json(ops.agents.steer(client, name, text_argument(text)))
+    when = "gets it within its turn" if done["in_turn"] else "gets it with its next turn"
+    say(f"Sent {done['message']['id']}; {done['id']} {when}.")
 
 
 @commands.command()

@@ -81,7 +81,7 @@ def logs(client: Client, name: str, follow: bool, limit: int) -> None:
 @commands.command()
 @json_option
 def cost(client: Client) -> None:
-    """Show what was spent, by agent, day and thread."""
+    """Show what was spent, by agent, day and thread, and each switch to or from a fallback."""
     report: Mapping[str, Any] = unless_json(ops.status.cost(client))
     say(("In all: ", "bold"), f"{cost_of(report)}, {report['tokens']:,} tokens, {counted(report['turns'], 'turn')}")
     for key, heading in [("agents", "AGENT"), ("days", "DAY"), ("conversations", "THREAD")]:
@@ -92,6 +92,13 @@ def cost(client: Client) -> None:
         if rows:
             say()
             print_table([heading, "COST", "TOKENS", "TURNS", ""], rows)
+    if switches := report["switches"][-_NEWEST_SHOWN:]:
+        say()
+        rows = [
+            [shown_time(one["ts"]), one["agent"], f"{one['before']} → {one['after']}", cost_of(one), one["reason"]]
+            for one in switches
+        ]
+        print_table(["SWITCHED", "AGENT", "PROVIDER", "COST SINCE", "WHY"], rows)
     if report["unpriced_tokens"]:
         say(f"\n{report['unpriced_tokens']:,} tokens have no price. To price future turns, set [prices] in hive.toml.")
 

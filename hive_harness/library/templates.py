@@ -20,7 +20,7 @@ from hive_harness.store.settings import PER_AGENT, Settings
 _NOT_TAKEN = ("hooks", "mcpServers", "permissionMode")
 _MOST_MEMBERS = 50
 # A key that is not here needs consent, so a new one is safe before anybody thinks of it.
-_HARMLESS = {"name", "role", "model", "skills", "template", "paused", "archived"}
+_HARMLESS = {"name", "role", "model", "skills", "template", "paused", "archived", "session"}
 _SAFEGUARDS = {"worktree", "sandbox", "budget"}
 
 
@@ -166,7 +166,7 @@ def risks_of(changes: Mapping[str, Any], current: Mapping[str, Any], settings: S
     for key, value in changes.items():
         if key in _SAFEGUARDS:
             is_safe = value is True or (not current.get(key) and (key != "sandbox" or value is None))
-        elif key in PER_AGENT:
+        elif key in PER_AGENT and key not in _HARMLESS:
             default = getattr(settings, key)
             is_safe = _is_no_more(default if value is None else value, current.get(key, default), key)
         elif key == "provider":

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hive_harness.store.events import Event, MailDelivered, MailHandled, MailHeld, MailMoved
+from hive_harness.store.events import Event, MailDelivered, MailHandled, MailHeld, MailMoved, is_vendor_wait
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, HUMAN, owner_of
 
@@ -86,6 +86,8 @@ class LedgerView:
                 index.execute("UPDATE newest_turn SET id = max(id, ?)", (event["turn"],))
                 job = event.get("job"), event["agent"]
                 index.execute("UPDATE jobs SET served = 1 WHERE id = ? AND owner = ?", job)
+            case "turn_ended" if is_vendor_wait(event):
+                index.execute("UPDATE conversations SET turns = turns - 1 WHERE id = ?", (event["conversation"],))
             case "handled":
                 if event["agent"] == HUMAN:
                     index.executemany("DELETE FROM flagged WHERE id = ?", [(key,) for key in event["ids"]])

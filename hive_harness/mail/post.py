@@ -179,12 +179,12 @@ class Batch:
 
     def ask_for(
         self, asker: str, draft: Draft, cause_id: str | None, facts: MailFacts, actor: str | None = None
-    ) -> None:
+    ) -> Message:
         """Send to one mailbox in the asker's name, as part of the job `cause_id`, whatever the asker is doing now."""
         message = self._stamp(asker, draft, draft.to[0], None, None)
         if cause := self._ledger.entry(cause_id):
             message = replace(message, conversation=cause.conversation, caused_by=cause.id, hops=cause.hops + 1)
-        self._pass_or_hold(message, draft.to, facts, actor)
+        return self._pass_or_hold(message, draft.to, facts, actor)
 
     def remind(self, job: Job, text: str) -> None:
         parent = self._ledger.entry(job.id)

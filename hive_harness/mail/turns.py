@@ -1,7 +1,7 @@
 """Which mail a turn serves, and what becomes of that mail when the turn ends. Every job gets an answer."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Unpack
 
@@ -17,7 +17,7 @@ from hive_harness.mail.ledger import Job, Ledger
 from hive_harness.mail.message import Act, Message
 from hive_harness.mail.outboxes import is_fresh
 from hive_harness.mail.post import Post
-from hive_harness.store.events import Backoff, CommitRange, TurnStarted
+from hive_harness.store.events import Backoff, TurnFacts, TurnStarted
 from hive_harness.store.journal import Journal, now_ms
 from hive_harness.store.layout import HARNESS, HUMAN, folder_of
 from hive_harness.store.pid_file import PidFile
@@ -25,10 +25,10 @@ from hive_harness.store.settings import Settings
 
 STEADY_AFTER = 60
 """Seconds after which a program that is kept running counts as having started well."""
+RATE_LIMIT_BACK_OFF = 30
 _MOST_IN_A_TURN = 20
 _LOOK_AHEAD = 200
 _LONGEST_BACK_OFF = 300
-_RATE_LIMIT_BACK_OFF = 30
 _LONGEST_WAIT_FOR_SPACE = 30
 _REMINDER = "You have not answered this job, and no reply is still to come. Your final text will be the answer."
 
@@ -44,6 +44,7 @@ class Ending(enum.StrEnum):
     STUCK = "stuck"  # Another try would go the same way: the mail is set aside at once.
     STOPPED = "stopped"
     RATE_LIMITED = "rate_limited"
+    UNAVAILABLE = "unavailable"  # The provider is down, or cannot be used.
     FAULT = "fault"
 
 
@@ -114,7 +115,7 @@ class Turns:
             message_id,
             parent and parent.id,
             parent.caused_by if parent and parent.sender == agent_id else None,
-            entry.caused_by if entry and entry.refused_file else None,
+            entry.caused_by if entry and (entry.refused_file or entry.sender == HUMAN) else None,  # Or a correction.
         ]
         return next((key for key in candidates if self._ledger.open_job(key, agent_id)), None)
 
@@ -169,7 +170,7 @@ class Turns:
         ending: Ending,
         text: str,
         retry_after: float | None = None,
-        **facts: Unpack[CommitRange],
+        **facts: Unpack[TurnFacts],
     ) -> None:
         """Close the open turn. `text` is its final text if it is done, and otherwise what went wrong."""
         with self._journal.locked():
@@ -230,7 +231,7 @@ class Turns:
 
     def _finish(self, agent_id: str, turn: OpenTurn, text: str) -> None:
         answered = [key for key in self._inboxes.unread(agent_id)[:_LOOK_AHEAD] if self._has_answered(agent_id, key)]
-        seen = [*turn.messages, *turn.received, *answered]
+        seen = [*turn.messages, *turn.received, *turn.corrections, *answered]
         job = self._ledger.open_job(turn.job, agent_id)
         if job and not self._expects_mail(job, seen):
             with self._post.batch() as batch:
@@ -251,11 +252,21 @@ class Turns:
 
     def _expects_mail(self, job: Job, seen: list[str]) -> bool:
         """Whether a later turn will serve this job: an ask is still open, or its reply is unread."""
-        if self._awaited(job.id, job.owner):
+        if self._awaited(job.id, job.owner) or self.unread_corrections(job.owner, job.id, seen):
             return True
         results = [entry for entry in self._ledger.replies_to(job.id) if entry.sender == HARNESS]  # As of a merge.
         replies = [*self._ledger.replies_for(job.id, job.owner), *results]
         return any(entry.id not in seen and self._inboxes.is_unread(job.owner, entry.id) for entry in replies)
+
+    def unread_corrections(self, agent_id: str, job_id: str | None, seen: Collection[str]) -> list[str]:
+        corrections = self._activity.corrections(agent_id, job_id)
+        return [key for key in corrections if key not in seen and self._inboxes.is_unread(agent_id, key)]
+
+    def needs_answer(self, agent_id: str, turn: OpenTurn) -> bool:
+        """Whether the turn's final text would be sent to somebody."""
+        if job := self._ledger.open_job(turn.job, agent_id):
+            return not self._expects_mail(job, [*turn.messages, *turn.received, *turn.corrections])
+        return not turn.job and self._is_handmade_request(agent_id, turn.messages[0])
 
     def _give_up(self, agent_id: str, ids: list[str], job_id: str | None, reason: str, actor: str = HARNESS) -> None:
         if job := self._ledger.open_job(job_id, agent_id):
@@ -295,8 +306,8 @@ class Turns:
 def _delay(state: State, settings: Settings, ending: Ending, attempts: int, retry_after: float | None) -> Backoff:
     if ending is Ending.FAILED:
         seconds = back_off(settings.retry_delay, max(attempts, 1))
-    elif ending is Ending.RATE_LIMITED:
-        seconds = retry_after or back_off(_RATE_LIMIT_BACK_OFF, state.setbacks + 1)
+    elif ending in (Ending.RATE_LIMITED, Ending.UNAVAILABLE):
+        seconds = retry_after or back_off(RATE_LIMIT_BACK_OFF, state.setbacks + 1)
     elif ending is Ending.STOPPED and retry_after:
         seconds = min(back_off(retry_after, state.setbacks + 1), _LONGEST_WAIT_FOR_SPACE)
     else:

@@ -13,6 +13,7 @@ from hive_harness.store.layout import AGENTS, identity_of
 if TYPE_CHECKING:
     from hive_harness.agents.definition import Agent
     from hive_harness.agents.registry import RegistryEntry
+    from hive_harness.mail.message import MessageJson
     from hive_harness.runtime.status import AgentDetails
 
 
@@ -24,8 +25,13 @@ class AgentSaved(TypedDict):
     paused: bool
 
 
-def _saved(call: Call, agent: Agent, *, is_new: bool = False) -> AgentSaved:
+class Steered(TypedDict):
+    id: str
+    message: MessageJson
+    in_turn: bool  # Whether a turn in progress will get it.
 
+
+def _saved(call: Call, agent: Agent, *, is_new: bool = False) -> AgentSaved:
     file = call.hive.layout.path(identity_of(agent.id))
     return {"id": agent.id, "provider": agent.provider, "file": file, "is_new": is_new, "paused": agent.paused}
 
@@ -188,6 +194,15 @@ def interrupt(call: Call, agent: str) -> AgentSaved:
 
     control.interrupt(call.hive, (found := call.hive.roster.named(agent)).id)
     return _saved(call, found)
+
+
+@operation("steer", Who.OPERATOR, Effect.WRITES)
+def steer(call: Call, agent: str, text: str) -> Steered:
+    """Correct an agent at work. A model in a turn gets the text within that turn, and any other with its next mail."""
+    from hive_harness.runtime import control
+
+    message, in_turn = control.steer(call.hive, found := call.hive.roster.named(agent), text)
+    return {"id": found.id, "message": message.to_dict(), "in_turn": in_turn}
 
 
 @operation("takeover", Who.OPERATOR, Effect.WRITES_IN_STEPS)

@@ -9,7 +9,7 @@ from hive_harness.agents.definition import Agent
 from hive_harness.agents.spending import CostReport, Spend
 from hive_harness.agents.transcript import read_transcript
 from hive_harness.base.errors import HiveError, cause_of
-from hive_harness.base.text import one_line
+from hive_harness.base.text import context_size, one_line
 from hive_harness.mail.ledger import Entry
 from hive_harness.mail.message import ID_SHAPE, MessageJson, age_of
 from hive_harness.operations import Call, Effect, Who, operation
@@ -40,6 +40,7 @@ class AgentOverview(TypedDict):
     role: str
     unread: int
     doing: str
+    context: str
     spent: Spend | None
     pid: int | None
     paused: bool
@@ -153,6 +154,8 @@ def _agent_overview(hive: Parts, agent: Agent, report: CostReport | None) -> Age
     doing = status["doing"] or ""
     if awaited:
         doing = f"for {', '.join('you' if one == HUMAN else one for one in dict.fromkeys(awaited))}: {doing}"
+    elif doing and status["fallback"] and state.turn:
+        doing = f"on {status['fallback']}: {doing}"
     elif status["status"] == "failed":
         doing = agent.error.text if agent.error else state.fault.text if state.fault else ""
     return {
@@ -161,6 +164,7 @@ def _agent_overview(hive: Parts, agent: Agent, report: CostReport | None) -> Age
         "role": agent.role,
         "unread": status["unread"],
         "doing": doing,
+        "context": context_size(state.context_tokens, state.compactions),
         "spent": report["agents"].get(agent.id) if report else None,
         "pid": status["pid"],
         "paused": agent.paused,

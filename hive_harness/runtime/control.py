@@ -6,24 +6,27 @@ import subprocess
 import threading
 from pathlib import Path
 
-from hive_harness.agents.definition import Agent
+from hive_harness.agents.definition import Agent, on_fallback, traits_of
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import remove
 from hive_harness.base.processes import ProcessId, wait_until
-from hive_harness.base.text import one_line
+from hive_harness.base.text import one_line, well_formed
+from hive_harness.mail.drafts import Draft
+from hive_harness.mail.message import Act, Message
 from hive_harness.parts import Parts
 from hive_harness.providers import HasTerminal, load_provider
 from hive_harness.runtime.branches import save_work, worktree_of
 from hive_harness.runtime.launch import install_hive_command, prepare, python_command
 from hive_harness.runtime.merges.processes import Workers
 from hive_harness.runtime.runner_pool import WAKE_UP, RunnerPool
-from hive_harness.store.events import AgentMarked, SessionOpened, TurnInterrupted
+from hive_harness.store.events import AgentMarked, SessionDropped, SessionOpened, TurnInterrupted
 from hive_harness.store.layout import HUMAN
 from hive_harness.store.pid_file import PidFile
 
 LEAVE_AGENTS = signal.SIGUSR1
 """Stops a supervisor, but not its runners."""
 _TIMEOUT = 90
+_SUBJECT_WIDTH = 72
 
 
 def start_detached(hive: Parts, record: PidFile | None = None) -> ProcessId:
@@ -80,7 +83,7 @@ def restart(hive: Parts, agent_id: str, *, fresh: bool = False) -> None:
     remove(hive.layout.grants(agent_id))
     # Before the stop, as the next runner may start the moment that this one is gone.
     if fresh:
-        hive.journal.append(AgentMarked(kind="session_dropped", actor=HUMAN, agent=agent_id))
+        hive.journal.append(SessionDropped(kind="session_dropped", actor=HUMAN, agent=agent_id))
     RunnerPool(hive).stop([agent_id])
     retry_now(hive, agent_id)
 
@@ -89,7 +92,7 @@ def retry_now(hive: Parts, agent_id: str) -> None:
     """Let an agent that has failed, or is backing off, try again now."""
     with hive.journal.locked():
         state = hive.activity.of(agent_id)
-        if state.fault or state.not_before:
+        if state.fault or state.not_before or state.fallback or hive.vendor_waits.recent():
             hive.journal.append(AgentMarked(kind="agent_retried", actor=HUMAN, agent=agent_id))
 
 
@@ -111,11 +114,29 @@ def interrupt(hive: Parts, agent_id: str) -> None:
         runners.stop([agent_id])
 
 
+def steer(hive: Parts, agent: Agent, text: str) -> tuple[Message, bool]:
+    """Send a correction to the job that an agent is on. Tells whether a turn in progress will get it."""
+    if not text.strip():
+        raise HiveError("the correction is empty", fix=f"say what {agent.id} should do differently")
+    subject = one_line(f"Correction: {text.strip()}", _SUBJECT_WIDTH)
+    hive.post.require_room(draft := Draft([agent.id], well_formed(text), subject, Act.INFORM))
+    with hive.post.batch() as batch:
+        batch.recipients(HUMAN, draft)  # Raises for one that gets no mail.
+        state, converses = hive.activity.of(agent.id), traits_of(agent).converses
+        # Between turns it is about the job that the agent last worked for, if that is still open.
+        job_id = state.turn.job if state.turn else state.session_job
+        is_on_job = converses and hive.ledger.open_job(job_id, agent.id)
+        message = batch.ask_for(HUMAN, draft, job_id if is_on_job else None, {"corrects": agent.id})
+    RunnerPool(hive).signal(agent.id, WAKE_UP)
+    return message, bool(state.turn and converses and (is_on_job or not job_id))
+
+
 def take_over(hive: Parts, agent: Agent) -> None:
     """Returns when the operator leaves the CLI. A turn in progress is stopped first, and its mail stays."""
     pid_file = PidFile.of_takeover(hive.layout, agent.id)
     with hive.call(), hive.journal.locked():
-        launch, provider, state = prepare(hive, agent), load_provider(agent.provider), hive.activity.of(agent.id)
+        agent = on_fallback(agent, (state := hive.activity.of(agent.id)).fallback)
+        launch, provider = prepare(hive, agent), load_provider(agent.provider)
         if not issubclass(provider, HasTerminal):
             raise HiveError(f"`{agent.provider}` has no terminal UI", fix=f"`hive logs -f {agent.id}` shows its work")
         if not state.session or state.session_provider != agent.provider:

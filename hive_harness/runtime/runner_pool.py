@@ -23,7 +23,7 @@ from hive_harness.parts import Parts
 from hive_harness.providers import Style
 from hive_harness.runtime.branches import save_work
 from hive_harness.runtime.launch import hive_command, python_command
-from hive_harness.store.events import Backoff, CommitRange
+from hive_harness.store.events import Backoff, TurnFacts
 from hive_harness.store.layout import AGENTS, Layout
 from hive_harness.store.pid_file import PidFile
 
@@ -160,7 +160,7 @@ def close_process(hive: Parts, agent: Agent, text: str, lasted: float | None) ->
 
 
 def close_turn(
-    hive: Parts, agent_id: str, ending: Ending, text: str, delay: float | None = None, **facts: Unpack[CommitRange]
+    hive: Parts, agent_id: str, ending: Ending, text: str, delay: float | None = None, **facts: Unpack[TurnFacts]
 ) -> None:
     """End the open turn, and all that lasts only as long as a turn."""
     agent = hive.roster.find(agent_id)

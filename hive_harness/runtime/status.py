@@ -10,23 +10,31 @@ from hive_harness.agents.definition import Agent, missing_cwd, traits_of
 from hive_harness.agents.registry import RegistryEntry
 from hive_harness.base.disk_space import is_disk_full, tells_of_shortage
 from hive_harness.base.files import list_names
+from hive_harness.base.platforms import is_suspended
 from hive_harness.base.text import one_line
+from hive_harness.base.times import shown_time
 from hive_harness.mail.message import seconds_since
 from hive_harness.mail.turns import STEADY_AFTER
 from hive_harness.parts import Parts
 from hive_harness.providers import Style
 from hive_harness.runtime.branch_alerts import branch_alerts
+from hive_harness.runtime.vendor_alerts import vendor_alerts
 from hive_harness.store.alerts import Alert, AlertJson
 from hive_harness.store.cache import FileCache
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY, TRUST, identity_of
 from hive_harness.store.pid_file import PidFile
 
+_SHOWN_IN_SECONDS = 600
+
 
 class AgentStatus(RegistryEntry):
     pid: int | None
     unread: int
     doing: str | None
+    fallback: str | None  # The provider, and its model, that stands in for the agent's own.
+    context_tokens: int | None  # The size of its session at the last model call.
+    compactions: int
 
 
 class AgentDetails(AgentStatus):
@@ -72,6 +80,9 @@ def status_on_full_disk(hive: Parts) -> Status:
             "pid": runner.pid if (runner := PidFile.of_runner(hive.layout, agent.id).live()) else None,
             "unread": len(hive.inboxes.unread(agent.id)),
             "doing": "waits for disk space",
+            "fallback": None,
+            "context_tokens": None,
+            "compactions": 0,
         }
         for agent in hive.roster.all()
         if not agent.archived
@@ -100,8 +111,18 @@ def agent_status(hive: Parts, agent: Agent) -> AgentStatus:
     state = hive.activity.of(agent.id)
     doing = state.turn.subject if state.turn and runner else None
     if not doing and entry["status"] == "waiting":
-        doing = f"tries again in {max(state.not_before - now_ms(), 0) / 1000:.0f} s: {state.last_error}"
-    return {**entry, "pid": runner and runner.pid, "unread": len(hive.inboxes.unread(agent.id)), "doing": doing}
+        seconds = max(state.not_before - now_ms(), 0) / 1000
+        when = f"in {seconds:.0f} s" if seconds < _SHOWN_IN_SECONDS else f"at {shown_time(state.not_before)}"
+        doing = f"tries again {when}: {state.last_error}"
+    return {
+        **entry,
+        "pid": runner and runner.pid,
+        "unread": len(hive.inboxes.unread(agent.id)),
+        "doing": doing,
+        "fallback": " ".join(filter(None, state.fallback[:2])) if state.fallback else None,
+        "context_tokens": state.context_tokens,
+        "compactions": state.compactions,
+    }
 
 
 def agent_details(hive: Parts, agent: Agent) -> AgentDetails:
@@ -132,11 +153,15 @@ def _alerts(hive: Parts, agents: list[Agent]) -> list[Alert]:
             return [frozen]
         alerts = [*hive.approvals.alerts(), *hive.stuck.alerts(), *hive.task_flow.alerts()]
         alerts += [alert for agent in agents for alert in _of_agent(hive, agent)]
+        alerts += vendor_alerts(hive, agents)
     alerts += [*hive.settings.alerts(), *hive.roster.alerts(), *hive.registry.alerts(), *hive.outboxes.alerts()]
     alerts += [*hive.state.alerts(), *hive.memory.alerts(), *_of_policies(hive, agents)]
     alerts += branch_alerts(hive, agents)
     if PidFile.of_supervisor(hive.layout).dead():
         alerts.insert(0, Alert("supervisor", "the supervisor has died, so no agent is woken", "hive up --detach"))
+    elif (supervisor := hive.supervisor()) and is_suspended(supervisor.pid):
+        text = "the supervisor is stopped, as by Ctrl-Z, so no mail moves"
+        alerts.insert(0, Alert("suspended", text, f"`fg` in its terminal, or kill -CONT {supervisor.pid}"))
     if is_disk_full(hive.root):
         alerts.insert(0, _full_disk(hive))
     return list(dict.fromkeys([*alerts, *hive.problems.all(), *_rescued_logs(hive)]))

@@ -47,16 +47,16 @@ class Confirm(Dialog):
         return [agree, Key("escape n q ctrl+c", self.leave, "cancel")]
 
 
-class Deny(Dialog):
-    def __init__(self, what: str, then: Callable[[str], object]) -> None:
-        self._then, self._field = then, text_field("the reason, which the agent is told; it may be empty")
-        super().__init__("Deny", Static(label(what), id="what"), self._field)
+class AskForLine(Dialog):
+    def __init__(self, verb: str, what: str, hint: str, then: Callable[[str], object]) -> None:
+        self._verb, self._then, self._field = verb, then, text_field(hint)
+        super().__init__(verb.capitalize(), Static(label(what), id="what"), self._field)
 
     def on_mount(self) -> None:
         self.set_focus(self._field)
 
     def offered(self) -> list[Key]:
-        return [Key("enter", None, "deny"), Key("escape ctrl+c", self.leave, "cancel")]
+        return [Key("enter", None, self._verb), Key("escape ctrl+c", self.leave, "cancel")]
 
     def on_input_submitted(self) -> None:
         if self.leave():
@@ -193,7 +193,8 @@ class Actions:
 
         if approval:
             deny = partial(settle, "Denying", f"Denied {approval}.", ops.approvals.deny, approval)
-            yield Key("d n", lambda: self._app.push_screen(Deny(alert["text"], deny)), "deny")
+            hint = "the reason, which the agent is told; it may be empty"
+            yield Key("d n", lambda: self._app.push_screen(AskForLine("deny", alert["text"], hint, deny)), "deny")
         elif kind == "question":
             yield self._answer_key(target, message, settled)
         elif kind == "attention":
@@ -215,6 +216,7 @@ class Actions:
         is_stopped = agent["paused"] or agent["status"] == "failed"
         yield Key("p", action("Pausing", "Paused", ops.agents.pause), "" if is_stopped else "pause")
         yield Key("r", action("Resuming", "Resumed", ops.agents.resume), "resume" if is_stopped else "")
+        yield Key("c", partial(self._correct, agent), "correct" if agent["in_turn"] else "")
         question = f"End {name}'s turn? Its mail is set aside, and its job refused."
         interrupt = action("Interrupting", "Interrupted", ops.agents.interrupt)
         yield Key("i", self._after_asking("interrupt", question, interrupt), "interrupt" if agent["in_turn"] else "")
@@ -223,6 +225,16 @@ class Actions:
         take_over = partial(self._suspend, partial(ops.agents.takeover, self._client, name), f"{name} is back at work.")
         yield Key("t", take_over, "take over" if agent["has_session"] else "")
         yield Key("m", partial(self._edit, agent["memory_file"], 0))
+
+    def _correct(self, agent: AgentOverview) -> None:
+        name = agent["id"]
+
+        def send(text: str) -> None:
+            steer = partial(ops.agents.steer, self._client, name, text)
+            self._do(f"Correcting {name}", f"Sent the correction to {name}.", steer)
+
+        what = f"{name}: {agent['doing'] or agent['status']}"
+        self._app.push_screen(AskForLine("correct", what, "what it should do differently", send))
 
     def approve(self, approval: str, *, always: bool) -> None:
         done = f"Approved {approval}{', and calls like it for this run' if always else ''}."

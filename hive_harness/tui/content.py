@@ -47,7 +47,7 @@ _KEYS = {
     },
     "Control": {
         "p  r  R": "Pause, resume or restart the agent",
-        "i  t": "Interrupt its turn; take over its session",
+        "c  i  t": "Correct it at work; interrupt its turn; take over its session",
         "e  m": "Open the row's file, or the agent's memory, in $EDITOR",
         "u": "Start the supervisor",
         "q": "Quit. The agents keep working",
@@ -104,6 +104,7 @@ def agent_row(agent: AgentOverview, last_line: str, root: str) -> Row:
         (one_line(agent["doing"].replace(f"{root}/", "")), RED if agent["status"] == "failed" else ""),
     )
     aside = f"› {last_line}" if last_line else "" if agent["doing"] else agent["role"]
+    aside = " ".join(filter(None, [agent["context"] and f"[{agent['context']}]", aside]))
     return Row(RowTarget(AGENT, agent["id"], agent["id"], agent["file"]), cells, one_line(aside))
 
 

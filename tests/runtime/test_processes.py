@@ -255,3 +255,13 @@ def test_a_runner_that_dies_at_its_start_is_backed_off(team):
     team.up(env={"PYTHONPATH": str(team.cwd)})
     eventually(lambda: team.alerts("restarts"))
     assert (team.status_of("ada")["status"], len(team.events("process_ended"))) == ("waiting", 1)
+
+
+def test_a_supervisor_that_is_suspended_is_an_alert(team):
+    supervisor = team.up()
+    with team.hive.journal.locked():
+        supervisor.signal(signal.SIGSTOP)
+        [alert] = eventually(lambda: team.alerts("suspended"))
+    supervisor.signal(signal.SIGCONT)
+    assert f"kill -CONT {supervisor.pid}" in alert.fix
+    eventually(lambda: not team.alerts())

@@ -143,6 +143,18 @@ async def test_held_mail_is_released_or_dropped(team, hive):
 
 
 @piloted
+async def test_an_agent_at_work_is_corrected(team, hive):
+    team.add("ada", "sleep 600")
+    team.up()
+    hive.send("ada", "Build it")
+    async with top(team) as user:
+        await user.sees("● working", "c correct")
+        await user.press("c", *"Use tabs", "enter")
+        await user.sees("Sent the correction to ada")
+    assert [event["subject"] for event in team.events("message", corrects="ada")] == ["Correction: Use tabs"]
+
+
+@piloted
 async def test_pause_resume_interrupt_and_release(team, hive):
     team.script("ada", "until('go'); print('finished')")
     team.up()

@@ -9,29 +9,34 @@ import signal
 import time
 from collections.abc import Callable
 
-from hive_harness.agents.activity import OpenTurn
-from hive_harness.agents.definition import Agent, traits_of
+from hive_harness.agents.activity import OpenTurn, State
+from hive_harness.agents.definition import Agent, on_fallback, traits_of
 from hive_harness.base.disk_space import SHORTAGES, is_disk_full, tells_of_shortage
 from hive_harness.base.errors import FileError, cause_of
 from hive_harness.base.processes import Wakeup, wait_until
 from hive_harness.base.text import one_line
 from hive_harness.mail.outboxes import SETTLE_TIME
-from hive_harness.mail.turns import Ending
+from hive_harness.mail.turns import Ending, Work
 from hive_harness.parts import Parts
 from hive_harness.prompt import turn_of
-from hive_harness.providers import FaultError, Outcome, Style, Turn
+from hive_harness.providers import Cause, FaultError, Outcome, Style, Turn
 from hive_harness.runtime.branches import check_base, save_work, worktree_of
 from hive_harness.runtime.gate.judge import Gate
 from hive_harness.runtime.launch import as_fault, environment, preload, report_fault, setup_signature
+from hive_harness.runtime.runner.handover import with_handover
 from hive_harness.runtime.runner.host import AgentHost
+from hive_harness.runtime.runner.setbacks import handle_failure
 from hive_harness.runtime.runner.turn_limits import End, TurnClock
 from hive_harness.runtime.runner_pool import STOP_SIGNALS, WAKE_UP, close_process, close_turn, new_socket, remove_socket
-from hive_harness.store.events import AgentMarked, CommitRange
+from hive_harness.store.events import AgentMarked, TurnFacts
 from hive_harness.store.pid_file import PidFile
 
 _LONGEST_SLEEP = 5.0
 _WAIT_FOR_SPACE = 2.0
 _SMALLEST_BLOCK = 512
+_STEER_AGAIN = 0.1
+# After these the CLI is well, and what the agent has left running is still of use.
+_LEAVE_IT_SOUND = (Cause.OUTAGE, Cause.EMPTY, Cause.CUT_OFF)
 _STOPPED = End(Ending.STOPPED, "the agent was stopped")
 
 
@@ -101,12 +106,13 @@ class Runner:
 
     def _take_turn(self, agent: Agent, turn: OpenTurn) -> None:
         try:
-            end = self._unless_shortage(self._run_turn(agent, turn))
+            state = self._hive.activity.of(self._id)
+            end = self._unless_shortage(self._run_turn(on_fallback(agent, state.fallback), turn, state))
         except OSError as error:
             if error.errno not in SHORTAGES:
                 raise
             end = End(Ending.STOPPED, cause_of(error), _WAIT_FOR_SPACE)
-        is_clean = end.ending in (Ending.DONE, Ending.RATE_LIMITED)
+        is_clean = end.ending in (Ending.DONE, Ending.RATE_LIMITED) or end.cause in _LEAVE_IT_SOUND
         if not is_clean or self._host.halted:
             self._retry(self._host.shut_down)
         if end.ending is not Ending.DONE:
@@ -129,7 +135,7 @@ class Runner:
             return End(Ending.STOPPED, os.strerror(errno.ENOSPC), _WAIT_FOR_SPACE)
         return end
 
-    def _run_turn(self, agent: Agent, turn: OpenTurn) -> End:
+    def _run_turn(self, agent: Agent, turn: OpenTurn, state: State) -> End:
         try:
             work = self._hive.turns.work(self._id, turn)
         except FileError as error:
@@ -138,7 +144,43 @@ class Runner:
         self._host.begin_turn(agent, turn, work)
         if not work.messages:
             return End(Ending.STOPPED, "its mail was taken out of the inbox")
-        return early or self._run_provider(agent, turn_of(self._hive, agent, work), TurnClock(self._hive, agent).check)
+        return early or self._run_mail(agent, turn, state, work)
+
+    def _run_mail(self, agent: Agent, turn: OpenTurn, state: State, work: Work) -> End:
+        hive, host, clock = self._hive, self._host, TurnClock(self._hive, agent)
+        if agent.settings.session == "per_job" and state.session and turn.job not in (None, state.session_job):
+            host.drop_session("it has a new job")
+            state = hive.activity.of(self._id)
+
+        def check() -> End | float:
+            verdict = clock.check()
+            return verdict if isinstance(verdict, End) else self._steer(agent, turn, verdict)
+
+        told = with_handover(hive, agent, state, turn, turn_of(hive, agent, work))
+        end = self._unless_needless(turn, self._run_provider(agent, told, check))
+        if end.ending is Ending.DONE:
+            host.provider_answered()
+            return end
+        if end.fault and tells_of_shortage(end.text):
+            return end
+        return handle_failure(hive, host, agent, state, end._replace(text=host.mask(end.text)))
+
+    def _steer(self, agent: Agent, turn: OpenTurn, seconds: float) -> End | float:
+        """Pass on the operator's corrections. Gives a reason to stop, or the seconds after which to look again."""
+        if not traits_of(agent).converses:
+            return seconds
+        try:
+            seen = [*turn.messages, *turn.corrections]
+            for key in self._hive.turns.unread_corrections(self._id, turn.job, seen):
+                if not self._host.is_steerable:
+                    # An older one was left out of this turn on purpose, and would be left out of the next too.
+                    return End(Ending.STOPPED, "it was stopped for a correction") if key > turn.id else seconds
+                if not ((message := self._hive.inboxes.read(self._id, key)) and self._host.steer(turn, message)):
+                    return min(seconds, _STEER_AGAIN)  # The provider is starting, or its turn is ending.
+                turn.corrections.append(key)
+        except (OSError, FileError):
+            return min(seconds, 1)
+        return seconds
 
     def _prepare_worktree(self, agent: Agent) -> End | None:
         if not agent.worktree:
@@ -171,10 +213,19 @@ class Runner:
                     return host.halted
             result = running.result()
         except FaultError as error:
-            return End(Ending.FAULT, error.text, fault=error)
-        return End(Ending(result.outcome), result.text, result.retry_after)
+            return End(Ending.FAULT, error.text, fault=error, cause=error.cause)
+        return End(Ending(result.outcome), result.text, result.retry_after, cause=result.cause)
 
-    def _close(self, turn: OpenTurn, end: End, facts: CommitRange) -> None:
+    def _unless_needless(self, turn: OpenTurn, end: End) -> End:
+        """A model with nothing to say has not failed, if nobody waits for its words."""
+        if end.cause == Cause.EMPTY:
+            with self._hive.journal.locked():
+                self._hive.router.route([self._id])
+                if not self._hive.turns.needs_answer(self._id, self._hive.activity.of(self._id).turn or turn):
+                    return End(Ending.DONE, "")
+        return end
+
+    def _close(self, turn: OpenTurn, end: End, facts: TurnFacts) -> None:
         # The outbox comes first: a file there may be the answer, or a request that keeps the job open.
         deadline = time.monotonic() + SETTLE_TIME + 1
         while self._hive.router.route([self._id]) and end.ending is Ending.DONE and time.monotonic() < deadline:

@@ -23,6 +23,7 @@ class End(NamedTuple):
     text: str
     retry_after: float | None = None
     fault: FaultError | None = None
+    cause: str | None = None  # The class of the failure.
 
 
 class UsageMeter:
@@ -32,6 +33,7 @@ class UsageMeter:
         self._hive, self._agent, self._turn = hive, agent, turn
         self._lock = threading.Lock()
         self.total: Usage | None = None
+        self.context_tokens: int | None = None
 
     def add(self, usage: Usage) -> None:
         agent, usd = self._agent, usage.usd
@@ -53,6 +55,7 @@ class UsageMeter:
                 cached_tokens=usage.cached_tokens or None,
                 model=usage.model,
                 unpriced=usage.input_tokens + usage.output_tokens if usd is None else None,
+                context_tokens=self.context_tokens,
                 turn=self._turn.id if self._turn else None,
                 conversation=self._turn.conversation if self._turn else None,
             )

@@ -10,6 +10,7 @@ from hive_harness.base.disk_space import require_space
 from hive_harness.base.processes import ProcessId
 from hive_harness.parts import Parts
 from hive_harness.providers import FaultError, Style
+from hive_harness.runtime.fallback import Choice
 from hive_harness.runtime.launch import report_fault, require_ready, setup_signature, signature_of
 from hive_harness.runtime.runner_pool import WAKE_UP, RunnerPool
 from hive_harness.store.events import AgentMarked
@@ -99,8 +100,10 @@ class Dispatcher:
         unread = self._hive.inboxes.unread(agent.id) if style is Style.TURNS else []
         if not unread and style is not Style.ALWAYS_ON:
             self._handle_idle(agent, state, style)
-        elif (delay := state.not_before - now_ms()) > 0:
+        elif (delay := state.not_before - now_ms()) > 0 and not state.is_vendor_wait:
             self._due[agent.id] = time.monotonic() + delay / 1000
+        elif not (choice := Choice(self._hive, agent, state)).chosen:
+            self._due[agent.id] = time.monotonic() + min(choice.log_wait(), _POLL_INTERVAL)
         elif unread and not has_slot and not state.fault:
             self._queue[agent.id] = unread[0]
         elif not (signature := self._check(agent, state, unread)):
@@ -109,7 +112,7 @@ class Dispatcher:
             self._runners.start(agent.id)
             self._runners.signal(agent.id, WAKE_UP)
         elif has_slot:
-            self._begin_turn(agent, signature)
+            self._begin_turn(agent, choice, signature)
         else:
             self._queue[agent.id] = unread[0]
 
@@ -136,12 +139,13 @@ class Dispatcher:
             self._hive.journal.append(AgentMarked(kind="agent_retried", actor=HARNESS, agent=agent.id))
         return signature
 
-    def _begin_turn(self, agent: Agent, signature: str) -> None:
+    def _begin_turn(self, agent: Agent, choice: Choice, signature: str) -> None:
         require_space(self._hive.root)
         messages = self._hive.turns.choose(agent.id, traits_of(agent).one_message)
         if self._hive.stuck.catch_repeats(agent.id, [message.id for message in messages]):
             self._due[agent.id] = 0
         elif messages:
+            choice.log_switch()
             self._hive.outboxes.pin(agent.id)
             self._runners.start(agent.id)
             self._hive.turns.begin(agent.id, messages, signature)
