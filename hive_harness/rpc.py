@@ -130,7 +130,8 @@ class Connection:
             return _result_of(
                 self._exchange([_VERSION_1_NAMES.get(operation.name, operation.name), bound.args, options])
             )
-        values, wait = {name: value for name, value in arguments.items() if name != "timeout"}, operation.name == "ask"
+        values = {name: value for name, value in arguments.items() if name not in ("timeout", "receipt")}
+        wait = operation.name == "ask"
         result = _result_of(self._exchange(["send", [values, wait, arguments.get("timeout")], {}]))
         return result if wait else result["message"]
 

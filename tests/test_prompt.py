@@ -151,7 +151,7 @@ def help_texts(command, context=None):
 
 def test_nothing_teaches_free_text_in_double_quotes():
     files = [*(Path(hive_harness.__file__).parent / "prompts").iterdir(), *bundled("templates").rglob("*.md")]
-    texts = [*(path.read_text() for path in files), *list(help_texts(cli.hive))[1:]]
+    texts = [*(path.read_text() for path in files), *help_texts(cli.hive)]
     taught = r'hive (?:send|task|memory|board|state) [^`\n]*"\w.*'
     assert [found for text in texts for found in re.findall(taught, text)] == []
 

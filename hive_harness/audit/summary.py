@@ -8,10 +8,10 @@ from hive_harness.agents.approvals import ON_ASK
 from hive_harness.audit.commits import SHORT, commits_of_turn
 from hive_harness.audit.history import COMMIT, EDIT, HistoryEntry, Selection, timeline
 from hive_harness.audit.records import read_record
-from hive_harness.base.text import one_line
+from hive_harness.base.text import counted, one_line
 from hive_harness.parts import Parts
 from hive_harness.store.alerts import AlertJson
-from hive_harness.store.events import Event, MailDelivered, TurnEnded
+from hive_harness.store.events import Event, MailDelivered, TurnEnded, is_vendor_wait
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import HARNESS
 from hive_harness.work.tasks import TaskEntry
@@ -69,15 +69,22 @@ def summarise(hive: Parts, only: str | None, since: int, until: int | None, aler
     found: dict[str, AgentSummary] = defaultdict(_empty)
     # A turn's record lists what was denied in it. These are denials that no record has yet, by agent.
     unrecorded: dict[str, list[SummaryItem]] = defaultdict(list)
+    # An outage is tried again and again. It gets one line, by agent and cause.
+    waits: dict[tuple[str, str | None], list[TurnEnded]] = defaultdict(list)
     for entry in timeline(hive, Selection(only, since, until)):
         _add(hive, found, entry)
         event = cast(Event, entry)
+        if event["kind"] == "turn_ended" and is_vendor_wait(event):
+            waits[event["agent"], event["cause"]].append(event)
         if event["kind"] == "approval_decided" and event.get("unanswered") == ON_ASK:
             unrecorded[event["agent"]].append(_item(f"{event['subject']} (nobody is there to approve)", event["id"]))
         elif event["kind"] == "turn_ended" and event.get("files"):
             unrecorded.pop(event["agent"], None)
     for agent_id, items in unrecorded.items():
         found[agent_id]["refused"] += items
+    for (agent_id, cause), turns in waits.items():
+        text = f"the vendor ended {counted(len(turns), 'turn')}, {cause}: {turns[-1].get('text', '')}"
+        found[agent_id]["trouble"].append(_item(text, turns[-1]["turn"]))
     wanted = (key for key in sorted(found) if (key == only if only else key != HARNESS))
     agents = {key: found[key] for key in wanted if found[key] != _empty()}
     with hive.journal.locked():
@@ -129,6 +136,8 @@ def _add(hive: Parts, agents: dict[str, AgentSummary], entry: HistoryEntry) -> N
             actor["did"].append(_item(text, event["task"]))
         case "held":
             actor["refused"].append(_item(text, event["id"]))
+        case "provider_switched":
+            agents[event["agent"]]["changed"].append(_item(text, None))
         case "merge_rejected":
             agents[event.get("agent", entry["actor"])]["refused"].append(_item(text, event.get("turn")))
         case "set_aside" | "agent_failed" | "process_ended":
@@ -160,6 +169,8 @@ def _add_turn(hive: Parts, agent: AgentSummary, event: TurnEnded) -> None:
     agent["refused"] += [_item(f"{one_line(call.description, 120)} ({call.reason})", turn) for call in denied]
     for commit in commits_of_turn(hive.roster, event, record.cwd):
         agent["changed"].append(_item(f"commit: {commit.subject}", commit.id[:SHORT]))
+    if is_vendor_wait(event):
+        return
     if outcome != "done":
         agent["trouble"].append(_item(f"a turn ended as {outcome}: {event['subject']} ({event.get('text', '')})", turn))
     elif record.error:

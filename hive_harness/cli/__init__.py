@@ -77,7 +77,7 @@ def hive(ctx: click.Context, home: str | None) -> None:
     \b
     hive demo
     hive init && hive agent add ada --cwd . --provider claude
-    hive up --detach && hive send ada "Explain this project" --wait
+    hive up --detach && hive send ada 'Explain this project' --wait
     """
     ctx.obj = client_for(home)
     ctx.call_on_close(ctx.obj.close)

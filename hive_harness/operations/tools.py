@@ -28,7 +28,9 @@ def _shaped_tools(client: Client) -> list[Callable[..., Any]]:
     ) -> Any:
         """Send mail to a teammate's id (or several, with commas), `human` or `broadcast`.
 
-        With no `act` it is a request, or the answer if it goes to the sender of your job. Replies come as mail.
+        Mail to the sender of your job must name its `act`: `query` asks and `inform` tells, and the job stays open;
+        `done` answers it and `refuse` gives it up. To anyone else the default is `request`.
+        Replies come as mail, so end your turn after asking.
         `wait` gives the answer as this call's result, if it comes within 50 seconds.
         """
         keys: dict[str, Any] = {"subject": subject, "act": act, "in_reply_to": in_reply_to}

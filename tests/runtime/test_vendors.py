@@ -38,6 +38,8 @@ def test_an_outage_costs_no_attempt_and_no_turn_and_alerts_once_it_is_long(team,
     assert team.answer_to(job).body == "at last"
     assert (team.alerts(), hive.ledger.turns_in(job.id), team.json("cost")["turns"]) == ([], 1, 1)
     assert (team.home / "told").read_text().count("is down") == 1
+    [trouble] = team.json("history", "--summary")["agents"]["ada"]["trouble"]
+    assert f"the vendor ended {len(vendor.model.requests) - 1} turns, outage" in trouble["text"]
 
 
 def test_a_quota_holds_its_whole_account_and_no_other_until_the_operator_tries_again(team, hive, vendors):
@@ -87,6 +89,7 @@ def test_a_fallback_gets_a_handover_and_the_agent_goes_back(team, hive, vendors)
     [switch] = team.json("cost")["switches"]
     assert (switch["before"], switch["after"], switch["usd"], switch["turns"]) == ("acp mine", "acp", 0.5, 2)
     assert "acp mine → acp" in team.run("cost").stdout
+    assert "switches from acp mine to acp" in team.run("history", "--summary").stdout
     team.run("restart", "ada")
     first.model.troubles = [quota("2s")]
     team.ask("ada", "Again")
