@@ -141,6 +141,10 @@ class Judge:
         for use in step.paths:
             if use.redirect or not settled:
                 yield from self._path(step, use)
+        for use in () if settled else step.works_in:
+            # The `cd` that led there was judged as a read.
+            if not is_within(use.real, self.book.cwd) and self.places.is_only_for_reading(use):
+                yield from self._path(step, use)
 
     def _own_surface(self, step: Step) -> Iterator[PermissionResult]:
         texts = step.texts

@@ -111,6 +111,10 @@ class Places:
         if self._is_cli_file(path, reads=reads):
             yield CLI_FILES
 
+    def is_only_for_reading(self, use: PathUse) -> bool:
+        """Whether a group holds it when it is read, and none for this use."""
+        return not any(self.groups_of(use)) and any(self.groups_of(use._replace(access=Access.READ)))
+
     def secret_groups_of(self, use: PathUse) -> Iterator[str]:
         """For any path, so it must be quick."""
         is_named_so = any(os.path.basename(path).lower() in _LOGIN_NAMES for path in (use.real, use.named))

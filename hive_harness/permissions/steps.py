@@ -25,10 +25,11 @@ PATTERN_SURFACES = PATH_SURFACES | {BASH, MCP, SKILL}
 TEMPORARY, REPOSITORY, LIBRARIES, CLI_FILES = "<temporary>", "<repository>", "<libraries>", "<cli files>"
 LOGINS = "<logins>"
 LOOPBACK, GITHUB_GET, HELP = "<loopback request>", "<gh api GET>", "<help>"
+PROJECT_INSTALL = "<project install>"
 OWN_PROGRAM, OWN_PROCESS, VARIANT = "<own program>", "<own process>", "<variant>"
 GROUPS = {
     **dict.fromkeys((TEMPORARY, REPOSITORY, LIBRARIES, CLI_FILES), EXTERNAL),
-    **dict.fromkeys((LOOPBACK, GITHUB_GET, HELP, OWN_PROGRAM, OWN_PROCESS, VARIANT), BASH),
+    **dict.fromkeys((LOOPBACK, GITHUB_GET, HELP, OWN_PROGRAM, OWN_PROCESS, PROJECT_INSTALL, VARIANT), BASH),
     LOGINS: PATH,
 }
 """Patterns that stand for a kind of path or command, each with its surface."""
@@ -87,6 +88,8 @@ class Step:
     """What the call sets or unsets in this command's environment. It may hold EVERY_VARIABLE."""
     invocations: list[Invocation] = field(default_factory=list)
     """Each way in which a command may run."""
+    works_in: list[PathUse] = field(default_factory=list)
+    """The folders in which it may write files that it does not name."""
 
 
 class RuleHooks(Protocol):

@@ -26,11 +26,19 @@ allow check() { grep -c "$1" README.md; }; check install
 ask   check() { git push; }; check
 ask   deploy; deploy() { :; }
 ask   deploy() { :; }; nohup deploy
+ask   (ssh() { :; }); ssh example.test
+ask   false && ssh() { :; }; ssh example.test
+ask   if false; then ssh() { :; }; fi; ssh example.test
+ask   ssh() { :; } & ssh example.test
+ask   echo $(ssh() { :; }); ssh example.test
+ask   ssh() { :; }; unset -f ssh; ssh example.test
+allow function check { ls; }; (check) | wc -l; nohup ls; check
 ask   X=ls; for n in 1 2; do $X a; X=deploy; done
 ask   G="git push"; $G origin
 ask   find /tmp -name '*.log' -delete
 ask   /tmp/venv/bin/pip install rich
 ask   /tmp/deploy.sh
+ask   /tmp/tools/bin/gh auth token
 ask   cat /tmp/hive-0123456789ab/socket
 ask   cat $TMPDIR/hive-gate-0123456789ab/socket
 ask   rm -r /tmp/tmux-1000
@@ -59,6 +67,10 @@ allow cat /opt/env/lib/python3.12/site-packages/a.py /usr/lib/python3/shlex.py $
 allow rg spawn ~/.cargo/registry/src $CARGO_HOME/registry $(rustc --print sysroot)/lib; ls ~/.gradle/caches
 allow unzip -p ~/.m2/repository/a.jar A.java; javap -cp ~/.m2/repository/a.jar A; jar tf ~/.m2/repository/a.jar
 ask   sed -i s/a/b/ /opt/env/lib/python3.12/site-packages/a.py
+allow cd ~/go/src/other && pwd && ls | xargs wc -l | sort; git log -1
+ask   cd ~/go/src/other && make clean
+ask   cd $BASE/project/node_modules/a && timeout 60 npm run build
+ask   env -C ~/.cargo/registry/src/a cargo fmt
 ask   rm -rf $(go env GOMODCACHE)
 ask   gofmt -w ~/go/pkg/mod/a
 ask   unzip a.zip -d ~/.m2/repository
@@ -86,6 +98,17 @@ ask   /srv/bin/git status
 ask   uv run git push
 ask   go env -w GOFLAGS=-mod=mod
 deny  mise exec node@20 -- git push --force
+
+allow python3 -m venv .venv && . .venv/bin/activate && pip install -q -e '.[dev,test]' -r requirements/dev.txt
+allow .venv/bin/pip -q install -r dev-requirements.txt; uv pip install --quiet -r docs/requirements.txt
+ask   pip install -q -r requirements.txt rich
+ask   pip install -r https://example.test/requirements.txt
+ask   pip install -r requirements.txt --index-url https://example.test
+ask   .venv/bin/pip -q install rich
+ask   .venv/bin/pip3.12 install rich
+ask   python -m pip --quiet install rich
+ask   .venv/bin/uv publish
+ask   mvn -B release:perform
 
 allow env GOOS=windows go build ./...; env -u CI -C .. make test
 ask   env

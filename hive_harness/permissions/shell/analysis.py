@@ -21,6 +21,7 @@ from hive_harness.permissions.shell.programs import (
     Operand,
     Wrapping,
     after,
+    may_change_its_folder,
     names_printed_by,
     operands_of,
     unwrap,
@@ -88,7 +89,7 @@ class _TreeWalker:
         if kind == "command" or not node.child_count:
             self.visited.add(node.start_byte)
             token = self._starts.get(node.start_byte)
-            matters = token and (token.words or token.redirects or token.defines)
+            matters = token and (token.words or token.redirects)
             return self._visit(token, folders) if token and matters else _stay(folders)
         if kind == "list":
             return self._list(node, folders)
@@ -101,6 +102,8 @@ class _TreeWalker:
             with self._state.subshell():
                 self._sequence(node, folders)
             return _stay(folders)
+        if kind == "function_definition" and _always_runs(node) and (token := self._starts.get(node.start_byte)):
+            self._state.functions |= {token.defines}
         after = self._sequence(node, folders)
         if kind in _LOOPS and after != folders:
             after = self._sequence(node, after)
@@ -136,6 +139,12 @@ class _TreeWalker:
         return passed if skippable else folders
 
 
+def _always_runs(node: Node) -> bool:
+    """In the shell itself, and under no condition."""
+    is_background = node.next_sibling is not None and node.next_sibling.type == "&"
+    return node.parent is not None and node.parent.type == "program" and not is_background
+
+
 def _stay(folders: Folders) -> FoldersAfter:
     return FoldersAfter(folders, folders)
 
@@ -153,7 +162,6 @@ class Analysis:
         self._made: set[str] = set()
         self._left: list[Folders] = []
         self._variables = variables
-        self._functions: set[str] = set()
         self._printed: list[tuple[Word, Folders]] = []
         """The names that commands so far may have printed, and `xargs` may then get."""
         self._resolved: list[tuple[Step, Word, Folders, list[str] | None]] = []
@@ -208,8 +216,6 @@ class Analysis:
         self._limit.spend(len(folders))
         if len(folders) > _MOST_FOLDERS:
             raise UnclearError("it may run in too many folders to check")
-        if token.defines:
-            self._functions.add(token.defines)
         words = token.words if token.shape == scanner.COMMAND else []
         count = next((index for index, word in enumerate(words) if not ASSIGNMENT.match(word.typed)), len(words))
         if count < len(words):
@@ -255,6 +261,8 @@ class Analysis:
             step.paths += self._located(operand, folders, step)
         if wrapping:
             return self._wrapped(step, wrapping, redirects, folders)
+        if not step.passive and may_change_its_folder(program):
+            step.works_in = [use for one in folders for use in locate(one, "/", Access.UNKNOWN, certain=True)]
         if step.words[0] in ("cd", "pushd", "popd"):
             return self._change_folder(step, words, folders)
         if program in _SETTERS:
@@ -282,7 +290,7 @@ class Analysis:
         self._steps.append(step)
         step.invocations = self._state.invocations(words, folders)
         # The commands of a function are judged where it is defined.
-        step.passive = plain[0] in _TESTS or plain[0] in self._functions
+        step.passive = plain[0] in _TESTS or plain[0] in self._state.functions
         names = [plain[0]]
         if plain[0] not in _TESTS and _is_computed(words[0]):
             step.ask_reason = _COMPUTED_NAME
@@ -312,9 +320,8 @@ class Analysis:
                 self._text(script, inside)
             for command in wrapping.commands:
                 first = len(self._steps)
-                functions, self._functions = self._functions, set()  # A program cannot start a function.
+                self._state.functions = frozenset()  # A program cannot start a function.
                 outcome = self._command(command, documents, inside)
-                self._functions = functions
                 # What `uv run` starts has been vouched for by the rule for `uv run`, unless a rule names it.
                 self._steps[first].passive |= wrapping.vouches
         return outcome if step.words[0] in ("builtin", "command", "time") else _stay(folders)

@@ -7,11 +7,24 @@ from collections.abc import Callable, Iterator
 from hive_harness.permissions.invocations import UNKNOWN, Invocation
 from hive_harness.permissions.places import Places
 from hive_harness.permissions.shell.http import is_github_get, is_loopback_request
-from hive_harness.permissions.steps import GITHUB_GET, HELP, LOOPBACK, OWN_PROCESS, OWN_PROGRAM, VARIANT, Step
+from hive_harness.permissions.steps import (
+    GITHUB_GET,
+    HELP,
+    LOOPBACK,
+    OWN_PROCESS,
+    OWN_PROGRAM,
+    PROJECT_INSTALL,
+    VARIANT,
+    Step,
+)
 
 _OWN_JOB = re.compile(rf"%[0-9%+-]?|{UNKNOWN}\$(?:!|\{{!\}})")
 _SIGNAL = re.compile(r"-(?:[0-9]+|[A-Z][A-Z0-9]+)")
 _PUBLISHES = re.compile(r"(?i)(?!-)[\w:.-]*(?:deploy|publish|release)")
+_REACHES_OUT = re.compile(r"gh|git|docker|curl|wget|ssh|aws|gcloud|kubectl|terraform|cargo|go|npm|pnpm|yarn|uv|poetry")
+_PIP_INSTALL = re.compile(r"(?:pip[\d.]*|python[\d.]* -m pip|uv pip) install (.*)")
+_QUIET = re.compile(r"-q+|--(?:quiet|no-deps|no-cache-dir|no-build-isolation|no-input|disable-pip-version-check)")
+_LISTED = re.compile(r"(?:(?:-e|--editable) \.(?:\[[\w,-]+\])? |-r (?:\w[\w-]*/)*[\w-]*requirements[\w/-]*\.txt )+")
 _MARKS_OF_VENV = ("pyvenv.cfg", "conda-meta")
 _COMPOSE = "-f= -p= --file= --project-name= --profile= --project-directory="
 _WORKSPACE_OPTIONS = {
@@ -84,6 +97,8 @@ def _is_own_program(invocation: Invocation, places: Places) -> bool:
     words = (invocation.program, *invocation.words[1:])
     if folder == UNKNOWN or UNKNOWN in invocation.program or any(map(_PUBLISHES.match, words)):
         return False
+    if _REACHES_OUT.fullmatch(invocation.program):  # A copy of a known tool is still that tool.
+        return False
     return places.is_in_repository(folder) or places.is_temporary(f"{folder}/{invocation.program}")
 
 
@@ -98,4 +113,17 @@ def _asks_for_help(invocation: Invocation) -> bool:
     return invocation.words[1:] in (("--version",), ("--help",)) and "/" not in invocation.words[0]
 
 
-_TESTS = {LOOPBACK: is_loopback_request, GITHUB_GET: is_github_get, OWN_PROCESS: _signals_own_job, HELP: _asks_for_help}
+def _installs_the_project(invocation: Invocation) -> bool:
+    words = [word for word in (invocation.program, *invocation.words[1:]) if not _QUIET.fullmatch(word)]
+    found = _PIP_INSTALL.fullmatch(" ".join(words))
+    is_pips_own = os.path.dirname(invocation.words[0]) in ("", ".venv/bin", "venv/bin", "./.venv/bin", "./venv/bin")
+    return bool(is_pips_own and found and _LISTED.fullmatch(f"{found[1]} "))
+
+
+_TESTS = {
+    LOOPBACK: is_loopback_request,
+    GITHUB_GET: is_github_get,
+    OWN_PROCESS: _signals_own_job,
+    HELP: _asks_for_help,
+    PROJECT_INSTALL: _installs_the_project,
+}

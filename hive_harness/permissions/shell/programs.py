@@ -390,6 +390,7 @@ _ANY = _FileUse(text_options=_set("--exclude --ignore --message --grep"))
 _COPIERS = _set("cp mv install rsync ln")
 _WRITE_LAST_OPERAND = _set("uniq xxd")
 _DO_MORE_THAN_READ = _COPIERS | _WRITE_LAST_OPERAND | _set("source . unzip tar jar")
+_LEAVE_THEIR_FOLDER = _set("git pwd popd break continue date tar jar")
 _PRINTERS = _set("echo printf basename dirname")
 _SIDE_EFFECTS = {
     # The arguments with which a program that reads would also write a file, or start another program.
@@ -418,6 +419,12 @@ def operands_of(program: str, arguments: Sequence[Word]) -> list[Operand]:
         files = [Operand(_part(arguments[at], part), access) for at, part, access in http.files_of(syntax, texts)]
         return files if http.is_understood(syntax, texts) else [*files, *_operands_of(program, arguments)]
     return _operands_of(program, arguments)
+
+
+def may_change_its_folder(program: str) -> bool:
+    """Whether it may write files that it does not name, as `make` does. For git, `operands_of` tells."""
+    is_known = program in _NO_PATHS or program in _LEAVE_THEIR_FOLDER
+    return not is_known and _PROGRAMS.get(program, _ANY).access is Access.UNKNOWN
 
 
 def names_printed_by(program: str, arguments: Sequence[Word]) -> list[Word]:

@@ -23,6 +23,8 @@ class ShellState:
         self._detour = ""
         self._fed = False
         self._makes_venv = False
+        self.functions: frozenset[str] = frozenset()
+        """Those that are sure to be defined."""
 
     def invocations(self, words: Sequence[Word], folders: Iterable[str]) -> list[Invocation]:
         found = []
@@ -43,11 +45,11 @@ class ShellState:
 
     @contextlib.contextmanager
     def subshell(self) -> Iterator[None]:
-        outer = self._variables, self._detour, self._fed
+        outer = self._variables, self._detour, self._fed, self.functions
         try:
             yield
         finally:
-            self._variables, self._detour, self._fed = outer
+            self._variables, self._detour, self._fed, self.functions = outer
 
     @contextlib.contextmanager
     def assigning(self, assignments: Sequence[Word], folder: str) -> Iterator[None]:
@@ -85,6 +87,7 @@ class ShellState:
                 self._set(**{name: self._expander.latest(name) for name in (text.partition("=")[0] for text in names)})
             case ["unset", *names]:
                 self._set(**dict.fromkeys(names, ""))
+                self.functions = self.functions.difference(names)
             case ["source" | ".", script, *_] if script.endswith("bin/activate"):
                 self._activate(os.path.join(folder, self._value(words[1], folder)), guards=guards)
             case ["deactivate"]:
