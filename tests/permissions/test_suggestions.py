@@ -97,6 +97,14 @@ def test_nothing_wide_dangerous_or_useless_is_proposed(team, past):
     assert len(found["no_rule"]) == len(lines) + 3
 
 
+def test_a_rule_that_asks_is_lifted_only_for_what_the_operator_has_approved(team, past):
+    past("on_ask", bash("git push"), bash("git fetch"), bash("make && pip install rich"))
+    past("allow", bash("pip install rich"))
+    found = team.json("permissions", "suggest")
+    assert found["permission"] == {"bash": {"git fetch": "allow", "pip install rich": "allow"}}
+    assert ["never approved" in call["why"] for call in found["no_rule"]] == [True]
+
+
 def test_a_surface_with_one_verdict_keeps_it(team, past):
     (team.root / "permissions.json").write_text('{"permission": {"*": "allow", "bash": "ask"}}')
     past("allow", bash("make"))

@@ -80,6 +80,7 @@ def suggest(hive: Parts, commands: Callable[[], CommandRules]) -> Suggestions:
     asked = _still_asked(hive, commands)
     refused = [one for one in asked if any(past.decision == DENY and past.actor != HARNESS for past in one.times)]
     denied = {need[:2] for one in refused for need in one.needs}
+    approved = {need[:2] for one in asked if any(past.decision != DENY for past in one.times) for need in one.needs}
     wanted = [one for one in asked if one not in refused and any(map(_counts_for_a_rule, one.times))]
     for one in wanted:
         reasons = (
@@ -87,6 +88,8 @@ def suggest(hive: Parts, commands: Callable[[], CommandRules]) -> Suggestions:
             for need in one.needs
         )
         one.why_no_rule = one.why_no_rule or next(filter(None, reasons), "")
+        if not one.why_no_rule and any(need.named_by_rule and need[:2] not in approved for need in one.needs):
+            one.why_no_rule = "a rule was written to ask about it, and you have never approved it"
     while True:
         served = [one for one in wanted if not one.why_no_rule]
         rules = _rules_for(served, denied)
