@@ -12,6 +12,8 @@ from hive_harness.store.journal import Journal, now_ms
 
 # The failures that come only once the mail is in the session.
 _LEAVE_THE_MAIL = (Cause.OUTAGE, Cause.RATE_LIMIT, Cause.QUOTA, Cause.MODEL_QUOTA, Cause.EMPTY, Cause.CUT_OFF)
+# A vendor that answers a call or two in each try, and then fails again, has not recovered.
+_RECOVERED_AFTER_MS = 60_000
 
 
 def calls_file_of(record: str) -> str:
@@ -69,7 +71,8 @@ class State:
     last_cause: str | None = None
     is_vendor_wait: bool = False  # Then `not_before` only tells: the account's wait decides, and a fallback may work.
     waits_for: str | None = None  # The account that keeps its mail waiting.
-    unserved_since: int | None = None  # Epoch ms since which its provider has failed all its calls.
+    unserved_since: int | None = None  # Epoch ms since which its provider has failed each of its tries.
+    first_served: int | None = None  # Epoch ms of its provider's first answer since the last failure.
     unanswered: list[str] = field(default_factory=list)
     """The mail of its last turn, if its session has that mail and the model failed to answer."""
     attempts: dict[str, int] = field(default_factory=dict)
@@ -118,10 +121,12 @@ class State:
             case "session_compacted":
                 self.compactions += 1
             case "usage":
-                self.parked = self.waits_for = self.unserved_since = None
+                self.parked, self.waits_for, self.first_served = None, None, self.first_served or event["ts"]
+                if event["ts"] - self.first_served >= _RECOVERED_AFTER_MS:
+                    self.unserved_since = None
                 self.context_tokens = event.get("context_tokens", self.context_tokens)
             case "provider_unavailable":
-                self.unserved_since = event["since"]
+                self.unserved_since, self.first_served = event["since"], None
             case "agent_waits":
                 self.not_before, self.set_back_at, self.last_error = event["retry_at"], event["ts"], event["text"]
                 self.is_vendor_wait, self.waits_for = True, event["account"]

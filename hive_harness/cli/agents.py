@@ -253,7 +253,7 @@ def steer(client: Client, name: str, text: str) -> None:
     The correction is mail. If the agent is not in a turn, it is woken for it.
     """
     done = unless_json(ops.agents.steer(client, name, text_argument(text)))
-    when = "gets it within its turn" if done["in_turn"] else "gets it with its next turn"
+    when = "gets it within its turn" if done["in_turn"] else "gets it as mail"
     say(f"Sent {done['message']['id']}; {done['id']} {when}.")
 
 

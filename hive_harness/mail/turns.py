@@ -272,7 +272,8 @@ class Turns:
         if job := self._ledger.open_job(job_id, agent_id):
             with self._post.batch() as batch:
                 batch.refuse_job(job, f"{agent_id} did not do this: {reason}")
-        for message_id in ids:
+        # A correction that stayed in the inbox would start a turn on the job that has just been given up.
+        for message_id in [*ids, *(self.unread_corrections(agent_id, job_id, ids) if job_id else ())]:
             self._inboxes.put_aside(agent_id, message_id, reason, job and job.id, actor)
 
     def follow_up(self, agent: Agent) -> None:

@@ -15,16 +15,23 @@ class _Row(NamedTuple):
     cause: Cause
     words: str = "(?!)"
     statuses: tuple[int, ...] = ()
+    unless: tuple[int, ...] = ()  # The statuses with which the words mean nothing.
+
+    def fits(self, status: object, words: str) -> bool:
+        return status in self.statuses or (status not in self.unless and bool(re.search(self.words, words, re.I)))
 
 
+# Such an error quotes the request, in which any word may stand.
+_INVALID = (400, 422)
 # The first row that fits decides. Words come before statuses, as one status has many meanings: a 429 may be a burst,
 # the week's quota or an empty account, and a 400 an empty account or a full context.
 _TABLE = (
     _Row(Cause.CREDIT, r"credit balance|billing_error|insufficient.(quota|credit|balance|funds)|SpendLimit", (402,)),
     _Row(Cause.CREDIT, r"Quota exceeded\. Check your plan|\blimit: 0\b"),
+    _Row(Cause.SESSION, r"Request too large"),  # OpenAI sends it as a 429, but no wait makes the request fit.
     _Row(Cause.MODEL_QUOTA, r"(quota|capacity) on this model|seven_day_(opus|sonnet)"),
     _Row(Cause.QUOTA, r"(?<!not your )usage.?limit|(daily|weekly|monthly) (quota|limit)|per.?day|quota will reset"),
-    _Row(Cause.RATE_LIMIT, r"rate.?limit|too many requests|Quota exceeded for metric|Please retry in"),
+    _Row(Cause.RATE_LIMIT, r"rate.?limit|too many requests|Quota exceeded for metric|Please retry in", unless=_INVALID),
     _Row(Cause.CREDIT, r"exceeded your current quota"),  # OpenAI's meaning. Google says it of a rate limit, above.
     _Row(Cause.RATE_LIMIT, r"quota|resource.exhausted", (429,)),
     _Row(Cause.SESSION, r"prompt.(is.)?too.long|context.?(window|length|overflow)|input token count", (413,)),
@@ -32,12 +39,13 @@ _TABLE = (
     _Row(Cause.SESSION, r"No tool (call|output) found|invalid_encrypted_content|Invalid `signature`"),
     _Row(Cause.SESSION, r"\brefusal\b|content.?filter|cyberPolicy|invalid_prompt|(SAFETY|RECITATION|OTHER)_BLOCKED"),
     _Row(Cause.SESSION, r"finishReason (SAFETY|RECITATION|BLOCKLIST|PROHIBITED_CONTENT|SPII|OTHER)"),
-    _Row(Cause.CUT_OFF, r"max_(output_)?tokens(?!:)|OutputLength"),
+    _Row(Cause.CUT_OFF, r"max_(output_)?tokens(?!:)|OutputLength", unless=_INVALID),
     _Row(Cause.EMPTY, r"NO_RESPONSE_TEXT|THINKING_ONLY|MALFORMED_FUNCTION_CALL|UNEXPECTED_TOOL_CALL"),
     _Row(Cause.OUTAGE, statuses=(408, *range(500, 600))),
     _Row(Cause.MODEL, r"model.?not.?found|models/\S+ is not found|Requested entity was not found", (404,)),
     _Row(Cause.LOGIN, r"API key not valid|API_KEY_INVALID|account.* (suspended|disabled|deactivated)", (401, 403)),
-    _Row(Cause.REQUEST, statuses=(400, 422)),
+    _Row(Cause.LOGIN, r"organization.* (suspended|disabled|deactivated)"),
+    _Row(Cause.REQUEST, statuses=_INVALID),
     _Row(Cause.LOGIN, r"authenticat|unauthori[sz]ed|api.?key|ProviderAuthError|Missing environment variable"),
     _Row(Cause.OUTAGE, r"overloaded|server.?error|unavailable|connect|network|fetch failed|socket|timed? ?out"),
     _Row(Cause.OUTAGE, r"unexpected_response|\bretrying\b"),  # Whatever else a CLI tries again, it takes to be passing.
@@ -65,8 +73,7 @@ class ModelFailure:
     def cause(self) -> Cause | None:
         words = f"{self.code} {self.text}"
         status = self.status or ((found := _STATUS.search(words)) and int(found[1]))
-        rows = (row for row in _TABLE if status in row.statuses or re.search(row.words, words, re.IGNORECASE))
-        return next((row.cause for row in rows), None)
+        return next((row.cause for row in _TABLE if row.fits(status, words)), None)
 
     @property
     def lifts_in(self) -> float | None:

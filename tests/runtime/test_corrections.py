@@ -55,10 +55,19 @@ def test_a_turn_that_is_just_ending_does_not_answer_without_the_correction(team,
     assert (team.answer_to(job).body, "use tabs" in vendors[0].heard()) == ("ok", True)
 
 
+def test_a_correction_is_set_aside_with_its_job(team, hive, vendors):
+    vendors[0].add(team, "ada")
+    job = hive.send("ada", "go")
+    hive.turns.begin("ada", [job], "")
+    correction = hive.steer("ada", "use tabs")["message"]
+    hive.turns.end("ada", hive.settings.current(), Ending.INTERRUPTED, "")
+    assert (hive.inbox("ada"), hive.inboxes.set_aside("ada")) == ([], [job.id, correction["id"]])
+
+
 def test_an_idle_agent_and_a_program_get_it_as_mail(team, hive):
     team.add("ada", "cat >> heard")
     team.add("old", archived=True)
-    assert "with its next turn" in team.run("steer", "ada", "use tabs").stdout
+    assert "gets it as mail" in team.run("steer", "ada", "use tabs").stdout
     assert "is empty" in team.run("steer", "ada", " ", status=1).stderr
     assert "archived" in team.run("steer", "old", "x", status=1).stderr
     assert "for the operator" in team.run("steer", "ada", "x", status=1, env={"AGENT_ID": "ada"}).stderr

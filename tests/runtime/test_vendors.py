@@ -110,6 +110,15 @@ def test_a_short_wait_causes_no_switch_and_a_long_outage_does(team, hive, vendor
     assert (team.ask("ada", "two"), switches(team), len(first.model.requests) > 4) == ("ok", [True], True)
 
 
+def test_a_vendor_that_answers_one_call_of_each_try_is_still_down(team, hive, vendors):
+    first, second = vendors
+    first.add(team, "ada", fallback_after=1, fallback=[second.as_fallback])
+    first.model.troubles = [{"shell": "true"}, DOWN] * 100
+    team.up()
+    assert (team.ask("ada", "go"), switches(team)) == ("ok", [True])
+    assert len({event["since"] for event in team.events("provider_unavailable")}) == 1
+
+
 def test_a_fallback_that_cannot_work_or_has_no_price_is_passed_over(team, hive, vendors):
     first, second = vendors
     broken, unpriced = {"provider": "acp", "model": "priced", "command": "false"}, second.as_fallback | {"model": "x"}

@@ -158,6 +158,8 @@ class Runner:
 
         told = with_handover(hive, agent, state, turn, turn_of(hive, agent, work))
         end = self._unless_needless(turn, self._run_provider(agent, told, check))
+        if host.halted and turn.corrections:  # The model may have been stopped before it got them.
+            end = host.halted
         if end.ending is Ending.DONE:
             host.provider_answered()
             return end
