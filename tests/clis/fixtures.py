@@ -12,7 +12,7 @@ import pytest
 
 from tests.clis.mock_model import MockModel, serve
 
-PROGRAMS = Path(__file__).parents[2] / ".clis" / "node_modules" / ".bin"
+PROGRAMS = Path(__file__).parents[2] / (os.environ.get("TEST_CLIS") or ".clis") / "node_modules" / ".bin"
 CLIS = ("claude", "codex", "gemini", "opencode")
 """Each is the name of a program, and of its provider."""
 KEYS = ("ANTHROPIC_API_KEY", "GEMINI_API_KEY", "MOCK_KEY")
