@@ -11,6 +11,8 @@ from typing import Any
 IS_LINUX = sys.platform == "linux"
 
 _PR_SET_CHILD_SUBREAPER = 36
+_FALLOC_FL_KEEP_SIZE, _FALLOC_FL_PUNCH_HOLE = 1, 2
+_F_PUNCHHOLE = 99
 
 
 @functools.cache
@@ -40,6 +42,30 @@ def sync_file_system(path: str | os.PathLike[str]) -> bool:
     return True
 
 
+def punch_hole(descriptor: int, start: int, length: int) -> bool:
+    """Free whole blocks of a file, and keep its size. False where the system or the file system cannot."""
+    import ctypes
+    import fcntl
+
+    try:
+        if sys.platform == "linux":
+            fallocate = getattr(_libc(), "fallocate64", None) or _libc().fallocate  # musl has only the second.
+            mode = _FALLOC_FL_KEEP_SIZE | _FALLOC_FL_PUNCH_HOLE
+            _checked(fallocate(descriptor, mode, ctypes.c_int64(start), ctypes.c_int64(length)))
+        elif sys.platform == "darwin":
+            fcntl.fcntl(descriptor, _F_PUNCHHOLE, struct.pack("IIqq", 0, 0, start, length))
+    except OSError:
+        return False
+    return sys.platform in ("linux", "darwin")
+
+
+def process_errors() -> tuple[type[Exception], ...]:
+    """What a look into another process can raise. On macOS, psutil's `cmdline` and `environ` raise SystemError."""
+    import psutil
+
+    return psutil.Error, OSError, SystemError
+
+
 def adopt_orphans() -> None:
     """Become the parent of every descendant whose own parent dies, so that none can leave our process tree."""
     if IS_LINUX:
@@ -66,13 +92,15 @@ def is_suspended(pid: int) -> bool:
 
 
 def start_time(pid: int) -> str | None:
-    """When a live process started. On Linux it is in ticks since this boot, so it does not move with the clock."""
+    """When a live process started, in a form that does not move when the clock is set."""
     if not IS_LINUX:
         import psutil
 
         with contextlib.suppress(psutil.Error):
             if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
-                return str(process.create_time())
+                # The kernel's own figure, by which psutil tells processes apart. `create_time` follows the clock.
+                started = vars(process)["_ident"][1]
+                return None if started is None else str(started)
         return None
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:

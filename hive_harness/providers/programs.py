@@ -1,16 +1,16 @@
 """Agents that are any program: run once a message, kept running, or run by the user."""
 
 import codecs
-import os
 import subprocess
 import tempfile
 import threading
 from dataclasses import replace
-from typing import IO, ClassVar
+from typing import ClassVar
 
 import orjson
 
-from hive_harness.base.files import MEGABYTE, write_atomic
+from hive_harness.base.files import write_atomic
+from hive_harness.base.output_file import KEPT, OutputFile
 from hive_harness.providers.json_process import ExitedError, in_thread
 from hive_harness.providers.protocol import FaultError, Host, Launch, Outcome, Provider, Result, Style, Traits, Turn
 
@@ -20,30 +20,18 @@ _STDERR_KEPT = 2000
 _SHOW_EVERY = 0.2
 
 
-class _Capture:
-    """One output stream, in a file: a pipe would stay open for as long as any background child held it."""
+class _Follower:
+    """Shows what is new in one output stream."""
 
-    def __init__(self, kind: str, host: Host, file: IO[bytes]) -> None:
-        self._kind, self._host, self._file = kind, host, file
+    def __init__(self, kind: str, host: Host, output: OutputFile) -> None:
+        self._kind, self._host, self._output = kind, host, output
         self._shown = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
-    @property
-    def size(self) -> int:
-        return os.fstat(self._file.fileno()).st_size
-
-    def read(self, start: int, length: int) -> bytes:
-        return os.pread(self._file.fileno(), length, max(start, 0))
-
-    def show_new(self, *, discard: bool) -> None:
-        size = self.size
-        start = max(self._shown, size - MEGABYTE)
-        if size > start:
-            self._host.show(self._kind, self._decoder.decode(self.read(start, size - start)))
-        self._shown = size
-        if discard and size > MEGABYTE:  # The file is in append mode, so the writer carries on at its new end.
-            self._file.truncate(0)
-            self._shown = 0
+    def show_new(self) -> None:
+        new, self._shown = self._output.tail(after=self._shown)
+        if new:
+            self._host.show(self._kind, self._decoder.decode(new))
 
 
 class _ShellProvider:
@@ -76,36 +64,35 @@ class _ShellProvider:
         launch = replace(self._launch, env={**self._launch.env, "HIVE_PROMPT_FILE": str(prompt_file)})
         with (
             tempfile.TemporaryFile(dir=launch.scratch) as source,
-            tempfile.TemporaryFile("a+b", dir=launch.scratch) as out,
-            tempfile.TemporaryFile("a+b", dir=launch.scratch) as err,
+            OutputFile(launch.scratch) as stdout,
+            OutputFile(launch.scratch) as stderr,
         ):
             source.write(stdin)
             source.seek(0)
-            stdout, stderr = _Capture("output", self._host, out), _Capture("stderr", self._host, err)
             argv = ["/bin/sh", "-c", launch.command or ""]
-            self._process = self._host.spawn(argv, launch, stdin=source, stdout=out, stderr=err)
+            self._process = self._host.spawn(argv, launch, stdin=source, stdout=stdout.writer, stderr=stderr.writer)
             if self._interrupted.is_set():  # It came while there was no process to signal yet.
                 self._process.terminate()
             return self._result(self._follow(self._process, stdout, stderr), stdout, stderr)
 
-    def _follow(self, process: subprocess.Popen[bytes], stdout: _Capture, stderr: _Capture) -> int:
+    def _follow(self, process: subprocess.Popen[bytes], stdout: OutputFile, stderr: OutputFile) -> int:
+        followers = _Follower("output", self._host, stdout), _Follower("stderr", self._host, stderr)
         # Popen.wait with a time-out polls; a thread that blocks sees the end at once.
         waiter = in_thread(process.wait)
         ended = False
         while not ended:
             waiter.join(_SHOW_EVERY)
             ended = not waiter.is_alive()
-            stdout.show_new(discard=not ended and self.traits.style is Style.ALWAYS_ON)
-            stderr.show_new(discard=not ended)
+            for follower in followers:
+                follower.show_new()
         return process.returncode
 
-    def _result(self, status: int, stdout: _Capture, stderr: _Capture) -> Result:
+    def _result(self, status: int, stdout: OutputFile, stderr: OutputFile) -> Result:
         if status == 0:
-            text = stdout.read(0, MEGABYTE).decode(errors="replace").rstrip("\r\n")
-            cut = f"\n[cut: the output has {stdout.size:,} bytes]" if stdout.size > MEGABYTE else ""
-            return Result(Outcome.DONE, text + cut)
-        said = stderr if stderr.size else stdout
-        last_output = said.read(said.size - _STDERR_KEPT, _STDERR_KEPT).decode(errors="replace").strip()
+            text = stdout.head().decode(errors="replace").rstrip("\r\n")
+            size = f"{'' if stdout.is_size_exact else 'at least '}{stdout.size:,}"
+            return Result(Outcome.DONE, text + (f"\n[cut: the output has {size} bytes]" if stdout.size > KEPT else ""))
+        last_output = (stderr if stderr.size else stdout).tail(_STDERR_KEPT)[0].decode(errors="replace").strip()
         if status in _CANNOT_START:
             raise FaultError(f"its command cannot start: {last_output or status}", "install it, or fix `command`")
         return Result(Outcome.FAILED, f"the command {ExitedError(status, last_output)}")
