@@ -1,6 +1,14 @@
 """Run a team of local agents out of one folder of plain files."""
 
+import sys
 from typing import TYPE_CHECKING
+
+if sys.platform == "win32":
+    # An ImportError for a program that catches it, and one line with no traceback for a person.
+    _refusal = ImportError("hive-harness does not run on Windows itself; install it inside WSL (`wsl --install`)")
+    _show = sys.excepthook
+    sys.excepthook = lambda *error: print(_refusal, file=sys.stderr) if error[1] is _refusal else _show(*error)
+    raise _refusal
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.version import __version__

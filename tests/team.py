@@ -215,6 +215,6 @@ class Team:
             try:
                 if str(self.home) in (*process.cmdline(), process.environ().get("HIVE_HOME")):
                     found.append(process)
-            except psutil.Error:
+            except (psutil.Error, SystemError):
                 continue
         return found

@@ -1,5 +1,6 @@
 """The `hive` command: parse, call one operation, print."""
 
+import contextlib
 import gc
 import importlib
 import os
@@ -32,6 +33,19 @@ def _sections() -> Iterator[tuple[str, dict[str, click.Command]]]:
         yield title, importlib.import_module(f"{__name__}.{module}").commands.commands
 
 
+@contextlib.contextmanager
+def _explaining_sqlite() -> Iterator[None]:
+    """A statement that fails because SQLite is too old says so. Checking beforehand would slow every command."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__module__ == "sqlite3":
+            from hive_harness.base.sqlite import require_sqlite
+
+            require_sqlite()
+        raise
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for _, commands in _sections() for name in commands]
@@ -51,7 +65,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """The one place where an error becomes a line."""
         try:
-            return super().invoke(ctx)
+            with _explaining_sqlite():
+                return super().invoke(ctx)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(1)

@@ -167,7 +167,7 @@ def _running(git: Git, commands: Collection[str]) -> list[tuple[ProcessId, float
     for pid in platforms.candidate_pids(b"git"):
         import psutil
 
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(*platforms.process_errors()):
             process = psutil.Process(pid)
             wanted = _subcommand(process.cmdline()) in commands and _is_git_at_work(process, git, owner=None)
             if wanted and (identity := ProcessId.of(pid)):
@@ -216,12 +216,12 @@ def _holder(git: Git, lock: str, owner: int) -> int | None:
 
     processes = list(psutil.process_iter())
     for process in processes:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(*platforms.process_errors()):
             if _is_git_at_work(process, git, owner):
                 return process.pid
     real_lock = os.path.realpath(lock)
     for process in processes:
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(*platforms.process_errors()):
             if any(file.path == real_lock for file in process.open_files()):
                 return process.pid
     return None
@@ -231,11 +231,13 @@ def _is_git_at_work(process: "psutil.Process", git: Git, owner: int | None) -> b
     """A git that we may not look into counts if it is `owner`'s."""
     import psutil
 
-    if process.name().partition("-")[0] != "git" or _subcommand(words := process.cmdline()) in _READERS:
+    if process.name().partition("-")[0] != "git":
         return False
     try:
+        if _subcommand(words := process.cmdline()) in _READERS:
+            return False
         cwd, named = process.cwd(), process.environ().get("GIT_DIR", "")
-    except psutil.AccessDenied:
+    except (psutil.AccessDenied, SystemError):
         return process.uids().effective == owner
     places = [os.path.realpath(os.path.join(cwd, word.removeprefix("--git-dir="))) for word in (named, *words[1:])]
     return bool(cwd) and (cwd == os.path.realpath(git.root) or os.path.realpath(git.folder) in (cwd, *places))

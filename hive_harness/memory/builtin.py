@@ -12,7 +12,7 @@ from hive_harness.base.text import one_line
 from hive_harness.memory import index
 from hive_harness.memory.embedder import Embedder, closeness
 from hive_harness.memory.files import NoteFiles
-from hive_harness.memory.model import Model, ModelError, ModelFiles, keywords_only
+from hive_harness.memory.model import LibraryError, Model, ModelError, ModelFiles, keywords_only
 from hive_harness.memory.ranking import Found, rank
 from hive_harness.memory.records import MemoryHit, Mined, OnProgress, Progress, Tell
 from hive_harness.store.alerts import Alert
@@ -65,7 +65,11 @@ class Builtin:
         files = model.files()
         if not files and (fetches or not unattended):
             self._tell_why_missing(tell)
-        embedded = self._embed_all(files, waiting, progress) if files and waiting else 0
+        try:
+            embedded = self._embed_all(files, waiting, progress) if files and waiting else 0
+        except LibraryError as error:
+            embedded = 0
+            tell(str(keywords_only(error.text, error.fix)))
         with self._index.open() as db:
             if index.has_spare_vectors(db):
                 db.execute("DELETE FROM spare_vectors")

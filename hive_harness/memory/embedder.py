@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from hive_harness.base.text import one_line
-from hive_harness.memory.model import ModelError, ModelFiles
+from hive_harness.memory.model import LibraryError, ModelError, ModelFiles
 
 if TYPE_CHECKING:
     import numpy as np
@@ -57,6 +57,8 @@ class Embedder:
                 self._tokenizer = tokenizer.result()
             self._inputs = [entry.name for entry in self._network.get_inputs()]
             self.embed("a trial")
+        except ImportError as error:
+            raise LibraryError(f"{error.name or 'a library'} does not load: {one_line(str(error))}") from error
         except Exception as error:  # Neither library has a base class for its errors.
             cause = f"the model at {files.tokenizer.parent} does not load: {one_line(str(error))}"
             raise ModelError(cause, fix="replace or delete that folder, and run `hive memory mine`") from error

@@ -78,7 +78,8 @@ T = TypeVar("T")
 IDS_PER_AGENT = 1 << 40
 """An agent's notes have the ids from its file's number times this, so that a search of one agent reads one range."""
 
-_TOKENIZER = "porter unicode61 remove_diacritics 2"
+# The second way, which also strips letters with two accents, came with SQLite 3.27.
+_TOKENIZER = f"porter unicode61 remove_diacritics {2 if sqlite3.sqlite_version_info >= (3, 27) else 1}"
 _SCHEMA = f"""
 -- Raise this number when the same text would be cut or tokenized differently: 2
 CREATE TABLE files (
@@ -152,7 +153,7 @@ class Index:
 
     def _begin(self, db: sqlite3.Connection) -> None:
         db.executescript(f"PRAGMA page_size = {_PAGE_SIZE}; PRAGMA synchronous = NORMAL")
-        if not db.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
+        if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             db.executescript(f"BEGIN; {_SCHEMA} COMMIT")
         # SQLite notices a missing page, but reads the missing part of one as zeros.
         if self.path.stat().st_size % _PAGE_SIZE:

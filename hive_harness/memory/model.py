@@ -1,6 +1,7 @@
 """Find the embedding model on disk, and fetch it when asked to. Nothing heavy is imported here."""
 
 import contextlib
+import importlib.util
 import os
 import re
 import sys
@@ -19,6 +20,7 @@ NETWORKS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onn
 """Where a model may keep its network, the smallest first."""
 TOKENIZER = "tokenizer.json"
 
+_LIBRARIES = ("onnxruntime", "tokenizers", "numpy")
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 _FIRST_ANSWER_TIMEOUT, _DOWNLOAD_TIMEOUT = 8, 600
 _SAMPLES, _SAMPLE_SIZE = 16, 4096
@@ -26,6 +28,19 @@ _SAMPLES, _SAMPLE_SIZE = 16, 4096
 
 class ModelError(HiveError):
     """The model is there, and cannot be used."""
+
+
+class LibraryError(ModelError):
+    """This system has no working copy of a library that runs the model. That is a limit, and no fault."""
+
+    def __init__(self, cause: str) -> None:
+        fix = "for search by meaning, install hive-harness[meaning] on a system that onnxruntime has wheels for"
+        super().__init__(cause, fix=fix)
+
+
+def _missing_library() -> LibraryError | None:
+    missing = (name for name in _LIBRARIES if not importlib.util.find_spec(name))
+    return next((LibraryError(f"{name} is not installed") for name in missing), None)
 
 
 class ModelFiles(NamedTuple):
@@ -76,12 +91,12 @@ class Model:
         return bool(_HUB_NAME.fullmatch(self.name)) and not os.path.isdir(self._folder)
 
     def files(self) -> ModelFiles | None:
-        """None unless the whole model is on this machine."""
+        """None unless the whole model is on this machine, with the libraries that run it."""
         folder = self._snapshot() if self.is_on_hub else self._folder
         if not self.name or not folder or not os.path.isfile(folder / TOKENIZER):
             return None
         network = next(filter(os.path.isfile, (folder / name for name in NETWORKS)), None)
-        return ModelFiles(network, folder / TOKENIZER) if network else None
+        return ModelFiles(network, folder / TOKENIZER) if network and not _missing_library() else None
 
     def _snapshot(self) -> Path | None:
         repository = _hub_cache() / f"models--{self.name.replace('/', '--')}"
@@ -93,6 +108,8 @@ class Model:
     def why_missing(self) -> Alert:
         if not self.name:
             cause, fix = '`embedding_model` is ""', "name a model in hive.toml, if you want search by meaning"
+        elif error := _missing_library():
+            cause, fix = error.text, error.fix
         elif not self.is_on_hub:
             cause = f"{one_line(str(self._folder), 300)} is not a folder with {TOKENIZER} and model.onnx"
             fix = "set `embedding_model` in hive.toml to such a folder, or to a hub name: OWNER/MODEL"
@@ -106,8 +123,8 @@ class Model:
         return keywords_only(cause, fix)
 
     def alerts(self) -> list[Alert]:
-        """Only for a setting that can never work. Being offline is no fault."""
-        return [self.why_missing()] if self.name and not (self.is_on_hub or self.files()) else []
+        """Only for a setting that can never work. Being offline is no fault, nor is a system with no onnxruntime."""
+        return [self.why_missing()] if self.name and not (self.is_on_hub or self.files() or _missing_library()) else []
 
     def _last_failure(self) -> tuple[float, str] | None:
         match read_cache(self._failure):
@@ -117,7 +134,7 @@ class Model:
 
     def may_download(self, pause: float = 0) -> bool:
         """Whether the model is missing and could be fetched, with no failure in the last `pause` seconds."""
-        if not self.is_on_hub or _is_offline() or self.files():
+        if not self.is_on_hub or _is_offline() or self.files() or _missing_library():
             return False
         failure = self._last_failure()
         return not failure or abs(time.time() - failure[0]) >= pause

@@ -85,7 +85,8 @@ def _word_scores(db: sqlite3.Connection, terms: list[_Term], scope: tuple[int, i
         return {}
     one = f"SELECT rowid AS id, -{_BM25} * ? AS score FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ?"
     sql = (
-        f"WITH matches AS MATERIALIZED ({' UNION ALL '.join([one] * len(rarest))}) "
+        # The LIMIT keeps SQLite from merging the two queries, where bm25 cannot run. MATERIALIZED needs 3.35.
+        f"WITH matches AS ({' UNION ALL '.join([one] * len(rarest))} LIMIT -1) "
         "SELECT id, sum(score) FROM matches GROUP BY id ORDER BY 2 DESC, 1 DESC LIMIT ?"
     )
     values = [value for term in rarest for value in (term.rarity / term.rarity_to_fts, term.text, *scope)]

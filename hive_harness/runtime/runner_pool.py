@@ -126,7 +126,7 @@ class RunnerPool:
         if dead := pid_file.dead():
             from hive_harness.runtime.process_tree import end_orphans
 
-            end_orphans(dead)
+            end_orphans(dead, self._layout.agent_run(agent_id))
             if (agent := hive.roster.find(agent_id)) and pid_file.dead() == dead:
                 save_work(hive, agent, hive.activity.of(agent_id).turn, alone=True)
         with hive.journal.locked():

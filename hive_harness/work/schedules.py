@@ -23,7 +23,8 @@ class SchedulesView:
 
     def apply(self, index: sqlite3.Connection, event: Event) -> None:
         if event["kind"] == "schedule_set":
-            sql = "INSERT INTO schedules VALUES (?1, ?2, ?3, NULL) ON CONFLICT DO UPDATE SET rule = ?2, since = ?3"
+            change = "ON CONFLICT (agent) DO UPDATE SET rule = excluded.rule, since = excluded.since"
+            sql = f"INSERT INTO schedules VALUES (?, ?, ?, NULL) {change}"
             index.execute(sql, (event["agent"], event["when"], event["ts"]))
         elif (event["kind"] == "message" or event["kind"] == "held") and "scheduled" in event:
             values = event["ts"], event["id"], event["to"]

@@ -13,6 +13,7 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.files import remove, write_if_missing
 from hive_harness.base.git import Confine, GitError
 from hive_harness.base.locks import FileLock
+from hive_harness.base.platforms import process_errors
 from hive_harness.base.processes import wait_until
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.events import AgentChanged
@@ -324,5 +325,8 @@ def _has_changed_since(path: Path, moment: float) -> bool:
 def _is_git_running_in(folder: Path) -> bool:
     import psutil
 
-    gits = (process.info["cwd"] for process in psutil.process_iter(["name", "cwd"]) if process.info["name"] == "git")
-    return any(cwd and Path(cwd).is_relative_to(folder.resolve()) for cwd in gits)
+    for process in psutil.process_iter():
+        with contextlib.suppress(*process_errors()):
+            if process.name() == "git" and Path(process.cwd()).is_relative_to(folder.resolve()):
+                return True
+    return False

@@ -17,9 +17,10 @@ from hive_harness.store.pid_file import PidFile
 from tests.memory.team import count_in_index
 from tests.team import Team, eventually
 
+# The orphan is no `sleep`, as macOS hides the environment of Apple's own programs, and it is found by that.
 STUBBORN = """
 trap '' TERM HUP INT
-(setsid sh -c 'echo $$ > orphan; exec sleep 600' &)
+(setsid "$HIVE_PYTHON" -Sc 'import os, time; print(os.getpid(), flush=True); time.sleep(600)' > orphan &)
 env -i setsid sh -c 'echo $$ > child; exec sleep 600' &
 echo $$ > parent
 sleep 600
