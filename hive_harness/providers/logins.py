@@ -52,12 +52,14 @@ class Cloud:
     """The variables that name a file with a login."""
     account: tuple[str, ...]
     """The variables that choose the account, and the region, which has quotas of its own."""
+    instead: str
+    """The variable that logs in without the folder."""
 
     def paths(self, env: Env) -> list[Path]:
-        """Its folder, and then the files that the environment names."""
+        """What a CLI with this environment reads to log in."""
         # gcloud, unlike the CLIs, does not follow XDG_CONFIG_HOME.
-        folder = place_of(self.folder, {**env, "XDG_CONFIG_HOME": ""})
-        return [folder, *(Path(env[name]) for name in self.files if env.get(name))]
+        folders = [] if env.get(self.instead) else [place_of(self.folder, {**env, "XDG_CONFIG_HOME": ""})]
+        return [*folders, *(Path(env[name]) for name in self.files if env.get(name))]
 
 
 BEDROCK = Cloud(
@@ -65,6 +67,7 @@ BEDROCK = Cloud(
     ".aws",
     ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
     ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_BEARER_TOKEN_BEDROCK", "AWS_REGION", "ANTHROPIC_BEDROCK_BASE_URL"),
+    instead="AWS_BEARER_TOKEN_BEDROCK",
 )
 VERTEX = Cloud(
     "Google Vertex AI",
@@ -74,12 +77,14 @@ VERTEX = Cloud(
         *("ANTHROPIC_VERTEX_PROJECT_ID", "CLOUD_ML_REGION", "ANTHROPIC_VERTEX_BASE_URL"),
         *("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION", "GOOGLE_API_KEY"),
     ),
+    instead="GOOGLE_APPLICATION_CREDENTIALS",
 )
 FOUNDRY = Cloud(
     "Microsoft Foundry",
     ".azure",
     (),
     ("ANTHROPIC_FOUNDRY_RESOURCE", "ANTHROPIC_FOUNDRY_BASE_URL", "ANTHROPIC_FOUNDRY_API_KEY"),
+    instead="ANTHROPIC_FOUNDRY_API_KEY",
 )
 CLOUDS = (BEDROCK, VERTEX, FOUNDRY)
 
@@ -128,7 +133,8 @@ def _claude(env: Env, model: str | None, flags: list[str]) -> Login:
     """In the order in which Claude Code takes them."""
     folder, settings = place_of(".claude", env), _read(place_of(_SETTINGS["claude"], env))
     for value in _values(flags, "--settings"):
-        settings |= _parse(value) if value.lstrip().startswith("{") else _read(Path(value))
+        given = _parse(value) if value.lstrip().startswith("{") else _read(Path(value)) if os.path.isabs(value) else {}
+        settings |= given | {"env": _table(settings, "env") | _table(given, "env")}
     env = {**env, **{name: str(value) for name, value in _table(settings, "env").items()}}
     for name, cloud in _CLAUDE_CLOUDS.items():
         if env.get(variable := f"CLAUDE_CODE_USE_{name}", "").strip().lower() in ("1", "true", "yes", "on"):
@@ -142,7 +148,7 @@ def _claude(env: Env, model: str | None, flags: list[str]) -> Login:
     keys = {name: env.get(name) for name in ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")}
     for name, key in (keys | {"apiKeyHelper": settings.get("apiKeyHelper")}).items():
         if key:
-            return Login(Billing.KEY, name, (key, url), overrides_subscription=bool(has_login or token))
+            return Login(Billing.KEY, name, (str(key), url), overrides_subscription=bool(has_login or token))
     if token:
         return Login(Billing.SUBSCRIPTION, "CLAUDE_CODE_OAUTH_TOKEN", (token, url))
     billing = Billing.SUBSCRIPTION if has_login else Billing.KEY if "primaryApiKey" in state else Billing.UNKNOWN

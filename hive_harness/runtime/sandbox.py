@@ -15,6 +15,7 @@ from hive_harness.agents.roster import workdir_of
 from hive_harness.base.files import top_of, write_if_missing
 from hive_harness.base.text import one_line
 from hive_harness.providers import FaultError, Traits
+from hive_harness.providers.logins import login_of, place_of, settings_file
 from hive_harness.runtime.sandbox_paths import SandboxPaths, refusal
 from hive_harness.store.layout import Layout, folder_of
 
@@ -27,6 +28,8 @@ _KERNEL_SETTINGS = ("/proc/sys", "/proc/sysrq-trigger")
 _WRITE, _READ, _EMPTY = "--bind", "--ro-bind", "--tmpfs"
 _NAMES_TEMPORARY = re.compile(r"TE?MP|\w*TMPDIR")
 _NEEDED_VARIABLES = ("PATH", "HOME", "PYTHONPATH")
+# Where AWS's libraries store the tokens that they renew. The rest of that folder can name programs to run.
+_TOKEN_CACHES = ("sso/cache", "cli/cache", "login/cache")
 
 Mount = tuple[str, Path]
 
@@ -74,7 +77,7 @@ class Sandbox:
 
     def _mounts(self, argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> list[Mount]:
         writable, hidden = self._chosen(folder)
-        personal = self._personal(Path(env.get("HOME") or Path.home()), writable)
+        personal = self._personal(folder, env, writable)
         wanted = [*self._system(argv, env), *self._project(folder), *personal, *self._hive()]
         mounts = [(kind, path.resolve()) for kind, path in wanted if os.path.exists(path)]
         mounts += [(_EMPTY, path) for path in hidden]
@@ -121,9 +124,9 @@ class Sandbox:
         if top:
             yield from _repository(top)
 
-    def _personal(self, home: Path, writable: list[Path]) -> Iterator[Mount]:
+    def _personal(self, folder: Path, env: Mapping[str, str], writable: list[Path]) -> Iterator[Mount]:
         names = self._traits.state_paths
-        state = [home / name[2:] if name.startswith("~/") else self._agent.cwd / name for name in names]
+        state = [folder / place_of(name[2:], env) if name[:2] == "~/" else self._agent.cwd / name for name in names]
         for path in state:
             with contextlib.suppress(OSError):
                 _make(path)
@@ -133,8 +136,25 @@ class Sandbox:
             except OSError as error:
                 raise refusal("write", path, f"cannot be made: {error.strerror}") from None
         own = [*(path.resolve() for path in state), *writable]
-        yield from ((_WRITE, path) for path in own)
+        login = list(self._cloud_login(folder, env))
+        yield from login
+        # A file that is a mount point cannot be replaced, so one in a folder that is writable gets no mount.
+        yield from ((_WRITE, path.resolve()) for path in state if path.parent not in state)
+        yield from ((_WRITE, path) for path in writable)
+        own += [path.resolve() for _, path in login]
         yield from ((_EMPTY, path) for path in self._paths.secrets() if Path(os.path.realpath(path)) not in own)
+
+    def _cloud_login(self, folder: Path, env: Mapping[str, str]) -> Iterator[Mount]:
+        """That of the cloud which the agent's CLI is set up to use. The agent must not be able to choose another."""
+        agent = self._agent
+        if settings := settings_file(agent.provider, env):
+            with contextlib.suppress(OSError):
+                write_if_missing(folder / settings, "{}\n" if settings.suffix == ".json" else "")
+            yield _READ, folder / settings
+        login = login_of(agent.provider, env, agent.model, agent.command)
+        for path in login.cloud_paths if login else ():
+            yield _READ, folder / path
+            yield from ((_WRITE, folder / path / cache) for cache in _TOKEN_CACHES)
 
     def _hive(self) -> Iterator[Mount]:
         layout, own = self._layout, self._layout.root / folder_of(self._agent.id)

@@ -13,6 +13,7 @@ from hive_harness.base.files import list_names, top_of
 from hive_harness.base.git import GitError, GitRunner, split_paths
 from hive_harness.base.text import one_line
 from hive_harness.providers import FaultError
+from hive_harness.providers.logins import place_of
 from hive_harness.store.layout import Layout, folder_of
 
 _SECRETS = (
@@ -20,11 +21,10 @@ _SECRETS = (
     *(".netrc", ".git-credentials", ".config/git/credentials", ".npmrc", ".pypirc", ".cargo/credentials.toml"),
     *(".password-store", ".local/share/keyrings", ".mozilla", ".config/google-chrome", ".config/chromium"),
     *(".claude", ".claude.json", ".codex", ".gemini", ".local/share/opencode", ".cache/huggingface/token"),
+    ".config/hive-harness",
 )
+# Besides those that `place_of` knows.
 _MOVED_BY = {
-    ".config": "XDG_CONFIG_HOME",
-    ".local/share": "XDG_DATA_HOME",
-    ".cache": "XDG_CACHE_HOME",
     ".cache/huggingface": "HF_HOME",
     ".cargo": "CARGO_HOME",
     ".gnupg": "GNUPGHOME",
@@ -54,6 +54,8 @@ class SandboxPaths:
             homes.add(pwd.getpwuid(os.getuid()).pw_dir)
         for name in map(Path, _SECRETS):
             yield from (self._cwd / home / name for home in sorted(homes))
+            places = (place_of(str(name), env) for env in (self._operators, self._agents))
+            yield from (place for place in places if place.is_absolute() and place.resolve() != self._cwd)
             for usual, variable in _MOVED_BY.items():
                 if name.is_relative_to(usual) and os.path.isabs(moved := os.environ.get(variable, "")):
                     yield moved / name.relative_to(usual)

@@ -3,9 +3,12 @@
 import os
 import shutil
 import socket
+import subprocess
+from pathlib import Path
 
 import pytest
 
+from hive_harness.runtime.launch import confinement
 from tests.team import Team, eventually
 
 pytestmark = pytest.mark.clis
@@ -189,3 +192,32 @@ def test_a_real_cli_works_inside(team, hive, mock_model, provider):
     assert team.answer_to(job).body == "done inside"
     assert team.git("log", "-1", "--format=%an: %s", "hive/cy", cwd=team.cwd) == "cy: Mine\n"
     assert (len(team.events("memory_added", actor="cy")), len(team.events("message", actor="cy", to="bob"))) == (1, 1)
+
+
+@pytest.mark.parametrize(("provider", "variable"), [("claude", "CLAUDE_CONFIG_DIR"), ("codex", "CODEX_HOME")])
+def test_a_moved_config_folder_is_writable_for_its_cli_and_hidden_from_others(team, mock_model, provider, variable):
+    (usual := Path(team.env["HOME"], f".{provider}")).mkdir(exist_ok=True)
+    moved = usual.rename(usual.with_name("moved"))
+    (moved / "login").write_text("made-up")
+    team.add("cy", provider=provider, sandbox=True)
+    team.up(env={variable: str(moved)})
+    assert team.ask("cy", mock_model.play({"text": "inside"})) == "inside"
+    assert list(moved.rglob("*.jsonl")), "its session was not saved"
+    assert "made-up" not in ran(team, f"cat {moved}/login")
+
+
+@pytest.mark.parametrize(("cloud", "folder"), [("BEDROCK", ".aws"), ("VERTEX", ".config/gcloud"), ("NOTHING", None)])
+def test_only_the_cloud_that_its_cli_uses_is_in_sight(team, cloud, folder):
+    """A shell stands in for the CLI, which would call the cloud."""
+    home = Path(team.env["HOME"])
+    for name in (".aws", ".config/gcloud"):
+        (home / name / "sso/cache").mkdir(parents=True)
+        (home / name / "login").write_text(f"{name}\n")
+    env = {**team.env, f"CLAUDE_CODE_USE_{cloud}": "1"}
+    script = "cat ~/.aws/login ~/.config/gcloud/login; echo x >> ~/.aws/login; echo x >> ~/.claude/settings.json"
+    script += "; touch ~/.aws/sso/cache/token"
+    team.add("cy", provider="claude", sandbox=True, env={"HOME": str(home)})
+    argv = confinement(team.hive.layout, team.hive.roster.named("cy"))(["sh", "-c", script], team.cwd, env)
+    assert subprocess.run(argv, env=env, capture_output=True, text=True).stdout.split() == ([folder] if folder else [])
+    assert ((home / ".aws/login").read_text(), (home / ".claude/settings.json").read_text()) == (".aws\n", "{}\n")
+    assert (home / ".aws/sso/cache/token").exists() == (cloud == "BEDROCK")
