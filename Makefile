@@ -3,13 +3,16 @@ BIN := .venv/bin
 # Without cached bytecode, each process that a test or a benchmark starts would compile the package first.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-clis bench chaos docs
+.PHONY: demo test lint test-portable test-clis test-oldest bench chaos docs
 
 demo: .venv/.installed  ## Watch a team of scripts at work; ARGS="--cwd DIR" examines your own project
 	@$(BIN)/hive demo $(ARGS)
 
 test: lint  ## Lint, check types and run the tests
 	$(BIN)/pytest -q -n 4
+
+test-portable: .venv/.installed-dev  ## Run the runtime's tests on the code that systems other than Linux use
+	$(BIN)/python -m tests.portable -q -n 4 tests/runtime tests/portable tests/faults/test_signals.py $(ARGS)
 
 CLAUDE_VERSION := 2.1.358
 CODEX_VERSION := 0.177.3
@@ -25,6 +28,22 @@ $(AGENT_CLIS):
 	rm -f .clis/agents-*
 	npm install --prefix .clis --no-save --no-package-lock --no-audit --no-fund @anthropic-ai/claude-code@$(CLAUDE_VERSION) \
 		@openai/codex@$(CODEX_VERSION) @google/gemini-cli@$(GEMINI_VERSION) opencode-ai@$(OPENCODE_VERSION)
+	@touch $@
+
+CLAUDE_OLDEST := 2.1.301
+CODEX_OLDEST := 0.167.2
+GEMINI_OLDEST := 0.72.0
+OPENCODE_OLDEST := 1.18.33
+OLDEST_CLIS := .clis-oldest/agents-$(CLAUDE_OLDEST)-$(CODEX_OLDEST)-$(GEMINI_OLDEST)-$(OPENCODE_OLDEST)
+
+# Gemini CLI's oldest is the version that test-clis drives.
+test-oldest: .venv/.installed-dev $(OLDEST_CLIS)  ## Run the providers' tests on the oldest CLIs that are accepted
+	TEST_CLIS=.clis-oldest tests/clis/isolate.sh $(BIN)/pytest -q -m clis -n 2 --dist loadgroup tests/providers -k 'not gemini' $(ARGS)
+
+$(OLDEST_CLIS):
+	rm -f .clis-oldest/agents-*
+	npm install --prefix .clis-oldest --no-save --no-package-lock --no-audit --no-fund @anthropic-ai/claude-code@$(CLAUDE_OLDEST) \
+		@openai/codex@$(CODEX_OLDEST) @google/gemini-cli@$(GEMINI_OLDEST) opencode-ai@$(OPENCODE_OLDEST)
 	@touch $@
 
 # MemPalace needs tokenizers 0.x, so it cannot share our environment.
@@ -53,10 +72,10 @@ docs: .venv/.installed-dev  ## Write the generated reference pages
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml | $(BIN)/python
+.venv/.installed: pyproject.toml hatch_build.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-.venv/.installed-dev: pyproject.toml | $(BIN)/python
+.venv/.installed-dev: pyproject.toml hatch_build.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@ .venv/.installed

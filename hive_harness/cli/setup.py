@@ -64,6 +64,50 @@ def _print_findings(findings: Sequence[Mapping[str, Any]]) -> None:
             say((f"{'':18}→ {one_line(finding['fix'], 1000)}{', or hive doctor --fix' * finding['fixable']}", "dim"))
 
 
+@commands.group()
+def service() -> None:
+    """Run the supervisor under systemd or launchd.
+
+    It then starts at each login and after a crash. `hive down` stops it until the next login.
+    """
+
+
+@service.command("install")
+@json_option
+def service_install(client: Client) -> None:
+    """Install the service, and start it.
+
+    It gets this shell's PATH and the CLIs' config folders, so install it again when those change. It gets no key: put
+    keys into the private file that this command names.
+    """
+    done = unless_json(ops.setup.service_install(client))
+    say(f"Installed {done['path']}.")
+    if done["started"]:
+        say(f"It is starting. `hive status` tells when it is up; if it is not, see `{done['log']}`.")
+    else:
+        say("A supervisor is up already. To switch now: hive down --keep-agents && hive service install")
+    say(done["advice"])
+    say(f"It takes keys and other variables from {done['env_file']}.")
+    if names := done["left_behind"]:
+        say((f"This shell has {', '.join(names)}, and the service does not.", "yellow"))
+        say("Add what your agents need to that file, and then: hive down && hive service install")
+
+
+@service.command("uninstall")
+@json_option
+def service_uninstall(client: Client) -> None:
+    """Stop the service, and remove it. Its file of keys stays."""
+    was_there = unless_json(ops.setup.service_uninstall(client), "removed")
+    say(f"{'Removed the' if was_there else 'There is no'} service for {client.find_home()}.")
+
+
+@service.command("print")
+@click.option("--manager", type=click.Choice(["systemd", "launchd"]), help="Default: this system's.")
+def service_print(client: Client, manager: str | None) -> None:
+    """Print the unit or the property list, and install nothing."""
+    click.echo(ops.setup.service_print(client, manager).encode(), nl=False)
+
+
 @commands.command("import")
 @click.argument("path", type=click.Path())
 @json_option

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import shutil
+import sqlite3
 from collections.abc import Callable, Iterator
 
 from hive_harness.base import platforms
@@ -14,8 +15,9 @@ from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, bundled, list_names, remove, write_if_missing
 from hive_harness.base.git import GitError
 from hive_harness.base.locks import FileLock
+from hive_harness.base.sqlite import require_sqlite
 from hive_harness.base.text import counted
-from hive_harness.doctor import policy
+from hive_harness.doctor import clis, policy
 from hive_harness.doctor.findings import FIXED, NOTE, OK, PROBLEM, Finding
 from hive_harness.history import tracking
 from hive_harness.history.committer import TIDY_PACKS
@@ -25,6 +27,8 @@ from hive_harness.parts import Parts
 from hive_harness.permissions.layers import POLICY_FILE
 from hive_harness.prompt import system_prompt
 from hive_harness.runtime.launch import require_ready
+from hive_harness.runtime.service import Service
+from hive_harness.runtime.service.environment import left_behind
 from hive_harness.runtime.status import alerts_of
 from hive_harness.store import scaffold
 from hive_harness.store.layout import AGENTS, identity_of, inbox_of, outbox_of
@@ -77,7 +81,7 @@ def _holders(path: str) -> str:
 
     found, real = [], os.path.realpath(path)
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(*platforms.process_errors()):
             if process.pid != os.getpid() and any(file.path == real for file in process.open_files()):
                 found.append(f"process {process.pid} ({process.status()})")
     return " or ".join(found) or "the process that holds it"
@@ -196,6 +200,18 @@ def _supervisor(hive: Parts) -> Iterator[Finding]:
         yield Finding("supervisor", NOTE, "down, so no agent is woken", "hive up --detach")
 
 
+def _service(hive: Parts) -> Iterator[Finding]:
+    if not (service := Service(hive.layout)).path.exists():
+        return
+    yield Finding("service", OK, f"installed as {service.path}")
+    if names := left_behind(service.env_file, hive.roster.all()):
+        text = f"this shell has {', '.join(names)}, and the service does not, so another account may pay there"
+        yield Finding("service", NOTE, text, f"add what the agents need to {service.env_file}")
+    if service.env_file.exists() and service.env_file.stat().st_mode & 0o077:
+        text, fix = f"other users can read {service.env_file}", f"chmod 600 {shlex.quote(str(service.env_file))}"
+        yield Finding("service", PROBLEM, text, fix, lambda: service.env_file.chmod(0o600))
+
+
 def _agents(hive: Parts) -> Iterator[Finding]:
     """In this shell's environment, which the supervisor's may differ from."""
     for agent in hive.roster.all():
@@ -243,8 +259,11 @@ _CHECKS = [
     ("disk", _disk, False),
     ("watching", _watches, False),
     ("supervisor", _supervisor, False),
+    ("service", _service, False),
     ("log", _log, True),
     ("agent", _agents, True),
+    ("fallback", clis.check_fallbacks, True),
+    ("version", clis.check_programs, False),
     ("policy", policy.check, True),
     ("memory", _memory, True),
     ("needs you", _alerts, True),
@@ -259,11 +278,15 @@ def _run(hive: Parts, name: str, check: Callable[[Parts], Iterator[Finding]]) ->
 
 
 def examine(hive: Parts) -> list[Finding]:
+    try:
+        require_sqlite()
+    except HiveError as error:  # Most of the checks need it.
+        return [Finding("sqlite", PROBLEM, error.text, error.fix)]
     stuck = list(_run(hive, "locks", lambda hive: _held(hive, "hive.lock", "no mail moves")))
     if stuck:
         stuck.append(Finding("locks", NOTE, "the log, the agents and memory were not checked", "free the lock first"))
     results = (_run(hive, name, check) for name, check, takes_lock in _CHECKS if not (stuck and takes_lock))
-    return list(itertools.chain(stuck, *results))
+    return list(itertools.chain(stuck, [Finding("sqlite", OK, f"version {sqlite3.sqlite_version}")], *results))
 
 
 def repair(hive: Parts) -> list[Finding]:

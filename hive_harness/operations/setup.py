@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypedDict
 
 from hive_harness.operations import Call, Effect, Who, operation
@@ -21,6 +23,16 @@ class FindingJson(TypedDict):
     text: str
     fix: str
     fixable: bool
+
+
+class ServiceJson(TypedDict):
+    name: str
+    path: str
+    env_file: str  # The private file from which the service takes keys and other variables.
+    started: bool  # False if a supervisor was up already, which is left alone.
+    left_behind: list[str]  # The names of this shell's variables that agents may need, and the service will not have.
+    log: str  # The command that shows its output.
+    advice: str
 
 
 @operation("init", Who.OPERATOR, Effect.WRITES_IN_STEPS)
@@ -52,8 +64,14 @@ def up(call: Call) -> int:
 @operation("up", Who.OPERATOR, Effect.WRITES_IN_STEPS)
 def supervise(call: Call, show: Callable[[LogEntry], None] = lambda entry: None) -> None:
     """Be the supervisor until a signal comes. Call it in the main thread."""
+    from hive_harness.runtime.service.environment import FILE_VARIABLE, read_file
     from hive_harness.runtime.supervisor import Supervisor
 
+    if env_file := os.environ.pop(FILE_VARIABLE, None):
+        if call.hive.supervisor():  # After a failure the service would be started again, and undo the next `hive down`.
+            call.warn("A supervisor is up already, so the service has nothing to do.")
+            return
+        os.environ.update(read_file(Path(env_file)))
     Supervisor(call.hive, lambda event: show(log_entry(event))).run()
 
 
@@ -63,6 +81,41 @@ def down(call: Call, keep_agents: bool = False) -> bool:
     from hive_harness.runtime.control import shut_down
 
     return shut_down(call.hive, keep_agents=keep_agents)
+
+
+@operation("service install", Who.OPERATOR, Effect.WRITES_IN_STEPS)
+def service_install(call: Call) -> ServiceJson:
+    """Have systemd, or launchd on macOS, run the supervisor at each login, and now unless one is up."""
+    from hive_harness.runtime.service import Service, environment
+
+    service, start = Service(call.hive.layout), not call.hive.supervisor()
+    left_behind = environment.left_behind(service.env_file, call.hive.roster.all())
+    service.install(start=start)
+    return {
+        "name": service.manager.name,
+        "path": str(service.path),
+        "env_file": str(service.env_file),
+        "started": start,
+        "left_behind": left_behind,
+        "log": service.manager.log,
+        "advice": service.manager.advice,
+    }
+
+
+@operation("service uninstall", Who.OPERATOR, Effect.WRITES_IN_STEPS)
+def service_uninstall(call: Call) -> bool:
+    """Stop the hive's service and remove it, even if the hive is gone. Returns whether there was one."""
+    from hive_harness.runtime.service import Service
+
+    return Service(call.layout).uninstall()
+
+
+@operation("service print", Who.OPERATOR, Effect.READS)
+def service_print(call: Call, manager: str | None = None) -> str:
+    """The text that `service_install` would write. `manager` is `systemd` or `launchd`, if not this system's."""
+    from hive_harness.runtime.service import Service
+
+    return Service(call.hive.layout, manager).text()
 
 
 @operation(None, Who.OPERATOR, Effect.WRITES)

@@ -56,8 +56,9 @@ def test_the_hook_fails_when_the_gate_is_gone(tmp_path):
 @real
 def test_a_hook_that_fails_blocks_the_call(stage):
     stage.provider.run(mail("hello"))
-    [socket_path] = re.findall(r"/\S+/hive-gate-\w+/socket", stage.host.processes[-1].args[-1].rpartition(" ")[2])
-    Path(socket_path).unlink()
+    [socket_path] = re.findall(r"/\S+/hive-gate-\w+/socket", stage.host.processes[-1].args[-1])
+    (blocker := Path(socket_path).with_name("blocker")).touch()
+    blocker.replace(socket_path)  # A socket that is only removed would be made again.
     stage.provider.run(stage.doing("touch made"))
     assert not (stage.cwd / "made").exists()
 

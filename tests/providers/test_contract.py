@@ -186,4 +186,4 @@ def test_a_cli_that_is_missing_or_too_old_is_named_with_its_install_command(name
 
 @pytest.mark.parametrize("name", CLIS)
 def test_the_oldest_version_that_is_accepted_is_the_one_that_is_tested(name):
-    assert f"{name.upper()}_VERSION := {load_provider(name).program.oldest}\n" in (HERE / "../../Makefile").read_text()
+    assert f"{name.upper()}_OLDEST := {load_provider(name).program.oldest}\n" in (HERE / "../../Makefile").read_text()

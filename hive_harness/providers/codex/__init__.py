@@ -100,6 +100,7 @@ class CodexProvider(CliProvider):
         self._on_close.callback(self._meter.read)
         self._steered = []
         script = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("hook.py")), socket_path])
+        script += " || exit 2"  # An older Codex ignores `onFailure`, and lets the call through on any other status.
         hook = {"type": "command", "command": script, "timeout": APPROVAL_TIMEOUT, "onFailure": "block"}
         flags = _as_flags({"features.hooks": True, "hooks.PreToolUse": [{"hooks": [hook]}]})
         process = self._spawn([*program, "app-server", *flags], dict(self._launch.env))
