@@ -68,7 +68,7 @@ def test_a_held_lock_is_reported_rather_than_waited_for(team, monkeypatch):
     for name in ("hive.lock", "commit.lock"):
         with FileLock(team.home / "run" / name):
             found = doctor.examine(team.hive)
-        assert name in found[0].text
+        assert name in next(one.text for one in found if one.level != "ok")
         assert "disk" in [one.check for one in found]
 
 

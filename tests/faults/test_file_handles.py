@@ -102,7 +102,7 @@ def test_a_command_says_so_in_one_line_and_sends_at_most_once(team):
             "inform",
         ]
         done = subprocess.run(command, capture_output=True, text=True)
-        assert done.stderr.count("\n") == done.returncode, done.stderr
+        assert (done.stderr.count("\n"), done.stderr.startswith("Sent")) == (1, not done.returncode), done.stderr
         sent += [] if done.returncode else [("ada", str(limit))]
     team.run("status")
     assert 0 < len(sent) < 6

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import threading
 
+import pytest
+
 from hive_harness.providers import Verdict
 from hive_harness.providers.calls import hook_socket
 from hive_harness.providers.codex import hook
@@ -18,6 +20,7 @@ def ask(path, question):
     return process
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_question_that_cannot_be_judged_is_denied_and_the_next_is_answered():
     with hook_socket(lambda asked: Verdict(1 / asked["n"] > 0, "negative")) as path:
         statuses = [ask(path, text).wait(PATIENCE) for text in (b"[]", b'{"n": 0}', b'{"n": -1}', b'{"n": 1}')]

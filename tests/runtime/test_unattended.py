@@ -100,7 +100,8 @@ def test_a_rate_limit_makes_the_agent_wait_and_counts_no_attempt(team, hive):
     job = hive.send("ada", [{"limited": 0.5}])
     assert team.answer_to(job).body == "finished"
     limited, again = team.events("turn_ended")[0], team.events("turn_started")[1]
-    assert (limited["outcome"], again["ts"] >= limited["retry_at"] > limited["ts"]) == ("rate_limited", True)
+    [wait] = team.events("provider_unavailable")  # The account's wait decides. The turn ends a moment into it.
+    assert (limited["outcome"], again["ts"] >= wait["retry_at"] > wait["ts"]) == ("rate_limited", True)
 
 
 @pytest.mark.parametrize("step", [{"shell": "ls missing", "fails": True}, {"shell": "git push --force"}])
