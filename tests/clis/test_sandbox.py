@@ -154,7 +154,7 @@ def test_the_network_has_a_switch(team):
         assert ran(team, call).startswith("0 ")
         team.run("agent", "add", "ada", "--set", "sandbox.network=false")
         assert ran(team, call).startswith("1 ")
-        assert ran(team, "hive send bob hello --wait").startswith("0 from bob")
+        assert ran(team, "hive send bob hello --wait 2>/dev/null").startswith("0 from bob")
 
 
 def test_down_leaves_nothing(team):

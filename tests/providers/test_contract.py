@@ -96,6 +96,10 @@ def test_a_crash_fails_the_turn_and_the_next_resumes_its_session(stage):
     # These two tell of a model call only when its tools, or its turn, have ended.
     lost = int(stage.name in ("opencode", "acp"))
     eventually(lambda: lost or stage.host.usage)
+    if stage.name == "claude":  # It saves its session in batches. Killed before the first, it has none to resume.
+        eventually(
+            lambda: any("tool_use" in path.read_text() for path in stage.home.glob(".claude/projects/*/*.jsonl"))
+        )
     stage.host.kill_program()
     result = running.result(PATIENCE)
     assert result.outcome is Outcome.FAILED
