@@ -26,11 +26,13 @@ from hive_harness.mail.stuck import StuckMail
 from hive_harness.mail.turns import Turns
 from hive_harness.store import scaffold
 from hive_harness.store.alerts import Problems
+from hive_harness.store.goal_records import GoalsView
 from hive_harness.store.journal import FrozenError, Journal
 from hive_harness.store.layout import HUMAN, Layout, find_home
 from hive_harness.store.pid_file import PidFile
 from hive_harness.store.settings import SettingsFile
 from hive_harness.work.board import Board
+from hive_harness.work.goals import Goals
 from hive_harness.work.merge_queue import MergeQueue, MergeQueueView
 from hive_harness.work.runs import RunsView
 from hive_harness.work.schedules import Schedules, SchedulesView
@@ -43,7 +45,7 @@ if TYPE_CHECKING:
 
 _VIEWS = (
     *(LedgerView, ActivityView, ApprovalsView, SpendingView, VendorWaitsView),
-    *(AssignmentsView, SchedulesView, RunsView, MergeQueueView),
+    *(AssignmentsView, SchedulesView, RunsView, MergeQueueView, GoalsView),
 )
 
 
@@ -59,7 +61,8 @@ class Parts:
         self._guard = GitGuard(self.layout)
         self.journal = Journal(self.layout, [view() for view in _VIEWS], self._guard, self.call)
         self.problems = Problems(self.layout)
-        self.roster = Roster(self.layout, self.settings)
+        self.goals = Goals(self.journal, self.settings)
+        self.roster = Roster(self.layout, self.settings, self.goals.retired)
         self.activity = Activity(self.journal)
         self.approvals = Approvals(self.journal)
         self.state = StateFiles(self.journal)
@@ -79,7 +82,7 @@ class Parts:
         )
         self.schedules = Schedules(self.journal, self.ledger, self.post, self.inboxes)
         self.board = Board(self.journal)
-        self.spending = Spending(self.journal)
+        self.spending = Spending(self.journal, self.goals)
         self.vendor_waits = VendorWaits(self.journal)
         self._committing, self._calling = threading.Lock(), threading.local()
 
@@ -140,17 +143,18 @@ class Parts:
             self._commit(hints())
 
     def reconcile(self) -> None:
-        """Act on hand edits: file handled mail, refuse the jobs of removed agents, move tasks on, sync the registry."""
+        """Act on hand edits: to mail, agents, tasks and goals. Then sync the registry."""
         with self.journal.locked():
             if self.journal.frozen:
                 return
             scaffold.make_folders(self.layout)
-            for owner in (HUMAN, *self.roster.folders()):
+            for owner in (owners := (HUMAN, *self.roster.folders())):
                 self.inboxes.file_done(owner)
-            for owner in self.ledger.filers():
+            for owner in self.ledger.filers(owners):
                 self.stuck.catch_repeats(owner, self.inboxes.unread(owner))
             self.turns.refuse_for_the_absent(self.roster)
             self.task_flow.advance()
+            self.goals.take_in()
             self.registry.sync()
 
     def settle(self, hints: set[str] | None = None) -> None:

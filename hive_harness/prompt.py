@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -17,12 +18,13 @@ from hive_harness.base.text import clip, fenced, one_line
 from hive_harness.identity import IdentityManager
 from hive_harness.library.skills import skills_of
 from hive_harness.mail.ledger import Job
-from hive_harness.mail.message import ASKING, REJECTED_KEY, TASK_KEY, Message
+from hive_harness.mail.message import ASKING, BASE_KEY, REJECTED_KEY, REVIEW_KEY, SENT_BACK_KEY, TASK_KEY, Message
 from hive_harness.mail.post import is_model
 from hive_harness.mail.turns import Work
 from hive_harness.parts import Parts
 from hive_harness.providers import Turn
-from hive_harness.store.layout import HARNESS, HUMAN
+from hive_harness.store.goal_records import MOST_SEND_BACKS
+from hive_harness.store.layout import HARNESS, HUMAN, MAIN
 from hive_harness.work.runs import run_of
 
 _PROMPTS = Path(__file__).parent / "prompts"
@@ -49,20 +51,34 @@ def system_prompt(hive: Parts, agent: Agent, *, with_team: bool = True) -> str:
     identity.load(agent.cwd)
     if identity.errors:
         raise identity.errors[0]
-    everyone = hive.roster.all() if with_team else []
-    team = [_teammate(other) for other in everyone if other.id != agent.id and not other.archived]
+    team = map(_teammate, hive.roster.teammates(agent.id) if with_team else [])
+    branch, check = agent.integration_branch, agent.settings.merge_check
     own = fill(
         "system",
         name=agent.name,
         id=agent.id,
         role=f"\nYour role: {agent.role}" if agent.role else "",
         cwd=workdir_of(hive.layout, agent),
-        worktree=fill("worktree", id=agent.id) if agent.worktree else "",
-        check=fill("check", command=fenced(agent.settings.merge_check)) if agent.settings.merge_check else "",
-        instructions=render_instructions(agent, hive.state).strip(),
+        worktree=fill("worktree", id=agent.id, branch=branch) if agent.worktree else "",
+        branch=branch,
+        check=fill("check", command=fenced(check), branch=branch) if check else "",
+        goal=_goal(hive, agent),
+        # Templates name the branch as it is for the standing agents.
+        instructions=re.sub(rf"\b{MAIN}\b(?![-/])", branch, render_instructions(agent, hive.state).strip()),
         team="\n".join(["- `human`: the operator, who may be away for hours", *team]),
     )
     return "\n\n---\n\n".join(filter(None, [identity.get_prompt_injection(), own, _skills(hive, agent)]))
+
+
+def _goal(hive: Parts, agent: Agent) -> str:
+    if not agent.member_of:
+        return ""
+    text, goal = fill("goal_member", goal=agent.goal, branch=agent.member_of.branch), hive.goals.of_member(agent.id)
+    if goal and goal.lead == agent.id:
+        check = fill("goal_lead_check") if goal.check else ""
+        review = fill("goal_lead_review", reviewer=goal.reviewer) if goal.reviewer else ""
+        text += fill("goal_lead", check=check, review=review, most=MOST_SEND_BACKS)
+    return text
 
 
 def _skills(hive: Parts, agent: Agent) -> str:
@@ -122,7 +138,7 @@ def _for_program(hive: Parts, agent: Agent, work: Work) -> dict[str, Any]:
 
 def _digest(hive: Parts, agent: Agent, work: Work) -> str:
     at_hand = "\n".join(f"{message.subject}\n{message.body[:2000]}" for message in work.messages)
-    notes = hive.memory.wake_up(agent.id, at_hand)
+    notes = hive.memory.wake_up(agent.id, at_hand, hive.goals.forerunners(agent.id))
     return fill("digest", notes=fenced(notes.strip())) if notes else ""
 
 
@@ -140,17 +156,22 @@ class _TurnText:
     def origin(self, job: Message) -> str:
         """What the user asked for, and where the work started: a teammate's summary may leave out either."""
         first, words = self._ledger.entry(job.conversation), ""
-        if first and first.sender == HUMAN and first.id not in {job.id, *self._new}:
+        if first and first.sender == HUMAN and first.id not in {job.id, *self._new} and not _is_review(job):
             goal = self._hive.inboxes.archived(first)
             text = goal.body if _repeats_body(goal) else f"{goal.subject}\n\n{goal.body}"
             words = fill("users_words", words=fenced(clip(text, _JOB_LENGTH)))
-        run = run_of(self._hive.journal, job.conversation)
         earlier = [f"- {one_line(one.subject)}" for one in self._ledger.finished_in(job.conversation, self._agent.id)]
         return _joined(
             words,
-            fill("base", commit=run.base[:12]) if run else "",
+            "" if _is_review(job) else self._base(job),
             fill("earlier_jobs", jobs="\n".join(earlier[-_EARLIER_JOBS:]), job=job.id) if earlier else "",
         )
+
+    def _base(self, job: Message) -> str:
+        if place := self._agent.member_of:
+            return fill("goal_base", commit=place.base[:12], branch=place.branch)
+        run = run_of(self._hive.journal, job.conversation)
+        return fill("base", commit=run.base[:12]) if run else ""
 
     def later_words(self, job: Message) -> dict[str, str]:
         """By id, what the user has said in the thread since, to anyone. An answer comes with its question."""
@@ -187,6 +208,8 @@ class _TurnText:
     def closing(self, job: Message, *, in_short: bool) -> str:
         awaited = ", ".join(map(self._awaited, self._work.awaited))
         template = "still_open" if awaited else "answer_in_short" if in_short else "answer"
+        if job.sender == HARNESS and not awaited:
+            return "" if _is_review(job) else fill("answer_to_harness")
         return fill(template, asker=job.sender, job=job.id, awaited=awaited)
 
     def _awaited(self, job: Job) -> str:
@@ -200,7 +223,8 @@ class _TurnText:
     def _message(self, message: Message, *, repeat: bool = False, limit: int | None = None) -> str:
         if self._is_model:
             task = self._task_asked_in(message.in_reply_to)
-            marks = (REJECTED_KEY, TASK_KEY) if _task_of(message) else (REJECTED_KEY,)
+            marks: tuple[str, ...] = (REJECTED_KEY, TASK_KEY) if _task_of(message) else (REJECTED_KEY,)
+            marks += (SENT_BACK_KEY, REVIEW_KEY, BASE_KEY) if message.sender == HARNESS else ()
             message = replace(
                 message,
                 subject="" if _repeats_body(message) else message.subject,
@@ -208,6 +232,11 @@ class _TurnText:
                 extra={key: value for key, value in message.extra.items() if key not in marks},
             )
         return message_text(message, repeat=repeat, limit=limit, is_own=message.sender == self._agent.id)
+
+
+def _is_review(job: Message) -> bool:
+    """Such a request has the user's words and the base in it."""
+    return job.sender == HARNESS and REVIEW_KEY in job.extra
 
 
 def _task_of(message: Message) -> str | None:

@@ -232,11 +232,13 @@ class Activity:
         sql = "SELECT (SELECT state FROM states WHERE agent = ?1), (SELECT ts FROM seen WHERE agent = ?1)"
         return _state(*self._journal.query(sql, agent_id)[0])
 
-    def all(self) -> dict[str, State]:
-        """Of each agent that the log mentions, in one query."""
-        sql = """SELECT agent, state, ts FROM (SELECT agent FROM states UNION SELECT agent FROM seen)
-            LEFT JOIN states USING (agent) LEFT JOIN seen USING (agent)"""
-        return {agent_id: _state(data, last_seen) for agent_id, data, last_seen in self._journal.query(sql)}
+    def all(self, agent_ids: list[str] | None = None) -> dict[str, State]:
+        """Of these agents, or of each that the log mentions, in one query."""
+        chosen, values = "SELECT value AS agent FROM json_each(?)", [orjson.dumps(agent_ids).decode()]
+        if agent_ids is None:
+            chosen, values = "SELECT agent FROM states UNION SELECT agent FROM seen", []
+        sql = f"SELECT agent, state, ts FROM ({chosen}) LEFT JOIN states USING (agent) LEFT JOIN seen USING (agent)"
+        return {agent_id: _state(data, last_seen) for agent_id, data, last_seen in self._journal.query(sql, *values)}
 
     def open_turns(self) -> dict[str, OpenTurn]:
         rows = self._journal.query("SELECT agent, state FROM states WHERE in_turn")

@@ -19,7 +19,7 @@ from hive_harness.providers import FaultError, Traits, load_provider
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.budgets import Limit, read_budget
 from hive_harness.store.fallbacks import Fallback
-from hive_harness.store.layout import BROADCAST, HARNESS, HUMAN, has_id_shape
+from hive_harness.store.layout import BROADCAST, GOAL_BRANCHES, HARNESS, HUMAN, MAIN, has_id_shape
 from hive_harness.store.settings import PER_AGENT, Settings, check_setting
 
 _SHORTEST, _LONGEST = 1, 10 * 366 * 86400
@@ -99,6 +99,15 @@ class SandboxOptions(NamedTuple):
     hide: tuple[str, ...] = ()
 
 
+class Membership(NamedTuple):
+    """An agent's place in the team of one goal."""
+
+    goal: str
+    name: str  # What its teammates call it. Its id is the goal's key, a hyphen and this.
+    branch: str  # The goal's.
+    base: str  # The commit at which that branch started.
+
+
 @dataclass(frozen=True)
 class Agent:
     id: str
@@ -116,6 +125,7 @@ class Agent:
     schedule: Schedule | None = None
     skills: tuple[str, ...] | None = None
     """The names of the skills in its prompt. None is all that its project and the hive have."""
+    member_of: Membership | None = None
     paused: bool = False
     archived: bool = False
     instructions: str = ""
@@ -123,6 +133,15 @@ class Agent:
     template: bool = True  # Whether placeholders in the instructions are filled in.
     warnings: tuple[Alert, ...] = ()  # What is odd in the file, but does not stop the agent.
     error: Alert | None = None  # Why the file cannot be used. Such an agent gets its mail, and starts no turn.
+
+    @property
+    def goal(self) -> str | None:
+        return self.member_of.goal if self.member_of else None
+
+    @property
+    def integration_branch(self) -> str:
+        """Where its work is merged."""
+        return self.member_of.branch if self.member_of else MAIN
 
     @property
     def doubts(self) -> tuple[Alert, ...]:
@@ -204,6 +223,14 @@ def _paths(value: object) -> tuple[str, ...]:
     return () if value is None else _names(value)
 
 
+def _membership(value: object) -> Membership:
+    if isinstance(value, Mapping) and set(value) == set(Membership._fields):
+        found = Membership(**{key: _trimmed(entry) for key, entry in value.items()})
+        if found.branch.startswith(GOAL_BRANCHES) and re.fullmatch("[0-9a-f]+", found.base):
+            return found
+    raise SettingError("is written by the harness, for a member of a goal's team", fix="restore it, or remove it")
+
+
 _READERS: dict[str, Callable[[object], Any]] = {
     "name": lambda value: one_line(_text(value), 100),
     "role": lambda value: one_line(_text(value), 500),
@@ -216,6 +243,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "sandbox": _sandbox,
     "schedule": read_schedule,
     "skills": _names,
+    "member_of": _membership,
     "paused": _flag,
     "archived": _flag,
     "template": _flag,
@@ -236,7 +264,7 @@ def _read_value(name: str, value: object) -> Any:
 
 def key_meant_by(name: str) -> str | None:
     """The key that an unknown one is a typo for. One that is like none is the user's own."""
-    return None if name in KEYS else next(iter(nearest(name, KEYS, 1, cutoff=0.8)), None)
+    return None if name in KEYS else next(iter(nearest(name, set(KEYS) - {"member_of"}, 1, cutoff=0.8)), None)
 
 
 def _read_fields(path: str, document: Document) -> tuple[dict[str, Any], tuple[Alert, ...]]:
@@ -289,6 +317,7 @@ _FROM_JSON: dict[str, Callable[[Any], Any]] = {
     "sandbox": lambda row: SandboxOptions(row[0], tuple(row[1]), tuple(row[2])),
     "schedule": Schedule._make,
     "skills": tuple,
+    "member_of": Membership._make,
     "fallback": lambda rows: tuple(map(Fallback._make, rows)),
     "error": Alert._make,
 }

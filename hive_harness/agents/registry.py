@@ -74,7 +74,8 @@ class Registry:
     def sync(self) -> None:
         """Bring the file up to date, and complete the folders of agents that were made by hand."""
         with self._journal.locked():
-            agents, states = self._roster.all(), self._activity.all()
+            agents = self._roster.all()
+            states = self._activity.all([agent.id for agent in agents])
             entries = {agent.id: self.entry(agent, states.get(agent.id) or State()) for agent in agents}
             # Most often nothing has changed, and comparing bytes is quicker than parsing what a person may have edited.
             data = dump_json({"agents": entries})
@@ -103,7 +104,7 @@ class Registry:
                 if not (agent.error or (agent.archived and agent.id in known)) and complete_folder(self._layout, agent):
                     files = [memory_of(agent.id)]
                     change.append(AgentMarked(kind="agent_found", actor=HARNESS, agent=agent.id, files=files))
-            for agent_id in known.keys() - {agent.id for agent in agents}:
+            for agent_id in known.keys() - {agent.id for agent in agents} - self._roster.retired():
                 change.append(AgentMarked(kind="agent_gone", actor=HARNESS, agent=agent_id))
 
     def _read(self) -> dict[str, Any] | None:

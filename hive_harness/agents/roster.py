@@ -1,13 +1,14 @@
 """The agents that the folders in `agents/` define, and the names by which mail finds them."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from hive_harness.agents.definition import Agent, agent_of, definition_from_json, is_id, read_definition
 from hive_harness.base.errors import FileError, HiveError, nearest
-from hive_harness.base.files import list_names, read_cache, read_text, top_of
+from hive_harness.base.files import list_names, read_cache, read_text, settled_stamp, top_of
 from hive_harness.store.alerts import Alert
 from hive_harness.store.cache import FileCache
 from hive_harness.store.layout import AGENTS, BROADCAST, HUMAN, REGISTRY, Layout, identity_of, inbox_of, memory_of
@@ -40,20 +41,39 @@ def _read(agent_id: str, path: str) -> dict[str, Any]:
 class Roster:
     """Looks at the files at every call, so that an edit applies at once; only a changed file is parsed again."""
 
-    def __init__(self, layout: Layout, settings: SettingsFile) -> None:
-        self._layout, self._settings = layout, settings
+    def __init__(
+        self, layout: Layout, settings: SettingsFile, retired: Callable[[], frozenset[str]] = frozenset
+    ) -> None:
+        """`retired` gives the members of goals that have ended. They pile up, so a list has them only on request."""
+        self._layout, self._settings, self.retired = layout, settings, retired
+        self._listing: tuple[str | None, frozenset[str], list[str]] = None, frozenset(), []
         self._definitions = FileCache(layout, "definitions", definition_from_json)
         self._agents: dict[str, tuple[dict[str, Any], Settings, Agent]] = {}
 
-    def folders(self) -> list[str]:
+    def folders(self, *, retired: bool = False) -> list[str]:
         """The ids that have a folder, whether or not it holds a definition yet."""
-        return list(filter(is_id, list_names(self._layout.path(AGENTS))))
+        return list(filter(is_id, list_names(self._layout.path(AGENTS)) if retired else self._names()))
 
-    def all(self) -> list[Agent]:
+    def _names(self) -> list[str]:
+        folder, retired, stamp = self._layout.path(AGENTS), self.retired(), None
+        with contextlib.suppress(OSError):
+            stamp = settled_stamp(os.stat(folder)) if retired else None
+        listing = self._listing
+        if not stamp or listing[0] != stamp or listing[1] is not retired:
+            listing = self._listing = stamp, retired, [name for name in list_names(folder) if name not in retired]
+        return listing[2]
+
+    def all(self, *, retired: bool = False) -> list[Agent]:
         settings = self._settings.current()
-        agents = [agent for agent_id in self.folders() if (agent := self._load(agent_id, settings))]
+        agents = [agent for agent_id in self.folders(retired=retired) if (agent := self._load(agent_id, settings))]
         self._definitions.save(self._layout.path(identity_of(agent.id)) for agent in agents)
         return agents
+
+    def teammates(self, agent_id: str) -> list[Agent]:
+        """The other members of an agent's goal, or the other agents that have no goal. The operator has all."""
+        own = self.find(agent_id)
+        others = (agent for agent in self.all() if not agent.archived and agent.id != agent_id)
+        return [agent for agent in others if not own or agent.goal == own.goal]
 
     def find(self, agent_id: str) -> Agent | None:
         return self._load(agent_id, self._settings.current()) if is_id(agent_id) else None
@@ -62,14 +82,22 @@ class Roster:
         """Whether it is in the hive and not archived, and so gets mail."""
         return bool((agent := self.find(agent_id)) and not agent.archived)
 
-    def named(self, name: str) -> Agent:
-        """The agent with this id or display name, in any letter case. Raises HiveError, with the nearest ids."""
-        wanted = " ".join(name.split()).casefold()
+    def named(self, name: str, caller: str = HUMAN) -> Agent:
+        """The agent with this id or display name, in any letter case. Raises HiveError, with the nearest ids.
+
+        To a `caller` in a goal's team, `coder-1` is that goal's, and never another's.
+        """
+        wanted, own = " ".join(name.split()).casefold(), self.find(caller)
+        if own and own.member_of:
+            member = self.find(own.id.removesuffix(own.member_of.name) + wanted)
+            if member and member.goal == own.goal:
+                return member
         if agent := self.find(wanted):
             return agent
-        everyone = self.all()
+        everyone = [agent for agent in self.all() if not own or agent.goal in (None, own.goal)]
         matches = [agent for agent in everyone if agent.name.casefold() == wanted]
         matches = [agent for agent in matches if not agent.archived] or matches
+        matches = [agent for agent in matches if agent.goal == (own and own.goal)] or matches
         if len(matches) > 1:
             raise HiveError(f"{name!r} is the name of {' and '.join(agent.id for agent in matches)}", fix="use an id")
         if matches:
@@ -79,20 +107,21 @@ class Roster:
         hint = f"nearest: {', '.join(close)}" if close else "add one with `hive agent add`"
         raise HiveError(f"there is no agent {name!r:.80}", fix=hint)
 
-    def mailbox(self, name: str) -> str:
+    def mailbox(self, name: str, caller: str = HUMAN) -> str:
         """The id of an agent, or `human`."""
-        return HUMAN if name.strip().lower() == HUMAN else self.named(name).id
+        return HUMAN if name.strip().lower() == HUMAN else self.named(name, caller).id
 
     def recipients(self, to: Sequence[str], sender: str) -> list[str]:
         """Each mailbox that an address list means, once. Raises HiveError if any entry cannot get mail."""
         found = []
         for name in dict.fromkeys(part for entry in to for part in self._split(entry)):
             if name.strip().lower() == BROADCAST:
-                found += [agent.id for agent in self.all() if not agent.archived and agent.id != sender]
+                found += [agent.id for agent in self.teammates(sender)]
             elif name.strip().lower() == HUMAN:
                 found.append(HUMAN)
-            elif (agent := self.named(name)).archived:
-                raise HiveError(f"{agent.id} is archived and gets no mail", fix=f"hive agent unarchive {agent.id}")
+            elif (agent := self.named(name, sender)).archived:
+                fix = f"hive goal revise {agent.goal} TEXT" if agent.goal else f"hive agent unarchive {agent.id}"
+                raise HiveError(f"{agent.id} is archived and gets no mail", fix=fix)
             else:
                 found.append(agent.id)
         if not found:
@@ -108,7 +137,7 @@ class Roster:
     def alerts(self) -> list[Alert]:
         """Folders that look like an agent's, but are not read as one."""
         alerts = []
-        for name in list_names(self._layout.path(AGENTS)):
+        for name in self._names():
             path = self._layout.path(f"{AGENTS}/{name}")
             if is_id(name) and os.path.exists(f"{path}/identity.md"):
                 continue
@@ -154,7 +183,7 @@ class Roster:
             role=str(known.get("role", "")),
             cwd=self._layout.home / str(known.get("cwd", "")),
             provider=str(known.get("provider", "")),
-            archived=known.get("archived") is True,
+            archived=known.get("archived") is True or agent_id in self.retired(),
             settings=settings,
             error=error,
         )

@@ -1,14 +1,16 @@
 """What has been spent, as the log tells it, and whether a budget allows more."""
 
+import json
 import sqlite3
 import time
-from collections.abc import Iterator
-from typing import NotRequired, TypedDict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, NotRequired, TypedDict
 
-from hive_harness.agents.definition import Agent
+from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.providers import FaultError
 from hive_harness.store.budgets import Limit, price_for
 from hive_harness.store.events import Event, TurnEnded, TurnStarted, UsageReported, is_vendor_wait
+from hive_harness.store.goal_records import Goal, GoalRecords
 from hive_harness.store.journal import Journal, now_ms
 
 _SUMS = "total(usd) AS usd, total(tokens) AS tokens, total(turns) AS turns, total(unpriced) AS unpriced"
@@ -112,9 +114,29 @@ def _switch(row: sqlite3.Row) -> Switch:
     return {"ts": ts, "agent": agent, "before": before, "after": after, "reason": reason, **_figures(row)}
 
 
+class _Binding(NamedTuple):
+    limit: Limit
+    used: float
+    whose: str
+    fix: str
+
+
+def no_price(limit: Limit, name: str, verb: str = "cannot") -> FaultError:
+    fix = f'under [prices] in hive.toml, write "{name}" = {{ input = DOLLARS, output = DOLLARS }}'
+    return FaultError(f"{limit.key} {verb} be enforced, as the price of {name} is unknown", fix)
+
+
+def require_price(agent: Agent, limits: Iterable[Limit]) -> None:
+    """Raise FaultError if one of these is in dollars, and the agent's model would report none."""
+    traits, limit = traits_of(agent), next((limit for limit in limits if limit.measure == "usd"), None)
+    has_price = traits.reports_dollars or price_for(agent.settings.prices, agent.model, agent.provider)
+    if limit and traits.converses and not has_price:
+        raise no_price(limit, agent.model or agent.provider, "could not")
+
+
 class Spending:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._query = journal, journal.query
+    def __init__(self, journal: Journal, goals: GoalRecords) -> None:
+        self._journal, self._query, self._goals = journal, journal.query, goals
 
     def report(self) -> CostReport:
         """The totals, and the same by agent, by day, and by thread and switch (the newest thousand of each)."""
@@ -135,13 +157,31 @@ class Spending:
     def on(self, conversation: str) -> Spend:
         return _figures(self._query(f"SELECT {_SUMS} FROM spent_on WHERE conversation = ?", conversation)[0])
 
-    def _used(self, agent: Agent) -> Iterator[tuple[Limit, str | None, float]]:
-        """Each limit that binds an agent, whose it is (None for the hive's), and how much of it is used."""
-        limits = [(limit, agent.id) for limit in agent.budget] + [(limit, None) for limit in agent.settings.budget]
-        for limit, owner in limits:
-            day = _day_of(now_ms()) if limit.per_day else None
+    def of_goal(self, goal: Goal, day: str | None = None) -> Spend:
+        """What its members have spent. A run's members do other work too, so for a run its thread counts."""
+        if goal.is_run:
+            return self.on(goal.thread or "")
+        condition = "agent IN (SELECT value FROM json_each(?1)) AND (?2 IS NULL OR day = ?2)"
+        return _figures(self._query(f"SELECT {_SUMS} FROM spent WHERE {condition}", json.dumps(goal.members), day)[0])
+
+    def limits(self, agent: Agent) -> list[Limit]:
+        return [binding.limit for binding in self._bindings(agent)]
+
+    def _bindings(self, agent: Agent) -> Iterator[_Binding]:
+        """The agent's own limits, the hive's and its goal's."""
+        today = _day_of(now_ms())
+        for limit, owner in [(one, agent.id) for one in agent.budget] + [(one, None) for one in agent.settings.budget]:
             sql = f"SELECT {_SUMS} FROM spent WHERE (?1 IS NULL OR agent = ?1) AND (?2 IS NULL OR day = ?2)"
-            yield limit, owner, self._query(sql, owner, day)[0][limit.measure]
+            used = self._query(sql, owner, today if limit.per_day else None)[0][limit.measure]
+            fix = f"hive agent add {owner} --set {limit.key}=MORE" if owner else f"raise `{limit.key}` in hive.toml"
+            yield _Binding(limit, used, "its" if owner else "the hive's", fix)
+        if goal := self._goals.served_by(agent.id):
+            for limit in goal.budget:
+                spend = self.of_goal(goal, today if limit.per_day else None)
+                used = {"usd": spend["usd"] or 0, "tokens": spend["tokens"], "turns": spend["turns"]}[limit.measure]
+                yield _Binding(
+                    limit, used, f"goal {goal.id}'s", f"raise `budget` in {self._journal.layout.path(goal.file)}"
+                )
 
     def _lacks_price(self, agent: Agent) -> str | None:
         """The model, or else the provider, whose last report had no price and would have none now."""
@@ -152,13 +192,11 @@ class Spending:
 
     def overrun(self, agent: Agent, *, before_turn: bool = False) -> FaultError | None:
         """Why the agent may spend no more. A turn that has begun is counted already, and may go on."""
-        for limit, owner, used in self._used(agent):
+        for limit, used, whose, fix in self._bindings(agent):
             if limit.measure == "usd" and (name := self._lacks_price(agent)):
-                fix = f'under [prices] in hive.toml, write "{name}" = {{ input = DOLLARS, output = DOLLARS }}'
-                return FaultError(f"{limit.key} cannot be enforced, as the price of {name} is unknown", fix)
+                return no_price(limit, name)
             if used >= limit.amount - _ROUNDING and (before_turn or limit.measure != "turns"):
                 amount = f"${limit.amount:g}" if limit.measure == "usd" else f"{limit.amount:,.0f}"
-                fix = f"hive agent add {owner} --set {limit.key}=MORE" if owner else f"raise `{limit.key}` in hive.toml"
-                text = ("its" if owner else "the hive's") + f" {limit.key} of {amount} is used up"
+                text = f"{whose} {limit.key} of {amount} is used up"
                 return FaultError(text, fix + (", or wait for tomorrow" if limit.per_day else ""))
         return None

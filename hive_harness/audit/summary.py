@@ -93,7 +93,11 @@ def summarise(hive: Parts, only: str | None, since: int, until: int | None, aler
             OpenJob(id=job.id, owner=job.owner, asker=job.asker, subject=hive.inboxes.subject(job.id))
             for job in sorted(owed)
         ]
-        tasks = [task for task in hive.tasks.all() if task["status"] != "done" and only in (None, task["owner"])]
+        tasks = [
+            task
+            for task in hive.tasks.all()
+            if task["status"] not in ("done", "cancelled") and only in (None, task["owner"])
+        ]
     return {
         "since": since,
         "until": until or now_ms(),

@@ -160,7 +160,9 @@ class Verification:
         with self._hive.journal.locked():
             self._hive.journal.require_thawed()
             events, paths = LogSnapshot(self._hive.journal), replay.list_record(self._layout)
-            agents = {key for key in self._hive.roster.folders() if os.path.lexists(root / identity_of(key))}
+            agents = {
+                key for key in self._hive.roster.folders(retired=True) if os.path.lexists(root / identity_of(key))
+            }
             self._check_registry()
         for name in self._rescued_logs():
             findings = self._notes if name in rescued else self._faults
@@ -326,7 +328,7 @@ def _registry_faults(hive: Parts) -> Iterator[str]:
         yield f"{REGISTRY} is broken; any `hive status` rebuilds it"
         return
     agents = {agent.id: agent for agent in hive.roster.all()}
-    for key in sorted({*entries, *agents}):
+    for key in sorted({*entries, *agents} - hive.roster.retired()):
         agent, entry = agents.get(key), entries.get(key)
         sources = [identity_of(key), f"{AGENTS}/{key}", SETTINGS] if agent else [AGENTS]
         if (agent and agent.error) or max(_changed_at(hive.layout.path(source)) for source in sources) >= written:

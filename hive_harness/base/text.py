@@ -1,7 +1,8 @@
 """Keep text from users and agents as text, wherever it is shown."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 # Control characters but tab and newline, the marks that reorder a line, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -76,6 +77,11 @@ class Masker:
 
     def __call__(self, text: str) -> str:
         return self._pattern.sub("[masked]", text)
+
+
+def change_size(size: Mapping[str, Any] | None) -> str:
+    """Such as `3 files +120 -8`. Empty if there is no change."""
+    return f"{counted(size['files'], 'file')} +{size['insertions']} -{size['deletions']}" if size else ""
 
 
 def context_size(tokens: int | None, compactions: int) -> str:

@@ -18,6 +18,7 @@ from hive_harness.cli.output import warn
 # Each module's `commands` are one section of the help.
 _SECTIONS = {
     "setup": "Set up",
+    "goals": "Goals",
     "agents": "Agents",
     "mail": "Mail",
     "work": "Work",
@@ -91,8 +92,8 @@ def hive(ctx: click.Context, home: str | None) -> None:
 
     \b
     hive demo
-    hive init && hive agent add ada --cwd . --provider claude
-    hive up --detach && hive send ada 'Explain this project' --wait
+    hive goal add 'Add CSV export' --check 'pytest -q' && hive up --detach
+    hive goal list
     """
     ctx.obj = client_for(home)
     ctx.call_on_close(ctx.obj.close)

@@ -14,6 +14,7 @@ from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError, ParseError
 from hive_harness.base.text import context_size, counted
 from hive_harness.cli.arguments import Group, agent_argument, json_option, text_argument
+from hive_harness.cli.goals import print_board
 from hive_harness.cli.output import ago, print_alerts, print_event, print_table, say, unless_json
 from hive_harness.operations import HUMAN, Client
 
@@ -53,7 +54,7 @@ def down(client: Client, keep_agents: bool) -> None:
 @commands.command()
 @json_option
 def status(client: Client) -> None:
-    """Show the alerts, and what each agent is doing."""
+    """Show the alerts, the goals, and what each agent is doing."""
     facts = unless_json(ops.status.status(client))
     supervisor = facts["supervisor"]
     state = (f"up (pid {supervisor['pid']})", "green") if supervisor else ("down; `hive up` starts it", "yellow")
@@ -62,10 +63,14 @@ def status(client: Client) -> None:
         say(("\nAlerts", "bold"))
         print_alerts(facts["needs_you"])
     say()
+    if goals := facts.get("goals"):
+        print_board(goals)
+        more = sum(facts["goal_counts"].get(one, 0) for one in ("queued", "working", "waiting", "ready", "failed"))
+        say(f"And {more - len(goals):,} more: hive goal list\n" if more > len(goals) else "")
     if facts["agents"]:
         _print_agents(facts["agents"])
-    else:
-        say("No agents yet. Add one with `hive agent add ID`.")
+    elif not goals:
+        say("No agents yet. Add a goal with `hive goal add TEXT`, or an agent with `hive agent add ID`.")
     if facts["unread"] and client.caller == HUMAN:
         say(f"\nYou have {counted(facts['unread'], 'unread message')}: hive inbox")
 

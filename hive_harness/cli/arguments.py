@@ -83,6 +83,16 @@ def text_argument(value: str) -> str:
         raise ParseError("stdin is not UTF-8", data.count(b"\n", 0, error.start) + 1, fix="convert it") from None
 
 
+def by_member(values: Sequence[str]) -> dict[str, str]:
+    """Options of the form `[ID=]VALUE`. `*` stands for all members."""
+    return {member or "*": value for member, _, value in (entry.rpartition("=") for entry in values)}
+
+
+def listed(values: Sequence[str]) -> list[str]:
+    """The entries of an option that may be repeated, or have commas."""
+    return [key.strip() for value in values for key in value.split(",") if key.strip()]
+
+
 def complete_agent(ctx: click.Context, _: click.Parameter, incomplete: str) -> list[str]:
     client = Client(ctx.find_root().params.get("home"))
     return [name for name in ops.agents.agent_ids(client) if name.startswith(incomplete)]

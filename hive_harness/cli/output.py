@@ -15,7 +15,8 @@ from hive_harness.base.text import dollars, one_line, printable
 
 T = TypeVar("T")
 JSON = "--json"
-STATUS_COLOURS = {"working": "green", "waiting": "yellow", "paused": "blue", "failed": "red"}
+STATUS_COLOURS = {"working": "green", "waiting": "yellow", "paused": "blue", "failed": "red", "ready": "cyan"}
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def _has_colour(stream: TextIO) -> bool:
@@ -91,6 +92,10 @@ def _print_wrapped(lines: list[list[tuple[str, str | None]]], width: int) -> Non
     with console.capture() as capture:
         console.print(table)
     print("\n".join(line.rstrip() for line in capture.get().splitlines()), flush=True)
+
+
+def print_diff(text: str, if_empty: str) -> None:
+    print("\n".join(styled(line, _DIFF_COLOURS.get(line[:1])) for line in (text or if_empty).split("\n")))
 
 
 def print_alerts(alerts: Sequence[Mapping[str, Any]]) -> None:

@@ -15,15 +15,31 @@ from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted
 from hive_harness.cli import output
-from hive_harness.cli.arguments import TAKES_TEXT, Group, agent_argument, complete_agent, json_option, text_argument
+from hive_harness.cli.arguments import (
+    TAKES_TEXT,
+    Group,
+    agent_argument,
+    by_member,
+    complete_agent,
+    json_option,
+    listed,
+    text_argument,
+)
 from hive_harness.cli.output import say, styled, unless_json
 from hive_harness.operations import Client
 
 commands = Group()
-_COLOURS = {"doing": "green", "blocked": "red", "open": "yellow", "done": "dim"}
+_COLOURS = {"doing": "green", "blocked": "red", "open": "yellow", "done": "dim", "cancelled": "dim"}
 _DONE_SHOWN = 10
-_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-_HIDDEN_EVENTS = ("usage", "handled", "session_opened", "turn_resumed", "supervisor_started")
+_HIDDEN_EVENTS = (
+    "usage",
+    "handled",
+    "session_opened",
+    "turn_resumed",
+    "supervisor_started",
+    "goal_added",
+    "goal_ended",
+)
 _task_argument = click.argument("task_id", metavar="TASK")
 _priority_option = click.option("--priority", metavar="P", help="high, normal or low.")
 
@@ -34,14 +50,17 @@ _priority_option = click.option("--priority", metavar="P", help="high, normal or
 @click.option("--cwd", metavar="DIR", type=click.Path(), help="The git repository. Default: here.")
 @click.option("--check", metavar="CMD", help="What must pass before a branch is merged, such as the tests.")
 @click.option("--provider", "providers", metavar="[ID=]P", multiple=True, help="For all members, or for one.")
+@click.option("--model", "models", metavar="[ID=]M", multiple=True, help="For all members, or for one.")
+@click.option("--budget", metavar="USD", type=float, help="The most that this run may spend.")
 @click.option("--dirty", is_flag=True, help="Start although there are uncommitted changes; the team will not see them.")
 @click.option("--abandon", is_flag=True, help="Give up the unfinished run. Its work is kept on side branches.")
 @click.option("--yes", is_flag=True, help="Accept the commands and permissions that the team's templates set.")
-def run(client: Client, /, goal: str | None, providers: tuple[str, ...], **options: Any) -> None:
+def run(client: Client, /, goal: str | None, **options: Any) -> None:
     """Give a team a goal, and come back to a checked branch.
 
     The work lands on hive/main; your own branch and files are not touched. Exits 0 if the lead reports success and
-    every task is done. With no GOAL, or the same one, an unfinished run is resumed.
+    every task is done. With no GOAL, or the same one, an unfinished run is resumed. For several goals at once, each
+    with a branch of its own, use `hive goal add`.
 
     \b
     hive run 'add CSV export' --cwd ~/src/app --check 'pytest -q'
@@ -54,8 +73,8 @@ def run(client: Client, /, goal: str | None, providers: tuple[str, ...], **optio
     if options["abandon"] and not text:
         ops.work.abandon_run(client)
         return
-    chosen = {member or "*": name for member, _, name in (entry.rpartition("=") for entry in providers)}
-    report = ops.work.run(client, text, providers=chosen, watch=(screen := _RunScreen(client)).update, **options)
+    options |= {key: by_member(options[key]) for key in ("providers", "models")}
+    report = ops.work.run(client, text, watch=(screen := _RunScreen(client)).update, **options)
     screen.print_events()
     _print_report(report)
     if report["shortfall"]:
@@ -163,10 +182,6 @@ def _print_task(entry: Mapping[str, Any]) -> None:
         say((entry["file"], "dim"), f"\n\n{entry['notes'].strip()}".rstrip())
 
 
-def _ids(values: tuple[str, ...]) -> list[str]:
-    return [key.strip() for value in values for key in value.split(",") if key.strip()]
-
-
 @task.command(context_settings=TAKES_TEXT)
 @click.argument("title")
 @click.option("--owner", metavar="ID", shell_complete=complete_agent, help="Who is woken for it, once it is ready.")
@@ -184,7 +199,7 @@ def add(client: Client, after: tuple[str, ...], body: str, **keys: Any) -> None:
     hive task add 'Document it' --owner bob --after t1
     """
     keys["priority"] = keys["priority"] or "normal"
-    _print_task(ops.work.task_add(client, body=text_argument(body), after=_ids(after), **keys))
+    _print_task(ops.work.task_add(client, body=text_argument(body), after=listed(after), **keys))
 
 
 @task.command("list")
@@ -201,7 +216,7 @@ def _format_board(entries: Sequence[Mapping[str, Any]], *, show_all: bool = Fals
     columns = []
     for status, colour in _COLOURS.items():
         if found := [entry for entry in entries if entry["status"] == status]:
-            shown = found if show_all or status != "done" else found[-_DONE_SHOWN:]
+            shown = found if show_all or status not in ("done", "cancelled") else found[-_DONE_SHOWN:]
             lines = styled("\n".join(f"  {_line(entry, *widths)}" for entry in shown), None)
             columns.append(f"{styled(f'{status.upper()} ({len(found)})', colour)}\n{lines}")
     return "\n\n".join(columns)
@@ -253,6 +268,15 @@ def block(client: Client, task_id: str, reason: str) -> None:
 
 @task.command(context_settings=TAKES_TEXT)
 @_task_argument
+@click.argument("reason", default="")
+@json_option
+def cancel(client: Client, task_id: str, reason: str) -> None:
+    """Drop a task. Its file stays, and so does what its owner has done. A REASON of - reads stdin."""
+    _print_task(ops.work.task_cancel(client, task_id, text_argument(reason)))
+
+
+@task.command(context_settings=TAKES_TEXT)
+@_task_argument
 @click.argument("text")
 @json_option
 def note(client: Client, task_id: str, text: str) -> None:
@@ -268,7 +292,7 @@ def note(client: Client, task_id: str, text: str) -> None:
 @json_option
 def edit(client: Client, task_id: str, after: tuple[str, ...], **keys: str | None) -> None:
     """Change a task's title, priority or dependencies."""
-    _print_task(ops.work.task_edit(client, task_id, after=_ids(after) if after else None, **keys))
+    _print_task(ops.work.task_edit(client, task_id, after=listed(after) if after else None, **keys))
 
 
 @commands.group(invoke_without_command=True)
@@ -297,27 +321,25 @@ def add_to_board(client: Client, text: str) -> None:
 @click.option("--stat", is_flag=True, help="Only the files, and the size of each change.")
 @json_option
 def diff(client: Client, name: str, stat: bool) -> None:
-    """Show what an agent's branch would bring to hive/main."""
-    if text := unless_json(ops.work.diff(client, name, stat), "diff"):
-        print("\n".join(styled(line, _DIFF_COLOURS.get(line[:1])) for line in text.split("\n")))
-    else:
-        say("There is nothing to merge.")
+    """Show what an agent's branch would bring to hive/main, or to its goal's branch."""
+    output.print_diff(unless_json(ops.work.diff(client, name, stat), "diff"), "There is nothing to merge.")
 
 
 @commands.command()
 @agent_argument
 @json_option
 def merge(client: Client, name: str) -> None:
-    """Merge an agent's branch into hive/main, if `merge_check` passes.
+    """Merge an agent's branch into hive/main or its goal's branch, if the check passes.
 
     A conflict or a failed check changes nothing, exits 1, and goes to the agent as a request. The merge waits in a
     queue, and goes on if this command is ended; its result then comes as mail.
     """
     result = unless_json(ops.work.merge(client, name))
+    into = result.get("into", "hive/main")
     if result["commit"]:
-        say(f"Merged hive/{result['agent']} into hive/main ({result['commit'][:10]}).")
+        say(f"Merged hive/{result['agent']} into {into} ({result['commit'][:10]}).")
     elif result.get("queued"):
         say(f"hive/{result['agent']} is not merged yet: it is in the queue, or its check is running.")
         say("The result comes as mail, and wakes you. Do not wait or ask again: do other work, or end your turn.")
     else:
-        say(f"hive/main already has all of hive/{result['agent']}.")
+        say(f"{into} already has all of hive/{result['agent']}.")

@@ -21,7 +21,7 @@ from hive_harness.library.lenient_yaml import normal_keys, plain
 from hive_harness.library.rules import PolicyBelow, dropped_limits
 from hive_harness.library.skills import available_skills
 from hive_harness.library.sources import log_warning
-from hive_harness.library.templates import AgentTemplate, lowered, risks_of, team_of
+from hive_harness.library.templates import AgentTemplate, TeamDefinition, lowered, risks_of, team_of
 from hive_harness.providers import load_provider
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import Layout, identity_of
@@ -159,6 +159,21 @@ class Team(NamedTuple):
     """The lead too."""
 
 
+class MemberDraft(NamedTuple):
+    keys: dict[str, Any]
+    instructions: str
+
+
+class TeamDraft(NamedTuple):
+    origin: str
+    lead: str
+    reviewer: str | None
+    members: dict[str, MemberDraft]
+    risks: list[str]
+    """What needs the user's consent."""
+    skills: list[Element]
+
+
 class AgentMaker:
     """`cwd` is the project whose folders are searched, and in which a team works."""
 
@@ -176,29 +191,56 @@ class AgentMaker:
         element = self.index.resolve(template, TEMPLATES, refresh=True)
         return self._apply([self._plan(agent_id, element, None, keys or {}, force=force)])[0]
 
-    def add_team(self, name: str, providers: str | Mapping[str, str] | None = None) -> Team:
+    def add_team(
+        self, name: str, providers: str | Mapping[str, str] | None = None, models: Mapping[str, str] | None = None
+    ) -> Team:
         """Add a team's agents, or point them at this cwd. Nothing is written unless all of them can be.
 
-        `providers` is one for all members, or a map from a member's id, its template's name or `*`.
+        `providers` is one for all members, or a map from a member's id, its template's name or `*`. So is `models`.
         """
-        team = self.index.resolve(name, elements.TEAM, refresh=True)
-        definition = team_of(team)
-        chosen = {"*": providers} if isinstance(providers, str) else dict(providers or {})
-        known = {"*", *definition.members, *(member["template"] for member in definition.members.values())}
-        for unknown in sorted(chosen.keys() - known):
-            members = ", ".join(definition.members)
-            raise HiveError(f"team {team.name} has no member {unknown!r:.80}", fix=f"choose from {members}")
-        plans = []
-        for agent_id, member in definition.members.items():
-            provider = chosen.get(agent_id) or chosen.get(member["template"]) or chosen.get("*")
-            keys = {"cwd": self.index.places.cwd, **({"provider": provider} if provider else {})}
-            template = self.installer.part_of(team, member["template"], TEMPLATES)
-            plans.append(self._plan(agent_id, template, team, keys, force=False))
-        archived = [agent.id for agent in self._roster.all() if agent.archived]
+        definition, plans = self._plan_team(name, providers, models, is_new=False)
+        archived = [key for key in definition.members if (agent := self._roster.find(key)) and agent.archived]
         if definition.lead in archived:
             raise HiveError("the team's lead is archived", fix=f"run `hive agent unarchive {definition.lead}`")
         made = self._apply([plan for plan in plans if plan.agent_id not in archived])
         return Team(definition.lead, [each.agent.id for each in made])
+
+    def draft_team(self, name: str, providers: Mapping[str, str] | None, models: Mapping[str, str] | None) -> TeamDraft:
+        """What a team's members would be in a hive that had no agents. Nothing is written."""
+        definition, plans = self._plan_team(name, providers, models, is_new=True)
+        members = {plan.agent_id: MemberDraft(plan.keys | plan.chosen, plan.wanted.instructions) for plan in plans}
+        risks = [f"for {plan.agent_id} {risk}" for plan in plans for risk in plan.risks]
+        skills = list(dict.fromkeys(skill for plan in plans for skill in plan.skills))
+        return TeamDraft(str(plans[0].wanted.team), definition.lead, definition.reviewer, members, risks, skills)
+
+    def install_skills(self, draft: TeamDraft) -> None:
+        with self._journal.locked():
+            for skill in draft.skills:
+                if not self.installer.is_installed(skill):
+                    self.installer.put(skill)
+
+    def _plan_team(
+        self, name: str, providers: str | Mapping[str, str] | None, models: Mapping[str, str] | None, *, is_new: bool
+    ) -> tuple[TeamDefinition, list[AgentPlan]]:
+        team = self.index.resolve(name, elements.TEAM, refresh=True)
+        definition = team_of(team)
+        choices = {
+            "provider": {"*": providers} if isinstance(providers, str) else providers or {},
+            "model": models or {},
+        }
+        known = {"*", *definition.members, *(member["template"] for member in definition.members.values())}
+        for unknown in sorted({key for chosen in choices.values() for key in chosen} - known):
+            members = ", ".join(definition.members)
+            raise HiveError(f"team {team.name} has no member {unknown!r:.80}", fix=f"choose from {members}")
+        plans = []
+        for agent_id, member in definition.members.items():
+            keys: dict[str, Any] = {"cwd": self.index.places.cwd}
+            for key, chosen in choices.items():
+                if value := chosen.get(agent_id) or chosen.get(member["template"]) or chosen.get("*"):
+                    keys[key] = value
+            template = self.installer.part_of(team, member["template"], TEMPLATES)
+            plans.append(self._plan(agent_id, template, team, keys, force=False, is_new=is_new))
+        return definition, plans
 
     def change(self, agent_id: str, keys: Mapping[str, Any]) -> Agent:
         """Set the user's keys, install any new skill, and drop a model alias that belongs to another provider."""
@@ -222,10 +264,18 @@ class AgentMaker:
                 self.index.warn(f"{agent.id} cannot work until it has its skills: {error}")
 
     def _plan(
-        self, agent_id: str, template: Element, team: Element | None, chosen: Mapping[str, Any], *, force: bool
+        self,
+        agent_id: str,
+        template: Element,
+        team: Element | None,
+        chosen: Mapping[str, Any],
+        *,
+        force: bool,
+        is_new: bool = False,
     ) -> AgentPlan:
-        installer, settings = self.installer, self._settings.current()
-        current = AgentFile.read(self._layout, agent_id, installer.manifest.read().agents.get(agent_id))
+        installer, settings, current = self.installer, self._settings.current(), AgentFile(False, {}, "", None)
+        if not is_new:
+            current = AgentFile.read(self._layout, agent_id, installer.manifest.read().agents.get(agent_id))
         wanted = AgentTemplate.of(agent_id, installer.with_trust(template), team and installer.with_trust(team))
         plan = AgentPlan(agent_id, wanted, current, dict(chosen))
         if provider := chosen.get("provider"):

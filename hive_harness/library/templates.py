@@ -36,6 +36,8 @@ class TeamDefinition(NamedTuple):
     """For each id: `template`, and the keys that override it."""
     instructions: str
     """The team's text, which every member gets below its own instructions."""
+    reviewer: str | None = None
+    """The member whom the harness asks for a goal's review."""
 
 
 def team_of(team: Element) -> TeamDefinition:
@@ -46,7 +48,12 @@ def team_of(team: Element) -> TeamDefinition:
         raise FileError(team.path, error.text, fix=error.fix) from None
     if (lead := lowered(fields.get("lead") or next(iter(members)))) not in members:
         raise FileError(team.path, f"`lead` is {lead!r:.80}, which is not one of {', '.join(members)}")
-    return TeamDefinition(lead, members, body.strip())
+    if (reviewer := lowered(fields.get("reviewer"))) and (reviewer not in members or reviewer == lead):
+        others = ", ".join(name for name in members if name != lead) or "it has none"
+        raise FileError(
+            team.path, f"`reviewer` is {reviewer!r:.80}, and must be a member other than the lead: {others}"
+        )
+    return TeamDefinition(lead, members, body.strip(), reviewer or None)
 
 
 def _members(written: Any) -> dict[str, dict[str, Any]]:
@@ -103,6 +110,7 @@ class AgentTemplate:
         """`chosen_provider` is the user's, if any. One who has chosen a model too need not hear of the template's."""
         fields = _for_provider(self.fields, chosen_provider) if chosen_provider else self.fields
         keys = {key: value for key, value in fields.items() if key in KEYS and value not in (None, "")}
+        keys.pop("member_of", None)
         keys.setdefault("role", _first_sentences(self.template.description))
         if "skills" in keys:
             keys["skills"] = names_in(keys["skills"])

@@ -205,10 +205,10 @@ class Ledger:
         sql = "SELECT id, ts, file FROM filed WHERE owner = ? AND id IN (SELECT value FROM json_each(?))"
         return [Filed(*row) for row in self._query(sql, owner, json.dumps(ids))] if ids else []
 
-    def filers(self) -> list[str]:
-        """The mailboxes from which mail has ever been filed."""
-        sql = "SELECT owner FROM heard WHERE EXISTS (SELECT 1 FROM filed WHERE filed.owner = heard.owner)"
-        return [row[0] for row in self._query(sql)]
+    def filers(self, among: Sequence[str]) -> list[str]:
+        """Those of these mailboxes from which mail has ever been filed."""
+        sql = "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM filed WHERE filed.owner = value)"
+        return [row[0] for row in self._query(sql, json.dumps(among))]
 
     def debts(self, job_id: str) -> list[Job]:
         return self._jobs("id = ?", job_id)
@@ -229,6 +229,9 @@ class Ledger:
         reached = "NOT EXISTS (SELECT 1 FROM messages WHERE messages.id = jobs.id AND held IS NOT NULL)"
         condition = f"owner = ? AND answer IS NULL AND asker IN (SELECT value FROM json_each(?)) AND {reached}"
         return next(iter(self._jobs(f"{condition} ORDER BY id LIMIT 1", owner, json.dumps(askers))), None)
+
+    def was_asked_by(self, asker: str, owner: str) -> bool:
+        return bool(self._query("SELECT 1 FROM jobs WHERE owner = ? AND asker = ? LIMIT 1", owner, asker))
 
     def finished_in(self, conversation: str, owner: str) -> list[Entry]:
         """The jobs of a thread that this mailbox no longer owes, oldest first."""

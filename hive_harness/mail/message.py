@@ -32,6 +32,8 @@ class Act(enum.StrEnum):
 ASKING = (Act.REQUEST, Act.QUERY, Act.PROPOSE)
 # The keys by which a program knows the harness's own requests: for a task, and to fix a branch.
 TASK_KEY, REJECTED_KEY = "task", "rejected_merge"
+# The same for a goal: the commit to review and its base, and the number of a send-back.
+REVIEW_KEY, BASE_KEY, SENT_BACK_KEY = "review", "base", "sent_back"
 
 
 def next_id(newest: str) -> str:

@@ -13,7 +13,7 @@ from hive_harness.base.files import dump_json
 from hive_harness.base.text import one_line
 from hive_harness.mail.drafts import Draft, fits
 from hive_harness.mail.ledger import Entry, Job, Ledger
-from hive_harness.mail.message import Act, Message, is_ahead, next_id, timestamp
+from hive_harness.mail.message import ASKING, Act, Message, is_ahead, next_id, timestamp
 from hive_harness.mail.outboxes import Outboxes
 from hive_harness.providers import Style
 from hive_harness.store.events import Envelope, MailDelivered, MailFacts, MailHeld
@@ -202,6 +202,7 @@ class Batch:
 
     def deliver(self, message: Message, recipients: list[str], facts: MailFacts, actor: str | None = None) -> None:
         delivered = list(dict.fromkeys([*recipients, HUMAN])) if message.needs_human else recipients
+        delivered = [owner for owner in delivered if owner != HARNESS]  # It reads its answers from the archive.
         name, data = f"{message.id}.json", dump_json(message.to_dict())
         archive = self.change.shards.place(sent_of(message.sender), name)
         writes = {f"{inbox_of(owner)}/{name}": data for owner in delivered} | {archive: data}
@@ -217,7 +218,7 @@ class Batch:
 
     def _present(self, owners: list[str]) -> list[str]:
         """Those who can still get mail; if none can, the human, so that nothing vanishes."""
-        return list(filter(self._roster.is_active, owners)) or [HUMAN]
+        return [owner for owner in owners if owner == HARNESS or self._roster.is_active(owner)] or [HUMAN]
 
     def recipients(self, sender: str, draft: Draft) -> list[str]:
         to = draft.to
@@ -225,6 +226,10 @@ class Batch:
             if not (parent := self._ledger.entry(draft.in_reply_to)):
                 raise HiveError("the message has no `to`, and `in_reply_to` names no known message", fix="give `to`")
             to = [parent.sender]
+        if [name.strip().lower() for name in to] == [HARNESS] and self._ledger.was_asked_by(HARNESS, sender):
+            if draft.act in ASKING:
+                raise HiveError("the harness takes answers, and gives none", fix="ask `human`, or a teammate")
+            return [HARNESS]
         if (key := (sender, *to)) not in self._resolved:
             self._resolved[key] = self._roster.recipients(to, sender)
         return self._resolved[key]
@@ -285,7 +290,7 @@ class Batch:
     def _pass_or_hold(
         self, message: Message, recipients: list[str], facts: MailFacts, actor: str | None = None
     ) -> Message:
-        reason = None if message.sender == HUMAN or recipients == [HUMAN] else self._limit_passed(message)
+        reason = None if message.sender == HUMAN or recipients in ([HUMAN], [HARNESS]) else self._limit_passed(message)
         if reason:
             path = f"{HELD}/{message.id}.json"
             event: MailHeld = {

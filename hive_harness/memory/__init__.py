@@ -1,10 +1,11 @@
 """What the agents have noted in their `memory.md` files: adding to it, indexing it and finding it again."""
 
 import contextlib
+import itertools
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from hive_harness.agents.roster import Roster
@@ -30,6 +31,7 @@ _Transaction = Callable[[], contextlib.AbstractContextManager[None]]
 MINING_PROBLEM = "memory-mining"
 _LONGEST = 100_000
 _MOST_HITS = 1_000_000
+_MOST_FORERUNNERS = 20
 
 
 def to_stderr(line: str) -> None:
@@ -135,14 +137,16 @@ class Memory:
     def _id_of(self, name: str) -> str:
         return name if name in self._roster.folders() else self._roster.named(name).id
 
-    def wake_up(self, agent_id: str, mail_text: str = "") -> str:
+    def wake_up(self, agent_id: str, mail_text: str = "", forerunners: Sequence[str] = ()) -> str:
         """The agent's newest notes and the team's that match the mail; "" if there are none. Loads no model.
 
-        A turn must go on without its digest, so an error of the index goes into the text.
+        The notes of `forerunners` count as its own. A turn must go on without its digest, so an error of the index goes
+        into the text.
         """
         agent_id, size = self._id_of(agent_id), self._settings.current().wake_up_size
+        with_notes = list(itertools.islice(filter(self._note_files.holds_notes, forerunners), _MOST_FORERUNNERS))
         try:
-            return self._backend().wake_up(agent_id, well_formed(mail_text), size) if size else ""
+            return self._backend().wake_up(agent_id, well_formed(mail_text), size, with_notes) if size else ""
         except (HiveError, OSError) as error:
             cause = cause_of(error)
             return f"Your notes are in {self._note_files.path(agent_id)}. There is no digest of them: {cause}"[:size]

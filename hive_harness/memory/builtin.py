@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sqlite3
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from hive_harness.base.dates import without_dates, without_leading_date
@@ -145,11 +145,11 @@ class Builtin:
         return MemoryHit(note.agent, note.line, note.text, score, path, note.date, note.heading)
 
     @index.retried_after_damage
-    def wake_up(self, agent_id: str, mail_text: str, size: int) -> str:
+    def wake_up(self, agent_id: str, mail_text: str, size: int, forerunners: Sequence[str] = ()) -> str:
         """By keywords alone: it runs in an agent's long-lived runner, which must stay small."""
         with self._index.open() as db:
             index.update_notes(db, self._note_files)
-            newest = self._newest(db, agent_id, size // _SHORTEST_ENTRY)
+            newest = [hit for key in (agent_id, *forerunners) for hit in self._newest(db, key, size // _SHORTEST_ENTRY)]
             matching = [self._hit(*scored) for scored in rank(db, mail_text, None, _WAKE_UP_MATCHES)]
         # Below half of the best score are the notes that merely stand beside a match.
         return _digest(newest, [hit for hit in matching if hit.score >= 0.5], size)

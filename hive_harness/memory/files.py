@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 
 from hive_harness.agents.roster import Roster
@@ -23,6 +24,14 @@ def _fault(status: os.stat_result) -> tuple[str, str] | None:
     return None
 
 
+def holds_notes(path: str) -> bool:
+    """Whether a `memory.md` has more than the heading that it is made with."""
+    try:
+        return not re.fullmatch(rb"(# .*\n)?", read_regular(path, LIMIT))
+    except (OSError, UnreadableError):
+        return False
+
+
 class NoteFiles:
     def __init__(self, layout: Layout, roster: Roster) -> None:
         self._layout, self._roster = layout, roster
@@ -30,16 +39,16 @@ class NoteFiles:
     def path(self, agent_id: str) -> str:
         return self._layout.path(memory_of(agent_id))
 
-    def _statuses(self) -> dict[str, os.stat_result]:
+    def _statuses(self, *, retired: bool = False) -> dict[str, os.stat_result]:
         found = {}
-        for agent_id in self._roster.folders():
+        for agent_id in self._roster.folders(retired=retired):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 found[agent_id] = os.lstat(self.path(agent_id))
         return found
 
     def stamps(self) -> dict[str, str | None]:
         """The `settled_stamp` of each agent that has the file."""
-        return {agent_id: settled_stamp(status) for agent_id, status in self._statuses().items()}
+        return {agent_id: settled_stamp(status) for agent_id, status in self._statuses(retired=True).items()}
 
     def alerts(self) -> list[Alert]:
         found = []
@@ -57,6 +66,9 @@ class NoteFiles:
             return b""
         encoding = encoding_of(data)
         return data if encoding.startswith("utf-8") else data.decode(encoding, "replace").encode()
+
+    def holds_notes(self, agent_id: str) -> bool:
+        return holds_notes(self.path(agent_id))
 
     def append(self, agent_id: str, lines: list[str]) -> None:
         """Add lines in the file's own encoding and line ending. The caller holds the journal's lock."""

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from hive_harness.base.errors import HiveError
@@ -20,6 +21,7 @@ from hive_harness.store.settings import Settings
 _TIMEOUTS = {"mine": 4 * 3600, "search": 60, "wake-up": 20}
 _QUIET = {"ANONYMIZED_TELEMETRY": "False", "ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
 _LONGEST_QUERY = 4000
+_MOST_WINGS = 2  # Besides the agent's own. Each costs a run of the program.
 _INSTALL = "install it with `pipx install mempalace`, or set `program` under [memory] in hive.toml"
 # The text of a result is indented further than its frame, so no note can pass for one.
 _RESULT = re.compile(
@@ -120,8 +122,9 @@ class MemPalace:
         first = next((note for note in notes if note.line >= line), notes[-1] if notes else Note(0, 0, "", None, ""))
         return MemoryHit(wing, line, text, score, self._note_files.path(wing), first.date, first.heading)
 
-    def wake_up(self, agent_id: str, mail_text: str, size: int) -> str:
-        text = printable(self._run("wake-up", "--wing", agent_id)).strip()
+    def wake_up(self, agent_id: str, mail_text: str, size: int, forerunners: Sequence[str] = ()) -> str:
+        wings = (agent_id, *forerunners[:_MOST_WINGS])
+        text = printable("\n\n".join(self._run("wake-up", "--wing", wing).strip() for wing in wings))
         return text if len(text) <= size else text[: size - 1] + "…"
 
     def alerts(self) -> list[Alert]:

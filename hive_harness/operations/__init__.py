@@ -28,12 +28,49 @@ from hive_harness.base.files import StrPath
 from hive_harness.store.layout import HUMAN, SETTINGS, Layout, find_home
 
 if TYPE_CHECKING:
-    from hive_harness.operations import agents, approvals, audit, dashboard, library, mail, memory, setup, status, work
+    from hive_harness.operations import (
+        agents,
+        approvals,
+        audit,
+        dashboard,
+        goals,
+        library,
+        mail,
+        memory,
+        setup,
+        status,
+        work,
+    )
     from hive_harness.parts import Parts
     from hive_harness.runtime.gate.builtin_rules import CommandRules
 
-_MODULES = ("setup", "status", "agents", "mail", "work", "approvals", "memory", "library", "audit", "dashboard")
-__all__ = ["HUMAN", "agents", "approvals", "audit", "dashboard", "library", "mail", "memory", "setup", "status", "work"]
+_MODULES = (
+    "setup",
+    "status",
+    "agents",
+    "mail",
+    "goals",
+    "work",
+    "approvals",
+    "memory",
+    "library",
+    "audit",
+    "dashboard",
+)
+__all__ = [
+    "HUMAN",
+    "agents",
+    "approvals",
+    "audit",
+    "dashboard",
+    "goals",
+    "library",
+    "mail",
+    "memory",
+    "setup",
+    "status",
+    "work",
+]
 
 P = ParamSpec("P")
 R = TypeVar("R")

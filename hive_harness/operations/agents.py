@@ -61,7 +61,7 @@ def agent_list(call: Call) -> list[RegistryEntry]:
     """Every agent, archived ones too."""
     hive = call.current()
     with hive.journal.locked():
-        return [hive.registry.entry(agent) for agent in hive.roster.all()]
+        return [hive.registry.entry(agent) for agent in hive.roster.all(retired=True)]
 
 
 @operation("agent show", Who.BOTH, Effect.READS, tool=False)
@@ -69,7 +69,7 @@ def agent_show(call: Call, agent: str) -> AgentDetails:
     """An agent's definition and state."""
     from hive_harness.runtime.status import agent_details
 
-    return agent_details(call.current(), call.hive.roster.named(agent))
+    return agent_details(call.current(), call.hive.roster.named(agent, call.caller))
 
 
 @operation(None, Who.OPERATOR, Effect.WRITES)
@@ -175,6 +175,10 @@ def archive(call: Call, agent: str) -> AgentSaved:
 @operation("agent unarchive", Who.OPERATOR, Effect.WRITES)
 def unarchive(call: Call, agent: str) -> AgentSaved:
     """Bring an archived agent back."""
+    if (found := call.hive.roster.named(agent)).id in call.hive.roster.retired():
+        raise HiveError(
+            f"{found.id}'s goal has ended", fix=f"`hive goal revise {found.goal} TEXT` brings its team back"
+        )
     return _switch(call, agent, "archived", on=False)
 
 

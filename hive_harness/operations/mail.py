@@ -129,7 +129,9 @@ def _delay_warner(call: Call, awaited: Callable[[], list[str]]) -> Callable[[], 
 def inbox(call: Call, agent: str | None = None) -> list[MessageJson]:
     """Your unread mail, or that of `agent`. If the hive runs you, each turn brings its mail, and you need not ask."""
     hive = call.current()
-    return [message.to_dict() for message in hive.inboxes.messages(hive.roster.mailbox(agent or call.caller))]
+    return [
+        message.to_dict() for message in hive.inboxes.messages(hive.roster.mailbox(agent or call.caller, call.caller))
+    ]
 
 
 @operation("thread", Who.BOTH, Effect.READS, tool="read_thread")
@@ -154,7 +156,7 @@ def _mark_handled(call: Call, owner: str, message_id: str) -> None:
 @operation("ack", Who.BOTH, Effect.WRITES, tool=False)
 def dismiss(call: Call, message_id: str, agent: str | None = None) -> None:
     """As `mark_read`. The operator can also drop held or set-aside mail, or with `agent` take mail from an agent."""
-    hive, owner = call.hive, call.hive.roster.mailbox(agent or call.caller)
+    hive, owner = call.hive, call.hive.roster.mailbox(agent or call.caller, call.caller)
     if call.caller == HUMAN:
         if owner != HUMAN and hive.stuck.withdraw(owner, message_id):
             return

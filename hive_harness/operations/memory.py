@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def _owner(call: Call, name: str | None, *, to_write: bool = False) -> str | None:
     """The agent that a call is about: the one named, else the caller."""
     own = None if call.caller == HUMAN else call.caller
-    owner = call.hive.roster.named(name).id if name else own
+    owner = call.hive.roster.named(name, call.caller).id if name else own
     if to_write and call.caller not in (HUMAN, owner):
         raise HiveError(f"{call.caller} cannot write for {owner}", fix=f"leave out --agent, or ask {owner} by mail")
     return owner
@@ -42,7 +42,8 @@ def memory_add(call: Call, text: str, agent: str | None = None) -> str:
 def memory_search(call: Call, query: str, agent: str | None = None, limit: int = 10) -> list[HitJson]:
     """Find the team's notes, or one agent's, by keywords and meaning. Search before you investigate something."""
     try:
-        return [hit.to_dict() for hit in call.hive.memory.search(query, agent or None, limit, call.warn)]
+        owner = call.hive.roster.named(agent, call.caller).id if agent and call.caller != HUMAN else agent or None
+        return [hit.to_dict() for hit in call.hive.memory.search(query, owner, limit, call.warn)]
     finally:
         if call.caller != HUMAN:  # An agent's runner may live for hours, and should not keep the model loaded.
             call.hive.memory.release()
@@ -51,7 +52,8 @@ def memory_search(call: Call, query: str, agent: str | None = None, limit: int =
 @operation("memory wake-up", Who.BOTH, Effect.READS)
 def memory_wake_up(call: Call, agent: str | None = None) -> str:
     """A digest of your newest notes, or those of `agent`."""
-    return call.hive.memory.wake_up(_required(_owner(call, agent)))
+    owner = _required(_owner(call, agent))
+    return call.hive.memory.wake_up(owner, forerunners=call.hive.goals.forerunners(owner))
 
 
 # Local, so that the model stays out of an agent's runner. Only the index changes, which is a cache.

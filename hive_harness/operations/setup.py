@@ -61,6 +61,12 @@ def up(call: Call) -> int:
     return start_detached(call.hive).pid
 
 
+@operation(None, Who.OPERATOR, Effect.READS)
+def is_up(call: Call) -> bool:
+    """Whether a supervisor is up."""
+    return bool(call.hive.supervisor())
+
+
 @operation("up", Who.OPERATOR, Effect.WRITES_IN_STEPS)
 def supervise(call: Call, show: Callable[[LogEntry], None] = lambda entry: None) -> None:
     """Be the supervisor until a signal comes. Call it in the main thread."""

@@ -44,11 +44,13 @@ def event_reader(call: Call, seq: int) -> Callable[[], list[LogEntry]]:
 
 @operation("status", Who.BOTH, Effect.READS, tool=False)
 def status(call: Call) -> Status:
-    """The alerts, and what each agent is doing."""
+    """The alerts, the goals, and what each agent is doing."""
+    from hive_harness.operations.goals import look_again
     from hive_harness.runtime.status import status_of, status_on_full_disk
 
     try:
-        return status_of(call.current())
+        look_again(call)
+        return status_of(call.hive)
     except OSError:
         if not is_disk_full(call.hive.root):
             raise
@@ -60,7 +62,7 @@ def log(call: Call, agent: str | None = None, limit: int = 50) -> list[LogEntry]
     """The newest events, oldest first. A `limit` of 0 is all."""
     hive = call.current()
     with hive.journal.locked():
-        owner = agent and hive.roster.mailbox(agent)
+        owner = agent and hive.roster.mailbox(agent, call.caller)
         events = (event for event in hive.journal.log.newest_first() if not owner or concerns(event, owner))
         return list(map(log_entry, itertools.islice(events, limit or None)))[::-1]
 

@@ -45,14 +45,16 @@ def _shaped_tools(client: Client) -> list[Callable[..., Any]]:
     def list_team() -> Any:
         """Everyone in the team, with their role, status and what they are doing."""
         keys = ("id", "name", "role", "status", "doing")
-        return [{key: agent.get(key) for key in keys} for agent in ops.status.status(client)["agents"]]
+        agents = ops.status.status(client)["agents"]
+        goal = next((agent["goal"] for agent in agents if agent["id"] == client.caller), None)
+        return [{key: agent.get(key) for key in keys} for agent in agents if agent["goal"] == goal]
 
     def state_get(key: str = "") -> Any:
         """One state value, or with no key all that you can see."""
         return {key: ops.memory.state_get(client, key)} if key else ops.memory.state_list(client)
 
     def merge(agent: str) -> Any:
-        """Merge an agent's branch into hive/main, if the check passes. Otherwise that agent is asked to fix it.
+        """Merge an agent's branch into the team's, if the check passes. Otherwise that agent is asked to fix it.
 
         If the result says `queued`, the check is still running. Then end your turn: the outcome comes as mail.
         """

@@ -30,7 +30,7 @@ MODELS_WAIT = 45
 @operation("task list", Who.BOTH, Effect.READS)
 def task_list(call: Call) -> list[TaskEntry]:
     """All tasks, with status, owner and what each waits for."""
-    return call.current().tasks.all()
+    return call.current().tasks.all(call.caller)
 
 
 @operation("task show", Who.BOTH, Effect.READS)
@@ -59,7 +59,7 @@ def task_add(
 @operation("task claim", Who.BOTH, Effect.WRITES)
 def task_claim(call: Call, task: str, agent: str | None = None) -> TaskEntry:
     """Take a task that has no owner. Only the operator can claim one for an `agent`."""
-    if agent and call.caller not in (HUMAN, call.hive.roster.mailbox(agent)):
+    if agent and call.caller not in (HUMAN, call.hive.roster.mailbox(agent, call.caller)):
         raise HiveError("an agent claims only for itself", fix=f"`hive task assign {task} {agent}` gives it away")
     return call.hive.tasks.claim(task, agent or call.caller, call.caller)
 
@@ -80,6 +80,12 @@ def task_done(call: Call, task: str, note: str = "") -> TaskEntry:
 def task_block(call: Call, task: str, reason: str) -> TaskEntry:
     """Say why a task cannot go on. Whoever assigned it is told."""
     return call.hive.tasks.block(task, call.caller, reason)
+
+
+@operation("task cancel", Who.BOTH, Effect.WRITES)
+def task_cancel(call: Call, task: str, reason: str = "") -> TaskEntry:
+    """Drop a task that is no longer needed. What its owner has done stays on the owner's branch."""
+    return call.hive.tasks.cancel(task, call.caller, reason)
 
 
 @operation("task note", Who.BOTH, Effect.WRITES)
@@ -110,18 +116,19 @@ def board_add(call: Call, text: str) -> None:
 
 @operation("diff", Who.BOTH, Effect.READS)
 def diff(call: Call, agent: str, stat: bool = False) -> str:
-    """What an agent's branch would bring to hive/main. `stat` lists only the files."""
+    """What an agent's branch would bring to the team's branch. `stat` lists only the files."""
     from hive_harness.runtime.branches import save_finished_work
     from hive_harness.work import merging
 
-    if trouble := save_finished_work(call.hive, found := call.hive.roster.named(agent), call.caller, call.warn).trouble:
+    found = call.hive.roster.named(agent, call.caller)
+    if trouble := save_finished_work(call.hive, found, call.caller, call.warn).trouble:
         call.warn(trouble.text)
     return merging.diff(found, stat=stat)
 
 
 @operation("merge", Who.BOTH, Effect.WRITES, tool=False)
 def merge(call: Call, agent: str, *, timeout: float | None = None) -> MergeResult:
-    """Merge an agent's branch into hive/main, if the check passes. Otherwise that agent is asked to fix it.
+    """Merge an agent's branch into the team's, if the check passes. Otherwise that agent is asked to fix it.
 
     After `timeout` seconds it returns `queued`, and the result comes as mail. For a model the default is 45.
     """
@@ -131,7 +138,7 @@ def merge(call: Call, agent: str, *, timeout: float | None = None) -> MergeResul
     if timeout is None and (caller := call.hive.roster.find(call.caller)) and traits_of(caller).gated:
         timeout = MODELS_WAIT
     return MergeCall(call.hive, call.caller, call.warn, call.client.is_gone, timeout).merge(
-        call.hive.roster.named(agent)
+        call.hive.roster.named(agent, call.caller)
     )
 
 
@@ -151,6 +158,8 @@ def run(
     team: str | None = None,
     check: str | None = None,
     providers: Mapping[str, str] | None = None,
+    models: Mapping[str, str] | None = None,
+    budget: float | None = None,
     dirty: bool = False,
     abandon: bool = False,
     yes: bool = False,
@@ -158,11 +167,13 @@ def run(
 ) -> RunReport:
     """Give a team a goal, and return when its lead has answered. With no `goal`, or the same one, resume a run.
 
-    `providers` maps a member's id, or `*`, to a provider. `abandon` first gives up an unfinished run.
-    `watch` is called a few times a second.
+    `providers` maps a member's id, or `*`, to a provider, and `models` to a model. `budget` is in dollars, and can be
+    raised when you resume. `abandon` first gives up an unfinished run. `watch` is called a few times a second.
     """
+    from hive_harness.operations.goals import as_written
     from hive_harness.operations.library import agent_maker
     from hive_harness.runtime import team_run
+    from hive_harness.runtime.goals import runs as run_goals
 
     folder = Path(os.path.abspath(os.path.expanduser(cwd or ".")))
     has_hive = call.has_hive or not goal
@@ -170,13 +181,17 @@ def run(
         abandon_run(call.client)
     if has_hive and (resumed := team_run.to_resume(call.hive, goal, folder if cwd else None)):
         call.client.say(f"Resuming: {call.hive.inboxes.subject(resumed.job)}")
-        if team or cwd or check or providers:
+        if team or cwd or check or providers or models:
             call.warn("a resumed run keeps its team, providers, folder and check; add --abandon to start again")
+        if budget is not None:
+            run_goals.set_budget(call.hive, resumed, budget)
     elif goal:
+        keys = {"team": team, "provider": as_written(providers), "model": as_written(models), "budget": budget}
+        keys = run_goals.checked_keys(folder, keys)
         team_run.check_project(folder, call.layout.home, dirty=dirty)
         with (hive := call.hive if has_hive else call.create_hive()).call():
-            lead, members = agent_maker(call, folder, yes=yes).add_team(team or "dev", providers)
-        team_run.start(hive, goal, folder, lead, members, check, call.warn)
+            lead, members = agent_maker(call, folder, yes=yes).add_team(team or "dev", providers, models)
+        team_run.start(hive, goal, folder, lead, members, check, call.warn, keys)
         call.client.say(f"{', '.join(members)} work on {folder}. The hive is in {hive.home}.")
     hive = call.hive
     if not (run := last_run(hive.journal)):

@@ -10,7 +10,7 @@ from hive_harness.store.alerts import Alert
 
 def branch_alerts(hive: Parts, agents: list[Agent]) -> Iterator[Alert]:
     """What it imports is slow, and a hive without worktrees needs none of it."""
-    if agents := [agent for agent in agents if agent.worktree and not agent.error]:
+    if agents := [agent for agent in agents if agent.worktree and not (agent.error or agent.goal)]:
         from hive_harness.work.checks import base_alert
         from hive_harness.work.integration import unchecked_move
         from hive_harness.work.repository import Repository

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from pathlib import Path
 
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent
@@ -11,8 +12,9 @@ from hive_harness.base.text import Masker, counted, well_formed
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import confinement, own_variables
 from hive_harness.store.alerts import Alert
+from hive_harness.store.layout import HOME_FOLDERS, MAIN
 from hive_harness.work.checks import Check
-from hive_harness.work.repository import MAIN, Repository, environment_for
+from hive_harness.work.repository import Repository, environment_for
 from hive_harness.work.saving import UnsavedError
 from hive_harness.work.shell import Shell
 from hive_harness.work.worktrees import Saved, Worktree
@@ -23,6 +25,12 @@ WAIT_FOR_TURN_END = 60.0
 
 def worktree_of(hive: Parts, agent: Agent) -> Worktree:
     return Worktree(hive.journal, agent, confinement(hive.layout, agent))
+
+
+def uncommitted_in(project: Repository, home: Path) -> list[str]:
+    """The user's own changes. The hive's home may lie in their checkout too."""
+    ours = [home.resolve() / name for name in HOME_FOLDERS]
+    return [name for name in project.uncommitted() if not any(map((project.folder / name).is_relative_to, ours))]
 
 
 def require_sound(*agents: Agent | None) -> None:
@@ -40,8 +48,11 @@ def check_of(hive: Parts, agent: Agent, cancelled: Callable[[], bool], caller: A
 
 def check_base(hive: Parts, agent: Agent, cancelled: Callable[[], bool]) -> None:
     """So that no model is paid for work that could never be merged. Raises CannotCheckError."""
-    if agent.worktree and agent.settings.merge_check and (main := Repository.around(agent.cwd).tip_of(MAIN)):
-        check_of(hive, agent, cancelled).on_base(main)
+    if agent.worktree and agent.settings.merge_check:
+        # A goal's branch may hold a commit that broke the check, which its team must then be able to mend.
+        base = agent.member_of.base if agent.member_of else Repository.around(agent.cwd).tip_of(MAIN)
+        if base:
+            check_of(hive, agent, cancelled).on_base(base)
 
 
 def save_work(hive: Parts, agent: Agent, turn: OpenTurn | None, *, alone: bool) -> Saved:

@@ -6,17 +6,18 @@ from dataclasses import replace
 
 from hive_harness.agents.activity import State
 from hive_harness.agents.definition import Agent, on_fallback, traits_of
-from hive_harness.agents.spending import engine_of
+from hive_harness.agents.spending import engine_of, require_price
 from hive_harness.agents.vendor_waits import VendorWait
 from hive_harness.parts import Parts
 from hive_harness.providers import FaultError, load_provider
 from hive_harness.providers.installed import account_of
 from hive_harness.runtime.launch import own_variables, require_ready
 from hive_harness.runtime.vendor_alerts import describe_wait
-from hive_harness.store.budgets import price_for
 from hive_harness.store.events import AgentWaits, ProviderSwitched
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import HARNESS
+
+_LONG_WAIT_MS = 60_000
 
 
 def account_for(agent: Agent) -> str:
@@ -33,14 +34,10 @@ def fallbacks_of(agent: Agent) -> Iterator[Agent]:
 
 def require_usable(hive: Parts, agent: Agent, stand_in: Agent) -> None:
     """Raise FaultError unless `stand_in` can do the agent's work, under the same policy and budget."""
-    traits, settings = load_provider(stand_in.provider).traits, agent.settings
+    traits = load_provider(stand_in.provider).traits
     if not traits.converses or (traits_of(agent).gated and not traits.gated):
         raise FaultError(f"`{stand_in.provider}` is no model whose calls pass the policy", "take it out of `fallback`")
-    limit = next((limit for limit in (*agent.budget, *settings.budget) if limit.measure == "usd"), None)
-    if limit and not (traits.reports_dollars or price_for(settings.prices, stand_in.model, stand_in.provider)):
-        name = stand_in.model or stand_in.provider
-        fix = f'under [prices] in hive.toml, write "{name}" = {{ input = DOLLARS, output = DOLLARS }}'
-        raise FaultError(f"{limit.key} could not be enforced, as the price of {name} is unknown", fix)
+    require_price(stand_in, hive.spending.limits(agent))
     require_ready(hive, stand_in)
 
 
@@ -78,6 +75,11 @@ class Choice:
         except FaultError:
             return False
         return True
+
+    def long_wait(self) -> str | None:
+        """What it waits for, if that takes so long that its goal should give up its slot."""
+        wait = None if self.chosen else min(self._waits, key=lambda wait: wait.until)
+        return describe_wait(wait) if wait and wait.until - wait.met >= _LONG_WAIT_MS else None
 
     def log_wait(self) -> float:
         """Say what the agent waits for, unless the log says that already. Gives the seconds that are left."""

@@ -26,7 +26,7 @@ from hive_harness.store.events import AgentFailed
 from hive_harness.store.layout import HARNESS, Layout, branch_of, folder_of
 from hive_harness.store.settings import check_setting
 from hive_harness.work import own_tree
-from hive_harness.work.repository import MAIN, Repository, environment_for
+from hive_harness.work.repository import Repository, environment_for
 
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _FOR_MCP = ("AGENT_ID", "HIVE_HOME", "HIVE_ROOT", "HIVE_SOCKET")
@@ -119,7 +119,7 @@ def prepare(hive: Parts, agent: Agent, socket: str | None = None, *, with_team: 
     if agent.sandbox:
         Sandbox(hive.layout, agent, provider.traits).check()
     if agent.worktree:
-        Repository.around(agent.cwd).require_names_free(MAIN, branch_of(agent.id))
+        Repository.around(agent.cwd).require_names_free(agent.integration_branch, branch_of(agent.id))
     if socket:  # Neither a shell that looks for `hive` nor a sandbox that mounts these would wait for them.
         wait_for_paths(socket, os.path.join(os.path.dirname(socket), "hive"))
     env = environment(hive, agent, socket)
@@ -152,6 +152,8 @@ def environment(hive: Parts, agent: Agent, socket: str | None = None) -> dict[st
         env = own_tree.environment(env, checkout_of(agent), hive.layout.worktree(agent.id))
     if agent.settings.merge_check:
         env["HIVE_CHECK"] = agent.settings.merge_check
+    if agent.member_of:
+        env |= {"HIVE_GOAL": agent.member_of.goal, "HIVE_BRANCH": agent.member_of.branch}
     commands = str(hive_command(hive.layout).parent)
     if socket:
         env["HIVE_SOCKET"] = socket

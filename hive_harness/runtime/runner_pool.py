@@ -91,7 +91,7 @@ class RunnerPool:
 
     def known(self) -> set[str]:
         """The agents that have ever had a runner here, or that the log says are in a turn."""
-        known = set(list_names(self._layout.run / AGENTS))
+        known = set(list_names(self._layout.run / AGENTS)) - self._hive.roster.retired()
         with contextlib.suppress(OSError):  # They must be stopped on a full disk too, where there may be no index.
             known |= self._hive.activity.open_turns().keys()
         return known

@@ -18,14 +18,17 @@ from hive_harness.mail.turns import STEADY_AFTER
 from hive_harness.parts import Parts
 from hive_harness.providers import Style
 from hive_harness.runtime.branch_alerts import branch_alerts
+from hive_harness.runtime.goals.board import GoalEntry, entries
 from hive_harness.runtime.vendor_alerts import vendor_alerts
 from hive_harness.store.alerts import Alert, AlertJson
 from hive_harness.store.cache import FileCache
+from hive_harness.store.goal_records import FAILED, READY
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import BROKEN_MARK, HUMAN, REGISTRY, TRUST, identity_of
 from hive_harness.store.pid_file import PidFile
 
 _SHOWN_IN_SECONDS = 600
+_MOST_RESULTS = 50
 
 
 class AgentStatus(RegistryEntry):
@@ -35,6 +38,7 @@ class AgentStatus(RegistryEntry):
     fallback: str | None  # The provider, and its model, that stands in for the agent's own.
     context_tokens: int | None  # The size of its session at the last model call.
     compactions: int
+    goal: str | None
 
 
 class AgentDetails(AgentStatus):
@@ -62,13 +66,17 @@ class Status(TypedDict):
     agents: list[AgentStatus]
     unread: int
     needs_you: list[AlertJson]
+    goals: list[GoalEntry]  # The unfinished ones, and the newest of those that are ready or have failed.
+    goal_counts: dict[str, int]  # Of all goals, by status.
 
 
 def status_of(hive: Parts) -> Status:
     active = [agent for agent in hive.roster.all() if not agent.archived]
     with hive.journal.locked():
         agents = [agent_status(hive, agent) for agent in active]
-    return _status_of(hive, agents, _alerts(hive, active))
+        goals = entries(hive, [*hive.goals.unfinished(), *hive.goals.newest(_MOST_RESULTS, READY, FAILED)])
+        counts = hive.goals.counts()
+    return _status_of(hive, agents, _alerts(hive, active)) | {"goals": goals, "goal_counts": counts}
 
 
 def status_on_full_disk(hive: Parts) -> Status:
@@ -83,6 +91,7 @@ def status_on_full_disk(hive: Parts) -> Status:
             "fallback": None,
             "context_tokens": None,
             "compactions": 0,
+            "goal": agent.goal,
         }
         for agent in hive.roster.all()
         if not agent.archived
@@ -98,6 +107,8 @@ def _status_of(hive: Parts, agents: list[AgentStatus], alerts: list[Alert]) -> S
         "agents": agents,
         "unread": len(hive.inboxes.unread(HUMAN)),
         "needs_you": [alert.to_dict() for alert in alerts],
+        "goals": [],
+        "goal_counts": {},
     }
 
 
@@ -122,6 +133,7 @@ def agent_status(hive: Parts, agent: Agent) -> AgentStatus:
         "fallback": " ".join(filter(None, state.fallback[:2])) if state.fallback else None,
         "context_tokens": state.context_tokens,
         "compactions": state.compactions,
+        "goal": agent.goal,
     }
 
 
@@ -151,7 +163,7 @@ def _alerts(hive: Parts, agents: list[Agent]) -> list[Alert]:
     with hive.journal.locked():
         if frozen := hive.journal.frozen:  # Any other alert would be about files that are not the hive's.
             return [frozen]
-        alerts = [*hive.approvals.alerts(), *hive.stuck.alerts(), *hive.task_flow.alerts()]
+        alerts = [*hive.approvals.alerts(), *hive.stuck.alerts(), *hive.task_flow.alerts(), *hive.goals.alerts()]
         alerts += [alert for agent in agents for alert in _of_agent(hive, agent)]
         alerts += vendor_alerts(hive, agents)
     alerts += [*hive.settings.alerts(), *hive.roster.alerts(), *hive.registry.alerts(), *hive.outboxes.alerts()]

@@ -1,13 +1,13 @@
 """From one goal to a checked branch: start a team, follow its run, and report the result."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from hive_harness.agents.editing import ensure_agent
-from hive_harness.agents.spending import Spend
+from hive_harness.agents.spending import Spend, require_price
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import remove, write_atomic
 from hive_harness.base.processes import wait_until
@@ -17,7 +17,8 @@ from hive_harness.mail.message import Message, MessageJson
 from hive_harness.parts import Parts
 from hive_harness.providers import FaultError
 from hive_harness.runtime import control
-from hive_harness.runtime.branches import Warn, check_base, save_work, worktree_of
+from hive_harness.runtime.branches import Warn, check_base, save_work, uncommitted_in, worktree_of
+from hive_harness.runtime.goals import runs as run_goals
 from hive_harness.runtime.launch import require_ready
 from hive_harness.runtime.merges import outcomes
 from hive_harness.runtime.runner_pool import RunnerPool
@@ -25,13 +26,14 @@ from hive_harness.runtime.status import alerts_of
 from hive_harness.runtime.waiting import changes
 from hive_harness.store.alerts import Alert, AlertJson
 from hive_harness.store.events import RunEnded, RunStarted
-from hive_harness.store.layout import HOME_FOLDERS, HUMAN
+from hive_harness.store.layout import HUMAN, MAIN
 from hive_harness.store.pid_file import PidFile
 from hive_harness.work import integration
 from hive_harness.work.checks import base_alert, signature_of
 from hive_harness.work.merging import has_unmerged
-from hive_harness.work.repository import MAIN, Repository
+from hive_harness.work.repository import Repository
 from hive_harness.work.runs import Run, last_run
+from hive_harness.work.task_files import CLOSED
 from hive_harness.work.tasks import TaskEntry
 
 _CHECK_EVERY = 1.0
@@ -56,23 +58,33 @@ class RunReport(TypedDict):
 
 def check_project(cwd: Path, home: Path, *, dirty: bool) -> None:
     """Raise for a project that a team cannot, or should not, start on."""
-    project = Repository.around(cwd)
-    top = project.path("--show-toplevel")
-    ours = [home.resolve() / name for name in HOME_FOLDERS]
-    changed = [name for name in project.uncommitted() if not any(map((top / name).is_relative_to, ours))]
+    changed = uncommitted_in(Repository.around(cwd), home)
     if changed and not dirty:
         text = f"{cwd} has uncommitted changes ({one_line(', '.join(changed), 100)}), which the team would not see"
         raise HiveError(text, fix="commit or stash them, or pass --dirty")
 
 
-def start(hive: Parts, goal: str, cwd: Path, lead: str, members: list[str], check: str | None, warn: Warn) -> None:
-    """Give the goal to a team that has been added. Nothing is sent unless every member can work."""
+def start(
+    hive: Parts,
+    goal: str,
+    cwd: Path,
+    lead: str,
+    members: list[str],
+    check: str | None,
+    warn: Warn,
+    keys: Mapping[str, Any],
+) -> None:
+    """Give the goal to a team that has been added. Nothing is sent unless every member can work.
+
+    `keys` are those of the goal that the run shows as.
+    """
     draft, project = read_draft({"to": lead, "body": goal, "act": "request"}), Repository.around(cwd)
     hive.post.require_room(draft)
     for agent in map(hive.roster.named, members):
         worktree_of(hive, agent).require_own_branch(project)
         try:
             require_ready(hive, agent)
+            require_price(agent, run_goals.limits_in(keys))
         except FaultError as error:
             raise HiveError(f"{agent.id} cannot work: {error.text}", fix=error.fix) from None
         if agent.paused:
@@ -101,6 +113,7 @@ def start(hive: Parts, goal: str, cwd: Path, lead: str, members: list[str], chec
                 check=check,
             )
         )
+        run_goals.begin(hive, batch.change, job, keys, lead, members, base)
 
 
 def _check_setting(hive: Parts, cwd: Path, check: str | None) -> dict[str, str | None]:
@@ -149,8 +162,15 @@ def _own_supervisor(hive: Parts) -> PidFile:
     return PidFile(hive.layout.run / "supervisor-of-run.json")
 
 
+def _has_other_goals(hive: Parts) -> bool:
+    hive.goals.take_in()
+    return any(not goal.is_run for goal in hive.goals.unfinished())
+
+
 def _stop_own_supervisor(hive: Parts) -> None:
-    if own := _own_supervisor(hive).live():
+    if _has_other_goals(hive):  # It is theirs now, and no later run stops it.
+        _own_supervisor(hive).withdraw()
+    elif own := _own_supervisor(hive).live():
         wait_until(lambda: hive.supervisor() or not own.alive, _WAIT_FOR_START)
         control.shut_down(hive)
 
@@ -164,7 +184,8 @@ def to_resume(hive: Parts, goal: str | None, cwd: Path | None) -> Run | None:
         return last
     if not _answer_of(hive, last):
         subject = one_line(hive.inboxes.subject(last.job))
-        raise HiveError(f"a run is unfinished ({subject})", fix="resume it with `hive run`, or pass --abandon")
+        fix = "resume it with `hive run`, or pass --abandon; to work on both at once, use `hive goal add`"
+        raise HiveError(f"a run is unfinished ({subject})", fix=fix)
     return None
 
 
@@ -173,7 +194,8 @@ def follow(hive: Parts, run: Run, watch: Callable[[list[AlertJson]], None], say:
     try:
         answer = _answer_of(hive, run) or _await_answer(hive, run, watch)
     except KeyboardInterrupt:
-        say(f"\nThe team {'stops' if _own_supervisor(hive).live() else 'keeps working'}. To resume, run `hive run`.")
+        stops = _own_supervisor(hive).live() and not _has_other_goals(hive)
+        say(f"\nThe team {'stops' if stops else 'keeps working'}. To resume, run `hive run`.")
         raise
     finally:
         _stop_own_supervisor(hive)
@@ -249,7 +271,7 @@ def _is_stalled(hive: Parts, run: Run) -> bool:
 
 def _tasks_of(hive: Parts, run: Run) -> list[TaskEntry]:
     added = {event["task"] for event in hive.journal.after(run.seq) if event["kind"] == "task_added"}
-    return [task for task in hive.tasks.all() if task["id"] in added]
+    return [task for task in hive.tasks.all() if task["id"] in added and not task["goal"]]
 
 
 def _finish(hive: Parts, run: Run, answer: Message) -> RunReport:
@@ -268,7 +290,7 @@ def _finish(hive: Parts, run: Run, answer: Message) -> RunReport:
     with hive.call():
         hive.task_flow.advance()
         tasks = _tasks_of(hive, run)
-        left = [task["id"] for task in tasks if task["status"] != "done"]
+        left = [task["id"] for task in tasks if task["status"] not in CLOSED]
         shortfall = f"{counted(len(left), 'task')} not done: {', '.join(left)}" if left else None
         if answer.act != "done":
             shortfall = "the lead did not reach the goal"
@@ -278,6 +300,7 @@ def _finish(hive: Parts, run: Run, answer: Message) -> RunReport:
             shortfall = doubt.text
         if not run.is_over:
             hive.inboxes.mark_handled(HUMAN, [answer.id], HUMAN)
+            run_goals.end(hive, run, shortfall, {event["commit"] for event in merges if event["kind"] == "merged"})
             hive.journal.append(RunEnded(kind="run_ended", actor=HUMAN, job=run.job, outcome=shortfall or "done"))
     return RunReport(
         job=run.job,
@@ -318,7 +341,7 @@ def _withdraw(hive: Parts, run: Run) -> None:
     with hive.call(), hive.journal.locked():
         hive.task_flow.advance()
         for task in _tasks_of(hive, run):
-            if task["status"] != "done" and not task["error"]:
+            if task["status"] not in CLOSED and not task["error"]:
                 hive.tasks.unassign(task["id"], HUMAN, "The run was abandoned.")
         jobs = [job for entry in hive.ledger.conversation(run.job) for job in hive.ledger.debts(entry.id)]
         for job in jobs:
@@ -329,4 +352,5 @@ def _withdraw(hive: Parts, run: Run) -> None:
         ids = [entry.id for entry in hive.ledger.conversation(run.job)]
         for owner in (HUMAN, *run.members):
             hive.inboxes.mark_handled(owner, ids, HUMAN)
+        run_goals.abandon(hive, run)
         hive.journal.append(RunEnded(kind="run_ended", actor=HUMAN, job=run.job, outcome="abandoned"))

@@ -33,6 +33,7 @@ class Alert(NamedTuple):
     """The ids of what it is about, for the dashboard's keys. `message` is one to answer, release or drop."""
     file: str = ""
     line: int = 0  # Where to edit.
+    goal: str = ""
 
     @classmethod
     def of_file(cls, kind: str, error: FileError, fix: str = "") -> "Alert":

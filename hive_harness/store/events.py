@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, TypedDict
 
 from hive_harness.base.text import counted, one_line
-from hive_harness.store.layout import HELD, inbox_of
+from hive_harness.store.layout import HELD, MAIN, inbox_of
 
 
 class _Fields(TypedDict, total=False):
@@ -319,6 +319,7 @@ class TaskChanged(_Event, AssignmentFacts):
 
 
 class _MergeEvent(_AgentEvent):
+    into: NotRequired[str | None]  # A goal's branch. Without it, that is hive/main.
     turn: NotRequired[str | None]
     conversation: NotRequired[str | None]
 
@@ -372,6 +373,21 @@ class RunEnded(_Event):
     outcome: str
 
 
+GoalEventKind = Literal[
+    "goal_added", "goal_changed", "goal_started", "goal_checked", "goal_reviewed", "goal_revised", "goal_ended"
+]
+
+
+class GoalEvent(_Event):
+    kind: GoalEventKind
+    goal: str
+    subject: str
+    status: str  # The goal's, after this event.
+    change: str
+    facts: dict[str, Any]  # The fields of the goal's record that it sets.
+    conversation: NotRequired[str | None]
+
+
 TurnEvent = TurnStarted | TurnWaiting | TurnResumed | TurnInterrupted | TurnSteered | TurnEnded
 MergeOutcome = Merged | MergeRejected | BranchDequeued
 Event = (
@@ -380,7 +396,7 @@ Event = (
     | (SessionDropped | ProviderUnavailable | ProviderAvailable | AgentWaits | ProviderSwitched)
     | (MailDelivered | MailHeld | MailDropped | MailHandled | MailMoved)
     | (TurnEvent | ApprovalAsked | ApprovalDecided)
-    | (TaskAdded | TaskChanged | BranchQueued | MergeOutcome | RunStarted | RunEnded)
+    | (TaskAdded | TaskChanged | BranchQueued | MergeOutcome | RunStarted | RunEnded | GoalEvent)
 )
 """Testing `kind` tells a type checker which it is."""
 
@@ -431,10 +447,17 @@ _SENTENCES = {
     "worktree_changed": "{agent} {change}",
     "branch_queued": "{actor} puts hive/{agent} in the merge queue",
     "branch_dequeued": "hive/{agent} leaves the merge queue: {text}",
-    "merged": "{actor} merges hive/{agent} into hive/main",
+    "merged": "{actor} merges hive/{agent} into {into}",
     "merge_rejected": "Not merged: {text}",
     "run_started": "A run starts: {subject}",
     "run_ended": "The run ends: {outcome}",
+    "goal_added": "Add goal {goal}: {subject}",
+    "goal_changed": "Goal {goal} {change}",
+    "goal_started": "Goal {goal} starts: {subject}",
+    "goal_checked": "Goal {goal} {change}",
+    "goal_reviewed": "Goal {goal} {change}",
+    "goal_revised": "Goal {goal} {change}",
+    "goal_ended": "Goal {goal} {change}",
     "usage": "{agent} uses {input_tokens} + {output_tokens} tokens",
     "takeover_started": "{actor} takes over {agent}'s session",
     "takeover_ended": "{actor} hands {agent}'s session back",
@@ -446,7 +469,7 @@ KINDS = tuple(_SENTENCES)
 
 def describe(event: AnyEvent) -> str:
     """One printable line."""
-    words: dict[str, object] = defaultdict(str)
+    words: dict[str, object] = defaultdict(str, into=MAIN)
     words.update(
         {key: ", ".join(map(str, value)) if isinstance(value, list) else value for key, value in event.items()}
     )

@@ -24,10 +24,16 @@ AGENTS = "agents"
 HELD = "held"
 APPROVALS = "approvals"
 TASKS = "tasks"
+GOALS = "goals"
 BOARD = "board.md"
 STAGED = ".staged"
 BROKEN_MARK = ".broken-"
 """In the name of a damaged file that was set aside, beside the one that took its place."""
+
+MAIN = "hive/main"
+"""In a project's repository: where the work of the standing agents is merged."""
+GOAL_BRANCHES = "hive/goals/"
+"""How the name of each goal's branch starts."""
 
 SHARD_SIZE = 250
 _ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")

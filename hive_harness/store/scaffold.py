@@ -12,6 +12,7 @@ from hive_harness.store.journal import Journal
 from hive_harness.store.layout import (
     AGENTS,
     APPROVALS,
+    GOALS,
     HOME_FOLDERS,
     HUMAN,
     SETTINGS,
@@ -23,7 +24,7 @@ from hive_harness.store.layout import (
 from hive_harness.store.log import EventLog
 from hive_harness.store.settings import default_text
 
-FOLDERS = (AGENTS, inbox_of(HUMAN), outbox_of(HUMAN), "identity", "artifacts", APPROVALS, TASKS)
+FOLDERS = (AGENTS, inbox_of(HUMAN), outbox_of(HUMAN), "identity", "artifacts", APPROVALS, TASKS, GOALS)
 
 
 def write_settings(layout: Layout) -> None:

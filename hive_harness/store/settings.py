@@ -41,6 +41,7 @@ class Settings:
     default_provider: str = _setting("claude", "The provider for agents that set neither `provider` nor `command`.")
     notify: str = _setting("", "A shell command to run for each new alert. It gets the alert as JSON on stdin.")
     max_running: int = _setting(4, "How many turns may run at once. Turns that wait for a reply do not count.", least=1)
+    max_goals: int = _setting(4, "How many goals may be worked on at once. Those that wait do not count.", least=1)
     max_hops: int = _setting(40, "The longest chain of messages between agents. More mail is held.", least=1)
     max_turns: int = _setting(200, "The most turns in one mail thread. After that, its mail is held.", least=1)
     max_attempts: int = _setting(3, "How often a message is tried before it is set aside.", least=1, per_agent=True)
@@ -108,6 +109,12 @@ class Settings:
         read_prices,
         "Dollars per million tokens, by model or provider, for CLIs that report no cost. A * matches any text.",
         '"some-model*" = { input = 1.25, cached = 0.125, output = 10 }',
+    )
+    # Kept as it is written, so that a fault in one project holds up only that project's goals.
+    projects: object = _section(
+        unchecked,
+        "Repositories by name, each with a `cwd` and defaults for its goals. Also as tables: [projects.app].",
+        'app = { cwd = "~/src/app", check = "pytest -q" }',
     )
     # Kept as it is written: the library knows the sources, and skips an invalid table with a warning.
     source_priority: object = _section(

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 AGENT, THREAD, TASK, NOTE, ALERT, EVENTS, HELP = "agent", "thread", "task", "note", "alert", "events", "help"
 
 _STATUSES = {"working": ("●", GREEN), "waiting": ("◐", AMBER), "paused": ("‖", BLUE), "failed": ("✗", RED)}
-_TASK_COLOURS = {"broken": RED, "doing": GREEN, "blocked": AMBER, "open": "", "done": FAINT}
+_TASK_COLOURS = {"broken": RED, "doing": GREEN, "blocked": AMBER, "open": "", "done": FAINT, "cancelled": FAINT}
 _ACT_COLOURS = {"request": BLUE, "query": BLUE, "propose": BLUE, "done": GREEN, "agree": GREEN, "refuse": RED}
 _THREAD_COLOURS = {"asks you": AMBER, "held": RED, "open": BLUE, **_ACT_COLOURS}
 _KIND_COLOURS = {"mail": BLUE, "tool": VIOLET, "denied": RED, "stderr": AMBER, "notice": AMBER, "turn": GREEN}
@@ -126,7 +126,7 @@ def task_rows(client: Client, root: str) -> Iterator[Row]:
         key, owner, waits = task["id"], task["owner"] or "", ", ".join(task["waits_for"])
         status, title = ("broken", task["error"]) if task["error"] else (task["status"], task["title"])
         notes = [f"after {waits}"] * bool(waits) + [task["priority"]] * (task["priority"] != "normal")
-        shade = FAINT if status == "done" else ""
+        shade = FAINT if status in ("done", "cancelled") else ""
         cells = (key, shade or "bold"), (status, _TASK_COLOURS[status]), (_names(owner or "-"), shade)
         target = RowTarget(TASK, key, "" if owner == HUMAN else owner, task["file"])
         yield Row(target, (*cells, (title.replace(f"{root}/", ""), shade)), f"({', '.join(notes)})" if notes else "")

@@ -55,10 +55,22 @@ def make_folder(tree: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
 
+def _scratch_path(layout: Layout) -> Path:
+    return layout.worktree(f".merging-{os.getpid()}-{os.urandom(4).hex()}")
+
+
+def discard(layout: Layout, project: Repository, worktree: Path) -> None:
+    """Remove a worktree. It is renamed first: half removed, it would look like an agent's deletion of those files."""
+    known_as = os.path.realpath(worktree)
+    worktree.rename(doomed := _scratch_path(layout))
+    project.worktree("remove", "--force", "--force", known_as)
+    shutil.rmtree(doomed, ignore_errors=True)
+
+
 @contextlib.contextmanager
 def scratch(layout: Layout, project: Repository, commit: str, confine: Confine) -> Iterator[Repository]:
     """A new worktree with all the files of a commit, which is removed afterwards."""
-    own = Repository(layout.worktree(f".merging-{os.getpid()}-{os.urandom(4).hex()}"), confine=confine)
+    own = Repository(_scratch_path(layout), confine=confine)
     try:
         add_worktree(project, own, "--detach", commit, whole=True)
         yield own

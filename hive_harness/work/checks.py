@@ -13,7 +13,7 @@ from hive_harness.base.text import Masker, well_formed
 from hive_harness.store.alerts import Alert
 from hive_harness.store.layout import Layout
 from hive_harness.work import checkouts, own_tree
-from hive_harness.work.repository import MAIN, Repository
+from hive_harness.work.repository import Repository
 from hive_harness.work.saving import WorkingTree
 from hive_harness.work.shell import Failure, Shell, StoppedError
 from hive_harness.work.submodules import check_out_all
@@ -46,8 +46,14 @@ def base_alert(layout: Layout, agent: Agent) -> Alert | None:
 
 class Check:
     def __init__(self, layout: Layout, agent: Agent, shell: Shell, mask: Masker) -> None:
-        self._layout, self._agent, self._shell, self._mask = layout, agent, shell, mask
+        self._layout, self._agent, self._mask = layout, agent, mask
+        self._shell = shell._replace(on_output=self._keep_output)
+        self.output = ""
+        """The end of what its last run printed."""
         self._project, self._alert = Repository.around(agent.cwd), _alert_file(layout, agent)
+
+    def _keep_output(self, tail: str) -> None:
+        self.output = well_formed(self._mask(tail))
 
     def run(self, scratch: Repository) -> Failure | None:
         """On the commit that a new worktree holds. Raises StoppedError."""
@@ -93,7 +99,8 @@ class Check:
             self.clear_alert()
             return None
         alert = self._alert_for(commit, failure)
-        write_atomic(self._alert, dump_json(list(alert)), sync=False)
+        if not self._agent.goal:  # To make a check pass is often what a goal is for.
+            write_atomic(self._alert, dump_json(list(alert)), sync=False)
         if not failure.has_started:
             raise CannotCheckError(alert.text, fix=alert.fix)
         return failure
@@ -127,9 +134,10 @@ class Check:
         return self._alert.with_name(f"{_key(self._alert.stem, commit, self._shell.env.get('PATH'))}.json")
 
     def _alert_for(self, commit: str, failure: Failure) -> Alert:
-        where = well_formed(f"{MAIN} ({commit[:10]}) in {self._project.folder}")
+        where = well_formed(f"{self._agent.integration_branch} ({commit[:10]}) in {self._project.folder}")
         if failure.has_started:
             fix = "fix that, or leave it to the team: a merge must still pass the check"
             return Alert("check", f"the check already fails on {where}: {failure.in_one_line()}", fix)
-        fix = "install what it needs, or correct `merge_check` or `worktree_setup`; it runs in a new worktree"
+        setting = "the goal's `check`" if self._agent.goal else "`merge_check`"
+        fix = f"install what it needs, or correct {setting} or `worktree_setup`; it runs in a new worktree"
         return Alert("check", f"the check cannot start on {where}: {failure.in_one_line()}", fix)

@@ -1,31 +1,34 @@
-"""The branch on which the team's work collects. Only the harness should move it, and git's reflog tells who did."""
+"""The branches on which teams' work collects. Only the harness should move one, and git's reflog tells who did."""
 
 import contextlib
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.git import GitError
 from hive_harness.store.alerts import Alert
-from hive_harness.store.layout import AT_HIVE, HARNESS
-from hive_harness.work.repository import MAIN, Repository
+from hive_harness.store.layout import AT_HIVE, HARNESS, MAIN
+from hive_harness.work.repository import Repository
 
 _ENTRIES_READ = 200
 
 
-def require_free(project: Repository) -> None:
+def require_free(project: Repository, branch: str = MAIN) -> None:
     """Moving a branch that is checked out would leave that working tree out of step with it."""
-    if busy := next((checkout for checkout in project.checkouts() if checkout.branch == MAIN), None):
-        raise HiveError(f"{MAIN} is checked out in {busy.path}, so it cannot move", fix="switch branches there")
+    if busy := next((checkout for checkout in project.checkouts() if checkout.branch == branch), None):
+        raise HiveError(f"{branch} is checked out in {busy.path}, so it cannot move", fix="switch branches there")
 
 
-def move(project: Repository, new: str, old: str) -> None:
+def move(project: Repository, new: str, old: str, branch: str = MAIN) -> None:
     """Raises GitError if it is no longer at `old`."""
-    require_free(project)
-    project.unlock(MAIN)
-    project.git("update-ref", f"refs/heads/{MAIN}", new, old)
+    require_free(project, branch)
+    project.unlock(branch)
+    project.git("update-ref", f"refs/heads/{branch}", new, old)
 
 
 def unchecked_move(project: Repository) -> Alert | None:
-    """Tells if the branch is not where the harness left it, unless the user's own branch has all that it holds."""
+    """Tells if `hive/main` is not where the harness left it, unless the user's own branch has all that it holds.
+
+    A goal's branch needs no such watch, as its verdict checks whatever commit it has.
+    """
     entries: list[list[str]] = []
     with contextlib.suppress(GitError):
         log = project.git("log", "-g", f"-{_ENTRIES_READ}", "--format=%H %ge", f"refs/heads/{MAIN}", "--")

@@ -15,7 +15,6 @@ from hive_harness.base.locks import FileLock
 from hive_harness.base.processes import wait_until
 from hive_harness.store.layout import AT_HIVE, HARNESS
 
-MAIN = "hive/main"
 GITLINK, SYMLINK = "160000", "120000"
 """The modes of a submodule and of a link."""
 
@@ -59,6 +58,7 @@ class Change(NamedTuple):
     mode: str
     before: str
     after: str
+    old_mode: str = ""
 
 
 class Repository:
@@ -67,6 +67,7 @@ class Repository:
     def __init__(self, folder: Path, author: str = HARNESS, confine: Confine = unconfined) -> None:
         self.folder, self._author, self._confine = folder, author, confine
         self._runner = GitRunner(folder, _CONFIG, _identity(author), confine=confine)
+        self._shared_folder: Path | None = None
 
     @classmethod
     def around(cls, cwd: Path) -> "Repository":
@@ -129,11 +130,14 @@ class Repository:
         """The paths that a command prints, given `-z`."""
         return split_paths(self._runner.run(command, "-z", *arguments))
 
+    def blob(self, name: str) -> bytes:
+        return self._runner.run("cat-file", "blob", name)
+
     def changes(self, command: str, *arguments: str) -> list[Change]:
         """What one of the diff commands finds."""
         fields = iter(self.names(command, "--raw", "--no-abbrev", "--no-renames", POINTERS_ONLY, *arguments))
         pairs = ((facts.split(), name) for facts, name in zip(fields, fields, strict=True))
-        return [Change(name, status, mode, old, new) for (_, mode, old, new, status), name in pairs]
+        return [Change(name, status, mode, old, new, was[1:]) for (was, mode, old, new, status), name in pairs]
 
     def update_index(self, names: list[str], *options: str) -> None:
         if names:
@@ -163,13 +167,23 @@ class Repository:
     def contains(self, newer: str, older: str) -> bool:
         return self.succeeds("merge-base", "--is-ancestor", older, newer)
 
+    def merge_base(self, one: str, other: str) -> str | None:
+        with contextlib.suppress(GitError):
+            return self.git("merge-base", one, other)
+        return None
+
+    def branch_tips(self) -> dict[str, str]:
+        lines = self.git("for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads").splitlines()
+        return dict(line.partition(" ")[::2] for line in lines)
+
     def path(self, option: str) -> Path:
         """`--git-dir`, `--git-common-dir` or `--show-toplevel`."""
         return Path(os.path.realpath(self.folder / self.git("rev-parse", option)))
 
     def shared_folder(self) -> Path:
         """The git folder that all its worktrees share. It names the repository."""
-        return self.path("--git-common-dir")
+        self._shared_folder = self._shared_folder or self.path("--git-common-dir")
+        return self._shared_folder
 
     def uncommitted(self) -> list[str]:
         return [entry[3:] for entry in self.names("status", "--porcelain", "--no-renames", "-uall", POINTERS_ONLY)]
@@ -222,9 +236,24 @@ class Repository:
         setting = GitRunner(self.folder).run("config", "--type=bool", "--default=false", "commit.gpgSign")
         return setting.strip() == b"true"
 
-    def sign(self, tree: str, parents: list[str], message: str, author: str) -> str:
+    def commit_tree(self, tree: str, parents: list[str], message: str, author: str | None) -> str:
+        """Make a commit, signed if the user's are. With no `author`, it is the user's own."""
+        if self.signs_commits():
+            return self.sign(tree, parents, message, author)
+        runner = GitRunner(self.folder, variables=_identity(author) if author else {})
+        arguments = ["commit-tree", *(f"-p{parent}" for parent in parents), tree]
+        return runner.run(*arguments, stdin=os.fsencode(message)).decode().strip()
+
+    def knows_user(self) -> bool:
+        """Whether git has a name and an address for the user's commits."""
+        with contextlib.suppress(GitError):
+            return all(GitRunner(self.folder).run("var", f"GIT_{role}_IDENT") for role in ("AUTHOR", "COMMITTER"))
+        return False
+
+    def sign(self, tree: str, parents: list[str], message: str, author: str | None) -> str:
         """Make a commit with the user's key. They are its committer, as forges match the key to that address."""
-        runner = GitRunner(self.folder, variables=_identity(author, ("AUTHOR",)), timeout=_TIME_TO_SIGN)
+        variables = _identity(author, ("AUTHOR",)) if author else {}
+        runner = GitRunner(self.folder, variables=variables, timeout=_TIME_TO_SIGN)
         try:
             arguments = ["commit-tree", "-S", *(word for parent in parents for word in ("-p", parent)), tree]
             return runner._replace(own_session=True).run(*arguments, stdin=os.fsencode(message)).decode().strip()

@@ -49,6 +49,7 @@ class Shell(NamedTuple):
     env: Mapping[str, str]
     confine: Confine
     cancelled: Callable[[], bool]
+    on_output: Callable[[str], None] = lambda tail: None  # Gets the end of each command's output.
 
     def run(self, command: str, cwd: Path, timeout: float) -> Failure | None:
         """Run a command to its end, and leave no process of its group. Raises StoppedError."""
@@ -71,6 +72,7 @@ class Shell(NamedTuple):
                 raise StoppedError(f"`{one_line(command)}` was stopped before its end")
             start = max(os.fstat(output.fileno()).st_size - _OUTPUT_KEPT, 0)
             tail = os.pread(output.fileno(), _OUTPUT_KEPT, start).decode(errors="replace").strip()
+        self.on_output(tail)
         if status == 0:
             return None
         how = f"took over {timeout:g} s (check_timeout)" if status is None else f"exited with status {status}"

@@ -5,7 +5,7 @@ import functools
 import graphlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from hive_harness.agents.definition import parse_document
@@ -16,11 +16,13 @@ from hive_harness.base.text import normal_key, one_line, well_formed
 from hive_harness.store.cache import FileCache
 from hive_harness.store.layout import TASKS, Layout
 
-OPEN, DOING, BLOCKED, DONE = STATUSES = "open", "doing", "blocked", "done"
+OPEN, DOING, BLOCKED, DONE, CANCELLED = STATUSES = "open", "doing", "blocked", "done", "cancelled"
+CLOSED = DONE, CANCELLED
 PRIORITIES = "high", "normal", "low"
-_STATUS_WORDS = {"todo": OPEN, "claimed": DOING, "in_progress": DOING, "closed": DONE, **{s: s for s in STATUSES}}
+_STATUS_WORDS = {"todo": OPEN, "claimed": DOING, "in_progress": DOING, "closed": DONE, "canceled": CANCELLED}
+_STATUS_WORDS |= {status: status for status in STATUSES}
 _OTHER_KEYS = {"depends_on": "after", "dependencies": "after", "deps": "after", "assignee": "owner"}
-_NAME = re.compile(r"[^.#].*\.md", re.IGNORECASE)
+FILE_NAME = re.compile(r"[^.#].*\.md", re.IGNORECASE)
 
 
 class Task(NamedTuple):
@@ -34,6 +36,7 @@ class Task(NamedTuple):
     error: str | None = None  # Why the file cannot be used. Then nothing else is known of the task.
     warning: str | None = None
     line: int = 0  # Of the error or the warning.
+    goal: str | None = None  # That of the team which it was added for.
 
     @property
     def rank(self) -> tuple[int, int, str]:
@@ -53,17 +56,18 @@ def read_priority(value: object) -> str:
     raise HiveError(f"`priority` must be one of {', '.join(PRIORITIES)}, not {value!r:.40}")
 
 
-def _read_ids(value: object) -> tuple[str, ...]:
+def read_ids(value: object) -> tuple[str, ...]:
     entries = value if isinstance(value, list) else as_written(value).split(",")
     return tuple(dict.fromkeys(filter(None, (one_line(as_written(entry)).lower() for entry in entries))))
 
 
-_READERS = {
+_READERS: dict[str, Callable[[object], Any]] = {
     "title": lambda value: one_line(as_written(value)),
     "status": _read_status,
     "owner": lambda value: one_line(as_written(value)).lower() or None,
     "priority": read_priority,
-    "after": _read_ids,
+    "after": read_ids,
+    "for_goal": lambda value: one_line(as_written(value)).lower() or None,
 }
 
 
@@ -94,7 +98,7 @@ def _parse(path: str) -> Task:
     except FileError as error:
         return Task(task_id, file, task_id, error=well_formed(str(error)), line=error.line)
     title = values.pop("title", "") or one_line(document.body.strip().partition("\n")[0].lstrip("# "))
-    return Task(task_id, file, title or task_id, **values)
+    return Task(task_id, file, title or task_id, goal=values.pop("for_goal", None), **values)
 
 
 def _from_json(row: list[Any]) -> Task:
@@ -110,7 +114,7 @@ class TaskFiles:
 
     def all(self) -> dict[str, Task]:
         folder, tasks = self._layout.path(TASKS), dict[str, Task]()
-        paths = [f"{folder}/{name}" for name in list_names(folder) if _NAME.fullmatch(name) and name.isprintable()]
+        paths = [f"{folder}/{name}" for name in list_names(folder) if FILE_NAME.fullmatch(name) and name.isprintable()]
         for path in paths:
             with contextlib.suppress(FileNotFoundError):
                 task = self._cache.get(path, functools.partial(_parse, path))
@@ -138,7 +142,7 @@ class TaskFiles:
 
 def find_cycle(tasks: Mapping[str, Task]) -> list[str]:
     """Unfinished tasks that wait for each other, with the first again at the end; [] if there are none."""
-    waiting = {key: task.after for key, task in tasks.items() if task.after and task.status != DONE}
+    waiting = {key: task.after for key, task in tasks.items() if task.after and task.status not in CLOSED}
     try:
         graphlib.TopologicalSorter(waiting).prepare()
     except graphlib.CycleError as error:

@@ -27,12 +27,23 @@ from hive_harness.store.events import AssignmentFacts, Event, TaskAdded, TaskCha
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, HUMAN, TASKS, branch_of
 from hive_harness.work.board import signed_note
-from hive_harness.work.task_files import BLOCKED, DOING, DONE, OPEN, Task, TaskFiles, find_cycle, read_priority
+from hive_harness.work.task_files import (
+    BLOCKED,
+    CANCELLED,
+    CLOSED,
+    DOING,
+    DONE,
+    OPEN,
+    Task,
+    TaskFiles,
+    find_cycle,
+    read_priority,
+)
 from hive_harness.work.task_repeats import repeats
 
 _NOTE_LENGTH, _BODY_LENGTH, _LONGEST_TEXT = 2000, 100_000, 200_000
 _NUMBERED = re.compile(r"t([0-9]{1,9})")
-_BOARD_ORDER = (DOING, BLOCKED, OPEN, DONE)
+_BOARD_ORDER = (DOING, BLOCKED, OPEN, DONE, CANCELLED)
 
 
 class Assignment(NamedTuple):
@@ -143,7 +154,7 @@ class TaskFlow:
             self.write(task, entry.sender, f"is {status}", {"status": status}, note, settled=True)
 
     def _withdraw(self, job: Job, task: Task | None) -> None:
-        how = "was deleted" if not task else f"is {task.status}" if task.status in (DONE, BLOCKED) else "was reassigned"
+        how = "was deleted" if not task else "was reassigned" if task.status in (OPEN, DOING) else f"is {task.status}"
         notes = clip(self.files.document(task).body.strip(), _NOTE_LENGTH) if task else ""
         with self._post.batch() as batch:
             text = f"{self._inboxes.subject(job.id)} {how}.\n\n{notes}".strip()
@@ -256,10 +267,13 @@ class TaskFlow:
         edit, reassign = f"edit {self._journal.layout.path(task.file)}", f"hive task assign {task.id} ID"
         if trouble := task.error or task.warning:
             yield Alert("task", trouble, edit)
-        if task.error or task.status == DONE:
+        if task.error or task.status in CLOSED:
             return
         if missing := [key for key in task.after if key not in tasks]:
             yield Alert("task", f"task {task.id} waits for {missing[0]}, which does not exist", edit)
+        elif dropped := [key for key in task.after if tasks[key].status == CANCELLED]:
+            fix = f"hive task edit {task.id} --after '', or hive task cancel {task.id}"
+            yield Alert("task", f"task {task.id} waits for {dropped[0]}, which is cancelled", fix)
         if trouble := self._trouble_of_owner(task):
             yield Alert("task", f"task {task.id} belongs to {task.owner}, who {trouble}: {task.title}", reassign)
         elif task.status == BLOCKED:
@@ -286,6 +300,7 @@ class TaskEntry(TypedDict):
     after: list[str]
     error: str | None  # Why its file cannot be used.
     waits_for: list[str]
+    goal: str | None
 
 
 class TaskDetails(TaskEntry):
@@ -298,12 +313,13 @@ class Tasks:
     def __init__(self, journal: Journal, roster: Roster, activity: Activity, flow: TaskFlow) -> None:
         self._journal, self._roster, self._activity, self._flow = journal, roster, activity, flow
 
-    def all(self) -> list[TaskEntry]:
-        """As on a board: by status, then by priority, then by age."""
+    def all(self, caller: str = HUMAN) -> list[TaskEntry]:
+        """As on a board: by status, then by priority, then by age. An agent gets those of its own team."""
         with self._journal.locked():
             tasks = self._flow.files.all()
         ordered = sorted(tasks.values(), key=lambda task: (_BOARD_ORDER.index(task.status), task.rank))
-        return [self._entry(task, tasks) for task in ordered]
+        own = self._roster.find(caller)
+        return [self._entry(task, tasks) for task in ordered if not own or task.goal == own.goal]
 
     def show(self, task_id: str) -> TaskDetails:
         with self._journal.locked():
@@ -330,9 +346,10 @@ class Tasks:
             numbers = (int(found[1]) for key in tasks if (found := _NUMBERED.fullmatch(key)))
             # The log's highest too, so that the id of a task that was deleted is not given out again.
             number = max([self._journal.query("SELECT max(number) FROM task_numbers")[0][0] or 0, *numbers]) + 1
-            task_id, title, owner = f"t{number}", one_line(title), owner and self._mailbox(owner)
+            task_id, title, owner = f"t{number}", one_line(title), owner and self._mailbox(owner, actor)
             keys: Json = {"title": title, "status": OPEN, "owner": owner, "priority": read_priority(priority)}
             keys["after"] = [_find(tasks, key).id for key in after]
+            keys |= self._goal_key(owner, actor)
             writes = {f"{TASKS}/{task_id}.md": self._flow.files.edited(None, keys, well_formed(notes).strip())}
             event = TaskAdded(kind="task_added", actor=actor, task=task_id, number=number, subject=title)
             facts = self._assignment_facts(owner, actor) if owner else AssignmentFacts()
@@ -343,24 +360,24 @@ class Tasks:
     def claim(self, task_id: str, owner: str, actor: str) -> TaskEntry:
         """Take a task that has no owner. An owner who is not the caller, or who must wait, is woken for it."""
         with self._journal.action():
-            tasks, owner = self._flow.advance(), self._mailbox(owner)
+            tasks, owner = self._flow.advance(), self._mailbox(owner, actor)
             task = _find(tasks, task_id)
-            if task.status == DONE:
-                raise HiveError(f"{task.id} is done", fix="`hive task list` shows those that are open")
+            if task.status in CLOSED:
+                raise HiveError(f"{task.id} is {task.status}", fix="`hive task list` shows those that are open")
             if task.owner and not (self._flow.mailbox_of(task) == owner == actor):
                 raise HiveError(f"{task.id} is already claimed by {task.owner}", fix="`hive task list` shows the rest")
             if not task.owner or task.status == BLOCKED:
                 at_once = owner == actor and not self._flow.waits_for(task, tasks, assignments(self._journal))
                 facts = self._assignment_facts(owner, actor)
                 facts["claimed"] = at_once or facts["claimed"]
-                changes = {"owner": owner, "status": DOING if at_once else OPEN}
+                changes = {"owner": owner, "status": DOING if at_once else OPEN, **self._goal_key(owner)}
                 self._flow.write(task, actor, f"is claimed by {owner}", changes, **facts)
             return self._advanced(task.id)
 
     def assign(self, task_id: str, owner: str, actor: str) -> TaskEntry:
         """Give a task to an owner, whoever had it. A blocked or finished one is opened again."""
         with self._journal.action():
-            task, owner = _find(self._flow.advance(), task_id), self._mailbox(owner)
+            task, owner = _find(self._flow.advance(), task_id), self._mailbox(owner, actor)
             live = assignments(self._journal).get(task.id)
             if live and task.status == DONE:
                 raise HiveError(f"{live.owner} is just finishing {task.id}", fix="try again when it has answered")
@@ -369,7 +386,7 @@ class Tasks:
             if live:  # What was asked of the last owner is withdrawn first.
                 self._flow.write(task, actor, f"is taken from {live.owner}", {"owner": None})
                 self._flow.advance()
-            changes = {"owner": owner, "status": OPEN}
+            changes = {"owner": owner, "status": OPEN, **self._goal_key(owner)}
             self._flow.write(task, actor, f"is assigned to {owner}", changes, **self._assignment_facts(owner, actor))
             return self._advanced(task.id)
 
@@ -378,6 +395,13 @@ class Tasks:
 
     def finish(self, task_id: str, actor: str, note: str = "") -> TaskEntry:
         return self._change(task_id, actor, "is done", {"status": DONE}, note)
+
+    def cancel(self, task_id: str, actor: str, reason: str = "") -> TaskEntry:
+        """What was asked for it is withdrawn. Its file, and what its owner has done, stay."""
+        with self._journal.action():
+            if (task := _find(self._flow.advance(), task_id)).status == DONE:
+                raise HiveError(f"{task.id} is done", fix="`hive task list` shows those that are open")
+            return self._change(task.id, actor, "is cancelled", {"status": CANCELLED}, reason)
 
     def block(self, task_id: str, actor: str, reason: str) -> TaskEntry:
         return self._change(task_id, actor, "is blocked", {"status": BLOCKED}, reason)
@@ -420,15 +444,20 @@ class Tasks:
         turn = self._activity.of(actor).turn
         return {"assigned": owner, "job": turn.job if turn else None, "claimed": owner == actor == HUMAN or None}
 
-    def _mailbox(self, name: str) -> str:
-        return self._roster.recipients([self._roster.mailbox(name)], HUMAN)[0]
+    def _goal_key(self, *agent_ids: str | None) -> dict[str, str]:
+        """A task is part of the goal of the first of these agents that has one."""
+        goals = (agent.goal for agent_id in agent_ids if agent_id and (agent := self._roster.find(agent_id)))
+        return {"for_goal": goal} if (goal := next(filter(None, goals), None)) else {}
+
+    def _mailbox(self, name: str, caller: str) -> str:
+        return self._roster.recipients([self._roster.mailbox(name, caller)], HUMAN)[0]
 
     def _advanced(self, task_id: str) -> TaskEntry:
         tasks = self._flow.advance()
         return self._entry(tasks[task_id], tasks)
 
     def _entry(self, task: Task, tasks: Mapping[str, Task]) -> TaskEntry:
-        waits_for = self._flow.waits_for(task, tasks, {}) if task.status != DONE else []
+        waits_for = self._flow.waits_for(task, tasks, {}) if task.status not in CLOSED else []
         return TaskEntry(
             id=task.id,
             file=self._journal.layout.path(task.file),
@@ -439,6 +468,7 @@ class Tasks:
             after=list(task.after),
             error=task.error,
             waits_for=waits_for,
+            goal=task.goal,
         )
 
 

@@ -1,4 +1,4 @@
-"""An agent's own worktree and branch. Nothing here deletes a file or a commit of the agent's."""
+"""An agent's own worktree and branch. Nothing here deletes a commit, or a file that is the agent's work."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ from hive_harness.store.events import AgentChanged
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, SETTINGS, Layout, branch_of
 from hive_harness.work import checkouts, own_tree
-from hive_harness.work.repository import MAIN, Repository
+from hive_harness.work.repository import Repository
 from hive_harness.work.saving import UnsavedError, WorkingTree, digest
 from hive_harness.work.shell import Shell
 from hive_harness.work.submodules import all_changes, check_out_all, stage_all, submodules_of, unsaved
@@ -43,6 +43,7 @@ class Worktree:
     def __init__(self, journal: Journal, agent: Agent, confine: Confine) -> None:
         self._journal, self._agent, self._confine = journal, agent, confine
         self.path, self.branch = journal.layout.worktree(agent.id), branch_of(agent.id)
+        self._main = agent.integration_branch
         # Git can be made to run programs by what is in a working tree, so it runs in the agent's sandbox.
         self._own, self._outside = Repository(self.path, agent.id, confine), Repository(self.path)
 
@@ -73,7 +74,7 @@ class Worktree:
             project.worktree("repair", self.path)
 
     def _belongs_to(self, project: Repository) -> bool:
-        return bool(self.git_folder()) and self._outside.shared_folder() == project.shared_folder()
+        return bool(self.git_folder()) and self._outside.path("--git-common-dir") == project.shared_folder()
 
     def require_own_branch(self, project: Repository) -> None:
         """Another hive's agent of the same id would have the same branch, under other checks."""
@@ -87,7 +88,7 @@ class Worktree:
     def prepare(self, env: Mapping[str, str], cancelled: Callable[[], bool], *, catch_up: bool) -> None:
         """Create it if it is missing, and get it ready for a turn."""
         project = Repository.around(self._agent.cwd)
-        project.ensure_branch(MAIN, "HEAD")
+        project.ensure_branch(self._main, self._agent.member_of.base if self._agent.member_of else "HEAD")
         is_saved = not self.save("Keep what an earlier turn left").trouble
         if not self._belongs_to(project):
             self._create(project)
@@ -95,7 +96,7 @@ class Worktree:
         folder = self._outside.path("--git-dir")
         self._check_out_submodules(folder)
         if catch_up and (obstacle := self.catch_up()):
-            self._log_change(f"has not caught up with {MAIN}: {obstacle}")
+            self._log_change(f"has not caught up with {self._main}: {obstacle}")
         workdir = workdir_of(self._journal.layout, self._agent)
         checkouts.make_folder(self.path, workdir)
         if is_saved:  # Otherwise the agent's own changes would be taken for those of set-up.
@@ -103,11 +104,11 @@ class Worktree:
         own_tree.adapt(project.folder, self.path, workdir, env)
 
     def catch_up(self) -> str | None:
-        """Merge `hive/main`. Gives what is in the way, if anything.
+        """Merge the integration branch. Gives what is in the way, if anything.
 
         A conflict is left for `hive merge` to send back, so that no turn starts within one.
         """
-        main = f"refs/heads/{MAIN}"
+        main = f"refs/heads/{self._main}"
         if not (folder := self.git_folder()) or self._own.contains("HEAD", main):
             return None
         with self._lock():
@@ -116,7 +117,7 @@ class Worktree:
                 return "it is off its branch, or in a merge or a rebase"
             self._make_room(folder, tree, self._own.changed_files(f"HEAD...{main}"))
             try:
-                self._own.git("merge", "-m", f"Catch up with {MAIN}", main)
+                self._own.git("merge", "-m", f"Catch up with {self._main}", main)
             except GitError as error:
                 conflicts = self._own.unmerged_paths()
                 self._own.succeeds("merge", "--abort")
@@ -135,7 +136,7 @@ class Worktree:
             for name in sorted(in_the_way - set(tree.changes().written)):
                 (parked / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).rename(parked / name)
-                self._log_change(f"has its own {name} kept in {parked}, as {MAIN} now has that file")
+                self._log_change(f"has its own {name} kept in {parked}, as {self._main} now has that file")
 
     def _check_out_submodules(self, folder: Path) -> None:
         if (self.path / ".gitmodules").exists():
@@ -172,7 +173,7 @@ class Worktree:
         if (self.path / ".gitmodules").exists():
             with contextlib.suppress(GitError):
                 merging = ["MERGE_HEAD"] * (folder / "MERGE_HEAD").exists()
-                upstream = self._own.git("merge-base", f"refs/heads/{MAIN}", "HEAD", *merging)
+                upstream = self._own.git("merge-base", f"refs/heads/{self._main}", "HEAD", *merging)
         return WorkingTree(self._own, checkout, notes.made, upstream)
 
     def start_over(self, start: str) -> None:
@@ -192,7 +193,22 @@ class Worktree:
             self._own.git("checkout", "--quiet", "--force", "-B", self.branch, start)
         else:
             project.git("update-ref", f"refs/heads/{self.branch}", start, tip)
-        self._log_change(f"starts again from {MAIN}; its earlier work is kept on {name}")
+        self._log_change(f"starts again from {self._main}; its earlier work is kept on {name}")
+
+    def retire(self) -> Path | None:
+        """Remove it, once no process of the agent is left. If its branch lacks anything, it is parked, at this path."""
+        if not os.path.lexists(self.path):
+            return None
+        try:
+            left_out, trouble = self.save("Keep what the agent left", alone=True)
+        except HiveError as error:
+            left_out, trouble = [], error
+        if left_out or trouble:
+            return self._move_aside()
+        checkouts.discard(
+            self._journal.layout, Repository.by_git_folder(Repository(self.path).shared_folder()), self.path
+        )
+        return None
 
     def _create(self, project: Repository) -> None:
         self.require_own_branch(project)
@@ -203,7 +219,7 @@ class Worktree:
                 self._keep_on_branch(project, head)
             elif branch == self.branch and path != self.path.resolve() and path.exists():
                 raise HiveError(f"{self.branch} is checked out in {path}", fix="switch branches there")
-        project.ensure_branch(self.branch, f"refs/heads/{MAIN}")
+        project.ensure_branch(self.branch, f"refs/heads/{self._main}")
         project.unlock(self.branch)
         checkouts.add_worktree(project, self._own, self.branch)
         left_out = "; the uncommitted changes there are not in it" if project.uncommitted() else ""
@@ -212,7 +228,7 @@ class Worktree:
     def _parking_place(self) -> Path:
         return self.path.parent / _PARKED / f"{self._agent.id}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
-    def _move_aside(self) -> None:
+    def _move_aside(self) -> Path:
         """Move a worktree of another repository, or a folder that is none, out of the way, ignored files and all."""
         (target := self._parking_place()).parent.mkdir(exist_ok=True)
         is_worktree = bool(self.git_folder())
@@ -222,6 +238,7 @@ class Worktree:
         if is_worktree:
             Repository(target).succeeds("worktree", "repair")
         self._log_change(f"has its old worktree kept in {target}")
+        return target
 
     def save(self, subject: str, turn_id: str | None = None, *, alone: bool = False) -> Saved:
         """Commit the agent's work, under its name. `alone` says that none of its processes is left."""
@@ -246,7 +263,7 @@ class Worktree:
         (tree := self._tree(folder)).require_no_conflicts()
         off_branch = self._own.git("branch", "--show-current") != self.branch
         if off_branch and (head := self._own.commit_of("HEAD")):
-            # It may have checked out `hive/main`, or a branch of the user's. Our commit must move neither.
+            # It may have checked out the integration branch, or a branch of the user's. Our commit must move neither.
             self._own.git("update-ref", "--no-deref", "HEAD", head)
         try:
             left_out = stage_all(tree, message)
@@ -262,7 +279,7 @@ class Worktree:
         return left_out
 
     def _remove_stale_locks(self, folder: Path, *, alone: bool) -> None:
-        self._outside.unlock(self.branch)
+        Repository(self.path).unlock(self.branch)
         for lock in (*folder.glob("*.lock"), *self._submodule_locks()):
             with contextlib.suppress(FileNotFoundError):
                 is_old = abs(time.time() - lock.stat().st_mtime) > _STALE_LOCK
@@ -284,7 +301,7 @@ class Worktree:
             if (name := self._keep_on_branch(self._own, head)) and tip:
                 with notes_in(folder) as notes:
                     notes.rescued.append(name)
-            head = tip or self._own.tip_of(MAIN) or head
+            head = tip or self._own.tip_of(self._main) or head
         self._own.git("checkout", "--quiet", "-B", self.branch, head)
 
     def _keep_on_branch(self, repository: Repository, commit: str) -> str | None:

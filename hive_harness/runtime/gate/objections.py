@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hive_harness.permissions.invocations import UNKNOWN
 from hive_harness.runtime.gate.ownership import is_integration_branch
-from hive_harness.work.repository import MAIN
+from hive_harness.store.layout import MAIN
 
 
 class Objection(NamedTuple):
@@ -18,7 +18,7 @@ _ASK = "ask with `hive send human`"
 
 INTEGRATION = Objection(
     "integration branches",
-    f"only `hive merge` moves {MAIN}, after its check; commit on your own branch, and get that merged",
+    f"only `hive merge` moves {MAIN} or a goal's branch; commit on your own branch, and get that merged",
     liftable=False,
 )
 UNNAMED_BRANCH = Objection(

@@ -9,13 +9,12 @@ from hive_harness.permissions.git.command import NOWHERE
 from hive_harness.permissions.git.repositories import Repository, find_repository
 from hive_harness.permissions.invocations import UNKNOWN
 from hive_harness.permissions.places import Places
-from hive_harness.store.layout import HOME_FOLDERS, Layout, branch_of
-from hive_harness.work.repository import MAIN
+from hive_harness.store.layout import GOAL_BRANCHES, HOME_FOLDERS, MAIN, Layout, branch_of
 
 
 def is_integration_branch(name: str) -> bool:
     """Only the merge queue moves these."""
-    return name == MAIN
+    return name == MAIN or name.startswith(GOAL_BRANCHES)
 
 
 class Ownership:

@@ -30,7 +30,8 @@ _WAIT_FOR_EXIT = 10
 
 class MergeResult(TypedDict):
     agent: str
-    commit: str | None  # The new commit of hive/main; None if there was nothing to merge, or it is still `queued`.
+    into: NotRequired[str]  # The goal's branch, for a member of a goal's team. Otherwise it is hive/main.
+    commit: str | None  # The new commit of that branch; None if there was nothing to merge, or it is still `queued`.
     queued: NotRequired[bool]  # The time ran out. The merge goes on, and its result comes as mail.
     left_out: NotRequired[list[str]]  # Files in the worktree that look like secrets, or links to the user's own.
 
@@ -47,6 +48,9 @@ class MergeCall:
     def merge(self, agent: Agent) -> MergeResult:
         """Raises HiveError unless the branch is merged, has nothing to merge, or is still in the queue."""
         result = MergeResult(agent=agent.id, commit=None)
+        self._require_same_goal(agent)
+        if agent.goal:
+            result["into"] = agent.integration_branch
         with contextlib.ExitStack() as waiting:
             with self._callers.arriving():
                 if left_out := self._save(agent):
@@ -54,7 +58,8 @@ class MergeCall:
                 project, main, tip = merging.tips(agent)
                 brought = project.changes("diff", f"{main}...{tip}", "--")
                 if not brought and not self._pending(agent, tip):
-                    if moved := integration.unchecked_move(project):  # That may be how the work got there.
+                    # That may be how the work got there.
+                    if not agent.goal and (moved := integration.unchecked_move(project)):
                         self._warn(str(moved))
                     return result
                 submodules = [change for change in brought if change.mode == GITLINK]
@@ -73,6 +78,10 @@ class MergeCall:
             self._warn(f"the submodule {name} may have new commits; push them from {project.folder / name}")
         self._catch_up()
         return result | {"commit": outcome["commit"]} if outcome["kind"] == "merged" else result
+
+    def _require_same_goal(self, agent: Agent) -> None:
+        if (caller := self._hive.roster.find(self._caller)) and caller.goal != agent.goal:
+            raise HiveError(f"{agent.id} is not in your team", fix="merge only your teammates' branches")
 
     def _save(self, agent: Agent) -> list[str]:
         patience = min(WAIT_FOR_TURN_END, self._timeout / 2)
@@ -104,6 +113,7 @@ class MergeCall:
             id=f"merge-{os.urandom(6).hex()}",
             repository=repository,
             tip=tip,
+            into=agent.member_of.branch if agent.member_of else None,
             by_mail=self._by_mail,
             job=turn.job if turn else None,
             turn=turn.id if turn else None,
@@ -144,4 +154,4 @@ class MergeCall:
             except HiveError as error:
                 obstacle = str(error)
             if obstacle:
-                self._warn(f"your own worktree has not caught up with hive/main: {obstacle}")
+                self._warn(f"your own worktree has not caught up with {caller.integration_branch}: {obstacle}")

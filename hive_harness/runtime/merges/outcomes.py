@@ -14,15 +14,15 @@ from hive_harness.store.events import BranchDequeued, BranchQueued, Merged, Merg
 from hive_harness.store.layout import HARNESS, HUMAN, branch_of
 from hive_harness.work import merging
 from hive_harness.work.merging import Rejection
-from hive_harness.work.repository import MAIN, Repository
+from hive_harness.work.repository import Repository
 
 
 def close_if_done(hive: Parts, request: BranchQueued) -> None:
-    """Log a request whose work is on `hive/main`. Git is the witness, so a kill at any point changes nothing here."""
+    """Log a request whose work is merged. Git is the witness, so a kill at any point changes nothing here."""
     try:
         project = Repository.by_git_folder(Path(request["repository"]))
-        if not (main := project.tip_of(MAIN)):
-            raise HiveError(f"there is no {MAIN} in {project.folder} any more", fix="make it again, and merge again")
+        if not (main := project.tip_of(into := merging.target_of(request))):
+            raise HiveError(f"there is no {into} in {project.folder} any more", fix="make it again, and merge again")
         if project.changed_files(f"{main}...{request['tip']}"):
             return
         commit = merging.landed(project, main, request)
@@ -59,9 +59,8 @@ def withdraw(hive: Parts, agent_ids: Iterable[str], reason: str) -> None:
 
 def _facts(request: BranchQueued) -> MergeFacts:
     turn, conversation = request.get("turn"), request.get("conversation")
-    return MergeFacts(
-        actor=request["actor"], agent=request["agent"], request=request["id"], turn=turn, conversation=conversation
-    )
+    facts = MergeFacts(actor=request["actor"], agent=request["agent"], request=request["id"], into=request.get("into"))
+    return facts | {"turn": turn, "conversation": conversation}
 
 
 def _close(hive: Parts, request: BranchQueued, outcome: MergeOutcome) -> None:
@@ -88,16 +87,16 @@ def _ask_to_fix(hive: Parts, batch: Batch, request: BranchQueued, text: str) -> 
 
 
 def _mail_result(hive: Parts, batch: Batch, request: BranchQueued, outcome: MergeOutcome) -> None:
-    caller, branch = request["actor"], branch_of(request["agent"])
+    caller, branch, into = request["actor"], branch_of(request["agent"]), merging.target_of(request)
     if error := error_of(hive, outcome):
         text = f"{branch} is not merged.\n\n{error.text.removeprefix('not merged: ')}; {error.fix}".rstrip("; ")
         text += (
             f"\n\n{outcome['details']}" if outcome["kind"] == "merge_rejected" and caller == outcome["agent"] else ""
         )
     elif outcome["kind"] == "merged":
-        text = f"Merged {branch} into {MAIN} ({outcome['commit'][:10]})."
+        text = f"Merged {branch} into {into} ({outcome['commit'][:10]})."
     else:
-        text = f"{MAIN} already has all of {branch}."
+        text = f"{into} already has all of {branch}."
     if job := hive.ledger.open_job(request.get("job"), caller):
         batch.remind(job, text)
     elif caller == HUMAN or hive.roster.is_active(caller):
@@ -105,7 +104,7 @@ def _mail_result(hive: Parts, batch: Batch, request: BranchQueued, outcome: Merg
 
 
 def error_of(hive: Parts, outcome: MergeOutcome) -> HiveError | None:
-    """What the caller is told, unless `hive/main` now has the branch."""
+    """What the caller is told, unless the branch is merged."""
     agent_id, caller = outcome["agent"], outcome["actor"]
     if outcome["kind"] == "branch_dequeued" and outcome.get("text"):
         fix = outcome.get("fix") or ""

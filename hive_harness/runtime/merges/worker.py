@@ -23,11 +23,11 @@ from hive_harness.runtime.runner_pool import STOP_SIGNALS
 from hive_harness.store.alerts import Alert
 from hive_harness.store.events import BranchQueued
 from hive_harness.store.journal import FrozenError
-from hive_harness.store.layout import HARNESS, HUMAN, branch_of
+from hive_harness.store.layout import HARNESS, HUMAN, MAIN, branch_of
 from hive_harness.work import checkouts, checks, integration, merging
 from hive_harness.work.checks import CannotCheckError, Check
 from hive_harness.work.merging import Rejection
-from hive_harness.work.repository import MAIN, Repository
+from hive_harness.work.repository import Repository
 from hive_harness.work.shell import Failure, StoppedError
 
 _WAIT_FOR_ARRIVALS = 5
@@ -97,7 +97,8 @@ class Worker:
         if not (agent := self._hive.roster.find(request["agent"])) or agent.error:
             return request["id"]
         caller = self._hive.roster.find(request["actor"])
-        return checks.signature_of(agent), caller.id if caller and caller.sandbox and not agent.sandbox else None
+        sandbox = caller.id if caller and caller.sandbox and not agent.sandbox else None
+        return agent.integration_branch, checks.signature_of(agent), sandbox
 
     def _merge(self, batch: list[BranchQueued]) -> None:
         if not (batch := self._close_done(batch)):
@@ -126,7 +127,9 @@ class Worker:
         check, (project, main, _) = check_of(hive, agent, self._must_stop, caller), merging.tips(agent)
         if str(project.shared_folder()) != self._repository:
             raise HiveError(f"{agent.id} has moved to another repository", fix="give it its old cwd, and merge again")
-        integration.require_free(project)
+        if (into := merging.target_of(batch[0])) != agent.integration_branch:
+            raise HiveError(f"{agent.id} no longer works on {into}", fix="merge again")
+        integration.require_free(project, into)
         with checkouts.scratch(hive.layout, project, main, confinement(hive.layout, agent, caller)) as scratch:
             merged, rejection = self._combine(scratch, project, batch)
             commit, tree = scratch.head(), scratch.git("rev-parse", "HEAD^{tree}")
@@ -142,7 +145,8 @@ class Worker:
             return merged
         else:
             on_base = self._on_base(check, main, failure)
-            outcomes.reject(hive, merged[0], merging.failed_check(branch_of(merged[0]["agent"]), failure, on_base))
+            rejection = merging.failed_check(branch_of(merged[0]["agent"]), into, failure, on_base)
+            outcomes.reject(hive, merged[0], rejection)
         return []
 
     def _combine(
@@ -173,11 +177,12 @@ class Worker:
         if not merged or not all(self._queue.is_pending(request["id"]) for request in merged):
             return
         check.remember(commit)
-        moved = integration.unchecked_move(project)
+        into = merging.target_of(merged[0])
+        moved = integration.unchecked_move(project) if into == MAIN else None
         try:
-            integration.move(project, commit, main)
+            integration.move(project, commit, main, into)
         except GitError:
-            if project.tip_of(MAIN) == main:
+            if project.tip_of(into) == main:
                 raise
             return  # Somebody moved it during the check. The requests are tried again from there.
         check.clear_alert()

@@ -13,7 +13,7 @@ from hive_harness.parts import Parts
 from hive_harness.prompt import fill
 from hive_harness.providers import Cause, Turn
 from hive_harness.runtime.launch import confinement
-from hive_harness.work.repository import MAIN, POINTERS_ONLY, Repository
+from hive_harness.work.repository import POINTERS_ONLY, Repository
 
 _MOST_CALLS, _LONGEST_CALL, _LONGEST_STATE = 80, 300, 6000
 _GO_ON: dict[str | None, str] = {Cause.EMPTY: "again_after_empty", Cause.CUT_OFF: "again_after_cut"}
@@ -49,7 +49,7 @@ def _folder(hive: Parts, agent: Agent) -> str:
     """Nothing, if the folder is in no repository."""
     repository = Repository(workdir_of(hive.layout, agent), confine=confinement(hive.layout, agent))
     commands = [["status", "--short", "--branch"], ["log", "--oneline", "-5"]]
-    commands += [["diff", "--stat", f"{MAIN}...HEAD"]] if agent.worktree else []
+    commands += [["diff", "--stat", f"{agent.integration_branch}...HEAD"]] if agent.worktree else []
     shown = []
     for command in commands:
         with contextlib.suppress(HiveError, OSError):

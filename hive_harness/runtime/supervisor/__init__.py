@@ -1,10 +1,11 @@
 """The one process that keeps a hive moving: watch, route, wake. File events are hints; a sweep stands behind them."""
 
 import contextlib
+import functools
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.locks import FileLock
@@ -18,6 +19,7 @@ from hive_harness.runtime.merges.processes import Workers
 from hive_harness.runtime.runner_pool import STOP_SIGNALS, RunnerPool
 from hive_harness.runtime.supervisor.background import Housekeeper, MinerProcess
 from hive_harness.runtime.supervisor.dispatcher import Dispatcher
+from hive_harness.runtime.supervisor.scheduler import Scheduler
 from hive_harness.store import scaffold
 from hive_harness.store.events import Event, HiveChanged
 from hive_harness.store.layout import AGENTS, HARNESS, HUMAN, LOG, LOG_SEGMENTS, SETTINGS, TASKS, owner_of
@@ -29,11 +31,18 @@ _WAIT_FOR_PREDECESSOR = 60
 _DEEPEST_WATCH = 3
 
 
-def _is_watched(folder: str) -> bool:
-    """Not the folders that only grow, nor the depths of whatever a user puts into the hive."""
+def _is_watched(retired: Set[str], folder: str) -> bool:
+    """Not the folders that only grow, nor the depths of whatever a user puts into the hive.
+
+    Nor the inside of the `retired` members, as watches are limited. If one comes back, the log still tells of its mail.
+    """
     if found := owner_of(folder):
         owner, rest = found
-        return owner != HARNESS and (rest == "inbox/.done" or (rest != "turns" and "/" not in rest))
+        return (
+            owner != HARNESS
+            and owner not in retired
+            and (rest == "inbox/.done" or (rest != "turns" and "/" not in rest))
+        )
     return folder != LOG_SEGMENTS and "/." not in f"/{folder}" and folder.count("/") < _DEEPEST_WATCH
 
 
@@ -47,7 +56,7 @@ class Supervisor:
         self._merge_workers, self._has_merges = Workers(hive), False
         self._stop_signal: int | None = None
         self._unsettled: set[str] = set()
-        self._seq = 0
+        self._seq, self._has_goal_event = 0, False
 
     def run(self) -> None:
         """Until a signal comes. In the main thread."""
@@ -58,14 +67,16 @@ class Supervisor:
             for agent in self._hive.roster.all():
                 if agent.worktree:  # If the home was moved, git must learn that before it prunes the old paths.
                     worktree_of(self._hive, agent).git_folder()
-            with contextlib.closing(watch(self._hive.root, _is_watched)) as watcher:
+            is_watched = functools.partial(_is_watched, self._hive.roster.retired())
+            with contextlib.closing(watch(self._hive.root, is_watched)) as watcher:
                 self._handle_signals(watcher.wake)
                 self._seq = self._hive.journal.append(HiveChanged(kind="supervisor_started", actor=HARNESS))["seq"] - 1
                 self._pid_file.announce(ProcessId.own())
-                housekeeper = Housekeeper(self._hive)
+                housekeeper, scheduler = Housekeeper(self._hive), Scheduler(self._hive)
                 try:
-                    self._loop(watcher.wait, housekeeper)
+                    self._loop(watcher.wait, housekeeper, scheduler)
                 finally:
+                    scheduler.stop()
                     self._shut_down(housekeeper)
 
     @contextlib.contextmanager
@@ -99,7 +110,7 @@ class Supervisor:
                 signal.signal(number, stop)
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
-    def _loop(self, wait: Callable[[float], set[str]], housekeeper: Housekeeper) -> None:
+    def _loop(self, wait: Callable[[float], set[str]], housekeeper: Housekeeper, scheduler: Scheduler) -> None:
         changed: set[str] = set()
         sweep_at = 0.0
         while not self._stop_signal and self._hive_exists():
@@ -116,6 +127,8 @@ class Supervisor:
                 timeout = min(timeout, _POLL_INTERVAL) if self._unsettled or self._has_merges else timeout
             housekeeper.routing = False
             housekeeper.add(changed)
+            scheduler.notice(changed, has_goal_event=self._has_goal_event)
+            self._has_goal_event = False
             changed = wait(min(timeout, sweep_at - time.monotonic()))
 
     def _hive_exists(self) -> bool:
@@ -147,6 +160,7 @@ class Supervisor:
         for event in self._hive.journal.after(self._seq):
             self._seq = event["seq"]
             self._has_merges |= event["kind"] == "branch_queued"
+            self._has_goal_event |= "goal" in event
             concerned.update(event["delivered"] if event["kind"] == "message" else [str(event.get("agent", HARNESS))])
             if self._show:
                 self._show(event)

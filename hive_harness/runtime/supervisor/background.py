@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import os
-import re
 import signal
 import subprocess
 import tempfile
@@ -12,11 +11,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from hive_harness.base.files import UnreadableError, read_cache, read_regular, write_atomic
+from hive_harness.base.files import read_cache, write_atomic
 from hive_harness.base.text import one_line
 from hive_harness.base.watch import EVERYTHING
 from hive_harness.mail.turns import back_off
-from hive_harness.memory.files import LIMIT
+from hive_harness.memory.files import holds_notes
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import python_command
 from hive_harness.store.alerts import Alert
@@ -30,7 +29,7 @@ _TOLERATED_CRASHES = 3
 _SETTLE = 0.25
 
 
-class _Worker:
+class BackgroundThread:
     """A thread that has something to do when `wanted` is set, and ends when `stopping` is."""
 
     def __init__(self, work: Callable[[], None]) -> None:
@@ -44,7 +43,7 @@ class _Worker:
         self._thread.join(timeout)
 
 
-class Housekeeper(_Worker):
+class Housekeeper(BackgroundThread):
     """Commits what has changed, and repacks when all is quiet."""
 
     def __init__(self, hive: Parts) -> None:
@@ -105,8 +104,8 @@ class Housekeeper(_Worker):
         self._stopping.wait(min(time.monotonic() - started, _RETRY) - _DEBOUNCE)
 
 
-class Notifier(_Worker):
-    """Runs the `notify` command for each new alert. It has its own thread, as the command may be slow."""
+class Notifier(BackgroundThread):
+    """Runs the `notify` command for each new alert, and each goal's result. In a thread, as the command may be slow."""
 
     def __init__(self, hive: Parts) -> None:
         self._hive, self._told_file = hive, hive.layout.run / "notified.json"
@@ -128,13 +127,16 @@ class Notifier(_Worker):
         if not (command := self._hive.settings.current().notify):
             self._hive.problems.clear("notify")
             return
-        from hive_harness.runtime.status import alerts_of  # Slow, and only this needs it.
+        # Slow, and only this needs them.
+        from hive_harness.runtime.goals.board import results
+        from hive_harness.runtime.status import alerts_of
 
         # A command that was fixed is told what the broken one missed.
         before = read_cache(self._told_file) or {}
         has_failed = any(alert.kind == "notify" for alert in self._hive.problems.all())
         told = [] if has_failed and before.get("command") != command else before.get("told", [])
-        alerts = [alert for alert in alerts_of(self._hive) if alert.kind != "notify"]
+        told = [list(Alert(*entry)) for entry in told]  # An earlier release's have fewer fields.
+        alerts = [alert for alert in (*alerts_of(self._hive), *results(self._hive)) if alert.kind != "notify"]
         for alert in alerts:
             if self._stopping.is_set():
                 return
@@ -180,7 +182,7 @@ class MinerProcess:
         self._hive, self._log = hive, hive.layout.run / "miner.log"
         self._process: subprocess.Popen[bytes] | None = None
         self._seen: list[object] = []
-        self._has_notes = False
+        self._has_notes = bool(hive.roster.retired())
         self._due, self._not_before, self._crashes = math.inf, 0.0, 0
 
     def keep_alive(self, changed: set[str]) -> float:
@@ -208,7 +210,7 @@ class MinerProcess:
                 seen.append((path, status.st_ino, status.st_size, status.st_ctime_ns))
         if seen == self._seen:
             return False
-        self._seen, self._has_notes = seen, self._has_notes or any(map(_holds_notes, paths))
+        self._seen, self._has_notes = seen, self._has_notes or any(map(holds_notes, paths))
         return self._has_notes
 
     def _collect(self, status: int, now: float) -> None:
@@ -236,11 +238,3 @@ class MinerProcess:
     def stop(self) -> None:
         self._end()
         self._hive.problems.clear("miner")
-
-
-def _holds_notes(path: str) -> bool:
-    """Whether a `memory.md` has more than the heading that it is made with."""
-    try:
-        return not re.fullmatch(rb"(# .*\n)?", read_regular(path, LIMIT))
-    except (OSError, UnreadableError):
-        return False

@@ -14,6 +14,7 @@ from hive_harness.runtime.fallback import Choice
 from hive_harness.runtime.launch import report_fault, require_ready, setup_signature, signature_of
 from hive_harness.runtime.runner_pool import WAKE_UP, RunnerPool
 from hive_harness.store.events import AgentMarked
+from hive_harness.store.goal_records import WORKING
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import HARNESS
 from hive_harness.store.pid_file import PidFile
@@ -106,7 +107,7 @@ class Dispatcher:
             self._due[agent.id] = time.monotonic() + min(choice.log_wait(), _POLL_INTERVAL)
         elif unread and not has_slot and not state.fault:
             self._queue[agent.id] = unread[0]
-        elif not (signature := self._check(agent, state, unread)):
+        elif not (signature := self._check(agent, state, unread)) or not self._may_work(agent):
             self._due[agent.id] = time.monotonic() + _POLL_INTERVAL
         elif not unread:
             self._runners.start(agent.id)
@@ -115,6 +116,11 @@ class Dispatcher:
             self._begin_turn(agent, choice, signature)
         else:
             self._queue[agent.id] = unread[0]
+
+    def _may_work(self, agent: Agent) -> bool:
+        """A member of a goal's team works only while that goal has a slot."""
+        goal = self._hive.goals.of_member(agent.id) if agent.member_of else None
+        return not goal or (goal.status == WORKING and goal.is_set_up and not goal.ending)
 
     def _handle_idle(self, agent: Agent, state: State, style: Style) -> None:
         if state.fault:

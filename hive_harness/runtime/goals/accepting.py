@@ -1,0 +1,174 @@
+"""Take a ready goal into the user's branch. Only a commit that has passed the check gets there."""
+
+from typing import NoReturn
+
+from hive_harness.base.errors import HiveError
+from hive_harness.base.git import GitError
+from hive_harness.base.text import clip, fenced, one_line, printable, well_formed
+from hive_harness.parts import Parts
+from hive_harness.prompt import fill
+from hive_harness.runtime.branches import Warn
+from hive_harness.runtime.goals import board, orders, report, verdict
+from hive_harness.runtime.goals.steps import alone_with, project_of
+from hive_harness.store.goal_records import ACCEPTED, READY, Goal, Revision
+from hive_harness.store.layout import HARNESS, HUMAN
+from hive_harness.work import checkouts
+from hive_harness.work.goal_branches import TRAILER
+from hive_harness.work.goals import command_for
+from hive_harness.work.repository import Repository
+
+_MOST_TRIES = 3
+_LONGEST_SUBJECT, _LONGEST_PART = 100, 3000
+
+
+class _SendBackError(HiveError):
+    def __init__(self, text: str, request: str) -> None:
+        super().__init__(text)
+        self.request = request
+
+
+def accept(hive: Parts, goal: Goal, *, squash: bool, say: Warn) -> Goal:
+    """Raises HiveError, with the user's branch and files as they were."""
+    try:
+        with alone_with(hive, _require_ready(goal), lambda: False) as goal:
+            included = _included(hive, _require_ready(goal), project := project_of(goal))
+            into, commit = _land(hive, goal, project, squash, say)
+            rivals = board.mark_accepted(hive, goal, f"{into} is at {commit[:10]}", taken_as=commit, into=into)
+    except _SendBackError as error:
+        _send_back(hive, goal, error)
+    for earlier in included:
+        say(f"That includes goal {earlier.id}, which {goal.id} builds on.")
+        rivals += board.mark_accepted(hive, earlier, f"it is part of {goal.id}", taken_as=commit)
+    orders.finish_endings(hive, rivals)
+    for rival in rivals:
+        say(f"Goal {rival.id} is cancelled; its work stays{f' on {rival.branch}' if rival.branch else ''}.")
+    return hive.goals.named(goal.id)
+
+
+def _require_ready(goal: Goal) -> Goal:
+    if goal.status == ACCEPTED:
+        raise HiveError(f"goal {goal.id} is already accepted")
+    if goal.status != READY:
+        fix = command_for("wait", goal) if goal.is_unfinished else f"{command_for('revise', goal)} TEXT"
+        fix += f", or merge {goal.branch} yourself, unchecked" if goal.size and not goal.is_unfinished else ""
+        raise HiveError(f"goal {goal.id} is {goal.status}, not ready", fix=fix)
+    return goal
+
+
+def _included(hive: Parts, goal: Goal, project: Repository) -> list[Goal]:
+    """The goals that it started from, and that the user has not taken. Its branch has their work too."""
+    found, ahead = {}, list(goal.after)
+    while ahead:
+        one = hive.goals.find(ahead.pop())
+        if not one or one.id in found or one.status == ACCEPTED or one.repository != goal.repository:
+            continue
+        found[one.id] = one
+        ahead += one.after
+    included = []
+    for one in found.values():
+        shared = project.merge_base(one.tip, goal.commit or "") if one.tip and one.base else None
+        if (
+            shared
+            and not project.contains(one.base or "", shared)
+            and not project.contains(goal.into or "HEAD", shared)
+        ):
+            if one.status != READY:
+                fix = f"accept {one.id} once it is ready, or merge {goal.branch} yourself"
+                raise HiveError(f"goal {goal.id} has the work of {one.id}, which is {one.status}", fix=fix)
+            included += [one] if shared == one.commit else []
+    return included
+
+
+def _land(hive: Parts, goal: Goal, project: Repository, squash: bool, say: Warn) -> tuple[str, str]:
+    into = goal.into or project.git("branch", "--show-current")
+    author = None if project.knows_user() else HUMAN
+    if author:
+        say(f"git does not know your name, so the commit is by `{HUMAN}`; set user.name and user.email to change that")
+    for _ in range(_MOST_TRIES):
+        if not into or not (tip := project.tip_of(into)):
+            text = f"the branch {into} is gone" if into else f"no branch is checked out in {project.folder}"
+            raise HiveError(
+                text, fix=f"make or check out the one that should take the work, or merge {goal.branch} yourself"
+            )
+        tree = _merged_tree(hive, goal, project, into, tip)
+        commit = project.commit_tree(tree, [tip] if squash else [tip, goal.commit or ""], _message(hive, goal), author)
+        if goal.check and tree != project.git("rev-parse", f"{goal.commit}^{{tree}}"):
+            say(f"{into} has moved, so the merged result is checked first.")
+            if failure := verdict.run_check(hive, goal, project, commit, lambda: False)[0]:
+                request = fill(
+                    "goal_fails_merged", into=into, commit=tip, branch=goal.branch, failure=fenced(str(failure))
+                )
+                text = f"merged with {into}, it fails the check: {failure.in_one_line()}"
+                if not failure.has_started:  # This shell may lack what the supervisor's had. No team can mend that.
+                    raise HiveError(text, fix="run this where the check's programs are on the PATH")
+                raise _SendBackError(text, request)
+        if project.tip_of(into) == tip:
+            _move(project, into, commit)
+            return into, commit
+    raise HiveError(f"{into} keeps moving during the check", fix="try again when it is quiet")
+
+
+def _merged_tree(hive: Parts, goal: Goal, project: Repository, into: str, tip: str) -> str:
+    commit, base = goal.commit or "", goal.base or ""
+    if project.contains(commit, tip):
+        return project.git("rev-parse", f"{commit}^{{tree}}")
+    with checkouts.scratch(hive.layout, project, tip, verdict.confinement_of(hive, goal)) as scratch:
+        try:
+            if _was_base_rewritten(hive, goal, project, tip):
+                own = project.git("commit-tree", f"-p{base}", f"{commit}^{{tree}}", stdin="The goal's own change\n")
+                scratch.git("cherry-pick", "--no-commit", own)
+            else:
+                scratch.git("merge", "--no-ff", "--no-commit", commit)
+        except GitError:
+            if not (paths := scratch.unmerged_paths()):
+                raise
+            names = fenced(well_formed("\n".join(paths[:100])))
+            request = fill("goal_conflict", into=into, commit=tip, branch=goal.branch, paths=names)
+            raise _SendBackError(f"it conflicts with {into} in {one_line(', '.join(paths))}", request) from None
+        return scratch.git("write-tree")
+
+
+def _was_base_rewritten(hive: Parts, goal: Goal, project: Repository, tip: str) -> bool:
+    """Whether the user took what it started from as other commits. A merge would then bring that a second time."""
+    earlier = [one for one in map(hive.goals.find, goal.after) if one and one.repository == goal.repository]
+    was_taken = goal.was_taken or (bool(earlier) and all(one.status == ACCEPTED for one in earlier))
+    return was_taken and goal.since == goal.base and not project.contains(tip, goal.base or "")
+
+
+def _move(project: Repository, branch: str, commit: str) -> None:
+    """Git itself refuses to overwrite an uncommitted or ignored file, or to move a branch that is being rebased."""
+    checkout = next((one.path for one in project.checkouts() if one.branch == branch and one.path.is_dir()), None)
+    try:
+        if checkout:
+            Repository(checkout).git("merge", "--quiet", "--ff-only", "--no-squash", "--no-overwrite-ignore", commit)
+        else:
+            options = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"
+            project.git("fetch", *options, ".", f"{commit}:refs/heads/{branch}")
+    except GitError as error:
+        if names := [line.strip() for line in error.stderr.splitlines() if line.startswith("\t")]:
+            text = f"not accepted: it would overwrite your uncommitted {one_line(', '.join(names))} in {checkout}"
+            raise HiveError(text, fix="commit, stash or move that, and accept again") from None
+        raise HiveError(f"not accepted: {error.text}", fix=error.fix or "fix that, and accept again") from None
+
+
+def _message(hive: Parts, goal: Goal) -> str:
+    """What was asked, what was done, and how it was checked. The trailer comes last, where git reads it."""
+    facts = report.details(hive, goal)
+    first, _, rest = facts["text"].partition("\n")
+    subject = one_line(goal.title, _LONGEST_SUBJECT)
+    asked = rest if one_line(first.lstrip("# ")) == subject else facts["text"]
+    checked = (
+        f"Checked with `{one_line(goal.check)}`." if goal.check_result == "passed" and goal.check else "Unchecked."
+    )
+    checked += " Approved by the team's reviewer." if goal.review == verdict.APPROVED else ""
+    parts = [subject, asked, *verdict.users_words(hive, goal)[1:], facts["answer"] or "", checked]
+    # Git ends a message at a line of three dashes, when it reads trailers or a patch.
+    body = "\n\n".join(filter(None, (clip(part.strip(), _LONGEST_PART) for part in parts))).replace("\n---", "\n ---")
+    return f"{printable(body)}\n\n{TRAILER}: {goal.id}\n"
+
+
+def _send_back(hive: Parts, goal: Goal, error: _SendBackError) -> NoReturn:
+    orders.revise(hive, goal, Revision(HARNESS, error.request))
+    then = f"{command_for('wait', goal)}, and accept again"
+    fix = f"it has gone back to its team: {then if hive.supervisor() else f'hive up --detach, {then}'}"
+    raise HiveError(f"goal {goal.id} is not accepted: {error.text}", fix=fix) from None

@@ -1,0 +1,209 @@
+"""Each goal as the log tells it. A goal's file says what the user wants; this says what has become of that."""
+
+import sqlite3
+from typing import Any, NamedTuple, cast, get_args
+
+import orjson
+
+from hive_harness.store.budgets import Limit
+from hive_harness.store.events import Event, GoalEvent, GoalEventKind
+from hive_harness.store.journal import Journal
+
+STATUSES = "queued", "working", "waiting", "ready", "failed", "cancelled", "accepted"
+QUEUED, WORKING, WAITING, READY, FAILED, CANCELLED, ACCEPTED = STATUSES
+UNFINISHED = QUEUED, WORKING, WAITING
+ON_THE_BOARD = *UNFINISHED, READY, FAILED
+"""Those that the user has yet to take or drop."""
+MOST_SEND_BACKS = 3
+_MOST_FORERUNNERS = 400
+
+
+class Outline(NamedTuple):
+    status: str
+    title: str
+    is_deleted: bool
+
+
+class Revision(NamedTuple):
+    sender: str
+    text: str
+
+
+class Goal(NamedTuple):
+    """Never changed in place, so its empty lists and maps can be shared."""
+
+    id: str
+    file: str = ""  # Its path in `hive/`.
+    seq: int = 0  # Of the event that added it.
+    changed_at: int = 0  # Epoch ms at which it got its status.
+    title: str = ""
+    keys: dict[str, Any] = {}  # The user's, with the defaults of its project.
+    consent: list[str] = []  # What the user has allowed its team's templates to set.
+    tries: str | None = None  # For a goal of `--try`: the first of those that share its text.
+    is_run: bool = False  # It stands for a `hive run`, which the scheduler leaves alone.
+    is_deleted: bool = False  # Its file is gone.
+
+    status: str = QUEUED
+    reason: str | None = None
+    problem: str | None = None  # What is wrong with its file, or with what that names.
+    fault: str | None = None  # Why the harness's last step for it failed. That step is tried again.
+    ending: list[str | None] | None = None  # The status and reason that it gets once its team is gone.
+    round: int = 0  # Rises with each order of the user's. A step that began before one is void.
+    revisions: list[list[str]] = []  # Each `Revision` that the lead has yet to get.
+
+    cwd: str | None = None  # This and the next five are set when it first starts.
+    repository: str | None = None  # The shared git folder.
+    key: str | None = None  # Its members' ids start with this.
+    branch: str | None = None
+    base: str | None = None  # The commit that it started from.
+    into: str | None = None  # The user's branch.
+
+    has_team: bool = False  # Its members exist, and are not archived.
+    is_set_up: bool = False  # Its branch has been made, and the lead has a job.
+    members: list[str] = []
+    lead: str | None = None
+    reviewer: str | None = None
+    given: dict[str, str] = {}  # The settings that they have from its keys.
+    check: str | None = None  # The command in force, which may also come from the lead's template or `hive.toml`.
+    thread: str | None = None
+    job: str | None = None  # The lead's newest.
+    send_backs: int = 0
+
+    commit: str | None = None  # The one that was checked. The fields down to `review` are about it.
+    since: str | None = None  # The commit that its change is measured from.
+    size: dict[str, int] | None = None
+    tests: list[str] = []  # A line for each that was changed or removed.
+    check_result: str | None = None  # `passed`, `failed` or `unchecked`.
+    check_output: str = ""
+    review_job: str | None = None
+    review: str | None = None  # `approved`, `changes` or `no verdict`.
+    review_mail: str | None = None
+
+    tip: str | None = None  # Its branch when it ended.
+    left: list[str] = []  # A line for each place with work that its branch lacks.
+    cost: dict[str, Any] | None = None  # When it ended.
+    was_taken: bool = False  # Its base is an earlier result of its own, which the user has accepted.
+    taken_as: str | None = None  # The commit that `hive goal accept` made.
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.status in UNFINISHED
+
+    @property
+    def budget(self) -> tuple[Limit, ...]:
+        return tuple(map(Limit._make, self.keys.get("budget", ())))
+
+    @property
+    def after(self) -> list[str]:
+        return list(self.keys.get("after", ()))
+
+
+NO_VERDICT: dict[str, Any] = {
+    **dict.fromkeys(["commit", "since", "size", "check_result", "review_job", "review", "review_mail"]),
+    "tests": [],
+    "check_output": "",
+}
+"""The facts that void all that was found about a commit."""
+
+_KINDS = frozenset(get_args(GoalEventKind))
+_FIELDS = frozenset(Goal._fields)
+
+
+def _decode(data: bytes) -> Goal:
+    values = orjson.loads(data)
+    return Goal(**(values if _FIELDS.issuperset(values) else {key: values[key] for key in _FIELDS & values.keys()}))
+
+
+class GoalsView:
+    schema = """
+        CREATE TABLE goals (
+            id TEXT PRIMARY KEY, seq, changed, status, title, is_deleted, thread, tries, repository, record
+        );
+        CREATE INDEX goals_by_status ON goals (status);
+        CREATE INDEX goals_by_change ON goals (changed);
+        CREATE INDEX goals_by_tries ON goals (tries) WHERE tries IS NOT NULL;
+        CREATE INDEX goals_by_thread ON goals (thread);
+        CREATE TABLE goal_members (agent TEXT PRIMARY KEY, goal TEXT, is_retired INTEGER) WITHOUT ROWID;
+    """
+
+    def apply(self, index: sqlite3.Connection, event: Event) -> None:
+        if event["kind"] in _KINDS:
+            self._apply(index, cast(GoalEvent, event))
+
+    def _apply(self, index: sqlite3.Connection, event: GoalEvent) -> None:
+        goal_id, facts = event["goal"], event["facts"]
+        row = index.execute("SELECT record FROM goals WHERE id = ?", (goal_id,)).fetchone()
+        before = orjson.loads(row[0]) if row and event["kind"] != "goal_added" else {"id": goal_id, "seq": event["seq"]}
+        record: dict[str, Any] = before | facts | {"title": event["subject"], "status": event["status"]}
+        if record["status"] != before.get("status"):
+            record["changed_at"] = event["ts"]
+        columns = (record.get(name) for name in ("status", "title", "is_deleted", "thread", "tries", "repository"))
+        values = goal_id, record["seq"], event["seq"], *columns, orjson.dumps(record)
+        index.execute("REPLACE INTO goals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+        if "has_team" in facts and not record.get("is_run"):
+            rows = [(agent_id, goal_id, not facts["has_team"]) for agent_id in record.get("members", ())]
+            index.executemany("REPLACE INTO goal_members VALUES (?, ?, ?)", rows)
+
+
+class GoalRecords:
+    def __init__(self, journal: Journal) -> None:
+        self._query = journal.query
+        self._retired: tuple[object, frozenset[str]] = None, frozenset()
+
+    def find(self, goal_id: str | None) -> Goal | None:
+        return next(iter(self._where("id = ?", goal_id)), None)
+
+    def with_status(self, *statuses: str) -> list[Goal]:
+        """Oldest first."""
+        return self._where("status IN (SELECT value FROM json_each(?)) ORDER BY seq", orjson.dumps(statuses).decode())
+
+    def unfinished(self) -> list[Goal]:
+        return self.with_status(*UNFINISHED)
+
+    def newest(self, limit: int, *statuses: str) -> list[Goal]:
+        """Those that were changed last, newest first."""
+        condition = "status IN (SELECT value FROM json_each(?)) ORDER BY changed DESC LIMIT ?"
+        return self._where(condition, orjson.dumps(statuses).decode(), limit)
+
+    def outlines(self) -> dict[str, Outline]:
+        return {row[0]: Outline(*row[1:]) for row in self._query("SELECT id, status, title, is_deleted FROM goals")}
+
+    def counts(self) -> dict[str, int]:
+        return {row[0]: row[1] for row in self._query("SELECT status, count(*) FROM goals GROUP BY status")}
+
+    def rivals_of(self, goal: Goal) -> list[Goal]:
+        """The other goals of the same `--try`."""
+        return self._where("tries = ? AND id != ? ORDER BY seq", goal.tries, goal.id) if goal.tries else []
+
+    def of_member(self, agent_id: str) -> Goal | None:
+        """The goal whose team has, or had, this agent."""
+        return next(iter(self._where("id = (SELECT goal FROM goal_members WHERE agent = ?)", agent_id)), None)
+
+    def of_thread(self, conversation: str | None) -> Goal | None:
+        return next(iter(self._where("thread = ?", conversation)), None)
+
+    def served_by(self, agent_id: str) -> Goal | None:
+        """The unfinished goal that an agent works for, as a member of its team or in a run."""
+        if goal := self.of_member(agent_id):
+            return goal if goal.is_unfinished else None
+        return next((goal for goal in self.with_status(WORKING) if goal.is_run and agent_id in goal.members), None)
+
+    def forerunners(self, agent_id: str) -> list[str]:
+        """The members of the goals that have ended in this member's repository, the newest first."""
+        own = "SELECT repository FROM goals JOIN goal_members ON goal = id WHERE agent = ?"
+        sql = f"SELECT agent FROM goal_members JOIN goals ON goal = id WHERE is_retired AND repository = ({own})"
+        return [row[0] for row in self._query(f"{sql} ORDER BY changed DESC LIMIT {_MOST_FORERUNNERS}", agent_id)]
+
+    def retired(self) -> frozenset[str]:
+        """The members of the goals that have no team at work. It is the same object for as long as no goal changes."""
+        try:
+            version = self._query("SELECT max(changed) FROM goals")[0][0]
+            if version != self._retired[0]:
+                found = frozenset(row[0] for row in self._query("SELECT agent FROM goal_members WHERE is_retired"))
+                self._retired = version, self._retired[1] if found == self._retired[1] else found
+        except OSError:  # On a full disk there may be no index. They are archived too, so this costs only time.
+            return frozenset()
+        return self._retired[1]
+
+    def _where(self, condition: str, *parameters: object) -> list[Goal]:
+        return [_decode(row[0]) for row in self._query(f"SELECT record FROM goals WHERE {condition}", *parameters)]

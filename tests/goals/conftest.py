@@ -1,0 +1,8 @@
+import pytest
+
+from tests.goals.backlog import Backlog
+
+
+@pytest.fixture
+def backlog(team):
+    return Backlog(team)
