@@ -1,16 +1,18 @@
 """What has been spent, as the log tells it, and whether a budget allows more."""
 
 import json
+import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, NotRequired, TypedDict
 
 from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.providers import FaultError
 from hive_harness.store.budgets import Limit, price_for
 from hive_harness.store.events import Event, TurnEnded, TurnStarted, UsageReported, is_vendor_wait
-from hive_harness.store.goal_records import Goal, GoalRecords
+from hive_harness.store.goal_records import STATUSES, Goal, GoalRecords
 from hive_harness.store.journal import Journal, now_ms
 
 _SUMS = "total(usd) AS usd, total(tokens) AS tokens, total(turns) AS turns, total(unpriced) AS unpriced"
@@ -95,7 +97,17 @@ class Switch(Spend):
     reason: str
 
 
+class GoalSpend(Spend):
+    title: str
+    status: str
+    project: str  # Its `project`, or else its repository's folder.
+    members: list[str]  # Empty for a run, whose agents do other work too.
+    thread: str | None
+
+
 class CostReport(Spend):
+    goals: dict[str, GoalSpend]  # Each that has started, oldest first.
+    projects: dict[str, Spend]  # The sums of their goals.
     agents: dict[str, Spend]
     days: dict[str, Spend]
     conversations: dict[str, Spend]
@@ -107,6 +119,29 @@ def _figures(row: sqlite3.Row) -> Spend:
     turns = max(int(row["turns"]), 0)  # One that began yesterday may have been taken back today.
     usd = round(row["usd"], 6) if row["usd"] or not unpriced else None
     return {"usd": usd, "tokens": int(row["tokens"]), "turns": turns, "unpriced_tokens": unpriced}
+
+
+def _sum(parts: Collection[Spend]) -> Spend:
+    usd, unpriced = sum(part["usd"] or 0.0 for part in parts), sum(part["unpriced_tokens"] for part in parts)
+    return {
+        "usd": round(usd, 6) if usd or not unpriced else None,
+        "tokens": sum(part["tokens"] for part in parts),
+        "turns": sum(part["turns"] for part in parts),
+        "unpriced_tokens": unpriced,
+    }
+
+
+def _by_project(goals: Iterable[GoalSpend]) -> dict[str, Spend]:
+    groups = defaultdict(list)
+    for goal in goals:
+        groups[goal["project"]].append(goal)
+    return {project: _sum(groups[project]) for project in sorted(groups)}
+
+
+def _project_of(goal: Goal) -> str:
+    """By the shared git folder, so that the subfolders and worktrees of one repository count together."""
+    folder, name = os.path.split(goal.repository or "")
+    return goal.keys.get("project") or (folder if name == ".git" else goal.repository or "")
 
 
 def _switch(row: sqlite3.Row) -> Switch:
@@ -139,17 +174,36 @@ class Spending:
         self._journal, self._query, self._goals = journal, journal.query, goals
 
     def report(self) -> CostReport:
-        """The totals, and the same by agent, by day, and by thread and switch (the newest thousand of each)."""
+        """The totals, and the same by goal, project, agent and day, and by thread and switch (the newest 1,000)."""
         with self._journal.locked():
             newest = f"SELECT * FROM spent_on WHERE tokens OR usd ORDER BY conversation DESC LIMIT {_MOST_THREADS}"
             switches = f"SELECT * FROM switches ORDER BY seq DESC LIMIT {_MOST_THREADS}"
+            goals = {goal.id: self._goal_spend(goal) for goal in self._goals.with_status(*STATUSES) if goal.repository}
             return {
-                **_figures(self._query(f"SELECT {_SUMS} FROM spent")[0]),
+                **self.total(),
+                "goals": goals,
+                "projects": _by_project(goals.values()),
                 "agents": self._by("agent"),
                 "days": self._by("day"),
                 "conversations": {row[0]: _figures(row) for row in reversed(self._query(newest))},
                 "switches": [_switch(row) for row in reversed(self._query(switches))],
             }
+
+    def total(self) -> Spend:
+        return _figures(self._query(f"SELECT {_SUMS} FROM spent")[0])
+
+    def of_agent(self, agent_id: str) -> Spend:
+        return _figures(self._query(f"SELECT {_SUMS} FROM spent WHERE agent = ?", agent_id)[0])
+
+    def _goal_spend(self, goal: Goal) -> GoalSpend:
+        return {
+            **self.of_goal(goal),
+            "title": goal.title,
+            "status": goal.status,
+            "project": _project_of(goal),
+            "members": [] if goal.is_run else goal.members,
+            "thread": goal.thread,
+        }
 
     def _by(self, column: str) -> dict[str, Spend]:
         return {row[0]: _figures(row) for row in self._query(f"SELECT {column}, {_SUMS} FROM spent GROUP BY 1")}

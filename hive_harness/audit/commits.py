@@ -10,12 +10,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
 from hive_harness.base.git import GitError, GitRunner, split_paths
 from hive_harness.base.text import one_line
 from hive_harness.history.git import CURSOR_TRAILER, Blob, Git
 from hive_harness.history.tracking import is_inside
+from hive_harness.parts import Parts
 from hive_harness.store.events import TurnEnded
 from hive_harness.store.layout import AT_HIVE, HARNESS, Layout
 
@@ -219,12 +219,13 @@ class Project:
         return self._list(f"{before}..{after}" if before else after, most)[::-1]
 
 
-def commits_of_turn(roster: Roster, ended: TurnEnded, cwd: str | None) -> list[Commit]:
+def commits_of_turn(hive: Parts, ended: TurnEnded, cwd: str | None) -> list[Commit]:
     """`cwd` is where the turn ran. If the repository is gone, only the last commit's id is known."""
     if not (after := ended.get("commit_after")):
         return []
-    agent = roster.find(ended["agent"])
-    for project in map(Project, filter(None, [cwd, str(agent.cwd) if agent else None])):
+    agent, goal = hive.roster.find(ended["agent"]), hive.goals.of_member(ended["agent"])
+    folders = [goal.repository if goal else None, cwd, str(agent.cwd) if agent else None]
+    for project in map(Project, filter(None, folders)):
         if project.commit(after):
             return project.made_in(ended)
     return [Commit(after, [], ended["ts"], ended["agent"], "", "(its repository is not here)")]

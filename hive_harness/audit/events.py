@@ -5,37 +5,40 @@ about an id searches the bytes, which is some hundred times as quick as parsing 
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 import orjson
 
 from hive_harness.agents.transcript import LAST_MS
 from hive_harness.base.files import read_own
-from hive_harness.store.events import AnyEvent, Event
+from hive_harness.store.events import AnyEvent, Event, GoalEventKind
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import HARNESS, LOG
 from hive_harness.store.log import parse_event
 
 DAMAGED = "damaged"
 """The kind of a line that is no event. It gets its neighbour's `seq` and `ts`, and its file and line as `text`."""
+GOAL_KINDS: tuple[str, ...] = get_args(GoalEventKind)
 
 # Format 1 asks less of a line than the event types do, so these cannot be derived from them. Code that reads the log
 # through this module may count only on the fields in `_REQUIRED`.
 _TEXTS = (
     *("kind", "actor", "agent", "id", "from", "act", "subject", "conversation", "in_reply_to", "caused_by", "closes"),
     *("turn", "job", "task", "record", "file", "outcome", "text", "reason", "change", "decision", "origin", "digest"),
-    *("commit", "commit_before", "commit_after"),
+    *("commit", "commit_before", "commit_after", "goal"),
 )
 _TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(_TEXTS, str),
     **dict.fromkeys(["ids", "files", "delivered", "messages", "owed_by"], list),
     **dict.fromkeys(["input_tokens", "output_tokens", "unpriced", "usd"], (int, float)),
+    "facts": dict,
 }
 _REQUIRED = {
     **dict.fromkeys(["message", "held"], ("id", "from", "act", "subject", "conversation", "file")),
     **dict.fromkeys(["approval_asked", "approval_decided", "set_aside", "reopened"], ("id", "agent", "subject")),
     **dict.fromkeys(["turn_started", "turn_ended"], ("turn", "agent", "subject")),
     **dict.fromkeys(["task_added", "task_changed"], ("task",)),
+    **dict.fromkeys(GOAL_KINDS, ("goal", "subject", "status", "change", "facts")),
     "dropped": ("id",),
     "merged": ("agent", "commit"),
 }

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, NotRequired, TypedDict, cast
 
@@ -84,6 +85,9 @@ def resolve_agent(hive: Parts, name: str) -> str:
     except HiveError:
         if (key := name.strip().lower()) == HARNESS or any(LogSnapshot(hive.journal).having("agent", key)):
             return key
+        if hive.goals.find(key):
+            fix = f"name one of its members, or run `hive trace {shlex.quote(key)}`"
+            raise HiveError(f"{key} is a goal, not an agent", fix=fix) from None
         raise
 
 

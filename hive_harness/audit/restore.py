@@ -19,7 +19,7 @@ from hive_harness.history.tracking import LeftOutError, WorkingTree, is_inside
 from hive_harness.parts import Parts
 from hive_harness.permissions.layers import POLICY_FILE
 from hive_harness.store.events import FilesChanged
-from hive_harness.store.layout import HUMAN, SETTINGS, Layout, folder_of
+from hive_harness.store.layout import HUMAN, SETTINGS, Layout, folder_of, identity_of
 
 _SETTINGS = (SETTINGS, POLICY_FILE, "identity")
 _RECORD = ("inbox", "outbox", "turns")
@@ -30,6 +30,7 @@ _COMMIT_TIMEOUT = 5.0
 class Scope(NamedTuple):
     agent: str | None  # None is the hive's settings.
     only: Sequence[str] = ()  # Files or folders, named from the agent's folder or from the hive's.
+    is_member: bool = False  # Of a goal, which makes and archives it. An old definition would undo that.
 
     def __str__(self) -> str:
         whole = f"the files of {self.agent}" if self.agent else "the hive's settings"
@@ -41,6 +42,8 @@ class Scope(NamedTuple):
         return named or ([prefix.rstrip("/")] if self.agent else list(_SETTINGS))
 
     def holds(self, path: str) -> bool:
+        if self.is_member and path == identity_of(self.agent or ""):
+            return False
         parts = path.split("/")
         return is_inside(path) and (len(parts) > 2 and parts[2] not in _RECORD if self.agent else parts[0] in _SETTINGS)
 
@@ -60,6 +63,7 @@ def plan_restore(hive: Parts, scope: Scope, when: str) -> RestorePlan:
         require_id(scope.agent)
     if refused := [place for place in named if not scope.holds(place)]:
         allowed = "an agent's own files, but not its mail or turns" if scope.agent else ", ".join(_SETTINGS)
+        allowed += ", nor the definition of a goal's member" * scope.is_member
         raise HiveError(f"{refused[0]!r:.80} cannot be restored", fix=f"this restores {allowed}")
 
     def files_at(commit: str) -> dict[str, Blob]:

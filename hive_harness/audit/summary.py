@@ -1,21 +1,27 @@
-"""`hive history --summary`: what each agent did, changed, was refused and spent in a span of time."""
+"""`hive history --summary`: the goals that moved in a span of time, and what each agent did, was refused and spent."""
 
 from collections import defaultdict
-from collections.abc import Collection
-from typing import TypedDict, cast
+from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING, TypedDict, cast
 
 from hive_harness.agents.approvals import ON_ASK
 from hive_harness.audit.commits import SHORT, commits_of_turn
+from hive_harness.audit.events import GOAL_KINDS
 from hive_harness.audit.history import COMMIT, EDIT, HistoryEntry, Selection, timeline
 from hive_harness.audit.records import read_record
 from hive_harness.base.text import counted, one_line
 from hive_harness.parts import Parts
 from hive_harness.store.alerts import AlertJson
-from hive_harness.store.events import Event, MailDelivered, TurnEnded, is_vendor_wait
+from hive_harness.store.events import Event, GoalEvent, MailDelivered, TurnEnded, is_vendor_wait
+from hive_harness.store.goal_records import UNFINISHED, Goal
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import HARNESS
 from hive_harness.work.tasks import TaskEntry
 
+if TYPE_CHECKING:
+    from hive_harness.runtime.goals.board import GoalEntry
+
+Board = Callable[[Iterable[Goal]], list["GoalEntry"]]
 _CHANGES = (
     *("agent_added", "agent_changed", "state_changed", "memory_added", "board_added", "library_changed", "trusted"),
     *("restored", "imported", "merged", EDIT, COMMIT),
@@ -41,6 +47,7 @@ class AgentSummary(_SummaryCost):
     changed: list[SummaryItem]
     refused: list[SummaryItem]
     trouble: list[SummaryItem]
+    goal: str | None  # The one whose team has, or had, this agent.
 
 
 class OpenJob(TypedDict):
@@ -60,18 +67,21 @@ class SummaryJson(_SummaryCost):
     since: int
     until: int
     turns: int
+    goals: list["GoalEntry"]  # Those that moved or were worked on in the span, as they stand now.
     agents: dict[str, AgentSummary]
     open: StillOpen
 
 
-def summarise(hive: Parts, only: str | None, since: int, until: int | None, alerts: list[AlertJson]) -> SummaryJson:
-    """`only` is the one agent to keep."""
+def summarise(
+    hive: Parts, only: str | None, since: int, until: int | None, alerts: list[AlertJson], board: Board
+) -> SummaryJson:
+    """`only` is the one agent to keep. `board` gives the lines of some goals."""
     found: dict[str, AgentSummary] = defaultdict(_empty)
     # A turn's record lists what was denied in it. These are denials that no record has yet, by agent.
     unrecorded: dict[str, list[SummaryItem]] = defaultdict(list)
     # An outage is tried again and again. It gets one line, by agent and cause.
     waits: dict[tuple[str, str | None], list[TurnEnded]] = defaultdict(list)
-    for entry in timeline(hive, Selection(only, since, until)):
+    for entry in (entries := timeline(hive, Selection(only, since, until))):
         _add(hive, found, entry)
         event = cast(Event, entry)
         if event["kind"] == "turn_ended" and is_vendor_wait(event):
@@ -88,6 +98,9 @@ def summarise(hive: Parts, only: str | None, since: int, until: int | None, aler
     wanted = (key for key in sorted(found) if (key == only if only else key != HARNESS))
     agents = {key: found[key] for key in wanted if found[key] != _empty()}
     with hive.journal.locked():
+        for key, agent in agents.items():
+            agent["goal"] = goal.id if (goal := hive.goals.of_member(key)) else None
+        goals = board(_goals_in(hive, entries, agents.values()))
         owed = (job for owner in hive.ledger.debtors() if only in (None, owner) for job in hive.ledger.owed_by(owner))
         jobs = [
             OpenJob(id=job.id, owner=job.owner, asker=job.asker, subject=hive.inboxes.subject(job.id))
@@ -103,14 +116,34 @@ def summarise(hive: Parts, only: str | None, since: int, until: int | None, aler
         "until": until or now_ms(),
         "turns": sum(sum(agent["turns"].values()) for agent in agents.values()),
         **_cost(agents.values()),
+        "goals": goals,
         "agents": {key: {**agent, **_cost([agent])} for key, agent in agents.items()},
         "open": {"needs_you": alerts, "jobs": jobs, "tasks": tasks},
     }
 
 
+def _goals_in(hive: Parts, entries: list[HistoryEntry], agents: Iterable[AgentSummary]) -> list[Goal]:
+    ids = {agent["goal"] for agent in agents}
+    for event in (cast(GoalEvent, entry) for entry in entries if entry["kind"] in GOAL_KINDS):
+        # To edit or delete the file of an old goal does not move it.
+        if event["kind"] != "goal_changed" or event["status"] in UNFINISHED:
+            ids.add(event["goal"])
+    return list(filter(None, map(hive.goals.find, ids)))
+
+
 def _empty() -> AgentSummary:
     return AgentSummary(
-        turns={}, sent=0, tool_calls=0, usd=0, tokens=0, unpriced_tokens=0, did=[], changed=[], refused=[], trouble=[]
+        turns={},
+        sent=0,
+        tool_calls=0,
+        usd=0,
+        tokens=0,
+        unpriced_tokens=0,
+        did=[],
+        changed=[],
+        refused=[],
+        trouble=[],
+        goal=None,
     )
 
 
@@ -171,7 +204,7 @@ def _add_turn(hive: Parts, agent: AgentSummary, event: TurnEnded) -> None:
     agent["tool_calls"] += len(record.calls)
     denied = [call for call in record.calls if not call.allowed]
     agent["refused"] += [_item(f"{one_line(call.description, 120)} ({call.reason})", turn) for call in denied]
-    for commit in commits_of_turn(hive.roster, event, record.cwd):
+    for commit in commits_of_turn(hive, event, record.cwd):
         agent["changed"].append(_item(f"commit: {commit.subject}", commit.id[:SHORT]))
     if is_vendor_wait(event):
         return

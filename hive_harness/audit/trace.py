@@ -1,12 +1,13 @@
-"""The tree of one piece of work: from the request, through each delegation, turn, tool call and approval."""
+"""The tree of one piece of work: from the goal or request, through each delegation, turn, tool call and approval."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypedDict, Unpack, cast
 
-from hive_harness.audit import commits
+from hive_harness.audit import commits, goal_steps
 from hive_harness.audit.commits import SHORT, Commit, Project
-from hive_harness.audit.events import LogSnapshot, as_logged, valid_event
+from hive_harness.audit.events import GOAL_KINDS, LogSnapshot, as_logged, valid_event
 from hive_harness.audit.records import RecordedCall, read_record
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import dollars, one_line
@@ -14,6 +15,7 @@ from hive_harness.history.git import Git
 from hive_harness.parts import Parts
 from hive_harness.store import events
 from hive_harness.store.events import AnyEvent, Event, TurnEnded, describe
+from hive_harness.store.goal_records import Goal
 from hive_harness.store.layout import HARNESS, HUMAN
 
 _MAIL = ("message", "held")
@@ -64,9 +66,22 @@ def trace(hive: Parts, name: str) -> list[TraceNode]:
     """The nodes in reading order."""
     log, tree = LogSnapshot(hive.journal), _Tree(hive)
     target, commit = _find(hive, log, name.strip())
-    for event, turn in _related(log, _seeds(hive, log, target)):
+    seeds, steps = _seeds(hive, log, target), []
+    if goal := _goal_behind(hive, target, seeds):
+        seeds |= goal_steps.threads_of(log, goal)
+        steps = [(event, None) for event in goal_steps.events_of(log, goal)]
+        tree.plant(goal, steps[0][0]["ts"] if steps else None)
+    others = (pair for pair in _related(log, seeds) if pair[0]["kind"] not in GOAL_KINDS)
+    for event, turn in heapq.merge(steps, others, key=lambda pair: pair[0]["seq"]):
         tree.add(event, turn)
     return tree.around(target, commit)
+
+
+def _goal_behind(hive: Parts, event: AnyEvent, threads: set[str]) -> Goal | None:
+    """A run's tree starts at its request, unless its goal is what was asked about."""
+    if event["kind"] in GOAL_KINDS:
+        return hive.goals.find(event["goal"])
+    return next((goal for goal in map(hive.goals.of_thread, sorted(threads)) if goal and not goal.is_run), None)
 
 
 def _values(event: AnyEvent, *keys: str) -> list[str]:
@@ -116,6 +131,8 @@ class _Tree:
         self._hive = hive
         self._nodes: dict[str, TraceNode] = {}
         self._children: dict[str | None, list[TraceNode]] = defaultdict(list)
+        self._goal: str | None = None
+        """The key of the goal's node, if there is one. What has no other parent stands below it."""
         self._ends: dict[str, TurnEnded] = {}
         self._decisions: dict[str, str] = {}
         """What an approval's node says when it stands below its tool call."""
@@ -125,11 +142,15 @@ class _Tree:
     ) -> TraceNode:
         """A node that is there already stays as it is."""
         if key not in self._nodes:
-            parent = next((parent for parent in parents if parent in self._nodes), None)
+            parent = next((parent for parent in (*parents, self._goal) if parent in self._nodes), None)
             node = {"key": key, "parent": parent, "kind": kind, "text": text, "ts": ts}
             self._nodes[key] = cast(TraceNode, node | {"ref": None, "trouble": False, "target": False} | facts)
             self._children[parent].append(self._nodes[key])
         return self._nodes[key]
+
+    def plant(self, goal: Goal, ts: int | None) -> None:
+        text = one_line(f"goal {goal.id}, {goal.status}: {goal.title}", 300)
+        self._goal = self._put(f"goal {goal.id}", "goal", text, ts, [], ref=goal.id)["key"]
 
     def add(self, event: Event, turn: str | None) -> None:
         kind, key, ts = event["kind"], _key_of(event), event["ts"]
@@ -149,6 +170,11 @@ class _Tree:
                 if event["kind"] == "task_changed":
                     text, is_blocked = f"{key} {one_line(event.get('change', ''))}", event.get("change") == "is blocked"
                     self._put(f"event {event['seq']}", kind, text, ts, [key], trouble=is_blocked)
+            case _ if kind in GOAL_KINDS:
+                if step := goal_steps.step_of(cast(events.GoalEvent, event)):
+                    self._put(
+                        key, kind, step.text, ts, [], ref=step.commit and step.commit[:SHORT], trouble=step.trouble
+                    )
             case _ if kind in (*_MOVES, *_IN_A_TURN):
                 ref = event["commit"][:SHORT] if event["kind"] == "merged" else None
                 is_trouble = kind in (*_MOVES, "merge_rejected")
@@ -218,7 +244,7 @@ class _Tree:
         calls = [self._add_call(f"{key} call {number}", key, call) for number, call in enumerate(record.calls, 1)]
         for approval in [child for child in self._children[key] if child["kind"] == "approval"]:
             self._move_below_its_call(approval, calls)
-        for commit in commits.commits_of_turn(self._hive.roster, end, record.cwd) if end else ():
+        for commit in commits.commits_of_turn(self._hive, end, record.cwd) if end else ():
             self._add_commit(commit, key)
 
     def _add_call(self, key: str, turn: str, call: RecordedCall) -> TraceNode:
@@ -240,6 +266,8 @@ class _Tree:
 
 
 def _key_of(event: AnyEvent) -> str:
+    if event["kind"] == "goal_added":
+        return f"goal {event['goal']}"
     if event["kind"] in (*_MAIL, "approval_asked", "approval_decided"):
         return str(event["id"])
     return str(event["turn"] if event["kind"] == "turn_started" else event.get("task") or f"event {event['seq']}")
@@ -272,15 +300,18 @@ def _find(hive: Parts, log: LogSnapshot, name: str) -> tuple[AnyEvent, Commit | 
     """The event that a trace is about, and if `name` is a commit that the event led to, that commit."""
     if event := _by_id(log, name.lower()):
         return event, None
-    projects = map(Project, dict.fromkeys(str(agent.cwd) for agent in hive.roster.all()))
+    if (goal := hive.goals.find(name.lower())) and (added := next(goal_steps.events_of(log, goal), None)):
+        return added, None
+    folders = [*(str(agent.cwd) for agent in hive.roster.all()), *hive.goals.repositories()]
+    projects = map(Project, dict.fromkeys(folders))
     found = {commit.id: (project, commit) for project in projects if (commit := project.commit(name))}
     if len(found) > 1:
         raise HiveError(f"{name!r:.80} is a commit in {len(found)} of the agents' repositories", fix="give its full id")
     if found:
-        return _cause_of_project_commit(log, *found.popitem()[1])
+        return _cause_of_project_commit(hive, log, *found.popitem()[1])
     if (git := Git(hive.layout)).exists() and (key := commits.resolve(git, name)):
         return _cause_of_hive_commit(log, commits.read_commits(git, key)[0]), None
-    raise HiveError(f"there is no message, task, turn, approval or commit {name!r:.80}", fix="see `hive history`")
+    raise HiveError(f"there is no message, goal, task, turn, approval or commit {name!r:.80}", fix="see `hive history`")
 
 
 def _by_id(log: LogSnapshot, key: str) -> AnyEvent | None:
@@ -293,13 +324,19 @@ def _cause_of_hive_commit(log: LogSnapshot, commit: Commit) -> AnyEvent:
     if len(commit.events) > 1:
         raise HiveError(f"that commit holds {len(commit.events)} events", fix="trace one of the ids in its trailers")
     for event in (event for seq in commit.events for event in log.containing(b'"seq":%d,' % seq)):
+        if event["kind"] in GOAL_KINDS:
+            return event
         named = _values(event, "id", "task", "turn") or (event.get("ids") if event["kind"] == "handled" else None)
         if origin := (named and _by_id(log, named[0])) or _turn_at(log, event["actor"], event["ts"], event["ts"]):
             return origin
     raise HiveError(f"no request led to that commit of the hive: {commit.author}: {one_line(commit.subject, 80)}")
 
 
-def _cause_of_project_commit(log: LogSnapshot, project: Project, commit: Commit) -> tuple[AnyEvent, Commit | None]:
+def _cause_of_project_commit(
+    hive: Parts, log: LogSnapshot, project: Project, commit: Commit
+) -> tuple[AnyEvent, Commit | None]:
+    if accepted := goal_steps.acceptance_of(hive, log, commit):
+        return accepted, commit
     merge = next((event for event in log.having("commit", commit.id) if event["kind"] == "merged"), None)
     if merge and "turn" in merge:
         return merge, None
@@ -307,6 +344,8 @@ def _cause_of_project_commit(log: LogSnapshot, project: Project, commit: Commit)
     work = project.commit(commit.parents[-1]) if merge and commit.parents else commit
     if work and (turn := _turn_of(log, project, work)):
         return turn, work
+    if checked := goal_steps.naming(log, "commit", commit):  # As the harness's merge of the lead's work.
+        return checked, commit
     raise HiveError(f"no turn made commit {commit.id[:SHORT]}, by {commit.author}: {commit.subject}")
 
 

@@ -18,8 +18,10 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, one_line
 from hive_harness.base.times import require_time, shown_time
 from hive_harness.cli.arguments import Group, agent_argument, complete_agent, json_option
+from hive_harness.cli.goals import print_board
 from hive_harness.cli.output import (
     cost_of,
+    is_failed_goal,
     print_alerts,
     print_event,
     print_table,
@@ -40,10 +42,13 @@ if TYPE_CHECKING:
 
 commands = Group()
 _DEFAULT_LIMIT, _NEWEST_SHOWN, _MOST_ITEMS, _MOST_FINDINGS = 50, 10, 8, 20
+_NEWEST_GOALS, _MOST_ON_THE_BOARD = 20, 50
+_UNFINISHED = ("queued", "working", "waiting")
 _DEEPEST_INDENT, _LABEL_WIDTH = 20, 100
 _TROUBLE = ("agent_failed", "held", "set_aside", "merge_rejected", "damaged")
 _ROUTINE = ("handled", "usage", "turn_", "session_", "supervisor_")
 _NODE_STYLES = {"message": "bold", "commit": "green", "merged": "green", "approval": "yellow", "task": "cyan"}
+_NODE_STYLES |= {"goal": "bold", "goal_ended": "bold"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
 _SHAPES = {"turn": "([{}])", "tool_call": "[/{}/]", "approval": "{{{{{}}}}}", "commit": "[({})]", "task": "[[{}]]"}
 # All else is written as a number: Mermaid reads quotes, HTML, Markdown, `%%`, `$$` and `fa:` even inside a label.
@@ -81,17 +86,21 @@ def logs(client: Client, name: str, follow: bool, limit: int) -> None:
 @commands.command()
 @json_option
 def cost(client: Client) -> None:
-    """Show what was spent, by agent, day and thread, and each switch to or from a fallback."""
+    """Show what was spent, by project, goal, agent, day and thread, and each switch to or from a fallback."""
     report: Mapping[str, Any] = unless_json(ops.status.cost(client))
     say(("In all: ", "bold"), f"{cost_of(report)}, {report['tokens']:,} tokens, {counted(report['turns'], 'turn')}")
-    for key, heading in [("agents", "AGENT"), ("days", "DAY"), ("conversations", "THREAD")]:
-        shown = list(report[key].items())[0 if key == "agents" else -_NEWEST_SHOWN :]
-        rows = [
-            [name, cost_of(row), f"{row['tokens']:,}", row["turns"], row.get("subject", " ")] for name, row in shown
-        ]
-        if rows:
-            say()
-            print_table([heading, "COST", "TOKENS", "TURNS", ""], rows)
+    goals = report["goals"]
+    _print_costs("PROJECT", report["projects"])
+    _print_costs("GOAL", goals, _NEWEST_GOALS, {"STATUS": "status", "TITLE": "title"})
+    if len(goals) > _NEWEST_GOALS:
+        say((f"And {len(goals) - _NEWEST_GOALS:,} earlier, which --json lists.", "dim"))
+    # A goal's row stands for its thread, and once it has ended for its members too.
+    retired = {member for goal in goals.values() if goal["status"] not in _UNFINISHED for member in goal["members"]}
+    _print_costs("AGENT", {key: row for key, row in report["agents"].items() if key not in retired})
+    _print_costs("DAY", report["days"], _NEWEST_SHOWN)
+    covered = {goal["thread"] for goal in goals.values() if goal["members"]}
+    threads = {key: row for key, row in report["conversations"].items() if key not in covered}
+    _print_costs("THREAD", threads, _NEWEST_SHOWN, {"": "subject"})
     if switches := report["switches"][-_NEWEST_SHOWN:]:
         say()
         rows = [
@@ -101,6 +110,17 @@ def cost(client: Client) -> None:
         print_table(["SWITCHED", "AGENT", "PROVIDER", "COST SINCE", "WHY"], rows)
     if report["unpriced_tokens"]:
         say(f"\n{report['unpriced_tokens']:,} tokens have no price. To price future turns, set [prices] in hive.toml.")
+
+
+def _print_costs(heading: str, costs: Mapping[str, Any], newest: int = 0, more: Mapping[str, str] = {}) -> None:
+    """`newest` keeps the last so many, and 0 all. `more` gives further columns: the key for each heading."""
+    rows = [
+        [name, cost_of(row), f"{row['tokens']:,}", row["turns"], *(row[key] for key in more.values())]
+        for name, row in list(costs.items())[-newest:]
+    ]
+    if rows:
+        say()
+        print_table([heading, "COST", "TOKENS", "TURNS", *more], rows)
 
 
 def _time(ctx: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
@@ -114,10 +134,12 @@ def _time(ctx: click.Context, parameter: click.Parameter, text: str | None) -> i
 @_agent_option
 @click.option("--since", metavar="TIME", callback=_time, help="Such as 8h, 2d, yesterday, 22:00 or 2025-03-01.")
 @click.option("--until", metavar="TIME", callback=_time, help="Leave out what came later.")
-@click.option("--kind", "kinds", metavar="KIND", multiple=True, help="Such as message, turn, approval, task or edit.")
+@click.option(
+    "--kind", "kinds", metavar="KIND", multiple=True, help="Such as goal, message, turn, approval, task or edit."
+)
 @click.option("--grep", "pattern", metavar="REGEX", help="Only lines whose words, ids or paths match, in any case.")
 @_limit_option(help="The newest N; 0 is all. Default: 50, or with --since all.")
-@click.option("--summary", is_flag=True, help="What each agent did, changed, was refused and spent, and what is open.")
+@click.option("--summary", is_flag=True, help="The goals, what each agent did and spent, and what is open.")
 @json_option
 def history(client: Client, name: str | None, since: int | None, until: int | None, summary: bool, **only: Any) -> None:
     """Show what happened, each line with its commit.
@@ -132,7 +154,8 @@ def history(client: Client, name: str | None, since: int | None, until: int | No
         if only["kinds"] or only["pattern"] or only["limit"] is not None:
             raise click.UsageError("--summary counts everything, so it takes no --kind, --grep or --limit")
         day_before = (until or int(time.time() * 1000)) - 86_400_000
-        show(ops.audit.summary(client, name, max(day_before, 0) if since is None else since, until), _print_summary)
+        report = ops.audit.summary(client, name, max(day_before, 0) if since is None else since, until)
+        show(report, functools.partial(_print_summary, in_full=bool(name)))
         return
     is_cut = only["limit"] is None and since is None
     limit = only["limit"] = _DEFAULT_LIMIT if is_cut else min(only["limit"] or 0, sys.maxsize)
@@ -144,7 +167,7 @@ def history(client: Client, name: str | None, since: int | None, until: int | No
 def _print_timeline(entries: Sequence[HistoryEntry]) -> None:
     for entry in entries:
         is_trouble = entry["kind"] in _TROUBLE or entry.get("act") == "refuse"
-        is_trouble |= entry.get("outcome") in ("failed", "denied")
+        is_trouble |= entry.get("outcome") in ("failed", "denied") or is_failed_goal(entry)
         style = "red" if is_trouble else "dim" if entry["kind"].startswith(_ROUTINE) else None
         commit = f"{entry['commit'] or 'pending':8.8}"
         say((shown_time(entry["ts"]), "dim"), "  ", (commit, "yellow"), "  ", (one_line(entry["summary"]), style))
@@ -152,13 +175,25 @@ def _print_timeline(entries: Sequence[HistoryEntry]) -> None:
         say("Nothing in the history matches.")
 
 
-def _print_summary(report: SummaryJson) -> None:
+def _print_summary(report: SummaryJson, *, in_full: bool) -> None:
+    """Unless `in_full`, the members of the goals that have ended share one section."""
     span = f"From {shown_time(report['since'])[:-3]} to {shown_time(report['until'])[:-3]}: "
     say((span, "bold"), f"{counted(report['turns'], 'turn')}, {report['tokens']:,} tokens, {cost_of(report)}")
+    if goals := report["goals"]:
+        say()
+        print_board(goals[:_MOST_ON_THE_BOARD])
+        if len(goals) > _MOST_ON_THE_BOARD:
+            say(f"And {len(goals) - _MOST_ON_THE_BOARD:,} more: hive goal list --all")
     if alerts := report["open"]["needs_you"]:
         say(("\nAlerts", "bold"))
         print_alerts(alerts)
+    ended = {goal["id"] for goal in goals if goal["status"] not in _UNFINISHED and not in_full}
+    retired = {key: account for key, account in report["agents"].items() if account["goal"] in ended}
+    if retired:
+        _print_retired(retired)
     for agent_id, account in report["agents"].items():
+        if agent_id in retired:
+            continue
         say("\n", (one_line(agent_id), "bold"), "  ", (_figures(account), "dim"))
         for part in ("did", "changed", "refused", "trouble"):
             _print_items(part, [(item["text"], item["ref"]) for item in account[part]])
@@ -168,6 +203,16 @@ def _print_summary(report: SummaryJson) -> None:
     say(("\nStill open" if jobs or tasks else "\nNo job or task is open.", "bold"))
     _print_items("jobs", jobs)
     _print_items("tasks", tasks)
+
+
+def _print_retired(accounts: Mapping[str, AgentSummary]) -> None:
+    """The board tells what they did. What they were refused, and their trouble, it does not."""
+    turns = sum(sum(account["turns"].values()) for account in accounts.values())
+    figures = f"{counted(len(accounts), 'agent')}, {counted(turns, 'turn')}; `hive trace GOAL` tells what they did"
+    say("\n", ("The teams of ended goals", "bold"), "  ", (figures, "dim"))
+    for part in ("refused", "trouble"):
+        items = [(key, item) for key, account in accounts.items() for item in account[part]]
+        _print_items(part, [(f"{key}: {item['text']}", item["ref"]) for key, item in items])
 
 
 def _figures(account: AgentSummary) -> str:
@@ -194,13 +239,13 @@ def _print_items(heading: str, items: Sequence[tuple[str, str | None]]) -> None:
 
 
 @commands.command()
-@click.argument("name", metavar="MESSAGE|TASK|COMMIT")
+@click.argument("name", metavar="GOAL|MESSAGE|TASK|COMMIT")
 @click.option("--mermaid", "as_mermaid", is_flag=True, help="Print a Mermaid flowchart.")
 @json_option
 def trace(client: Client, name: str, as_mermaid: bool) -> None:
     """Show why something happened, from the request to the result.
 
-    COMMIT is one of an agent's repository, or of the hive. A turn's or an approval's id works too.
+    COMMIT is one of an agent's or a goal's repository, or of the hive. A turn's or an approval's id works too.
     """
     if as_mermaid and wants_json():
         raise click.UsageError("give --mermaid or --json, not both")
@@ -211,7 +256,7 @@ def _print_tree(nodes: Sequence[TraceNode]) -> None:
     for node, branch in zip(nodes, _branches(nodes), strict=True):
         clock = shown_time(node["ts"])[-8:] if node["ts"] else ""
         style = "red" if node["trouble"] else _NODE_STYLES.get(node["kind"])
-        ref = f"  {one_line(node['ref'])}" if node["ref"] and node["kind"] not in ("turn", "task") else ""
+        ref = f"  {one_line(node['ref'])}" if node["ref"] and node["kind"] not in ("turn", "task", "goal") else ""
         mark = "  ◀" if node["target"] and node["depth"] else ""
         say((f"{clock:<8}  {branch}", "dim"), (one_line(_label_of(node), 600), style), (ref, "dim"), (mark, "yellow"))
 

@@ -129,11 +129,16 @@ def print_approval(approval: Mapping[str, Any]) -> None:
     say((f"  {approval.get('error') or approval.get('why')}\n", "dim"))
 
 
+def is_failed_goal(event: Mapping[str, Any]) -> bool:
+    return event["kind"] == "goal_ended" and event.get("status") == "failed"
+
+
 def print_event(event: Mapping[str, Any], *, with_date: bool = False) -> None:
     when = time.strftime("%Y-%m-%d %H:%M:%S" if with_date else "%H:%M:%S", time.localtime(event["ts"] / 1000))
     is_trouble = event["kind"] in ("agent_failed", "held", "set_aside", "approval_asked")
-    is_trouble |= event.get("act") == "refuse" or event.get("outcome") == "failed"
-    say((when, "dim"), "  ", (event["summary"], "red" if is_trouble else None if event["kind"] == "message" else "dim"))
+    is_trouble |= event.get("act") == "refuse" or event.get("outcome") == "failed" or is_failed_goal(event)
+    is_news = event["kind"] in ("message", "goal_ended")
+    say((when, "dim"), "  ", (event["summary"], "red" if is_trouble else None if is_news else "dim"))
 
 
 def cost_of(figures: Mapping[str, Any]) -> str:

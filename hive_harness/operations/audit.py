@@ -53,17 +53,22 @@ def history(
 
 @operation("history", Who.BOTH_BY_POLICY, Effect.READS)
 def summary(call: Call, agent: str | None = None, since: int = 0, until: int | None = None) -> SummaryJson:
-    """What each agent did, changed, was refused and spent in a span of time, and what is open now."""
+    """The goals that moved in a span of time, what each agent did, was refused and spent, and what is open now."""
     from hive_harness.audit.summary import summarise
+    from hive_harness.operations.goals import look_again
+    from hive_harness.runtime.goals.board import entries
     from hive_harness.runtime.status import alerts_of
 
-    agent_id = _prepare(call, agent)
-    return summarise(call.hive, agent_id, since, until, [alert.to_dict() for alert in alerts_of(call.hive)])
+    agent_id, hive = _prepare(call, agent), call.hive
+    if hive.goals.counts():
+        look_again(call)
+    alerts = [alert.to_dict() for alert in alerts_of(hive)]
+    return summarise(hive, agent_id, since, until, alerts, lambda goals: entries(hive, goals))
 
 
 @operation("trace", Who.BOTH_BY_POLICY, Effect.READS)
 def trace(call: Call, name: str) -> list[TraceNode]:
-    """Why something happened, from the request to the result. `name` is a message, turn, approval, task or commit."""
+    """Why something happened, from request to result. `name` is a goal, message, turn, approval, task or commit."""
     from hive_harness.audit.trace import trace
 
     return trace(call.hive, name)
@@ -95,7 +100,8 @@ def restore(
     from hive_harness.audit.restore import Scope, apply_restore, plan_restore
 
     hive = call.current()
-    plan = plan_restore(hive, Scope(None if agent is None else resolve_agent(hive, agent), only), to)
+    agent_id = None if agent is None else resolve_agent(hive, agent)
+    plan = plan_restore(hive, Scope(agent_id, only, is_member=bool(hive.goals.of_member(agent_id or ""))), to)
     is_wanted = review(plan) and bool(plan.then)
     commit = apply_restore(hive, plan) if is_wanted else None
     return {"to": plan.commit.id, "files": list(plan.then), "diff": plan.diff, "restored": is_wanted, "commit": commit}

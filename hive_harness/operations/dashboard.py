@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypedDict, TypeVar, cast
 
 from hive_harness.agents.definition import Agent
-from hive_harness.agents.spending import CostReport, Spend
+from hive_harness.agents.spending import Spend
 from hive_harness.agents.transcript import read_transcript
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.text import context_size, one_line
@@ -14,13 +14,16 @@ from hive_harness.mail.ledger import Entry
 from hive_harness.mail.message import ID_SHAPE, MessageJson, age_of
 from hive_harness.operations import Call, Effect, Who, operation
 from hive_harness.parts import Parts
+from hive_harness.runtime.goals import board
+from hive_harness.runtime.goals.board import GoalEntry as GoalEntry
 from hive_harness.runtime.status import agent_status, alerts_of
 from hive_harness.store.alerts import Alert, AlertJson
+from hive_harness.store.goal_records import FAILED, READY
 from hive_harness.store.layout import BROADCAST as BROADCAST
 from hive_harness.store.layout import HARNESS, HUMAN, TASKS, identity_of, memory_of
 
 T = TypeVar("T")
-_MOST_THREADS, _MAIL_SEARCHED = 200, 5000
+_MOST_THREADS, _MAIL_SEARCHED, _MOST_RESULTS = 200, 5000, 200
 
 
 class AlertDetails(AlertJson):
@@ -32,6 +35,7 @@ class AlertDetails(AlertJson):
     task: str
     file: str
     line: int
+    goal: str
 
 
 class AgentOverview(TypedDict):
@@ -57,6 +61,7 @@ class Overview(TypedDict):
     agents: list[AgentOverview]
     unread: list[str]
     spent: Spend | None
+    goal_counts: dict[str, int]  # By status.
 
 
 class ThreadSummary(TypedDict):
@@ -109,8 +114,22 @@ def root_folder(call: Call) -> str:
 
 
 @operation(None, Who.OPERATOR, Effect.READS)
+def retired_agents(call: Call) -> list[str]:
+    """The members of the goals that have ended. Their folders hold still until the goal is revised."""
+    return list(call.hive.goals.retired())
+
+
+@operation(None, Who.OPERATOR, Effect.READS)
+def goal_board(call: Call) -> list[GoalEntry]:
+    """The unfinished goals, and the newest 200 that are ready or have failed, in the board's order."""
+    with call.hive.journal.locked():
+        goals = call.hive.goals
+        return board.entries(call.hive, [*goals.unfinished(), *goals.newest(_MOST_RESULTS, READY, FAILED)])
+
+
+@operation(None, Who.OPERATOR, Effect.READS)
 def overview(call: Call) -> Overview:
-    """The alerts, the agents, your unread mail and the spending. A part that cannot be read becomes an alert."""
+    """The alerts, agents, unread mail, spending and counts of goals. A part that cannot be read becomes an alert."""
     hive = call.hive
     failures: dict[str, AlertDetails] = {}
 
@@ -123,17 +142,19 @@ def overview(call: Call) -> Overview:
     if (alerts := part("the alerts", lambda: alerts_of(hive))) is None:
         # Agents are waiting for these, whatever else is broken.
         alerts = [*(part("approvals", hive.approvals.alerts) or []), *(part("stuck mail", hive.stuck.alerts) or [])]
-    report = part("the spending", hive.spending.report)
+    spent = part("the spending", hive.spending.total)
     active = [agent for agent in part("the agents", hive.roster.all) or [] if not agent.archived]
-    agents = [part(agent.id, partial(_agent_overview, hive, agent, report)) for agent in active]
+    agents = [part(agent.id, partial(_agent_overview, hive, agent)) for agent in active]
     unread = part("your inbox", lambda: hive.inboxes.unread(HUMAN)) or []
+    goal_counts = part("the goals", hive.goals.counts) or {}
     supervisor = part("the supervisor's record", hive.supervisor)
     return {
         "supervisor_pid": supervisor.pid if supervisor else None,
         "alerts": [*failures.values(), *(_alert_details(hive, alert) for alert in alerts)],
         "agents": list(filter(None, agents)),
         "unread": unread,
-        "spent": report,
+        "spent": spent,
+        "goal_counts": goal_counts,
     }
 
 
@@ -145,10 +166,11 @@ def _alert_details(hive: Parts, alert: Alert) -> AlertDetails:
     return cast(AlertDetails, alert._asdict())
 
 
-def _agent_overview(hive: Parts, agent: Agent, report: CostReport | None) -> AgentOverview:
+def _agent_overview(hive: Parts, agent: Agent) -> AgentOverview:
     # One hold of the lock for each agent, so that mail can pass in between.
     with hive.journal.locked():
         status, state = agent_status(hive, agent), hive.activity.of(agent.id)
+        spent = hive.spending.of_agent(agent.id)
         waits = [hive.ledger.debts(key) for key in state.turn.awaited] if state.turn and status["pid"] else []
     awaited = [owner for jobs in waits for owner in [job.owner for job in jobs] or ["your approval"]]
     doing = status["doing"] or ""
@@ -165,7 +187,7 @@ def _agent_overview(hive: Parts, agent: Agent, report: CostReport | None) -> Age
         "unread": status["unread"],
         "doing": doing,
         "context": context_size(state.context_tokens, state.compactions),
-        "spent": report["agents"].get(agent.id) if report else None,
+        "spent": spent if spent["turns"] or spent["tokens"] or spent["usd"] else None,
         "pid": status["pid"],
         "paused": agent.paused,
         "in_turn": bool(state.turn),

@@ -100,7 +100,7 @@ def recent_commits(call: Call, limit: int = 10) -> list[CommitLine]:
 
 @operation("cost", Who.BOTH_BY_POLICY, Effect.READS)
 def cost(call: Call) -> CostReport:
-    """What was spent: in all, and by agent, day and thread."""
+    """What was spent: in all, and by goal, project, agent, day and thread."""
     with call.hive.journal.locked():
         report = call.hive.spending.report()
         for conversation, figures in report["conversations"].items():

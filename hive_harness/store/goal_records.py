@@ -171,6 +171,10 @@ class GoalRecords:
     def counts(self) -> dict[str, int]:
         return {row[0]: row[1] for row in self._query("SELECT status, count(*) FROM goals GROUP BY status")}
 
+    def repositories(self) -> list[str]:
+        """The shared git folder of each repository that a goal has started in."""
+        return [row[0] for row in self._query("SELECT DISTINCT repository FROM goals WHERE repository IS NOT NULL")]
+
     def rivals_of(self, goal: Goal) -> list[Goal]:
         """The other goals of the same `--try`."""
         return self._where("tries = ? AND id != ? ORDER BY seq", goal.tries, goal.id) if goal.tries else []

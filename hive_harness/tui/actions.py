@@ -1,11 +1,12 @@
 """What the keys do to the hive, and the dialogs that they open. Each action calls its `hive` command's operation."""
 
+import copy
 import os
 import shlex
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -45,6 +46,22 @@ class Confirm(Dialog):
     def offered(self) -> list[Key]:
         agree = Key("y", lambda: self.leave() and self._then(), self._verb)
         return [agree, Key("escape n q ctrl+c", self.leave, "cancel")]
+
+
+class Choose(Dialog):
+    """As `Confirm`, with several ways to agree."""
+
+    def __init__(self, title: str, question: str, choices: list[Key]) -> None:
+        super().__init__(title, Static(label(question)))
+        self._choices = choices
+
+    def offered(self) -> list[Key]:
+        agree = [key._replace(run=partial(self._agree, key.run)) for key in self._choices if key.run]
+        return [*agree, Key("escape n q ctrl+c", self.leave, "back")]
+
+    def _agree(self, then: Then) -> None:
+        if self.leave():
+            then()
 
 
 class AskForLine(Dialog):
@@ -166,12 +183,16 @@ class Actions:
         agent = next((agent for agent in self._overview["agents"] if agent["id"] == target.agent), None)
         if alert and alert in self._overview["alerts"]:
             yield from self._for_alert(target, alert, settled)
+        if target.goal:
+            yield from self._for_goal(target, settled)
         if thread and thread["in_reply_to"]:
             yield self._answer_key(target, thread["in_reply_to"])
         if thread and set(thread["unread"]) & set(self._overview["unread"]):
             mark_read = partial(self._mark_read, thread["unread"])
             yield Key("x", partial(self._do, "Marking", "Marked as read.", mark_read), "mark read")
-        yield Key("s", partial(self._compose, MailForm(agent["id"] if agent else "")), "" if alert else "send")
+        yield Key(
+            "s", partial(self._compose, MailForm(agent["id"] if agent else "")), "" if alert or target.goal else "send"
+        )
         is_about_agent = not (alert["message"] or alert["approval"]) if alert else target.kind == AGENT
         if agent and is_about_agent:
             yield from self._for_agent(agent)
@@ -205,6 +226,42 @@ class Actions:
             question = f"{alert['text']}. Drop it? Its file is kept, and whoever still waits for it is refused."
             drop = partial(settle, "Dropping", "Dropped.", ops.mail.dismiss, message, owner)
             yield Key("x", self._after_asking("drop", question, drop), "drop")
+
+    def _for_goal(self, target: RowTarget, settled: Then) -> Iterator[Key]:
+        """As for an agent, the keys that do not fit its status are not shown."""
+        name, status = target.goal, target.status
+
+        def order(doing: str, done: str, operation: Callable[[Client, str], object]) -> None:
+            settled()
+            self._order(f"{doing} {name}", f"Goal {name} {done}.", lambda client: operation(client, name))
+
+        def revise(text: str) -> None:
+            wait = "" if self._overview["supervisor_pid"] else ", once u starts the supervisor"
+            if text:
+                order("Revising", f"goes back to its team{wait}", partial(ops.goals.goal_revise, text=text))
+
+        def ask(title: str, question: str, *choices: Key) -> Then:
+            return lambda: self._app.push_screen(Choose(title, question, list(choices)))
+
+        merge = Key("y", partial(order, "Accepting", "is merged", ops.goals.goal_accept), "merge")
+        squash = Key(
+            "s", partial(order, "Accepting", "is squashed", partial(ops.goals.goal_accept, squash=True)), "squash"
+        )
+        question = f"Take goal {name} into your branch? If that has moved, the merged result is checked first."
+        yield Key("a", ask("Accept", question, merge, squash), "accept" if status == "ready" else "")
+        dialog = partial(AskForLine, "revise", f"More work on the branch of goal {name}", "what should change", revise)
+        yield Key("r", lambda: self._app.push_screen(dialog()), "revise" if status else "")
+        retry = partial(order, "Retrying", "tries again", ops.goals.goal_retry)
+        yield Key("R", retry, "retry" if status in ("waiting", "") else "")
+        cancel = Key("y", partial(order, "Cancelling", "is cancelled", ops.goals.goal_cancel), "cancel the goal")
+        question = f"Cancel goal {name}? Its team is stopped, and its work stays on its branch."
+        yield Key("x", ask("Cancel", question, cancel), "cancel")
+
+    def _order(self, doing: str, done: str, work: Callable[[Client], object]) -> None:
+        """An order for a goal must see what the user has done in git, and may have more to tell, as of other goals."""
+        client, notes = copy.copy(self._client), list[str]()
+        client.passive, client.warn = False, notes.append
+        self._do(doing, done, partial(work, client), notes=notes)
 
     def _for_agent(self, agent: AgentOverview) -> Iterator[Key]:
         """Keys that are of no use just now are not shown, but work: the hive's refusal says why."""
@@ -272,20 +329,29 @@ class Actions:
         if self._suspend(partial(_run_editor, path, line), ""):
             self._do("Saving", "", partial(ops.setup.commit, self._client))
 
-    def _do(self, doing: str, done: str, work: Then, finish: Callable[[bool], None] = lambda is_done: None) -> None:
+    def _do(
+        self,
+        doing: str,
+        done: str,
+        work: Then,
+        finish: Callable[[bool], None] = lambda is_done: None,
+        notes: Sequence[str] = (),
+    ) -> None:
+        """`notes` are read once the work is done, which may add to them."""
+
         def end(outcome: object) -> None:
             finish(not isinstance(outcome, HiveError))
-            self._report(outcome, done)
+            self._report(outcome, " ".join([done, *notes]), None if notes else _SUCCESS_SECONDS)
 
         self._tell(f"{doing}…", FAINT)
         # No daemon: what the user has asked for is finished, even if they quit at once.
         threading.Thread(target=lambda: self._app.call_later(end, attempt(work)), name="action").start()
 
-    def _report(self, outcome: object, done: str) -> None:
+    def _report(self, outcome: object, done: str, seconds: float | None = _SUCCESS_SECONDS) -> None:
         if isinstance(outcome, HiveError):
             self._tell(str(outcome), RED)
         else:
-            self._tell(done, GREEN, _SUCCESS_SECONDS)
+            self._tell(done, GREEN, seconds)
 
     def _tell(self, text: str, colour: str, seconds: float | None = None) -> None:
         for screen in self._app.screen_stack:

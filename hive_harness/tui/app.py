@@ -1,4 +1,4 @@
-"""The application, its screens, and the four pages: lists, each with a reader for the row under its cursor."""
+"""The application, its screens, and the five pages: lists, each with a reader for the row under its cursor."""
 
 import copy
 import inspect
@@ -16,12 +16,25 @@ from textual.timer import Timer
 
 from hive_harness.base.errors import HiveError
 from hive_harness.operations import Client, dashboard
+from hive_harness.operations.dashboard import GoalEntry, Overview
 from hive_harness.tui import content
 from hive_harness.tui.actions import Actions
 from hive_harness.tui.background import Loader, Refresher, Snapshot
-from hive_harness.tui.content import AGENT, HELP, Row, RowTarget, money
+from hive_harness.tui.content import AGENT, DIFF, GOAL, HELP, Row, RowTarget, money
 from hive_harness.tui.lines import AMBER, CURSOR, FAINT, GREEN, INK, PAPER, RED, RULE
-from hive_harness.tui.widgets import FAR, Bar, BarItem, Key, KeyScreen, Reader, Rows, label, movement_keys, text_field
+from hive_harness.tui.widgets import (
+    FAR,
+    Bar,
+    BarItem,
+    Key,
+    KeyScreen,
+    Reader,
+    Rows,
+    label,
+    movement_keys,
+    text_field,
+    width_of,
+)
 
 _THEME = Theme(
     "hive",
@@ -34,6 +47,9 @@ _THEME = Theme(
     variables={"rule": RULE, "faint": FAINT},
 )
 _TYPING_PAUSE = 0.15
+_FULL_BOARD_WIDTH = 120
+_RESULTS = ("ready", "failed")
+_ON_THE_BOARD = (*_RESULTS, "queued", "working", "waiting")
 
 
 class Page(Container):
@@ -183,22 +199,72 @@ class MemoryPage(Page):
         self._loader.ask(lambda: list(content.note_rows(client, query)), show)
 
 
+def _count_goals(overview: Overview, statuses: tuple[str, ...]) -> int:
+    return sum(overview["goal_counts"].get(status, 0) for status in statuses)
+
+
+class GoalsPage(Page):
+    def __init__(self, hive: Refresher) -> None:
+        super().__init__(hive, "Goals", Rows("Goals"))
+        self._goals: list[GoalEntry] | HiveError | None = None
+
+    def reload(self) -> None:
+        self._loader.ask(partial(dashboard.goal_board, self._hive.client), self._receive)
+
+    def _receive(self, found: list[GoalEntry] | HiveError) -> None:
+        self._goals = found
+        self._show_board()
+
+    @on(events.Resize)
+    def _show_board(self) -> None:
+        if isinstance(self._goals, HiveError):
+            self.show_rows("", self._goals)
+        elif self._goals is not None:
+            is_wide = self.app.size.width >= _FULL_BOARD_WIDTH
+            rows = [content.goal_row(goal, is_wide=is_wide) for goal in self._goals]
+            if_empty = "None on the board. Add one with `hive goal add TEXT`."
+            self.rows.show(rows, if_empty, content.goal_headings(is_wide=is_wide))
+            more = _count_goals(self._hive.snapshot.overview, _ON_THE_BOARD) - len(rows)
+            self.rows.border_subtitle = label(f"and {more:,} more: hive goal list" if more > 0 else "")
+            self.choose(self.rows)
+
+
+def _diff_of(target: RowTarget) -> RowTarget:
+    return target._replace(kind=DIFF, key=f"{target.goal} diff")
+
+
 class MainScreen(KeyScreen):
     def __init__(self, hive: Refresher, actions: Actions) -> None:
         self._hive, self._actions, self._tabs, self._memory = hive, actions, Bar(id="tabs"), MemoryPage(hive)
-        self._pages = [HivePage(hive), MailPage(hive), TasksPage(hive), self._memory]
+        self._pages = [HivePage(hive), MailPage(hive), TasksPage(hive), self._memory, GoalsPage(hive)]
+        self._has_opened = False
         super().__init__(self._tabs, *self._pages)
         self.page = self._pages[0].add_class("-front")
 
     def update(self) -> None:
+        if self._hive.snapshot.version and not self._has_opened:
+            self._choose_first_page(self._hive.snapshot.overview)
         self.page.update()
-        snapshot = self._hive.snapshot
-        self._tabs.show([self._tab(page, snapshot) for page in self._pages], self._state(snapshot))
+        self._show_tabs()
         self.show_keys()
+
+    def _choose_first_page(self, overview: Overview) -> None:
+        """The board, if it has goals and no alert is about something else."""
+        self._has_opened = True
+        if _count_goals(overview, _ON_THE_BOARD) and all(alert["goal"] for alert in overview["alerts"]):
+            self._switch_to(self._pages[-1])
+
+    @on(events.Resize)
+    def _show_tabs(self) -> None:
+        snapshot = self._hive.snapshot
+        tabs, state = [self._tab(page, snapshot) for page in self._pages], self._state(snapshot)
+        # The spending gives way before a tab does.
+        self._tabs.show(tabs, state if sum(map(width_of, tabs + state)) <= self.app.size.width else state[-1:])
 
     def _tab(self, page: Page, snapshot: Snapshot) -> BarItem:
         number = self._pages.index(page)
-        count = (len(snapshot.overview["alerts"]), len(snapshot.overview["unread"]), 0, 0)[number]
+        overview = snapshot.overview
+        count = (len(overview["alerts"]), len(overview["unread"]), 0, 0, _count_goals(overview, _RESULTS))[number]
         spans = [(f" {number + 1} ", FAINT), (f"{page.title} ", INK), (f"({count:,}) " * bool(count), f"bold {AMBER}")]
         if page is self.page:
             spans = [(text, f"bold {PAPER} on {AMBER}") for text, _ in spans]
@@ -213,6 +279,7 @@ class MainScreen(KeyScreen):
         return [([("" if spent == "-" else f"{spent}  ", "")], None), (state, start)]
 
     def _switch_to(self, page: Page, *, to_search: bool = False) -> None:
+        self._has_opened = True
         self.page.remove_class("-front")
         self.page, field = page.add_class("-front"), self._memory.field
         self.set_focus(field if to_search or (page is self._memory and not field.value) else None)
@@ -224,13 +291,18 @@ class MainScreen(KeyScreen):
             return [Key("enter down tab", leave, "to the notes"), Key("escape", leave, "leave the field")]
         target, here = self.page.rows.target, self._pages.index(self.page)
         names, meaning = "enter", "" if self.page is self._pages[0] else "open"
+        if target and target.kind == GOAL:
+            meaning = "report"
         if target and self._actions.is_waiting(target):
             # Not `y`: a key that is held down must not approve one call after another.
             names, meaning = "enter a", "review and approve"
         search = partial(self._switch_to, self._memory, to_search=True)
-        steps = {"left": here - 1, "right": (here + 1) % len(self._pages)} | {str(n + 1): n for n in range(4)}
+        steps = {"left": here - 1, "right": (here + 1) % len(self._pages)} | {
+            str(n + 1): n for n in range(len(self._pages))
+        }
         return [
             *([Key(names, partial(self._open, target), meaning)] if target else []),
+            *([Key("d", partial(self._open, _diff_of(target)), "diff")] if target and target.kind == GOAL else []),
             *self._actions.keys_for(target or RowTarget(""), settled=lambda: None),
             *self.page.offered(),
             *(Key(name, partial(self._switch_to, self._pages[number])) for name, number in steps.items()),
@@ -274,10 +346,20 @@ class DetailsScreen(KeyScreen):
         if self._actions.is_waiting(self._target):
             yield Key("y", partial(self._approve, always=False), "approve")
             yield Key("A", partial(self._approve, always=True), "approve always")
+        if self._target.kind == GOAL:
+            yield Key("d", partial(self._turn_to, _diff_of(self._target)), "diff")
+        elif self._target.kind == DIFF:
+            yield Key(
+                "enter", partial(self._turn_to, self._target._replace(kind=GOAL, key=self._target.goal)), "report"
+            )
         yield from self._actions.keys_for(self._target, self.leave)
         yield from movement_keys(self._reader, self._reader.scroll_rows)
         yield Key(back, self.leave, "back", is_general=True)
         yield Key("q", self.app.exit, "quit", is_general=True)
+
+    def _turn_to(self, target: RowTarget) -> None:
+        self._target = target
+        self._reader.load(target)
 
     def _approve(self, *, always: bool) -> None:
         if self._target.alert and self._reader.has_shown_the_end:

@@ -23,6 +23,7 @@ _WATCHED = re.compile(
     r"hive(/(approvals|tasks|agents|(human|agents/[^/]+)(/(inbox|inbox/\.aside|outbox))?))?"
     r"|run(/(problems|agents(/[^/]+)?))?"
 )
+_AGENT_FOLDERS = ("hive/agents/", "run/agents/")
 # Reading the hive touches its lock, its index and its caches in `run/`. Only what is named here wakes us, so we
 # cannot wake ourselves.
 _AFFECTS_OVERVIEW = re.compile(
@@ -74,7 +75,7 @@ class Refresher:
     """A thread that sleeps on file events, and takes a new snapshot after those that matter."""
 
     def __init__(self, client: Client) -> None:
-        nothing = Overview(supervisor_pid=None, alerts=[], agents=[], unread=[], spent=None)
+        nothing = Overview(supervisor_pid=None, alerts=[], agents=[], unread=[], spent=None, goal_counts={})
         self.client, self.root = client, dashboard.root_folder(client)
         self.snapshot = self._newest = Snapshot(nothing, {})
         """What the screens show. Only `collect` changes it, so it holds still while a key is handled."""
@@ -96,14 +97,24 @@ class Refresher:
         self.snapshot = self._newest
 
     def _run(self) -> None:
-        while isinstance(failure := attempt(self._watch), HiveError):
-            self._refresh(dashboard.dashboard_alert("watching", f"files cannot be watched, so this may lag: {failure}"))
-            if self._stopped.wait(_CHECK_PROCESSES_EVERY):
-                return
+        while not self._stopped.is_set():
+            if isinstance(failure := attempt(self._watch), HiveError):
+                text = f"files cannot be watched, so this may lag: {failure}"
+                self._refresh(dashboard.dashboard_alert("watching", text))
+                self._stopped.wait(_CHECK_PROCESSES_EVERY)
 
     def _watch(self) -> None:
+        """Also returns when an agent is back whose folders were left out, so that watching begins anew."""
+        # Ended goals may have thousands of members. Watching them would delay the first screen, and use up inotify.
+        found = attempt(lambda: dashboard.retired_agents(self.client))
+        retired = frozenset(() if isinstance(found, HiveError) else found)
+
+        def is_watched(folder: str) -> bool:
+            is_retired = folder.startswith(_AGENT_FOLDERS) and folder.split("/")[2] in retired
+            return not is_retired and bool(_WATCHED.fullmatch(folder))
+
         # Watching begins first, so that nothing falls between the first snapshot and the first event.
-        watcher = watch(self.client.find_home(), lambda folder: bool(_WATCHED.fullmatch(folder)))
+        watcher = watch(self.client.find_home(), is_watched)
         changed, due = {EVERYTHING}, 0.0
         with contextlib.closing(watcher):
             while not self._stopped.is_set():
@@ -115,6 +126,8 @@ class Refresher:
                     due = time.monotonic() + (_COUNT_DOWN_EVERY if is_counting else _SWEEP_EVERY)
                 elif any(map(_TRANSCRIPT.fullmatch, changed)):
                     self._publish(self._newest.overview, self._newest.version)
+                if any(agent["id"] in retired for agent in self._newest.overview["agents"]):
+                    return
                 # Capped, as the time may have gone on waiting for the lock.
                 self._stopped.wait(min(max((time.monotonic() - start) * _REST_FACTOR, _SHORTEST_REST), 2))
                 changed = watcher.wait(min(due - time.monotonic(), _CHECK_PROCESSES_EVERY))

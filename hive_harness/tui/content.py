@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import json
 import os
+import shlex
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -13,9 +14,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import read_text
-from hive_harness.base.text import clip, counted, dollars, one_line
+from hive_harness.base.text import change_size, clip, counted, dollars, one_line
 from hive_harness.operations import HUMAN, Client, dashboard
-from hive_harness.operations.dashboard import AgentOverview, AlertDetails, MessageDetails, ThreadSummary, attempt
+from hive_harness.operations.dashboard import (
+    AgentOverview,
+    AlertDetails,
+    GoalEntry,
+    MessageDetails,
+    ThreadSummary,
+    attempt,
+)
 from hive_harness.tui.lines import AMBER, BLUE, FAINT, GREEN, JOINERS, RED, VIOLET, Details, Line, Span, fact, paragraph
 
 if TYPE_CHECKING:
@@ -23,9 +31,20 @@ if TYPE_CHECKING:
     from hive_harness.agents.spending import Spend
 
 AGENT, THREAD, TASK, NOTE, ALERT, EVENTS, HELP = "agent", "thread", "task", "note", "alert", "events", "help"
+GOAL, DIFF = "goal", "diff"
 
 _STATUSES = {"working": ("●", GREEN), "waiting": ("◐", AMBER), "paused": ("‖", BLUE), "failed": ("✗", RED)}
 _TASK_COLOURS = {"broken": RED, "doing": GREEN, "blocked": AMBER, "open": "", "done": FAINT, "cancelled": FAINT}
+_GOAL_COLOURS = {"ready": GREEN, "failed": RED, "waiting": AMBER, "working": BLUE}
+_VERDICT_COLOURS = {
+    "passed": GREEN,
+    "approved": GREEN,
+    "failed": RED,
+    "changes": RED,
+    "no verdict": RED,
+    "unchecked": AMBER,
+}
+_MOST_DIFF_LINES, _LONGEST_DIFF_LINE = 5000, 2000
 _ACT_COLOURS = {"request": BLUE, "query": BLUE, "propose": BLUE, "done": GREEN, "agree": GREEN, "refuse": RED}
 _THREAD_COLOURS = {"asks you": AMBER, "held": RED, "open": BLUE, **_ACT_COLOURS}
 _KIND_COLOURS = {"mail": BLUE, "tool": VIOLET, "denied": RED, "stderr": AMBER, "notice": AMBER, "turn": GREEN}
@@ -35,7 +54,7 @@ _PATCHES = ("patch", "diff")
 _SIGNS = {"+": GREEN, "-": RED, "@": BLUE, "*": BLUE}
 _KEYS = {
     "Move": {
-        "1 2 3 4  ← →": "Hive, Mail, Tasks, Memory. / searches memory",
+        "1 to 5  ← →": "Hive, Mail, Tasks, Memory, Goals. / searches memory",
         "↑ ↓  j k  g G": "Choose a row. tab changes between alerts and agents",
         "pgup pgdn": "Scroll the text. home and end go to its ends",
         "enter  esc": "Open the text on a screen of its own, and go back",
@@ -44,6 +63,10 @@ _KEYS = {
         "y  A  d": "In a review: approve, approve always, deny with a reason",
         "s  a": "Send mail; answer a question or a thread",
         "r  x": "Release or drop stuck mail. x also marks your mail as read",
+    },
+    "Goals": {
+        "d  a": "Show the diff; accept it, as a merge or a squash",
+        "r  R  x": "Revise it; let a waiting one try again; cancel it",
     },
     "Control": {
         "p  r  R": "Pause, resume or restart the agent",
@@ -66,6 +89,8 @@ class RowTarget(NamedTuple):
     alert: AlertDetails | None = None
     thread: ThreadSummary | None = None
     note: str = ""
+    goal: str = ""
+    status: str = ""  # The goal's, when the row was made.
 
 
 class Row(NamedTuple):
@@ -91,7 +116,33 @@ def _clock(seconds: float) -> str:
 def alert_row(alert: AlertDetails, root: str) -> Row:
     kind = alert["kind"].replace("_", " "), AMBER if alert["kind"] in ("approval", "question", "attention") else RED
     text = one_line(alert["text"].replace(f"{root}/", ""), 400)
-    return Row(RowTarget(ALERT, repr(alert), alert["agent"], alert["file"], alert["line"], alert), (kind, (text, "")))
+    goal = "" if alert["agent"] or alert["message"] else alert["goal"]  # A member's alert has keys of its own.
+    target = RowTarget(ALERT, repr(alert), alert["agent"], alert["file"], alert["line"], alert, goal=goal)
+    return Row(target, (kind, (text, "")))
+
+
+def goal_headings(*, is_wide: bool) -> tuple[str, ...]:
+    return "GOAL", "STATUS", "CHECK", "REVIEW", "SIZE", ">COST", *["NEXT"] * is_wide, "TITLE"
+
+
+def goal_row(goal: GoalEntry, *, is_wide: bool) -> Row:
+    """A narrow one leaves the next command and the number of files to the report."""
+    size = goal["size"]
+    changed = "-" if not size else change_size(size) if is_wide else f"+{size['insertions']} -{size['deletions']}"
+    cells = (
+        (goal["id"], "bold"),
+        (goal["status"], _GOAL_COLOURS.get(goal["status"], FAINT)),
+        *((verdict or "-", _VERDICT_COLOURS.get(verdict or "", FAINT)) for verdict in (goal["check"], goal["review"])),
+        (changed, "" if size else FAINT),
+        (spent := money(goal["cost"]), FAINT if spent == "-" else ""),
+        *[(goal["next"] or "-", FAINT)] * is_wide,
+        (_goal_title(goal), ""),
+    )
+    return Row(RowTarget(GOAL, goal["id"], file=goal["file"], goal=goal["id"], status=goal["status"]), cells)
+
+
+def _goal_title(goal: GoalEntry) -> str:
+    return one_line(f"[{goal['provider']}] {goal['title']}" if goal["tries"] else goal["title"], 400)
 
 
 def agent_row(agent: AgentOverview, last_line: str, root: str) -> Row:
@@ -202,6 +253,51 @@ def _task(client: Client, task_id: str) -> list[Line]:
     notes = clip(task["notes"].strip("\n"), 10 * _LONGEST_BODY)
     head = [*paragraph(task["title"], "bold"), *paragraph(" · ".join(facts), FAINT), Line()]
     return head + (paragraph(notes) if notes else [Line("No notes.", FAINT)])
+
+
+def _goal(client: Client, goal_id: str) -> Details:
+    goal = ops.goals.goal_show(client, goal_id)
+    cost, at = goal["cost"], f" at {goal['commit'][:10]}" if goal["commit"] else ""
+    facts = {
+        "next": None if goal["next"] == f"hive goal show {shlex.quote(goal_id)}" else goal["next"],
+        "check": ": ".join(filter(None, [goal["check"] or "not run yet", goal["check_command"]])),
+        "review": goal["review"],
+        "size": change_size(goal["size"]),
+        "cost": f"{dollars(cost['usd'], cost['unpriced_tokens'])}, {counted(cost['turns'], 'turn')}"
+        + (f", sent back {counted(goal['send_backs'], 'time')}" if goal["send_backs"] else ""),
+        "branch": goal["branch"] and f"{goal['branch']}{at}, in {goal['cwd']}",
+        "team": ", ".join(goal["members"]) or goal["team"],
+    }
+    quotes = {
+        "Tests changed or removed": "\n".join(goal["tests"]),
+        "Work that is not on the branch": "\n".join(goal["left"]),
+        "The lead's answer": goal["answer"],
+        "The review": goal["review_text"],
+        "The check's last lines": goal["check_output"],
+        "The goal": goal["text"] if goal["text"] != goal["title"] else None,
+    }
+    lines = [Line(_goal_title(goal), "bold")]
+    lines += fact("reason", goal["reason"], _GOAL_COLOURS.get(goal["status"], "")) if goal["reason"] else []
+    lines += [line for name, value in facts.items() if value for line in fact(name, value)]
+    for heading, text in quotes.items():
+        if text:  # Indented, so that no line of it can pass for the harness's.
+            lines += [Line(), Line(heading, "bold"), *paragraph(clip(text, _LONGEST_BODY), "", ("  ", ""))]
+    return Details(f"{goal_id} · {goal['status']}", lines)
+
+
+def _goal_diff(client: Client, goal_id: str) -> list[Line]:
+    if not (text := ops.goals.goal_diff(client, goal_id)):
+        return [Line("It has changed nothing so far.", FAINT)]
+    lines, is_header = [], False
+    for line in (every := text.split("\n"))[:_MOST_DIFF_LINES]:
+        is_header = line.startswith("diff ") or (is_header and not line.startswith("@@"))
+        if line.startswith("diff "):
+            lines += [Line(), Line(_visible(line), "bold")]
+        else:
+            lines.append(Line(_visible(line), FAINT) if is_header else _diff_line(clip(line, _LONGEST_DIFF_LINE)))
+    if (more := len(every) - _MOST_DIFF_LINES) > 0:
+        lines.append(Line(f"And {counted(more, 'more line')}: hive goal diff {shlex.quote(goal_id)}", f"bold {AMBER}"))
+    return lines[1:]
 
 
 def _approval(client: Client, approval_id: str) -> Details:
@@ -323,7 +419,8 @@ def _events(client: Client) -> Iterator[Line]:
     for event in ops.status.log(client, limit=_NEWEST_EVENTS):
         if event["kind"] not in ("handled", "usage", "turn_resumed"):
             is_trouble = event["kind"] in ("agent_failed", "held", "set_aside") or event.get("act") == "refuse"
-            style = RED if is_trouble else "" if event["kind"] == "message" else FAINT
+            is_trouble |= event["kind"] == "goal_ended" and event.get("status") == "failed"
+            style = RED if is_trouble else "" if event["kind"] in ("message", "goal_ended") else FAINT
             when = time.strftime("%H:%M:%S ", time.localtime(event["ts"] / 1000))
             yield Line(one_line(event["summary"], 160), style, ((when, FAINT),))
 
@@ -343,6 +440,10 @@ def details_of(client: Client, target: RowTarget) -> Details:
         return _thread(client, target.thread)
     if target.kind == AGENT:
         return Details(f"{target.agent} · transcript", list(_transcript(client, target.agent)), from_end=True)
+    if target.kind == GOAL:
+        return _goal(client, target.goal)
+    if target.kind == DIFF:
+        return Details(f"{target.goal} · diff", _goal_diff(client, target.goal))
     if target.kind == TASK:
         return Details(target.key, _task(client, target.key))
     if target.kind == NOTE:

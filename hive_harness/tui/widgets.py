@@ -68,10 +68,11 @@ class Rows(ScrollView, can_focus=False):
     def _head(self) -> int:
         return int(bool(self._headings and self.rows))
 
-    def show(self, rows: list[Row], if_empty: str) -> None:
-        """The cursor stays on what it was on, wherever that has moved."""
+    def show(self, rows: list[Row], if_empty: str, headings: Sequence[str] = ()) -> None:
+        """The cursor stays on what it was on, wherever that has moved. `headings` replace those that it has."""
         if (rows, if_empty) == (self.rows, self._if_empty):
             return
+        self._headings = headings or self._headings
         key, keys = self.target and self.target.key, [row.target.key for row in rows]
         cursor = keys.index(key) if key in keys else self._cursor
         has_moved = cursor != self._cursor
@@ -254,10 +255,10 @@ class Bar(Widget):
         self.refresh()
 
     def _items(self) -> list[BarItem]:
-        left, space = list(self._left), self.size.width - sum(map(_width, self._right))
-        while left and sum(map(_width, left)) > space:
+        left, space = list(self._left), self.size.width - sum(map(width_of, self._right))
+        while left and sum(map(width_of, left)) > space:
             left.pop()
-        return [*left, ([(" " * (space - sum(map(_width, left))), "")], None), *self._right]
+        return [*left, ([(" " * (space - sum(map(width_of, left))), "")], None), *self._right]
 
     def render_line(self, y: int) -> Strip:
         return strip([span for spans, _ in self._items() for span in spans], self.size.width, self.rich_style)
@@ -265,13 +266,13 @@ class Bar(Widget):
     def on_click(self, event: events.Click) -> None:
         end = 0
         for item in self._items():
-            if event.x < (end := end + _width(item)):
+            if event.x < (end := end + width_of(item)):
                 if run := item[1]:
                     self.app.call_later(run)
                 return
 
 
-def _width(item: BarItem) -> int:
+def width_of(item: BarItem) -> int:
     return sum(cell_len(text) for text, _ in item[0])
 
 
