@@ -110,7 +110,7 @@ def top(client: Client) -> None:
 
 @commands.group()
 def agent() -> None:
-    """Add, list, show, edit or archive agents."""
+    """Add, list, show, edit, archive or remove agents."""
 
 
 def _assignment(text: str) -> tuple[str, Any]:
@@ -216,6 +216,22 @@ def archive(client: Client, name: str) -> None:
 def unarchive(client: Client, name: str) -> None:
     """Bring an archived agent back."""
     say(f"Unarchived {ops.agents.unarchive(client, name)['id']}.")
+
+
+@agent.command()
+@agent_argument
+@json_option
+def remove(client: Client, name: str) -> None:
+    """Stop an agent, and remove its worktree, branch and folder.
+
+    It is refused while the agent has unmerged or uncommitted work, or its goal is on the board. Its open jobs are
+    refused, and its tasks lose their owner. Its notes and mail stay only in the hive's git history.
+    """
+    done = unless_json(ops.agents.agent_remove(client, name))
+    branch = f" and {done['branch']}" if done["branch"] else ""
+    say(f"Removed {done['id']}{branch}. The hive's history keeps its notes and mail.")
+    if done["tasks"]:
+        say(f"Now without an owner: {', '.join(done['tasks'])}. Give one with `hive task assign TASK ID`.")
 
 
 @commands.command()

@@ -1,5 +1,6 @@
 """Make a hive, try one, check one, and connect to one."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from hive_harness.operations import HUMAN, Client
 
 commands = Group()
 _MARKS = {"ok": ("ok", "green"), "note": ("note", "yellow"), "problem": ("FAIL", "red"), "fixed": ("fixed", "cyan")}
+_NOUNS = {"transcript": "transcript", "lock": "lock file", "index": "index file"}
 _MOST_LINES = 40
 
 
@@ -36,9 +38,10 @@ def init(client: Client) -> None:
 @commands.command()
 @click.option("--cwd", metavar="DIR", type=click.Path(), help="The project to examine. Its tests will be run.")
 def demo(client: Client, cwd: str | None) -> None:
-    """Watch a team of scripts examine a project. No key, no model.
+    """Watch scripts examine a project, and work on two goals.
 
-    It runs in a new home: the one given by --home or $HIVE_HOME, else a temporary one.
+    It needs no key and no model. The goals work on a bundled sample, never on --cwd. It runs in a new home:
+    the one given by --home or $HIVE_HOME, else a temporary one.
     """
     from hive_harness.cli.demo import run_demo
 
@@ -62,6 +65,38 @@ def _print_findings(findings: Sequence[Mapping[str, Any]]) -> None:
         say((f"{mark:<5}", colour), f" {finding['check']:<12}{one_line(finding['text'], 1000)}")
         if finding["fix"]:
             say((f"{'':18}→ {one_line(finding['fix'], 1000)}{', or hive doctor --fix' * finding['fixable']}", "dim"))
+
+
+@commands.command()
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+@json_option
+def clean(client: Client, dry_run: bool) -> None:
+    """Remove accepted branches, spent worktrees and old transcripts.
+
+    It also removes old locks and indexes, and says what it kept and why. Work that you have not taken always stays.
+    """
+    report = unless_json(ops.setup.clean(client, dry_run=dry_run))
+    removed = "Would remove" if dry_run else "Removed"
+    say(f"{removed} {counted(len(report['removed']), 'item')}, {_size(report['bytes'])}.")
+    _print_list(removed, _leftover_lines(report["removed"]))
+    _print_list("Kept", _leftover_lines(report["kept"]))
+
+
+def _size(size: int) -> str:
+    units = [("GB", 10**9), ("MB", 10**6), ("kB", 10**3)]
+    return next((f"{size / one:,.1f} {unit}" for unit, one in units if size >= one), counted(size, "byte"))
+
+
+def _leftover_lines(items: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Branches and worktrees by name. The files of `run/` are many and alike, so they are counted."""
+    lines, alike = [], Counter[tuple[str, str]]()
+    for one in items:
+        if one["kind"] in _NOUNS:
+            alike[one["kind"], one["why"]] += 1
+        else:
+            place = f" in {one['repository'].removesuffix('/.git')}" if one["repository"] else ""
+            lines.append(one_line(f"{one['kind']} {one['name']}{place}: {one['why']}", 1000))
+    return lines + [f"{counted(number, _NOUNS[kind])}: {why}" for (kind, why), number in alike.items()]
 
 
 @commands.group()

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from hive_harness.agents.definition import Agent
     from hive_harness.agents.registry import RegistryEntry
     from hive_harness.mail.message import MessageJson
+    from hive_harness.runtime.cleaning.agents import AgentRemoved
     from hive_harness.runtime.status import AgentDetails
 
 
@@ -180,6 +181,16 @@ def unarchive(call: Call, agent: str) -> AgentSaved:
             f"{found.id}'s goal has ended", fix=f"`hive goal revise {found.goal} TEXT` brings its team back"
         )
     return _switch(call, agent, "archived", on=False)
+
+
+@operation("agent remove", Who.OPERATOR, Effect.WRITES)
+def agent_remove(call: Call, agent: str) -> AgentRemoved:
+    """Stop an agent, and remove its worktree, branch and folder. It is refused while that would lose any work."""
+    from hive_harness.operations.goals import look_again
+    from hive_harness.runtime.cleaning.agents import remove_agent
+
+    look_again(call)
+    return remove_agent(call.hive, call.hive.roster.named(agent))
 
 
 @operation("restart", Who.OPERATOR, Effect.WRITES)

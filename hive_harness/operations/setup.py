@@ -5,10 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from hive_harness.operations import Call, Effect, Who, operation
 from hive_harness.operations.status import LogEntry, log_entry
+
+if TYPE_CHECKING:
+    from hive_harness.runtime.cleaning.sweep import CleanReport
 
 
 class Created(TypedDict):
@@ -51,6 +54,16 @@ def doctor(call: Call, fix: bool = False) -> list[FindingJson]:
         FindingJson(check=check, level=level, text=text, fix=advice, fixable=bool(action))
         for check, level, text, advice, action in (repair if fix else examine)(call.hive)
     ]
+
+
+@operation("clean", Who.OPERATOR, Effect.WRITES_IN_STEPS)
+def clean(call: Call, *, dry_run: bool = False) -> CleanReport:
+    """Remove accepted goals' branches, spent worktrees, old transcripts and old indexes. Work not taken stays."""
+    from hive_harness.operations.goals import look_again
+    from hive_harness.runtime.cleaning.sweep import sweep
+
+    look_again(call)
+    return sweep(call.hive, dry_run=dry_run)
 
 
 @operation("up", Who.OPERATOR, Effect.WRITES_IN_STEPS)

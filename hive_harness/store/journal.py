@@ -129,7 +129,8 @@ class Journal:
         self._views = views
         self._schema = _POSITION + "".join(view.schema for view in views)
         # Two releases may run side by side during an upgrade; each keeps the index that its own views describe.
-        self._index_path = str(layout.run / f"index-{zlib.crc32(self._schema.encode()):08x}.db")
+        self.index_name = f"index-{zlib.crc32(self._schema.encode()):08x}.db"
+        self._index_path = str(layout.run / self.index_name)
         self._index: sqlite3.Connection | None = None
         self._index_inode = 0
         self._threads = threading.RLock()

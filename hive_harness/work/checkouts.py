@@ -59,6 +59,12 @@ def _scratch_path(layout: Layout) -> Path:
     return layout.worktree(f".merging-{os.getpid()}-{os.urandom(4).hex()}")
 
 
+def is_abandoned_scratch(name: str) -> bool:
+    """Whether this is the name of a scratch worktree whose process has died."""
+    found = _SCRATCH.fullmatch(name)
+    return bool(found and not (found[1] and ProcessId.of(int(found[1]))))
+
+
 def discard(layout: Layout, project: Repository, worktree: Path) -> None:
     """Remove a worktree. It is renamed first: half removed, it would look like an agent's deletion of those files."""
     known_as = os.path.realpath(worktree)
@@ -83,9 +89,7 @@ def _remove_scratches(layout: Layout, project: Repository, own: Path) -> None:
     parent = Path(os.path.realpath(layout.worktree("")))
     known = [checkout.path for checkout in project.checkouts() if checkout.path.parent == parent]
     for path in {*known, *(parent / name for name in list_names(parent))}:
-        if not (name := _SCRATCH.fullmatch(path.name)):
-            continue
-        if path.name == own.name or not (name[1] and ProcessId.of(int(name[1]))):
+        if path.name == own.name or is_abandoned_scratch(path.name):
             shutil.rmtree(path, ignore_errors=True)
             with contextlib.suppress(GitError):
                 project.worktree("remove", "--force", "--force", path)

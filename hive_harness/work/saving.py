@@ -45,6 +45,11 @@ def digest(path: Path) -> str:
         return f"{path.stat().st_mode:o} {hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
+def is_cache(name: str) -> bool:
+    """Whether a path in a working tree is of something that a tool makes again."""
+    return bool(_CACHE.search(name))
+
+
 def looks_secret(path: Path) -> bool:
     if _SECRET_NAME.fullmatch(path.name) and not _EXAMPLE_NAME.search(path.name):
         return True

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import checkout_of, workdir_of
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import remove, write_if_missing
+from hive_harness.base.files import list_names, remove, write_if_missing
 from hive_harness.base.git import Confine, GitError
 from hive_harness.base.locks import FileLock
 from hive_harness.base.platforms import process_errors
@@ -332,6 +332,11 @@ class Worktree:
         self._journal.append(
             AgentChanged(kind="worktree_changed", actor=HARNESS, agent=self._agent.id, change=well_formed(change))
         )
+
+
+def parked_worktrees(layout: Layout) -> dict[Path, str]:
+    """Each with the id of its agent, which its name has before the date, the time and a random part."""
+    return {layout.worktree(_PARKED) / name: name.rsplit("-", 3)[0] for name in list_names(layout.worktree(_PARKED))}
 
 
 def _has_changed_since(path: Path, moment: float) -> bool:

@@ -198,3 +198,14 @@ def test_two_files_with_one_id_raise_an_alert(team):
     for name in ("t1.md", "T1.md"):
         (team.root / "tasks" / name).write_text("Count")
     assert "have the same id" in team.alerts("task")[0].text
+
+
+def test_a_cancelled_task_is_withdrawn_from_its_owner_and_a_done_one_cannot_be(team, hive):
+    team.run("task", "add", "Write it", "--owner", "ada")
+    team.run("task", "add", "Document it", "--owner", "bob", "--after", "t1")
+    team.run("task", "cancel", "t1", "Not needed.")
+    assert (statuses(hive), hive.inbox("ada"), hive.inbox("bob")) == ({"t1": "cancelled", "t2": "open"}, [], [])
+    assert "Not needed." in team.run("task", "show", "t1").stdout
+    assert [alert.text for alert in team.alerts()] == ["task t2 waits for t1, which is cancelled"]
+    team.run("task", "done", "t2")
+    assert "t2 is done" in team.run("task", "cancel", "t2", status=1).stderr
