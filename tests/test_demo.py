@@ -131,6 +131,8 @@ def check_the_report(out, home):
     assert "Tests: 5 passed, 1 failed" in answer
     assert "test_split_loses_no_cent: AssertionError: 999 != 1000" in answer
     assert "add_dish() share one default list" in answer
+    assert re.search(r"(?m)^g1 +ready +passed +approved .*\ng2 +failed +failed ", history)
+    assert "g2-coder → human: done: Fixed. All tests pass." in history
     hive = Hive(home)
     # The lead can have this from memory alone.
     assert "nobody pays the remainder" in answer
@@ -148,7 +150,11 @@ def paste_the_next_steps(demo, out):
     commands = re.findall(r"(?m)^    (\S.*)", out.partition("What to try next")[2])
     env = demo.env | {"HIVE_HOME": str(demo.home)}
     outputs = [subprocess.check_output(line, shell=True, cwd=demo.project, env=env, text=True) for line in commands]
-    assert "nobody pays the remainder" in outputs[1]
+    assert "999 != 1000" in outputs[0]
+    assert "divmod" in outputs[1]
+    assert "divmod" in (demo.home / "bill/bill.py").read_text()
+    assert "goal g1 is accepted" in outputs[3]
+    assert "nobody pays the remainder" in outputs[5]
     assert any(output.startswith("Tests: 6 passed (unittest)") for output in outputs)
     # The last is a demo of an empty folder, with no home given.
     assert home_in(outputs[-1]).parent == demo.folder / "tmp"

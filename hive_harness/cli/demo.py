@@ -1,4 +1,4 @@
-"""`hive demo`: copy the example to a new home, give its lead a job, and show what happens."""
+"""`hive demo`: copy the example to a new home, give its lead a job and two teams a goal, and show what happens."""
 
 import contextlib
 import functools
@@ -15,13 +15,17 @@ from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import StrPath, bundled, write_atomic
 from hive_harness.base.text import one_line, well_formed
+from hive_harness.cli.demo_goals import run_goals
+from hive_harness.cli.goals import print_board
 from hive_harness.cli.output import print_event, say
 from hive_harness.operations import Client
 
 _LEAD = "lead"
 _JOB = "Examine the project"
 _SAMPLE = "project"
-_MADE_BY_A_RUN = ("run", "palace")
+_FOR_GOALS = "bill"
+"""A second copy of the sample, in a git repository. The goals never work on a project of the user's."""
+_MADE_BY_A_RUN = ("run", "palace", "worktrees", _FOR_GOALS)
 # By ending, since an installer leaves compiled files beside the scripts.
 _EXAMPLE_FILES = (".md", ".py", ".toml")
 _SHOWN_EVENTS = ("message", "memory_added", "held", "set_aside")
@@ -31,9 +35,7 @@ _COMMITS_SHOWN = 10
 def run_demo(given_home: StrPath | None, cwd: str | None) -> None:
     project = _project(cwd)
     home = _new_home(given_home, project)
-    # The bytes alone: an installed package may be read-only, and the copy is there to be edited.
-    for path in _example_files(project):
-        write_atomic(home / path, bundled("hive-example", *path.parts).read_bytes(), sync=False)
+    _copy_example(home, project)
     with contextlib.closing(Client(home)) as client:
         for agent_id in ops.setup.init(client)["agents"]:
             if project:
@@ -43,19 +45,38 @@ def run_demo(given_home: StrPath | None, cwd: str | None) -> None:
         say(f"Their home is {home}")
         if project:
             say("The project's tests get a minute, or $DEMO_TEST_SECONDS. Ctrl-C stops everything.")
-        _heading("The mail, as it goes by")
+        answer_id = _examine(client, home)
+        _heading(f"Two goals, each with a team and a branch, for a failing test in {home / _FOR_GOALS}")
         with _supervised(client) as check_for_stop:
-            watch = functools.partial(_show_events, home, check_for_stop)
-            answer = ops.mail.ask(client, _LEAD, _JOB, watch=watch)["answers"][0]
-        if answer["act"] == "refuse":
-            raise HiveError(one_line(answer["body"], 500), fix=f"see {_hive_command('--home', home)} logs {_LEAD}")
-        _heading("The lead's answer")
-        say("\n".join(f"  {line}".rstrip() for line in answer["body"].split("\n")))
-        _heading("git log: the mail and the notes, each committed under its author's name")
-        for one in ops.status.recent_commits(client, _COMMITS_SHOWN):
-            say((f"  {one['id']:.7} ", "yellow"), (f"{one['author']:<7}", "cyan"), one_line(one["subject"], 100))
-    _show_files(home)
-    _show_next_steps(home, answer["id"], is_sample=not project)
+            run_goals(client, home / _FOR_GOALS, check_for_stop)
+        _show_files(home)
+        _heading("The board: both teams claimed success, and the harness ran the check itself")
+        print_board(ops.goals.goal_list(client))
+    _show_next_steps(home, answer_id, is_sample=not project)
+
+
+def _copy_example(home: Path, project: Path | None) -> None:
+    """The bytes alone: an installed package may be read-only, and the copy is there to be edited."""
+    sources = {path: path for path in _example_files(project)}
+    sources |= {Path(_FOR_GOALS, *path.parts[1:]): path for path in _example_files(None) if path.parts[0] == _SAMPLE}
+    for target, source in sources.items():
+        write_atomic(home / target, bundled("hive-example", *source.parts).read_bytes(), sync=False)
+
+
+def _examine(client: Client, home: Path) -> str:
+    """Gives the id of the lead's answer."""
+    _heading("The mail, as it goes by")
+    with _supervised(client) as check_for_stop:  # Its stop commits the rest, for the log below.
+        watch = functools.partial(_show_events, home, check_for_stop)
+        answer = ops.mail.ask(client, _LEAD, _JOB, watch=watch)["answers"][0]
+    if answer["act"] == "refuse":
+        raise HiveError(one_line(answer["body"], 500), fix=f"see {_hive_command('--home', home)} logs {_LEAD}")
+    _heading("The lead's answer")
+    say("\n".join(f"  {line}".rstrip() for line in answer["body"].split("\n")))
+    _heading("git log: the mail and the notes, each committed under its author's name")
+    for one in ops.status.recent_commits(client, _COMMITS_SHOWN):
+        say((f"  {one['id']:.7} ", "yellow"), (f"{one['author']:<7}", "cyan"), one_line(one["subject"], 100))
+    return answer["id"]
 
 
 def _project(cwd: str | None) -> Path | None:
@@ -139,6 +160,7 @@ def _show_files(home: Path) -> None:
         ("hive/agents/*/identity.md", "each agent's definition, beside its script"),
         ("hive/agents/*/memory.md", "what it noted"),
         ("hive/agents/*/turns/", "a record of each turn"),
+        ("hive/goals/*.md", "each goal, with the harness's report"),
         ("hive/hive.toml", "the settings; memory search is by keywords until you turn the model on here"),
     ]:
         say(f"  {path:<27}", (meaning, "dim"))
@@ -149,6 +171,12 @@ def _show_next_steps(home: Path, answer_id: str, *, is_sample: bool) -> None:
     again = f"Fix {home / _SAMPLE / 'bill.py'}" if is_sample else "Change the project"
     unset = "env -u HIVE_HOME " if os.environ.get("HIVE_HOME") else ""
     steps = {
+        "Read why one goal failed, review and take the other, and clean up:": [
+            f"{here} goal show g2",
+            f"{here} goal diff g1",
+            f"{here} goal accept g1",
+            f"{here} clean",
+        ],
         "Read the whole thread, the team's notes, and one agent's history:": [
             f"{here} thread {answer_id}",
             f"{here} memory search 'tests FIXME'",
