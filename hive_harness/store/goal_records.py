@@ -78,6 +78,7 @@ class Goal(NamedTuple):
     review_job: str | None = None
     review: str | None = None  # `approved`, `changes` or `no verdict`.
     review_mail: str | None = None
+    landing: str | None = None  # The commit that `hive goal accept` is about to put on the user's branch.
 
     tip: str | None = None  # Its branch when it ended.
     left: list[str] = []  # A line for each place with work that its branch lacks.
@@ -99,7 +100,7 @@ class Goal(NamedTuple):
 
 
 NO_VERDICT: dict[str, Any] = {
-    **dict.fromkeys(["commit", "since", "size", "check_result", "review_job", "review", "review_mail"]),
+    **dict.fromkeys(["commit", "since", "size", "check_result", "review_job", "review", "review_mail", "landing"]),
     "tests": [],
     "check_output": "",
 }

@@ -2,6 +2,7 @@
 
 import pytest
 
+from hive_harness.runtime.goals import accepting
 from tests.goals.backlog import OBEYS
 
 
@@ -132,3 +133,17 @@ def test_accepting_one_try_cancels_the_others_even_at_work(backlog, team):
     team.run("goal", "accept", "g1")
     assert (backlog.show("g2")["status"], backlog.show("g2")["reason"]) == ("cancelled", "g1 was accepted in its place")
     backlog.leaves_nothing()
+
+
+def test_an_accept_that_dies_once_the_branch_has_moved_counts_for_all_that_it_took(backlog, team, monkeypatch):
+    def move_and_die(*arguments):
+        move(*arguments)
+        raise SystemExit(9)
+
+    backlog.ready("Add b", "echo 1 > b.txt")
+    backlog.ready("Change b", "echo 2 > b.txt", after=["g1"])
+    move = accepting._move
+    monkeypatch.setattr(accepting, "_move", move_and_die)
+    team.run("goal", "accept", "g2", "--squash", status=9)
+    assert team.json("goal", "list") == []
+    assert [team.hive.goals.named(goal).taken_as for goal in ("g1", "g2")] == [backlog.git("rev-parse", "HEAD")] * 2

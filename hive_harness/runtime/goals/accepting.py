@@ -32,7 +32,7 @@ def accept(hive: Parts, goal: Goal, *, squash: bool, say: Warn) -> Goal:
     try:
         with alone_with(hive, _require_ready(goal), lambda: False) as goal:
             included = _included(hive, _require_ready(goal), project := project_of(goal))
-            into, commit = _land(hive, goal, project, squash, say)
+            into, commit = _land(hive, goal, included, project, squash, say)
             rivals = board.mark_accepted(hive, goal, f"{into} is at {commit[:10]}", taken_as=commit, into=into)
     except _SendBackError as error:
         _send_back(hive, goal, error)
@@ -79,7 +79,9 @@ def _included(hive: Parts, goal: Goal, project: Repository) -> list[Goal]:
     return included
 
 
-def _land(hive: Parts, goal: Goal, project: Repository, squash: bool, say: Warn) -> tuple[str, str]:
+def _land(
+    hive: Parts, goal: Goal, included: list[Goal], project: Repository, squash: bool, say: Warn
+) -> tuple[str, str]:
     into = goal.into or project.git("branch", "--show-current")
     author = None if project.knows_user() else HUMAN
     if author:
@@ -103,9 +105,19 @@ def _land(hive: Parts, goal: Goal, project: Repository, squash: bool, say: Warn)
                     raise HiveError(text, fix="run this where the check's programs are on the PATH")
                 raise _SendBackError(text, request)
         if project.tip_of(into) == tip:
+            _note_landing(hive, [goal, *included], into, commit)
             _move(project, into, commit)
             return into, commit
     raise HiveError(f"{into} keeps moving during the check", fix="try again when it is quiet")
+
+
+def _note_landing(hive: Parts, goals: list[Goal], into: str, commit: str) -> None:
+    """If we are killed once the branch has moved, git alone cannot tell which goals a squash has taken."""
+    with hive.journal.change() as change:
+        for goal in goals:
+            if (now := hive.goals.named(goal.id)).round == goal.round:
+                what = f"is about to go into {into}, as {commit[:10]}"
+                hive.goals.log(change, now, "goal_changed", what, landing=commit)
 
 
 def _merged_tree(hive: Parts, goal: Goal, project: Repository, into: str, tip: str) -> str:

@@ -5,7 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypedDict, cast
+from typing import TYPE_CHECKING, TypedDict, cast
 
 from hive_harness.agents.spending import Spend
 from hive_harness.base.errors import HiveError
@@ -26,6 +26,9 @@ from hive_harness.store.goal_records import (
 from hive_harness.store.journal import now_ms
 from hive_harness.store.layout import HUMAN
 from hive_harness.work.goals import command_for, rank_of
+
+if TYPE_CHECKING:
+    from hive_harness.work.repository import Repository
 
 _ORDER = READY, FAILED, WAITING, WORKING, QUEUED, ACCEPTED, CANCELLED
 _MOST_NEWS, _NEWS_FOR_MS = 200, 24 * 3600 * 1000
@@ -149,7 +152,7 @@ def follow_branches(hive: Parts) -> None:
         moved = []
         for goal in goals:
             seen[goal.id] = [tips.get(goal.into or ""), tips.get(goal.branch or ""), goal.tip]
-            if seen[goal.id] not in (before.get(goal.id), [goal.since, goal.tip, goal.tip]):
+            if goal.landing or seen[goal.id] not in (before.get(goal.id), [goal.since, goal.tip, goal.tip]):
                 moved.append(goal)
         if moved:
             with hive.call():
@@ -180,6 +183,7 @@ def _follow(hive: Parts, folder: Path, goals: list[Goal], tips: dict[str, str]) 
             return bool(theirs and has_change_of(project, goal, goal.since or "", own_tip(goal), theirs))
         return False
 
+    _finish_accepts(hive, project, goals, tips)
     # Ancestry first: of two tries with the same change, it tells which one was taken.
     for is_taken in (is_merged, is_rewritten):
         for goal in goals:
@@ -194,12 +198,22 @@ def _follow(hive: Parts, folder: Path, goals: list[Goal], tips: dict[str, str]) 
                 hive.goals.update(goal, "goal_changed", "has a new commit, which voids its verdict", report="", **facts)
 
 
+def _finish_accepts(hive: Parts, project: "Repository", goals: list[Goal], tips: dict[str, str]) -> None:
+    """Those that were killed once they had moved the user's branch."""
+    for goal in goals:
+        theirs, has_moved = tips.get(goal.into or ""), not goal.is_run and tips.get(goal.branch or "") != goal.commit
+        if theirs and goal.landing and not has_moved and project.contains(theirs, goal.landing):
+            mark_accepted(hive, goal, f"{goal.into} has {goal.landing[:10]}", taken_as=goal.landing)
+
+
 def mark_accepted(hive: Parts, goal: Goal, how: str, **facts: str | None) -> list[Goal]:
     """Gives the other goals of its `--try`, which are cancelled."""
     with hive.journal.locked():
         now = hive.goals.named(goal.id)
         if now.status == ACCEPTED or now.round != goal.round:  # A revision has come meanwhile, and goes on.
             return []
-        hive.goals.update(now, "goal_ended", f"is accepted: {how}", HUMAN, status=ACCEPTED, reason=None, **facts)
         rivals = [one for one in hive.goals.rivals_of(goal) if one.status not in (ACCEPTED, CANCELLED)]
-        return [hive.goals.cancel(one, f"{goal.id} was accepted in its place") for one in rivals]
+        # These first: after a kill, the next look notices a goal that was taken, but not an accepted one's rivals.
+        rivals = [hive.goals.cancel(one, f"{goal.id} was accepted in its place") for one in rivals]
+        hive.goals.update(now, "goal_ended", f"is accepted: {how}", HUMAN, status=ACCEPTED, reason=None, **facts)
+        return rivals
