@@ -63,7 +63,7 @@ lint: .venv/.installed-dev
 bench: .venv/.installed-dev  ## Measure speed, each figure beside a floor from the same run
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
-chaos: .venv/.installed-dev  ## Kill a working hive's processes at random, then check it; ARGS="--kills N --merge-kills N --seed N"
+chaos: .venv/.installed-dev  ## Kill a working hive's processes at random, then check it; ARGS="--kills N --merge-kills N --goals N --seed N"
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 docs: .venv/.installed-dev  ## Write the generated reference pages

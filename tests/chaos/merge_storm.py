@@ -91,8 +91,8 @@ class _Operator:
         self._team.run("run", self.goal, "--team", "crew", process=True)
 
 
-def _victims(team, mark):
-    found = []
+def victims(team, kind):
+    found, mark = [], _MARKS[kind]
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             words = process.cmdline()
@@ -133,10 +133,10 @@ def run(folder, kills, seed, tell=lambda line: None):
             time.sleep(chance.expovariate(1 / 0.3))
             kind = chance.choices(list(_MARKS), [4, 4, 2, 1, 1, 0.5])[0]
             # Checks and workers live briefly, and would otherwise seldom be hit.
-            wait_until(functools.partial(_victims, team, _MARKS[kind]), 2)
-            if victims := _victims(team, _MARKS[kind]):
+            wait_until(functools.partial(victims, team, kind), 2)
+            if found := victims(team, kind):
                 is_command = kind.startswith("hive")
-                chance.choice(victims).signal(chance.choice([signal.SIGINT] * is_command + [signal.SIGKILL]))
+                chance.choice(found).signal(chance.choice([signal.SIGINT] * is_command + [signal.SIGKILL]))
                 done[kind] += 1
                 if done.total() % 25 == 0:
                     tell(f"{done.total()} kills, {team.hive.journal.seq:,} events")
