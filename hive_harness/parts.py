@@ -14,7 +14,7 @@ from hive_harness.agents.roster import Roster
 from hive_harness.agents.spending import Spending, SpendingView
 from hive_harness.agents.state import StateFiles
 from hive_harness.agents.vendor_waits import VendorWaits, VendorWaitsView
-from hive_harness.base.files import StrPath
+from hive_harness.base.files import StrPath, list_names
 from hive_harness.base.processes import ProcessId
 from hive_harness.history.guard import GitGuard
 from hive_harness.mail.inboxes import Inboxes
@@ -28,7 +28,7 @@ from hive_harness.store import scaffold
 from hive_harness.store.alerts import Problems
 from hive_harness.store.goal_records import GoalsView
 from hive_harness.store.journal import FrozenError, Journal
-from hive_harness.store.layout import HUMAN, Layout, find_home
+from hive_harness.store.layout import AGENTS, HUMAN, Layout, find_home
 from hive_harness.store.pid_file import PidFile
 from hive_harness.store.settings import SettingsFile
 from hive_harness.work.board import Board
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from hive_harness.memory import Memory
 
 
+_MANY_RETIRED = 100
 _VIEWS = (
     *(LedgerView, ActivityView, ApprovalsView, SpendingView, VendorWaitsView),
     *(AssignmentsView, SchedulesView, RunsView, MergeQueueView, GoalsView),
@@ -137,10 +138,17 @@ class Parts:
     def catch_up(self) -> None:
         """With no supervisor up, route the mail that waits and take in hand edits."""
         if not self.supervisor() and not getattr(self._calling, "is_inside", False):
-            hints = self.committer.scan_ahead()  # In a large hive, git needs as long as the next two steps.
+            hints = self.committer.scan_ahead(self._places())  # Git may need as long as the next two steps.
             self.router.route()
             self.reconcile()
             self._commit(hints())
+
+    def _places(self) -> list[str] | None:
+        """All but the folders of ended goals' members, once those are many. The next write commits an edit in one."""
+        if len(retired := self.roster.retired()) < _MANY_RETIRED:
+            return None
+        agents = (f"{AGENTS}/{name}" for name in list_names(self.root / AGENTS) if name not in retired)
+        return [*agents, *(set(list_names(self.root)) - {AGENTS, ".git"})]
 
     def reconcile(self) -> None:
         """Act on hand edits: to mail, agents, tasks and goals. Then sync the registry."""

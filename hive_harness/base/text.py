@@ -24,6 +24,8 @@ _SHORTEST_SECRET = 4
 
 def printable(text: str) -> str:
     r"""Text with nothing in it that a terminal would obey: an escape shows as `\x1b`."""
+    if text.isascii() and text.isprintable():  # Most is, and a table of a thousand rows asks for each cell.
+        return text
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 

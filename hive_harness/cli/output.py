@@ -1,6 +1,7 @@
 """All that `hive` prints goes through here, so that no text from an agent can steer a terminal."""
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -62,7 +63,8 @@ def show(result: T, print_text: Callable[[T], None]) -> None:
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """On a terminal, cells wrap to fit; in a pipe, each row is one whole line."""
-    cells = [["-" if value in (None, "") else one_line(str(value), 300) for value in row] for row in rows]
+    shown = functools.cache(lambda text: one_line(text, 300))  # Most cells repeat.
+    cells = [["-" if value in (None, "") else shown(str(value)) for value in row] for row in rows]
     lines: list[list[tuple[str, str | None]]] = [[(heading, "bold") for heading in headings]]
     colours = [STATUS_COLOURS if heading == "STATUS" else {} for heading in headings]
     lines += [[(cell, colour.get(cell)) for colour, cell in zip(colours, row, strict=True)] for row in cells]
@@ -72,10 +74,12 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
     if sum(widths) - 2 > available or not all(cell.isascii() for row in cells for cell in row[:-1]):
         _print_wrapped(lines, available)
         return
-    for line in lines:
-        padded = (styled(*cell) + " " * (width - len(cell[0])) for cell, width in zip(line, widths, strict=True))
-        print("".join(padded).rstrip())
-    sys.stdout.flush()
+    has_colour = _has_colour(sys.stdout)
+
+    def padded(cell: tuple[str, str | None], width: int) -> str:
+        return (styled(*cell) if has_colour and cell[1] else cell[0]) + " " * (width - len(cell[0]))
+
+    print("\n".join("".join(map(padded, line, widths)).rstrip() for line in lines), flush=True)
 
 
 def _print_wrapped(lines: list[list[tuple[str, str | None]]], width: int) -> None:

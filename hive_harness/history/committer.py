@@ -211,14 +211,17 @@ class Committer:
                     self._problems.report(PROBLEM_KEY, alert)
             return 0
 
-    def scan_ahead(self) -> Callable[[], set[str] | None]:
-        """Look for hand edits in the background. Gives a function that waits for that, and gives hints for `commit`."""
+    def scan_ahead(self, places: Collection[str] | None = None) -> Callable[[], set[str] | None]:
+        """Look for hand edits in the background, at `places` or anywhere.
+
+        Gives a function that waits for that, and gives hints for `commit`.
+        """
         hints: set[str] | None = None
 
         def scan() -> None:
             nonlocal hints
             with contextlib.suppress(RetryLaterError, HiveError, OSError):  # `commit` meets it again, and reports it.
-                if not any(tracking.scan(self._git, self._layout, None)):
+                if not any(tracking.scan(self._git, self._layout, places)):
                     hints = {REGISTRY, *read_exclusions(self._git)}
 
         def wait() -> set[str] | None:

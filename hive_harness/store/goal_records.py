@@ -1,5 +1,6 @@
 """Each goal as the log tells it. A goal's file says what the user wants; this says what has become of that."""
 
+import functools
 import sqlite3
 from typing import Any, NamedTuple, cast, get_args
 
@@ -8,6 +9,7 @@ import orjson
 from hive_harness.store.budgets import Limit
 from hive_harness.store.events import Event, GoalEvent, GoalEventKind
 from hive_harness.store.journal import Journal
+from hive_harness.store.layout import HUMAN
 
 STATUSES = "queued", "working", "waiting", "ready", "failed", "cancelled", "accepted"
 QUEUED, WORKING, WAITING, READY, FAILED, CANCELLED, ACCEPTED = STATUSES
@@ -16,12 +18,6 @@ ON_THE_BOARD = *UNFINISHED, READY, FAILED
 """Those that the user has yet to take or drop."""
 MOST_SEND_BACKS = 3
 _MOST_FORERUNNERS = 400
-
-
-class Outline(NamedTuple):
-    status: str
-    title: str
-    is_deleted: bool
 
 
 class Revision(NamedTuple):
@@ -110,6 +106,7 @@ _KINDS = frozenset(get_args(GoalEventKind))
 _FIELDS = frozenset(Goal._fields)
 
 
+@functools.lru_cache(2048)
 def _decode(data: bytes) -> Goal:
     values = orjson.loads(data)
     return Goal(**(values if _FIELDS.issuperset(values) else {key: values[key] for key in _FIELDS & values.keys()}))
@@ -118,7 +115,7 @@ def _decode(data: bytes) -> Goal:
 class GoalsView:
     schema = """
         CREATE TABLE goals (
-            id TEXT PRIMARY KEY, seq, changed, status, title, is_deleted, thread, tries, repository, record
+            id TEXT PRIMARY KEY, seq, changed, is_deleted, status, thread, tries, repository, record
         );
         CREATE INDEX goals_by_status ON goals (status);
         CREATE INDEX goals_by_change ON goals (changed);
@@ -130,6 +127,8 @@ class GoalsView:
     def apply(self, index: sqlite3.Connection, event: Event) -> None:
         if event["kind"] in _KINDS:
             self._apply(index, cast(GoalEvent, event))
+        elif event["kind"] == "agent_added" and event["actor"] == HUMAN:  # The id of a member that was removed.
+            index.execute("DELETE FROM goal_members WHERE agent = ?", (event["agent"],))
 
     def _apply(self, index: sqlite3.Connection, event: GoalEvent) -> None:
         goal_id, facts = event["goal"], event["facts"]
@@ -138,9 +137,9 @@ class GoalsView:
         record: dict[str, Any] = before | facts | {"title": event["subject"], "status": event["status"]}
         if record["status"] != before.get("status"):
             record["changed_at"] = event["ts"]
-        columns = (record.get(name) for name in ("status", "title", "is_deleted", "thread", "tries", "repository"))
-        values = goal_id, record["seq"], event["seq"], *columns, orjson.dumps(record)
-        index.execute("REPLACE INTO goals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+        columns = (record.get(name) for name in ("status", "thread", "tries", "repository"))
+        values = goal_id, record["seq"], event["seq"], record.get("is_deleted", False), *columns, orjson.dumps(record)
+        index.execute("REPLACE INTO goals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
         if "has_team" in facts and not record.get("is_run"):
             rows = [(agent_id, goal_id, not facts["has_team"]) for agent_id in record.get("members", ())]
             index.executemany("REPLACE INTO goal_members VALUES (?, ?, ?)", rows)
@@ -166,8 +165,8 @@ class GoalRecords:
         condition = "status IN (SELECT value FROM json_each(?)) ORDER BY changed DESC LIMIT ?"
         return self._where(condition, orjson.dumps(statuses).decode(), limit)
 
-    def outlines(self) -> dict[str, Outline]:
-        return {row[0]: Outline(*row[1:]) for row in self._query("SELECT id, status, title, is_deleted FROM goals")}
+    def ids(self, *, with_deleted: bool = True) -> set[str]:
+        return {row[0] for row in self._query("SELECT id FROM goals WHERE ? OR NOT is_deleted", with_deleted)}
 
     def counts(self) -> dict[str, int]:
         return {row[0]: row[1] for row in self._query("SELECT status, count(*) FROM goals GROUP BY status")}
@@ -202,7 +201,7 @@ class GoalRecords:
     def retired(self) -> frozenset[str]:
         """The members of the goals that have no team at work. It is the same object for as long as no goal changes."""
         try:
-            version = self._query("SELECT max(changed) FROM goals")[0][0]
+            version = self._query("SELECT max(changed), (SELECT count(*) FROM goal_members) FROM goals")[0][:]
             if version != self._retired[0]:
                 found = frozenset(row[0] for row in self._query("SELECT agent FROM goal_members WHERE is_retired"))
                 self._retired = version, self._retired[1] if found == self._retired[1] else found

@@ -16,7 +16,7 @@ from typing import Any
 
 from hive_harness.agents.definition import parse_document
 from hive_harness.base.errors import FileError, HiveError, hint
-from hive_harness.base.files import list_names, read_text
+from hive_harness.base.files import dump_json, list_names, read_cache, read_text, settled_stamp, write_atomic
 from hive_harness.base.frontmatter import Document
 from hive_harness.base.text import one_line
 from hive_harness.mail.outboxes import modified_at
@@ -29,11 +29,9 @@ from hive_harness.store.goal_records import (
     FAILED,
     ON_THE_BOARD,
     QUEUED,
-    UNFINISHED,
     WAITING,
     Goal,
     GoalRecords,
-    Outline,
 )
 from hive_harness.store.journal import Change, Journal
 from hive_harness.store.layout import GOALS, HARNESS, HUMAN
@@ -53,6 +51,11 @@ def rank_of(goal: Goal) -> tuple[int, int]:
     return PRIORITIES.index(goal.keys.get("priority", "normal")), goal.seq
 
 
+def becoming(goal: Goal, status: str, reason: str | None) -> str:
+    """For the log."""
+    return f"{'has' if status == FAILED else 'is'} {status}: {reason or goal.title}"
+
+
 def command_for(verb: str, goal: Goal) -> str:
     return f"hive goal {verb} {shlex.quote(goal.id)}"
 
@@ -68,7 +71,7 @@ class Goals(GoalRecords):
         key = name.strip().lower()
         if goal := self.find(key) or self.find(f"g{key}") or self.find(key.removesuffix(".md")):
             return goal
-        fix = hint(key, self.outlines(), cutoff=0.8) or "`hive goal list --all` shows the ids"
+        fix = hint(key, self.ids(), cutoff=0.8) or "`hive goal list --all` shows the ids"
         raise HiveError(f"there is no goal {name!r:.80}", fix=fix)
 
     def cwd_of(self, keys: Mapping[str, Any]) -> Path:
@@ -86,7 +89,7 @@ class Goals(GoalRecords):
 
     def next_id(self) -> str:
         """By the log too, so that the id of a goal that was deleted is not given out again."""
-        names = (*self.outlines(), *(name.lower().removesuffix(".md") for name in list_names(self._layout.path(GOALS))))
+        names = (*self.ids(), *(name.lower().removesuffix(".md") for name in list_names(self._layout.path(GOALS))))
         return f"g{max((int(found[1]) for name in names if (found := _NUMBERED.fullmatch(name))), default=0) + 1}"
 
     def add(self, change: Change, written: Mapping[str, Any], text: str, **facts: Any) -> Goal:
@@ -173,31 +176,46 @@ class Goals(GoalRecords):
         with self._journal.locked():
             if self._journal.frozen:
                 return
-            files, outlines = self._all_files(), self.outlines()
-            for goal_id in sorted(files.keys() - outlines.keys(), key=lambda key: self._age(files[key][0])):
-                self._add_saved(goal_id, *files[goal_id])
-            for goal_id, outline in outlines.items():
-                if goal_id in files:
-                    self._follow_file(goal_id, outline, *files[goal_id])
-                elif not outline.is_deleted:
-                    self._follow_deletion(self.named(goal_id))
+            names, known, open_ids = self._file_names(), self.ids(), {goal.id for goal in self.unfinished()}
+            # Ended goals pile up. A file of one that was in step, and has not been written since, is not read again.
+            before = read_cache(cache := self._layout.run / "goals-in-step.json") or {}
+            stamps = {key: self._stamp(found) for key, found in names.items() if key in known and key not in open_ids}
+            due = [key for key in names if not stamps.get(key) or stamps[key] != before.get(key)]
+            files = {key: file for key in due if (file := self._file_of(key, names[key]))}
+            self._files.save(self._layout.path(path) for key, (path, _) in files.items() if key not in stamps)
+            for goal_id in sorted(files, key=lambda key: self._age(files[key][0])):
+                (self._follow_file if goal_id in known else self._add_saved)(goal_id, *files[goal_id])
+            for goal_id in self.ids(with_deleted=False) - names.keys():
+                self._follow_deletion(self.named(goal_id))
             self.look_for_problems()
+            if stamps != before:
+                with contextlib.suppress(OSError):
+                    write_atomic(cache, dump_json(stamps), sync=False)
 
     def _read(self, path: str) -> GoalFile:
         return self._files.get(path, functools.partial(goal_files.parse, path))
 
-    def _all_files(self) -> dict[str, tuple[str, GoalFile]]:
-        """By id: the path in `hive/`, and what the file says."""
-        folder, found = self._layout.path(GOALS), dict[str, tuple[str, GoalFile]]()
-        names = [name for name in list_names(folder) if FILE_NAME.fullmatch(name) and name.isprintable()]
-        for name in names:
-            with contextlib.suppress(FileNotFoundError):
-                file, goal_id = self._read(f"{folder}/{name}"), name[:-3].lower()
-                if twin := found.get(goal_id):
-                    file = GoalFile(goal_id, error=f"{twin[0]} and {GOALS}/{name} have the same id; rename one")
-                found[goal_id] = f"{GOALS}/{name}", file
-        self._files.save(f"{folder}/{name}" for name in names)
-        return found
+    def _file_names(self) -> dict[str, list[str]]:
+        """By id. There are two for an id if they differ only in their case."""
+        names: dict[str, list[str]] = {}
+        for name in list_names(self._layout.path(GOALS)):
+            if FILE_NAME.fullmatch(name) and name.isprintable():
+                names.setdefault(name[:-3].lower(), []).append(f"{GOALS}/{name}")
+        return names
+
+    def _stamp(self, paths: list[str]) -> str | None:
+        try:
+            return None if paths[1:] else settled_stamp(os.stat(self._layout.path(paths[0])))
+        except OSError:
+            return None
+
+    def _file_of(self, goal_id: str, paths: list[str]) -> tuple[str, GoalFile] | None:
+        if paths[1:]:
+            return paths[0], GoalFile(goal_id, error=f"{' and '.join(paths)} have the same id; rename one")
+        try:
+            return paths[0], self._read(self._layout.path(paths[0]))
+        except FileNotFoundError:
+            return None
 
     def _age(self, file: str) -> tuple[float, int, str]:
         return modified_at(self._layout.path(file)), len(file), file
@@ -220,17 +238,18 @@ class Goals(GoalRecords):
         except HiveError as error:
             return {"title": file.title, "problem": str(error)}
 
-    def _follow_file(self, goal_id: str, outline: Outline, path: str, file: GoalFile) -> None:
-        is_as_left = file.error or (file.title, file.shown[0]) == (outline.title, outline.status)
-        if outline.status not in UNFINISHED and is_as_left and not outline.is_deleted:
-            return  # Most goals are such, so their records are not even read.
+    def _follow_file(self, goal_id: str, path: str, file: GoalFile) -> None:
         goal = self.named(goal_id)
         if goal.is_deleted and not (goal.is_unfinished or file.has_status):
             self._add_saved(goal_id, path, file)  # Not the old file brought back, but a new one with its name.
             return
         facts: dict[str, Any] = self._facts_of(file) | {"file": path, "is_deleted": False}
+        if not goal.is_unfinished:  # Its other keys count again once it is revised.
+            facts = {key: value for key, value in facts.items() if key not in ("keys", "problem")}
         if edits := {key: value for key, value in facts.items() if value != getattr(goal, key)}:
-            what = f"has a fault in its file: {facts['problem']}" if facts["problem"] else f"is edited: {file.title}"
+            what = (
+                f"has a fault in its file: {facts['problem']}" if facts.get("problem") else f"is edited: {file.title}"
+            )
             goal = self.update(goal, "goal_changed", what, HUMAN, fault=None, **edits)
         if file.says_cancelled and goal.status in ON_THE_BOARD and not goal.is_run:
             if not goal.ending:
@@ -261,7 +280,7 @@ class Goals(GoalRecords):
     def set_status(self, goal: Goal, status: str, reason: str | None) -> Goal:
         if (status, reason and one_line(reason, _LONGEST_REASON)) == (goal.status, goal.reason):
             return goal
-        return self.update(goal, "goal_changed", f"is {status}: {reason or goal.title}", status=status, reason=reason)
+        return self.update(goal, "goal_changed", becoming(goal, status, reason), status=status, reason=reason)
 
     def can_start(self, goal: Goal) -> bool:
         """For one with no team: whether only a slot is needed, or another try."""

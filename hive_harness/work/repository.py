@@ -31,6 +31,7 @@ _LOCK_IN_THE_WAY = re.compile(r"Unable to create '(.+\.lock)': File exists")
 # Git holds the lock of a branch for milliseconds.
 _STALE_BRANCH_LOCK = 3
 _TIME_TO_SIGN = 60
+_FOLDERS = "--git-dir", "--git-common-dir"
 
 
 def _identity(author: str, roles: tuple[str, ...] = ("AUTHOR", "COMMITTER")) -> dict[str, str]:
@@ -67,7 +68,8 @@ class Repository:
     def __init__(self, folder: Path, author: str = HARNESS, confine: Confine = unconfined) -> None:
         self.folder, self._author, self._confine = folder, author, confine
         self._runner = GitRunner(folder, _CONFIG, _identity(author), confine=confine)
-        self._shared_folder: Path | None = None
+        self._folders: dict[str, Path] = {}
+        """Known only of a user's checkout. A worktree may be removed, or made anew, while this lives."""
 
     @classmethod
     def around(cls, cwd: Path) -> "Repository":
@@ -75,7 +77,8 @@ class Repository:
         if not cwd.is_dir():
             raise HiveError(f"{cwd} is not a folder", fix="give the folder of a git repository")
         try:
-            repository = cls(cls(cwd).path("--show-toplevel"))
+            known = cls._at_once(cwd)
+            repository = known or cls(cls(cwd).path("--show-toplevel"))
         except GitError as error:
             if "not a git repository" in error.stderr:
                 raise HiveError(f"{cwd} is not a git repository", fix="run `git init` there, and commit") from None
@@ -86,15 +89,27 @@ class Repository:
             # Git never writes one there. It would apply another folder's config, which a sandbox may have written.
             if os.path.lexists(marker / "commondir"):
                 raise HiveError(f"{marker / 'commondir'} redirects git", fix="find out who made it, and remove it")
-        if not repository.commit_of("HEAD"):
+        if not known and not repository.commit_of("HEAD"):
             raise HiveError(f"the repository in {cwd} has no commit", fix="make a first commit there")
         return repository
+
+    @classmethod
+    def _at_once(cls, cwd: Path) -> "Repository | None":
+        """With one git, for the usual case: a sound repository, with no line break in its paths."""
+        with contextlib.suppress(GitError, ValueError):
+            lines = cls(cwd).git("rev-parse", "--show-toplevel", *_FOLDERS, "--verify", "HEAD^{commit}").split("\n")
+            top, own, shared = (Path(os.path.realpath(cwd / line)) for line in lines[:-1])
+            repository = cls(top)
+            repository._folders = dict(zip(_FOLDERS, (own, shared), strict=True))
+            return repository
+        return None
 
     @classmethod
     def by_git_folder(cls, folder: Path) -> "Repository":
         """For reading its branches and commits, whatever has become of its checkouts."""
         repository = cls(folder)
         repository._runner = GitRunner(folder, _CONFIG, {"GIT_DIR": str(folder)})
+        repository._folders = dict.fromkeys(_FOLDERS, folder)
         return repository
 
     def _bare_error(self) -> HiveError:
@@ -178,12 +193,11 @@ class Repository:
 
     def path(self, option: str) -> Path:
         """`--git-dir`, `--git-common-dir` or `--show-toplevel`."""
-        return Path(os.path.realpath(self.folder / self.git("rev-parse", option)))
+        return self._folders.get(option) or Path(os.path.realpath(self.folder / self.git("rev-parse", option)))
 
     def shared_folder(self) -> Path:
         """The git folder that all its worktrees share. It names the repository."""
-        self._shared_folder = self._shared_folder or self.path("--git-common-dir")
-        return self._shared_folder
+        return self.path("--git-common-dir")
 
     def uncommitted(self) -> list[str]:
         return [entry[3:] for entry in self.names("status", "--porcelain", "--no-renames", "-uall", POINTERS_ONLY)]

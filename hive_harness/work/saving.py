@@ -79,11 +79,16 @@ class WorkingTree:
     """A worktree, or a submodule in one. `made` has set-up's files, each tracked one with its digest."""
 
     def __init__(
-        self, repository: Repository, checkout: Path, made: Mapping[str, str], upstream: str | None = None
+        self,
+        repository: Repository,
+        checkout: Path,
+        made: Mapping[str, str],
+        upstream: str | None = None,
+        git_folder: Path | None = None,
     ) -> None:
-        self.repository, self._made = repository, made
+        self.repository, self._made, self._known_git_folder = repository, made, git_folder
         self.checkout = checkout  # The user's own copy.
-        self.upstream = upstream  # The commit that the agent has last had from `hive/main`.
+        self.upstream = upstream  # The commit that the agent has last had from its integration branch.
 
     def nested(self, path: str, users_path: str) -> "WorkingTree":
         made = {key.removeprefix(f"{path}/"): value for key, value in self._made.items() if key.startswith(f"{path}/")}
@@ -91,6 +96,14 @@ class WorkingTree:
         with contextlib.suppress(GitError):
             upstream = self.upstream and self.repository.git("rev-parse", "--verify", f"{self.upstream}:{path}")
         return WorkingTree(self.repository.nested(path), self.checkout / users_path, made, upstream)
+
+    def is_clean(self) -> bool:
+        """A quick test for the usual case, in which there is nothing to save. False says only that there may be."""
+        if self.is_merging() or self.is_rebasing() or self.repository.uncommitted():
+            return False
+        # `git status` looks neither at a file that it was told to overlook, nor into a submodule.
+        entries = self.repository.names("ls-files", "-v", "--stage")
+        return all(entry[0] == "H" and entry[2:8] != GITLINK for entry in entries)
 
     def changes(self) -> Changes:
         """The agent's, that is. Submodules that are still there are not among them."""
@@ -151,7 +164,7 @@ class WorkingTree:
 
     @functools.cached_property
     def _git_folder(self) -> Path:
-        return self.repository.path("--git-dir")
+        return self._known_git_folder or self.repository.path("--git-dir")
 
     def require_no_conflicts(self, prefix: str = "") -> None:
         """`prefix` is its path within the worktree."""

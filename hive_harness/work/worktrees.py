@@ -57,9 +57,11 @@ class Worktree:
         if not (self.path / ".git").is_file():
             return None
         with contextlib.suppress(HiveError, FileNotFoundError, PermissionError):
-            if not self._outside.succeeds("rev-parse"):
+            try:
+                folder = self._outside.path("--git-dir")
+            except GitError:
                 self._repair()
-            folder = self._outside.path("--git-dir")
+                folder = self._outside.path("--git-dir")
             made_for = (folder / os.fsdecode((folder / "gitdir").read_bytes())).parent
             if not made_for.exists():
                 self._outside.worktree("repair")
@@ -74,7 +76,7 @@ class Worktree:
             project.worktree("repair", self.path)
 
     def _belongs_to(self, project: Repository) -> bool:
-        return bool(self.git_folder()) and self._outside.path("--git-common-dir") == project.shared_folder()
+        return bool(self.git_folder()) and self._outside.shared_folder() == project.shared_folder()
 
     def require_own_branch(self, project: Repository) -> None:
         """Another hive's agent of the same id would have the same branch, under other checks."""
@@ -174,7 +176,7 @@ class Worktree:
             with contextlib.suppress(GitError):
                 merging = ["MERGE_HEAD"] * (folder / "MERGE_HEAD").exists()
                 upstream = self._own.git("merge-base", f"refs/heads/{self._main}", "HEAD", *merging)
-        return WorkingTree(self._own, checkout, notes.made, upstream)
+        return WorkingTree(self._own, checkout, notes.made, upstream, folder)
 
     def start_over(self, start: str) -> None:
         """Put the branch back on a commit. What it had beyond that is kept on a branch of its own."""
@@ -260,8 +262,11 @@ class Worktree:
 
     def _save(self, folder: Path, message: str) -> list[str]:
         started = time.time() - _CLOCK_TICK
-        (tree := self._tree(folder)).require_no_conflicts()
-        off_branch = self._own.git("branch", "--show-current") != self.branch
+        tree, off_branch = self._tree(folder), self._own.git("branch", "--show-current") != self.branch
+        if not off_branch and tree.is_clean():
+            self._require_nothing_rescued(folder)
+            return []
+        tree.require_no_conflicts()
         if off_branch and (head := self._own.commit_of("HEAD")):
             # It may have checked out the integration branch, or a branch of the user's. Our commit must move neither.
             self._own.git("update-ref", "--no-deref", "HEAD", head)
@@ -273,13 +278,14 @@ class Worktree:
             if off_branch:
                 self._return_to_branch(folder)
         # What a program that is still running has written since is for the next save.
-        if missing := [name for name in unsaved(tree) if not _has_changed_since(self.path / name, started)]:
+        changed = [] if tree.is_clean() else unsaved(tree)
+        if missing := [name for name in changed if not _has_changed_since(self.path / name, started)]:
             raise UnsavedError(f"git did not take {one_line(', '.join(missing))}")
         self._require_nothing_rescued(folder)
         return left_out
 
     def _remove_stale_locks(self, folder: Path, *, alone: bool) -> None:
-        Repository(self.path).unlock(self.branch)
+        self._outside.unlock(self.branch)
         for lock in (*folder.glob("*.lock"), *self._submodule_locks()):
             with contextlib.suppress(FileNotFoundError):
                 is_old = abs(time.time() - lock.stat().st_mtime) > _STALE_LOCK

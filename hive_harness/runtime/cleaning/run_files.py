@@ -14,7 +14,7 @@ from hive_harness.base.locks import FileLock
 from hive_harness.base.version import __version__
 from hive_harness.parts import Parts
 from hive_harness.runtime.cleaning.leftover import Leftover, OpenPaths, bytes_in, statuses_below
-from hive_harness.runtime.launch import signature_of
+from hive_harness.runtime.goals.steps import lock_name
 from hive_harness.store.goal_records import ON_THE_BOARD
 from hive_harness.store.layout import AGENTS, GOALS
 from hive_harness.store.pid_file import PidFile
@@ -63,7 +63,7 @@ def goal_locks(hive: Parts, open_paths: OpenPaths) -> Iterator[Leftover]:
 
 
 def _needed_locks(hive: Parts) -> set[str]:
-    return {f"{signature_of(goal.id)}.lock" for goal in hive.goals.with_status(*ON_THE_BOARD)}
+    return {lock_name(goal) for goal in hive.goals.with_status(*ON_THE_BOARD)}
 
 
 def _remove_lock(hive: Parts, path: Path) -> None:

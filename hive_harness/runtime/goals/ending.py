@@ -18,6 +18,7 @@ from hive_harness.store.goal_records import NO_VERDICT, READY, Goal
 from hive_harness.store.journal import Change
 from hive_harness.store.layout import HARNESS, HUMAN, branch_of, identity_of
 from hive_harness.work import goal_branches, integration
+from hive_harness.work.goals import becoming
 from hive_harness.work.repository import Repository
 from hive_harness.work.task_files import CLOSED
 
@@ -45,7 +46,7 @@ def wind_up(hive: Parts, goal: Goal, is_stopping: IsStopping) -> None:
                 _archive(hive, batch.change, agent)
             facts["cost"] = hive.spending.of_goal(goal)
             text = report.markdown(hive, goal._replace(**facts))
-            what = f"is {status}: {reason or goal.title}"
+            what = becoming(goal, status, reason)
             hive.goals.log(batch.change, goal, "goal_ended", what, report=text, **facts)
 
 

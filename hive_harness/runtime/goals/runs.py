@@ -14,6 +14,7 @@ from hive_harness.store.goal_records import CANCELLED, FAILED, READY, WORKING, G
 from hive_harness.store.journal import Change
 from hive_harness.store.layout import HUMAN, MAIN
 from hive_harness.work import goal_files
+from hive_harness.work.goals import becoming
 from hive_harness.work.repository import Repository
 from hive_harness.work.runs import Run
 
@@ -72,4 +73,4 @@ def abandon(hive: Parts, run: Run) -> None:
 def _close(hive: Parts, goal: Goal, status: str, reason: str | None, facts: dict[str, Any]) -> None:
     facts |= {"status": status, "reason": reason, "cost": hive.spending.of_goal(goal)}
     text = report.markdown(hive, goal._replace(**facts))
-    hive.goals.update(goal, "goal_ended", f"is {status}: {reason or goal.title}", HUMAN, text, **facts)
+    hive.goals.update(goal, "goal_ended", becoming(goal, status, reason), HUMAN, text, **facts)

@@ -22,11 +22,15 @@ class OvertakenError(StoppedError):
     """The user has edited, revised or cancelled the goal since the step began."""
 
 
+def lock_name(goal: Goal) -> str:
+    return f"{signature_of(goal.id)}.lock"
+
+
 @contextlib.contextmanager
 def alone_with(hive: Parts, goal: Goal, is_stopping: IsStopping) -> Iterator[Goal]:
     """One step at a time for a goal, in all processes. Gives the goal as it is by then."""
     (folder := hive.layout.run / "goals").mkdir(exist_ok=True)
-    lock = FileLock(folder / f"{signature_of(goal.id)}.lock")
+    lock = FileLock(folder / lock_name(goal))
     while not lock.acquire(0.2):
         if is_stopping():
             raise StoppedError(f"another process is at work on goal {goal.id}")
