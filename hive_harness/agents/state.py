@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import orjson
@@ -89,10 +89,14 @@ class StateFiles:
             with self._journal.locked():
                 remove(path)
 
-    def alerts(self) -> list[Alert]:
+    def alerts(self, retired: Collection[str] = ()) -> list[Alert]:
         files = [_shared(self.layout)]
         for kind, folder in ((_own, self.layout.path(AGENTS)), (_temp, self.layout.run / AGENTS)):
-            files += [kind(self.layout, agent_id) for agent_id in filter(is_id, list_names(folder))]
+            files += [
+                kind(self.layout, agent_id)
+                for agent_id in list_names(folder)
+                if agent_id not in retired and is_id(agent_id)
+            ]
         found = []
         for file in (file for file in files if os.access(file.path, os.F_OK, follow_symlinks=False)):
             try:

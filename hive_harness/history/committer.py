@@ -8,7 +8,7 @@ from typing import IO
 
 from hive_harness.base.disk_space import require_space
 from hive_harness.base.errors import HiveError, cause_of
-from hive_harness.base.files import read_own, remove, size_of
+from hive_harness.base.files import read_own, remove, size_of, stamp_of
 from hive_harness.base.git import GitError
 from hive_harness.base.locks import LockTimeoutError
 from hive_harness.base.text import printable
@@ -217,16 +217,19 @@ class Committer:
         Gives a function that waits for that, and gives hints for `commit`.
         """
         hints: set[str] | None = None
+        registry = stamp_of(self._layout.path(REGISTRY))
 
         def scan() -> None:
             nonlocal hints
             with contextlib.suppress(RetryLaterError, HiveError, OSError):  # `commit` meets it again, and reports it.
                 if not any(tracking.scan(self._git, self._layout, places)):
-                    hints = {REGISTRY, *read_exclusions(self._git)}
+                    hints = set(read_exclusions(self._git))
 
         def wait() -> set[str] | None:
             thread.join()
-            return hints
+            # It is written with no event. To name it always would have the whole log read each time.
+            is_new = hints is not None and registry != stamp_of(self._layout.path(REGISTRY))
+            return {REGISTRY, *(hints or ())} if is_new else hints
 
         (thread := threading.Thread(target=scan)).start()
         return wait

@@ -23,11 +23,12 @@ def look_again(call: Call) -> None:
     hive = call.current()
     if call.caller != HUMAN or call.client.passive or hive.journal.frozen:
         return
-    from hive_harness.runtime.goals.board import follow_branches
-
     if hive.supervisor():  # It may be a moment behind.
         hive.goals.take_in()
-    follow_branches(hive)
+    if hive.goals.with_results():
+        from hive_harness.runtime.goals.taken import follow_branches
+
+        follow_branches(hive)
     if not hive.supervisor() and (marked := [goal for goal in hive.goals.unfinished() if goal.ending]):
         from hive_harness.runtime.goals.orders import finish_endings
 

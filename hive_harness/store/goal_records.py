@@ -68,6 +68,7 @@ class Goal(NamedTuple):
     commit: str | None = None  # The one that was checked. The fields down to `review` are about it.
     since: str | None = None  # The commit that its change is measured from.
     size: dict[str, int] | None = None
+    first_path: str | None = None  # Of those that it changes, if that is UTF-8. A commit that takes it has this.
     tests: list[str] = []  # A line for each that was changed or removed.
     check_result: str | None = None  # `passed`, `failed` or `unchecked`.
     check_output: str = ""
@@ -96,7 +97,9 @@ class Goal(NamedTuple):
 
 
 NO_VERDICT: dict[str, Any] = {
-    **dict.fromkeys(["commit", "since", "size", "check_result", "review_job", "review", "review_mail", "landing"]),
+    **dict.fromkeys(
+        ["commit", "since", "size", "first_path", "check_result", "review_job", "review", "review_mail", "landing"]
+    ),
     "tests": [],
     "check_output": "",
 }
@@ -167,6 +170,11 @@ class GoalRecords:
 
     def ids(self, *, with_deleted: bool = True) -> set[str]:
         return {row[0] for row in self._query("SELECT id FROM goals WHERE ? OR NOT is_deleted", with_deleted)}
+
+    def with_results(self) -> dict[str, int]:
+        """The repositories with a goal that is ready or has failed, each with the number of their newest event."""
+        sql = "SELECT repository, max(changed) FROM goals WHERE status IN (?, ?) AND repository NOT NULL GROUP BY 1"
+        return {row[0]: row[1] for row in self._query(sql, READY, FAILED)}
 
     def counts(self) -> dict[str, int]:
         return {row[0]: row[1] for row in self._query("SELECT status, count(*) FROM goals GROUP BY status")}

@@ -301,7 +301,8 @@ class Goals(GoalRecords):
         if missing := [key for key in goal.after if not goal.branch and not self.find(key)]:
             return f"it comes after {missing[0]}, which is no goal; {edit}"
         if lost := next((one for one in self.predecessors(goal) if one.status in (FAILED, CANCELLED)), None):
-            return f"it comes after {lost.id}, which is {lost.status}; revise that, or {edit}"
+            how = "has failed" if lost.status == FAILED else "is cancelled"
+            return f"it comes after {lost.id}, which {how}; revise that, or {edit}"
         return None
 
     def alerts(self) -> Iterator[Alert]:

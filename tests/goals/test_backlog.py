@@ -141,7 +141,7 @@ def test_a_goal_after_another_starts_from_its_result_and_waits_if_that_failed(ba
     team.up()
     assert [one["status"] for one in map(backlog.ends, ("g3", "g5"))] == ["ready", "waiting"]
     assert backlog.show("g3")["size"] == {"files": 1, "insertions": 2, "deletions": 0}
-    assert "g4, which is failed" in backlog.show("g5")["reason"]
+    assert "g4, which has failed" in backlog.show("g5")["reason"]
     team.run("goal", "revise", "g4", "Then do this\n$ echo e > e.txt")
     assert backlog.git("show", f"{backlog.ends('g5')['branch']}:e.txt") == "e"
     team.run("goal", "accept", "g3", "--squash")

@@ -125,7 +125,7 @@ def test_an_agent_is_removed_only_once_its_work_is_safe(backlog, team, hive):
     assert (team.answer_to(job).act, hive.tasks.show("t1")["owner"]) == ("refuse", None)
     assert (branches(backlog), hive.agent_list()) == ({"trunk", "hive/main"}, [])
     backlog.leaves_nothing()
-    removal = team.git("log", "-1", "--format=%H", "--", "agents/ada").strip()
+    removal = team.git("log", "-1", "--format=%H", "--", "agents/ada/memory.md").strip()
     assert "Mind the gap" in team.git("show", f"{removal}^:agents/ada/memory.md")
     assert not (team.root / "agents/ada").exists()
     team.add("ada")

@@ -7,6 +7,6 @@ The supervisor's scheduler asks `progress.py` what each goal needs next, and run
     ending.py     stop and archive the team, and give the goal its final status
 
 A step can be killed at any point and run again. It does its slow work first, and then logs the result in one change,
-unless the user has given an order meanwhile. Those orders are in `orders.py` and `accepting.py`, and `board.py` and
-`report.py` show how things stand.
+unless the user has given an order meanwhile. Those orders are in `orders.py` and `accepting.py`, and `taken.py` follows
+what the user does in git. `board.py` and `report.py` show how things stand, and `runs.py` adds `hive run` to that.
 """

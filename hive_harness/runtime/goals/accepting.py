@@ -8,8 +8,9 @@ from hive_harness.base.text import clip, fenced, one_line, printable, well_forme
 from hive_harness.parts import Parts
 from hive_harness.prompt import fill
 from hive_harness.runtime.branches import Warn
-from hive_harness.runtime.goals import board, orders, report, verdict
+from hive_harness.runtime.goals import orders, report, verdict
 from hive_harness.runtime.goals.steps import alone_with, project_of
+from hive_harness.runtime.goals.taken import mark_accepted
 from hive_harness.store.goal_records import ACCEPTED, READY, Goal, Revision
 from hive_harness.store.layout import HARNESS, HUMAN
 from hive_harness.work import checkouts
@@ -33,12 +34,12 @@ def accept(hive: Parts, goal: Goal, *, squash: bool, say: Warn) -> Goal:
         with alone_with(hive, _require_ready(goal), lambda: False) as goal:
             included = _included(hive, _require_ready(goal), project := project_of(goal))
             into, commit = _land(hive, goal, included, project, squash, say)
-            rivals = board.mark_accepted(hive, goal, f"{into} is at {commit[:10]}", taken_as=commit, into=into)
+            rivals = mark_accepted(hive, goal, f"{into} is at {commit[:10]}", taken_as=commit, into=into)
     except _SendBackError as error:
         _send_back(hive, goal, error)
     for earlier in included:
         say(f"That includes goal {earlier.id}, which {goal.id} builds on.")
-        rivals += board.mark_accepted(hive, earlier, f"it is part of {goal.id}", taken_as=commit)
+        rivals += mark_accepted(hive, earlier, f"it is part of {goal.id}", taken_as=commit)
     orders.finish_endings(hive, rivals)
     for rival in rivals:
         say(f"Goal {rival.id} is cancelled; its work stays{f' on {rival.branch}' if rival.branch else ''}.")

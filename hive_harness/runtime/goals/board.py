@@ -1,22 +1,17 @@
 """The goals as the user sees them in the morning: each with its verdict, its cost and the next command."""
 
-import contextlib
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, cast
 
 from hive_harness.agents.spending import Spend
-from hive_harness.base.errors import HiveError
-from hive_harness.base.files import dump_json, read_cache, write_atomic
 from hive_harness.parts import Parts
 from hive_harness.store.alerts import Alert
 from hive_harness.store.goal_records import (
     ACCEPTED,
     CANCELLED,
     FAILED,
-    NO_VERDICT,
     QUEUED,
     READY,
     WAITING,
@@ -24,11 +19,10 @@ from hive_harness.store.goal_records import (
     Goal,
 )
 from hive_harness.store.journal import now_ms
-from hive_harness.store.layout import HUMAN
 from hive_harness.work.goals import command_for, rank_of
 
 if TYPE_CHECKING:
-    from hive_harness.work.repository import Repository
+    pass
 
 _ORDER = READY, FAILED, WAITING, WORKING, QUEUED, ACCEPTED, CANCELLED
 _MOST_NEWS, _NEWS_FOR_MS = 200, 24 * 3600 * 1000
@@ -130,90 +124,3 @@ def results(hive: Parts) -> list[Alert]:
                 Alert(f"goal_{goal.status}", text, _next_command(goal) or "", line=goal.changed_at, goal=goal.id)
             )
     return found
-
-
-def follow_branches(hive: Parts) -> None:
-    """Notice what the user has done in git to the goals that have ended: taken one, added to it, or deleted it."""
-    by_repository = defaultdict(list)
-    for goal in hive.goals.with_status(READY, FAILED):
-        if goal.repository and goal.tip and goal.size:
-            by_repository[goal.repository].append(goal)
-    if not by_repository:
-        return
-    from hive_harness.work.repository import Repository
-
-    cache = hive.layout.run / "goal-branches.json"
-    before, seen = read_cache(cache) or {}, {}
-    for folder, goals in by_repository.items():
-        try:
-            tips = Repository.by_git_folder(Path(folder)).branch_tips()
-        except HiveError:  # It may be on a disk that is not mounted just now.
-            continue
-        moved = []
-        for goal in goals:
-            seen[goal.id] = [tips.get(goal.into or ""), tips.get(goal.branch or ""), goal.tip]
-            if goal.landing or seen[goal.id] not in (before.get(goal.id), [goal.since, goal.tip, goal.tip]):
-                moved.append(goal)
-        if moved:
-            with hive.call():
-                _follow(hive, Path(folder), moved, tips)
-    if seen != before:
-        write_atomic(cache, dump_json(seen), sync=False)
-
-
-def _follow(hive: Parts, folder: Path, goals: list[Goal], tips: dict[str, str]) -> None:
-    from hive_harness.work.goal_branches import has_change_of
-    from hive_harness.work.repository import Repository
-
-    project = Repository.by_git_folder(folder)
-
-    def own_tip(goal: Goal) -> str:
-        """`hive/main` goes on to later runs."""
-        return (None if goal.is_run else tips.get(goal.branch or "")) or goal.tip or ""
-
-    def is_merged(goal: Goal) -> bool:
-        theirs = tips.get(goal.into or "")
-        return bool(
-            theirs and project.contains(theirs, own_tip(goal)) and not project.contains(goal.since or "", own_tip(goal))
-        )
-
-    def is_rewritten(goal: Goal) -> bool:
-        theirs = tips.get(goal.into or "")
-        with contextlib.suppress(HiveError):  # Its commits may have been pruned.
-            return bool(theirs and has_change_of(project, goal, goal.since or "", own_tip(goal), theirs))
-        return False
-
-    _finish_accepts(hive, project, goals, tips)
-    # Ancestry first: of two tries with the same change, it tells which one was taken.
-    for is_taken in (is_merged, is_rewritten):
-        for goal in goals:
-            if hive.goals.find(goal.id) == goal and is_taken(goal):
-                mark_accepted(hive, goal, f"you took it into {goal.into} yourself", tip=own_tip(goal))
-    with hive.journal.locked():
-        for goal in (goal for goal in goals if goal.status == READY and hive.goals.find(goal.id) == goal):
-            if goal.branch not in tips and not goal.is_run:
-                hive.goals.cancel(goal, f"its branch was deleted, at {goal.tip}")
-            elif own_tip(goal) != goal.commit:
-                facts = {**NO_VERDICT, "status": QUEUED, "tip": own_tip(goal), "round": goal.round + 1}
-                hive.goals.update(goal, "goal_changed", "has a new commit, which voids its verdict", report="", **facts)
-
-
-def _finish_accepts(hive: Parts, project: "Repository", goals: list[Goal], tips: dict[str, str]) -> None:
-    """Those that were killed once they had moved the user's branch."""
-    for goal in goals:
-        theirs, has_moved = tips.get(goal.into or ""), not goal.is_run and tips.get(goal.branch or "") != goal.commit
-        if theirs and goal.landing and not has_moved and project.contains(theirs, goal.landing):
-            mark_accepted(hive, goal, f"{goal.into} has {goal.landing[:10]}", taken_as=goal.landing)
-
-
-def mark_accepted(hive: Parts, goal: Goal, how: str, **facts: str | None) -> list[Goal]:
-    """Gives the other goals of its `--try`, which are cancelled."""
-    with hive.journal.locked():
-        now = hive.goals.named(goal.id)
-        if now.status == ACCEPTED or now.round != goal.round:  # A revision has come meanwhile, and goes on.
-            return []
-        rivals = [one for one in hive.goals.rivals_of(goal) if one.status not in (ACCEPTED, CANCELLED)]
-        # These first: after a kill, the next look notices a goal that was taken, but not an accepted one's rivals.
-        rivals = [hive.goals.cancel(one, f"{goal.id} was accepted in its place") for one in rivals]
-        hive.goals.update(now, "goal_ended", f"is accepted: {how}", HUMAN, status=ACCEPTED, reason=None, **facts)
-        return rivals

@@ -6,6 +6,7 @@ from typing import Any
 from hive_harness.agents.definition import Agent, parse_identity
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import read_text, remove
+from hive_harness.base.text import well_formed
 from hive_harness.mail.message import ASKING
 from hive_harness.parts import Parts
 from hive_harness.runtime.branches import worktree_of
@@ -46,7 +47,7 @@ def wind_up(hive: Parts, goal: Goal, is_stopping: IsStopping) -> None:
                 _archive(hive, batch.change, agent)
             facts["cost"] = hive.spending.of_goal(goal)
             text = report.markdown(hive, goal._replace(**facts))
-            what = becoming(goal, status, reason)
+            what = becoming(goal, str(status), reason)
             hive.goals.log(batch.change, goal, "goal_ended", what, report=text, **facts)
 
 
@@ -54,7 +55,7 @@ def _remove_worktrees(hive: Parts, members: list[Agent]) -> list[str]:
     left = []
     for agent in members:
         if parked := worktree_of(hive, agent).retire():
-            left.append(f"{agent.id} has files that are not committed, in {parked}")
+            left.append(well_formed(f"{agent.id} has files that are not committed, in {parked}"))
         hive.problems.clear(f"worktree-{agent.id}")
         remove(hive.layout.grants(agent.id))
     return left

@@ -75,7 +75,14 @@ def describe_commit(goal: Goal, project: Repository, commit: str) -> dict[str, A
     since = goal_branches.start_of_change(project, goal, commit)
     changes = project.changes("diff", since, commit, "--")
     size = goal_branches.size_of(project, since, commit) if changes else None
-    return {"commit": commit, "since": since, "size": size, "tests": changed_tests(project, changes)}
+    path = next((change.name for change in changes if well_formed(change.name) == change.name), None)
+    return {
+        "commit": commit,
+        "since": since,
+        "size": size,
+        "first_path": path,
+        "tests": changed_tests(project, changes),
+    }
 
 
 def _unsaved(hive: Parts, members: list[Agent]) -> Rejection | None:

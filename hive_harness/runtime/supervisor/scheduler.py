@@ -9,6 +9,7 @@ from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.text import well_formed
 from hive_harness.base.watch import EVERYTHING
 from hive_harness.parts import Parts
+from hive_harness.runtime.goals.taken import follow_branches
 from hive_harness.runtime.supervisor.background import BackgroundThread
 from hive_harness.store.goal_records import QUEUED, WAITING, WORKING, Goal
 from hive_harness.store.journal import FrozenError
@@ -68,8 +69,6 @@ class Scheduler(BackgroundThread):
     def _look(self) -> None:
         hive = self._hive
         if self._is_sweep_due.is_set():
-            from hive_harness.runtime.goals.board import follow_branches
-
             self._is_sweep_due.clear()
             follow_branches(hive)
         with hive.journal.locked():
