@@ -3,7 +3,7 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypedDict, cast
+from typing import TypedDict, cast
 
 from hive_harness.agents.spending import Spend
 from hive_harness.parts import Parts
@@ -20,9 +20,6 @@ from hive_harness.store.goal_records import (
 )
 from hive_harness.store.journal import now_ms
 from hive_harness.work.goals import command_for, rank_of
-
-if TYPE_CHECKING:
-    pass
 
 _ORDER = READY, FAILED, WAITING, WORKING, QUEUED, ACCEPTED, CANCELLED
 _MOST_NEWS, _NEWS_FOR_MS = 200, 24 * 3600 * 1000
