@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from hive_harness.base.errors import HiveError
@@ -81,15 +81,29 @@ def scratch(layout: Layout, project: Repository, commit: str, confine: Confine) 
         add_worktree(project, own, "--detach", commit, whole=True)
         yield own
     finally:
-        _remove_scratches(layout, project, own.folder)
+        _remove_scratches(layout, project, own.folder.name)
 
 
-def _remove_scratches(layout: Layout, project: Repository, own: Path) -> None:
+def clear_up(layout: Layout, project: Repository, agent_ids: Collection[str]) -> None:
+    """After killed processes: remove their scratch worktrees, and have git forget these agents' if they are gone."""
+    # Git's folder for a worktree has its name, with a dash for a first dot. Mostly there is none, and no git is run.
+    names = [*list_names(project.shared_folder() / "worktrees"), *list_names(layout.worktree(""))]
+    if not any(name.startswith(tuple(agent_ids)) or is_abandoned_scratch(f".{name[1:]}") for name in names):
+        return
+    _remove_scratches(layout, project, None)
+    paths = {Path(os.path.realpath(layout.worktree(agent_id))) for agent_id in agent_ids}
+    for path, _, branch in project.checkouts():
+        if path in paths and branch and not path.exists():  # With no branch, only that record holds its commit.
+            with contextlib.suppress(GitError):
+                project.worktree("remove", "--force", "--force", path)
+
+
+def _remove_scratches(layout: Layout, project: Repository, own: str | None) -> None:
     """Our own, and those that killed processes left. They hold nothing that is not on a branch."""
     parent = Path(os.path.realpath(layout.worktree("")))
     known = [checkout.path for checkout in project.checkouts() if checkout.path.parent == parent]
     for path in {*known, *(parent / name for name in list_names(parent))}:
-        if path.name == own.name or is_abandoned_scratch(path.name):
+        if path.name == own or is_abandoned_scratch(path.name):
             shutil.rmtree(path, ignore_errors=True)
             with contextlib.suppress(GitError):
                 project.worktree("remove", "--force", "--force", path)

@@ -199,6 +199,7 @@ class Worktree:
 
     def retire(self) -> Path | None:
         """Remove it, once no process of the agent is left. If its branch lacks anything, it is parked, at this path."""
+        self._remove_if_never_filled()
         if not os.path.lexists(self.path):
             return None
         try:
@@ -212,8 +213,16 @@ class Worktree:
         )
         return None
 
+    def _remove_if_never_filled(self) -> None:
+        """A runner that was killed as it made the worktree has left nothing worth parking."""
+        with contextlib.suppress(OSError):
+            if not self.path.is_symlink() and os.listdir(self.path) in ([], [".git"]) and not self.git_folder():
+                (self.path / ".git").unlink(missing_ok=True)
+                self.path.rmdir()
+
     def _create(self, project: Repository) -> None:
         self.require_own_branch(project)
+        self._remove_if_never_filled()
         if os.path.lexists(self.path):
             self._move_aside()
         for path, head, branch in project.checkouts():

@@ -314,7 +314,7 @@ def run(folder, goals, seed, tell=lambda line: None):
                     stopping.set()
             # While it is up, so that no command's own recovery can hide what the supervisor has missed.
             eventually(lambda: not merge_storm.victims(team, "runner") and not team.alerts())
-            eventually(lambda: not list(team.home.glob("worktrees/*")))
+            assert (left := [*team.home.glob("worktrees/*"), *team.home.glob("worktrees/*/*")]) == [], left
             team.committed()
         mail = checks.mail_of(team)
         for plan in plans:

@@ -277,3 +277,19 @@ def test_a_run_shows_as_a_goal_and_leaves_the_supervisor_to_unfinished_goals(bac
     goal = backlog.ends("g2")
     assert (goal["status"], goal["branch"], goal["size"]["files"]) == ("ready", "hive/goals/g2-add-b", 2)
     assert team.hive.roster.is_active("solo")
+
+
+@pytest.mark.parametrize("killed", ["while it was made", "while it was removed"])
+def test_a_worktree_that_a_killed_process_left_half_way_is_cleared_up(backlog, team, killed):
+    backlog.define("three", solo=OBEYS, coder=OBEYS, reviewer=OBEYS)
+    backlog.add("Add b", backlog.gate("work"), team="three")
+    team.up()
+    assert backlog.is_at("work")
+    for name in ("g1-coder", "g1-reviewer"):
+        backlog.git("worktree", "add", "-q", "--no-checkout", "-b", f"hive/{name}", team.home / "worktrees" / name)
+    if killed == "while it was removed":
+        (team.home / "worktrees/g1-coder").rename(team.home / "worktrees/.merging-abcd")
+    team.ask("g1-reviewer", "This turn needs a worktree.")
+    team.run("goal", "cancel", "g1")
+    assert (backlog.show("g1")["left"], "g1-coder" in backlog.git("branch")) == ([], False)
+    backlog.leaves_nothing()

@@ -18,7 +18,7 @@ from hive_harness.store.events import AgentChanged
 from hive_harness.store.goal_records import NO_VERDICT, READY, Goal
 from hive_harness.store.journal import Change
 from hive_harness.store.layout import HARNESS, HUMAN, branch_of, identity_of
-from hive_harness.work import goal_branches, integration
+from hive_harness.work import checkouts, goal_branches, integration
 from hive_harness.work.goals import becoming
 from hive_harness.work.repository import Repository
 from hive_harness.work.task_files import CLOSED
@@ -38,6 +38,7 @@ def wind_up(hive: Parts, goal: Goal, is_stopping: IsStopping) -> None:
     members = members_of(hive, goal)
     facts: dict[str, Any] = {"left": _remove_worktrees(hive, members)}
     if project:
+        checkouts.clear_up(hive.layout, project, goal.members)
         facts |= _settle_branches(goal, project, facts["left"], is_ready=status == READY)
     facts |= {"status": status, "reason": reason, "ending": None, "fault": None, "has_team": False}
     with hive.journal.locked():
