@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hive_harness.base.processes import wait_until
+from hive_harness.store.goal_records import STATUSES
 from tests.chaos import checks, merge_storm
 from tests.chaos.storm import Storm
 from tests.goals.backlog import Backlog
@@ -117,9 +118,9 @@ def _plans(projects, count):
 
 def _goal_of(hive, plan):
     with hive.journal.locked():
-        found = [goal_id for goal_id, outline in hive.goals.outlines().items() if outline.title == plan.title]
+        found = [goal for goal in hive.goals.with_status(*STATUSES) if goal.title == plan.title]
         assert len(found) <= 1, f"{plan.title} was added twice"
-        return hive.goals.named(found[0]) if found else None
+        return found[0] if found else None
 
 
 class _User:
@@ -230,7 +231,7 @@ def _weather(backlog, storm, users, tell):
     while True:
         is_said = len([user.result() for user in users if user.done()]) == len(users)
         with hive.journal.locked():
-            statuses = Counter(outline.status for outline in hive.goals.outlines().values())
+            statuses = Counter(hive.goals.counts())
             if is_said and not hive.goals.unfinished():
                 return
         ended = statuses.total() - statuses["queued"] - statuses["working"] - statuses["waiting"]
