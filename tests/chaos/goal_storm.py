@@ -19,6 +19,7 @@ from tests.goals.backlog import Backlog
 from tests.team import HIVE, Team, eventually
 
 _LONGEST_STANDSTILL = 120
+_SPAN_OF_TRIES = 4
 _USERS_CHANGES = "M a.txt\n?? mine.txt"
 
 # An agent sees a message at least once, so all that these do is safe to repeat.
@@ -180,11 +181,13 @@ class _User:
             self.kills[f"hive goal {verb}"] += 1
             return
         self._takes[verb] = time.monotonic() - started
-        excuses = ("it has gone back to its team", "is already accepted", "keeps moving")
+        excuses = ("it has gone back to its team", "is already accepted", "keeps moving", "killed each time")
         assert not process.returncode or any(excuse in said for excuse in excuses), f"{verb} {arguments}: {said}"
 
 
 class _Storm(Storm):
+    _checks_hit = (-_SPAN_OF_TRIES, -_SPAN_OF_TRIES)
+
     def _lull(self):
         """Until the log has grown, so that the work goes on however slow the machine is."""
         journal = self._team.hive.journal
@@ -200,12 +203,16 @@ class _Storm(Storm):
             self._supervisor.kill()
             self._supervisor.wait()
             self._start_supervisor()
+        elif kind == "check" and time.monotonic() - self._checks_hit[0] < _SPAN_OF_TRIES:
+            return  # A check that is killed three times in a row has failed, and that would change the goal's end.
         else:
             # Checks and workers live briefly, and would otherwise seldom be hit.
             wait_until(lambda: merge_storm.victims(self._team, kind), 0.5)
             if not (victims := merge_storm.victims(self._team, kind)):
                 return
             self._random.choice(victims).signal(signal.SIGKILL)
+        if kind == "check":
+            self._checks_hit = self._checks_hit[1], time.monotonic()
         self.kills[kind] += 1
 
 

@@ -147,3 +147,10 @@ def test_an_accept_that_dies_once_the_branch_has_moved_counts_for_all_that_it_to
     team.run("goal", "accept", "g2", "--squash", status=9)
     assert team.json("goal", "list") == []
     assert [team.hive.goals.named(goal).taken_as for goal in ("g1", "g2")] == [backlog.git("rev-parse", "HEAD")] * 2
+
+
+def test_a_check_that_keeps_being_killed_during_an_accept_does_not_wake_the_team(backlog, team):
+    backlog.ready("Add b", "echo b > b.txt", check="test ! -e later.txt || kill -KILL $$")
+    backlog.commit("later.txt", "later\n")
+    assert "killed each time" in team.run("goal", "accept", "g1", status=1).stderr
+    assert (backlog.show("g1")["status"], files(backlog)) == ("ready", ["a.txt", "later.txt"])

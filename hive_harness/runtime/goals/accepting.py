@@ -104,6 +104,8 @@ def _land(
                 text = f"merged with {into}, it fails the check: {failure.in_one_line()}"
                 if not failure.has_started:  # This shell may lack what the supervisor's had. No team can mend that.
                     raise HiveError(text, fix="run this where the check's programs are on the PATH")
+                if failure.was_killed:
+                    raise HiveError(text, fix="it was killed each time, as when memory runs short; accept again")
                 raise _SendBackError(text, request)
         if project.tip_of(into) == tip:
             _note_landing(hive, [goal, *included], into, commit)
