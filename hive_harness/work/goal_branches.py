@@ -1,6 +1,7 @@
 """Git for a goal's branch: where it starts, what it changes, and whether the user has taken it."""
 
 import contextlib
+import os
 import tempfile
 from pathlib import Path
 
@@ -18,13 +19,32 @@ _MOST_PATHS, _MOST_CANDIDATES = 200, 30
 def resolve_base(project: Repository, name: str | None) -> tuple[str, str | None]:
     """The commit that a goal starts from, and the user's branch that it is for. By default, the checkout's own."""
     current = project.git("branch", "--show-current") or None
+    if not current and (paused := _branch_in_progress(project)):
+        current, name = paused, name or paused
     if not name:
         return project.head(), current
-    if tip := project.tip_of(name):
-        return tip, current if name.startswith("hive/") else name
+    if tip := project.tip_of(branch := name.removeprefix("refs/heads/")):
+        return tip, current if branch.startswith("hive/") else branch
     if name.startswith("-") or not (commit := project.commit_of(name)):
         raise HiveError(f"its base, {name!r:.80}, is no branch or commit in {project.folder}", fix="correct `base`")
-    return commit, current
+    return commit, _local_branch_for(project, name) or current
+
+
+def _branch_in_progress(project: Repository) -> str | None:
+    """In a rebase or a bisection, HEAD is a passing commit, and git notes the branch in one of these files."""
+    for name in ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"):
+        with contextlib.suppress(OSError):
+            noted = os.fsdecode((project.path("--git-dir") / name).read_bytes())
+            if project.tip_of(branch := noted.strip().removeprefix("refs/heads/")):
+                return branch
+    return None
+
+
+def _local_branch_for(project: Repository, name: str) -> str | None:
+    """`dev` for `origin/dev`, if there is one."""
+    full = project.git("rev-parse", "--symbolic-full-name", name)
+    branch = full.split("/", 3)[-1]
+    return branch if full.startswith("refs/remotes/") and project.tip_of(branch) else None
 
 
 def join(layout: Layout, project: Repository, commits: list[str], confine: Confine) -> str:
@@ -50,9 +70,15 @@ def start_of_change(project: Repository, goal: Goal, commit: str) -> str:
     """Its base, unless it has merged the user's branch since. What came from there is not the goal's work."""
     shared = project.merge_base(f"refs/heads/{goal.into}", commit) if goal.into else None
     base = goal.base or commit
-    if shared in (None, base, commit) or project.contains(base, shared or ""):
+    if not shared or shared == base or project.contains(base, shared):
         return base
-    return shared or base
+    # The user's branch has all of it: either they have taken the work, or the team has only caught up with them.
+    return base if shared == commit and _has_teams_commit(project, goal, f"{base}..{commit}") else shared
+
+
+def _has_teams_commit(project: Repository, goal: Goal, revisions: str) -> bool:
+    authors = project.git("log", "--format=%ae", revisions, "--").split("\n")
+    return not {agent_id + AT_HIVE for agent_id in goal.members}.isdisjoint(authors)
 
 
 def size_of(project: Repository, since: str, commit: str) -> dict[str, int]:
@@ -76,8 +102,25 @@ def has_change_of(project: Repository, goal: Goal, since: str, commit: str, thei
         return False
     for candidate in _candidates(project, goal, f"{since}..{theirs}", sorted(own)[:_MOST_PATHS]):
         differing = [one for one in project.changes("diff", commit, candidate, "--") if one.name in own]
-        if all(_is_in(project, own[one.name], one.after) for one in differing):
+        if all(_is_in(project, own[one.name], one) for one in differing):
             return True
+    return False
+
+
+def is_still_taken(project: Repository, goal: Goal) -> bool:
+    """After a `git reset`, the goal's branch may be all that is left of its work."""
+    if any(is_on_users_branch(project, commit) for commit in (goal.tip, goal.taken_as) if commit):
+        return True
+    with contextlib.suppress(HiveError):
+        theirs = project.tip_of(goal.into or "") or "HEAD"
+        return has_change_of(project, goal, goal.since or goal.base or "", goal.tip or "", theirs)
+    return False
+
+
+def is_on_users_branch(project: Repository, commit: str) -> bool:
+    with contextlib.suppress(HiveError):  # It may have been pruned.
+        names = project.git("for-each-ref", "--format=%(refname:lstrip=2)", "--contains", commit, "refs/heads")
+        return any(not name.startswith("hive/") for name in names.splitlines())
     return False
 
 
@@ -95,11 +138,13 @@ def _candidates(project: Repository, goal: Goal, revisions: str, paths: list[str
     return found
 
 
-def _is_in(project: Repository, change: Change, blob: str) -> bool:
+def _is_in(project: Repository, change: Change, other: Change) -> bool:
     """Whether a three-way merge of a file's change would leave this other version of the file as it is."""
+    if change.mode not in (change.old_mode, other.mode):
+        return False
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(GitError):
         files = [Path(folder, name) for name in ("theirs", "before", "after")]
-        for file, content in zip(files, (blob, change.before, change.after), strict=True):
+        for file, content in zip(files, (other.after, change.before, change.after), strict=True):
             file.write_bytes(project.blob(content))
         theirs = files[0].read_bytes()
         project.git("merge-file", *files)

@@ -17,7 +17,6 @@ from hive_harness.base.text import one_line
 from hive_harness.history.git import Git
 from hive_harness.history.tracking import is_transient
 from hive_harness.parts import Parts
-from hive_harness.runtime.cleaning.branches import is_on_users_branch
 from hive_harness.runtime.cleaning.worktrees import unique_work
 from hive_harness.runtime.merges import outcomes
 from hive_harness.runtime.runner_pool import RunnerPool
@@ -26,6 +25,7 @@ from hive_harness.store.goal_records import ON_THE_BOARD, READY
 from hive_harness.store.layout import HUMAN, branch_of, folder_of
 from hive_harness.store.pid_file import PidFile
 from hive_harness.work import spent_worktrees
+from hive_harness.work.goal_branches import is_on_users_branch
 from hive_harness.work.goals import command_for
 from hive_harness.work.repository import Repository
 from hive_harness.work.saving import is_cache

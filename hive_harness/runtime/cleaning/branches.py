@@ -1,6 +1,5 @@
 """The hive's branches in one repository. Only that of an accepted goal ever goes."""
 
-import contextlib
 import functools
 import re
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from hive_harness.parts import Parts
 from hive_harness.runtime.cleaning.leftover import Leftover
 from hive_harness.store.goal_records import ACCEPTED, ON_THE_BOARD, Goal
 from hive_harness.store.layout import branch_of
-from hive_harness.work.goal_branches import has_change_of
+from hive_harness.work.goal_branches import is_still_taken
 from hive_harness.work.repository import Repository
 
 _SIDE_BRANCH = re.compile(r"hive/.+-(kept|rescued)-[0-9a-f]+")
@@ -47,26 +46,9 @@ def _why_not_taken(project: Repository, goal: Goal, tips: dict[str, str]) -> str
         return f"goal {goal.id} is {goal.status}, and you have not taken it"
     if tips[goal.branch or ""] != goal.tip:
         return f"it has changed since goal {goal.id} was accepted"
-    if not _is_still_taken(project, goal, tips):
+    if not is_still_taken(project, goal):
         return f"goal {goal.id} was accepted, but its work is no longer found on a branch of yours"
     return None
-
-
-def _is_still_taken(project: Repository, goal: Goal, tips: dict[str, str]) -> bool:
-    """After a `git reset`, the goal's branch may be all that is left of its work."""
-    if any(is_on_users_branch(project, commit) for commit in (goal.tip, goal.taken_as) if commit):
-        return True
-    with contextlib.suppress(HiveError):
-        theirs = tips.get(goal.into or "", "HEAD")
-        return has_change_of(project, goal, goal.since or goal.base or "", goal.tip or "", theirs)
-    return False
-
-
-def is_on_users_branch(project: Repository, commit: str) -> bool:
-    with contextlib.suppress(HiveError):  # It may have been pruned.
-        names = project.git("for-each-ref", "--format=%(refname:lstrip=2)", "--contains", commit, "refs/heads")
-        return any(not name.startswith("hive/") for name in names.splitlines())
-    return False
 
 
 def _delete(hive: Parts, project: Repository, goal: Goal) -> None:

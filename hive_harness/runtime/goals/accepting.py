@@ -83,18 +83,19 @@ def _included(hive: Parts, goal: Goal, project: Repository) -> list[Goal]:
 def _land(
     hive: Parts, goal: Goal, included: list[Goal], project: Repository, squash: bool, say: Warn
 ) -> tuple[str, str]:
-    into = goal.into or project.git("branch", "--show-current")
+    into = _branch_for(goal, project, say)
     author = None if project.knows_user() else HUMAN
     if author:
         say(f"git does not know your name, so the commit is by `{HUMAN}`; set user.name and user.email to change that")
     for _ in range(_MOST_TRIES):
-        if not into or not (tip := project.tip_of(into)):
-            text = f"the branch {into} is gone" if into else f"no branch is checked out in {project.folder}"
-            raise HiveError(
-                text, fix=f"make or check out the one that should take the work, or merge {goal.branch} yourself"
-            )
-        tree = _merged_tree(hive, goal, project, into, tip)
-        commit = project.commit_tree(tree, [tip] if squash else [tip, goal.commit or ""], _message(hive, goal), author)
+        if not (tip := project.tip_of(into)):
+            fix = f"make it again, check out a branch that has its commits, or merge {goal.branch} yourself"
+            raise HiveError(f"the branch {into} is gone", fix=fix)
+        if (is_dropped := _was_base_dropped(goal, project, tip)) and not squash:
+            say(f"{into} no longer has the commit that the goal started from, so its own change goes in as one commit.")
+        tree = _merged_tree(hive, goal, project, into, tip, is_dropped)
+        parents = [tip] if squash or is_dropped else [tip, goal.commit or ""]
+        commit = project.commit_tree(tree, parents, _message(hive, goal), author)
         if goal.check and tree != project.git("rev-parse", f"{goal.commit}^{{tree}}"):
             say(f"{into} has moved, so the merged result is checked first.")
             if failure := verdict.run_check(hive, goal, project, commit, lambda: False)[0]:
@@ -114,22 +115,43 @@ def _land(
     raise HiveError(f"{into} keeps moving during the check", fix="try again when it is quiet")
 
 
+def _branch_for(goal: Goal, project: Repository, say: Warn) -> str:
+    """The one that it started from. If that was renamed, or merged and deleted, the checkout's stands for it."""
+    if goal.into and project.tip_of(goal.into):
+        return goal.into
+    current = project.git("branch", "--show-current")
+    if not goal.into and not current:
+        fix = f"check out the one that should take the work, or merge {goal.branch} yourself"
+        raise HiveError(f"no branch is checked out in {project.folder}", fix=fix)
+    if goal.into and current and not current.startswith("hive/") and project.contains("HEAD", goal.base or ""):
+        say(f"The branch {goal.into} is gone, and {current} has its commits.")
+        return current
+    return goal.into or current
+
+
+def _require_unchanged(hive: Parts, goal: Goal) -> None:
+    """A check may take minutes, and no order of the user's waits for it."""
+    if (now := hive.goals.named(goal.id)).round != goal.round or now.status != READY:
+        raise HiveError(f"not accepted: goal {goal.id} was changed meanwhile, and is {now.status}")
+
+
 def _note_landing(hive: Parts, goals: list[Goal], into: str, commit: str) -> None:
     """If we are killed once the branch has moved, git alone cannot tell which goals a squash has taken."""
     with hive.journal.change() as change:
         for goal in goals:
-            if (now := hive.goals.named(goal.id)).round == goal.round:
-                what = f"is about to go into {into}, as {commit[:10]}"
-                hive.goals.log(change, now, "goal_changed", what, landing=commit)
+            _require_unchanged(hive, goal)
+        for goal in goals:
+            what = f"is about to go into {into}, as {commit[:10]}"
+            hive.goals.log(change, hive.goals.named(goal.id), "goal_changed", what, landing=commit)
 
 
-def _merged_tree(hive: Parts, goal: Goal, project: Repository, into: str, tip: str) -> str:
+def _merged_tree(hive: Parts, goal: Goal, project: Repository, into: str, tip: str, is_dropped: bool) -> str:
     commit, base = goal.commit or "", goal.base or ""
-    if project.contains(commit, tip):
+    if (has_tip := project.contains(commit, tip)) and not is_dropped:
         return project.git("rev-parse", f"{commit}^{{tree}}")
     with checkouts.scratch(hive.layout, project, tip, verdict.confinement_of(hive, goal)) as scratch:
         try:
-            if _was_base_rewritten(hive, goal, project, tip):
+            if is_dropped or _was_base_rewritten(hive, goal, project, tip):
                 own = project.git("commit-tree", f"-p{base}", f"{commit}^{{tree}}", stdin="The goal's own change\n")
                 scratch.git("cherry-pick", "--no-commit", own)
             else:
@@ -137,10 +159,21 @@ def _merged_tree(hive: Parts, goal: Goal, project: Repository, into: str, tip: s
         except GitError:
             if not (paths := scratch.unmerged_paths()):
                 raise
+            if has_tip:  # The team would find nothing to merge.
+                text = f"not accepted: its change to {one_line(', '.join(paths))} needs commits that {into} has dropped"
+                raise HiveError(text, fix=f"bring those back, or merge {goal.branch} yourself") from None
             names = fenced(well_formed("\n".join(paths[:100])))
             request = fill("goal_conflict", into=into, commit=tip, branch=goal.branch, paths=names)
             raise _SendBackError(f"it conflicts with {into} in {one_line(', '.join(paths))}", request) from None
         return scratch.git("write-tree")
+
+
+def _was_base_dropped(goal: Goal, project: Repository, tip: str) -> bool:
+    """Whether the user has amended, rebased or reset their own branch. A merge would bring the old commits back."""
+    is_theirs = goal.into and goal.keys.get("base", goal.into).removeprefix("refs/heads/") == goal.into
+    if not is_theirs or goal.after or goal.is_run or goal.was_taken:
+        return False
+    return goal.since == goal.base and not project.contains(tip, goal.base or "")
 
 
 def _was_base_rewritten(hive: Parts, goal: Goal, project: Repository, tip: str) -> bool:
@@ -183,6 +216,7 @@ def _message(hive: Parts, goal: Goal) -> str:
 
 
 def _send_back(hive: Parts, goal: Goal, error: _SendBackError) -> NoReturn:
+    _require_unchanged(hive, goal)
     orders.revise(hive, goal, Revision(HARNESS, error.request))
     then = f"{command_for('wait', goal)}, and accept again"
     fix = f"it has gone back to its team: {then if hive.supervisor() else f'hive up --detach, {then}'}"

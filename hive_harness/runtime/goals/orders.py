@@ -118,7 +118,9 @@ def _for_more_work(goal: Goal) -> dict[str, Any]:
     if goal.status == ACCEPTED:
         # What was taken is no part of the change any more. If its branch is gone, it starts from the user's.
         has_branch = not goal.is_run and project_of(goal).tip_of(goal.branch or "")
-        facts |= {"base": goal.tip if has_branch else None, "was_taken": True, "tries": None}
+        facts["tries"] = None
+        if not has_branch or goal_branches.is_still_taken(project_of(goal), goal):  # They may have undone it.
+            facts |= {"base": goal.tip if has_branch else None, "was_taken": True}
     return facts
 
 

@@ -98,7 +98,8 @@ def start(hive: Parts, goal: Goal, is_stopping: IsStopping) -> None:
 def _starting_point(hive: Parts, goal: Goal, project: Repository) -> dict[str, Any]:
     if goal.base and project.commit_of(goal.base):
         return {"base": goal.base}
-    base, into = goal_branches.resolve_base(project, goal.into or goal.keys.get("base"))
+    own = goal.into if goal.into and project.tip_of(goal.into) else None
+    base, into = goal_branches.resolve_base(project, own or goal.keys.get("base"))
     earlier = [one for one in hive.goals.predecessors(goal) if one.repository == str(project.shared_folder())]
     if earlier and "base" not in goal.keys and project.tip_of(earlier[0].into or ""):
         base, into = goal_branches.resolve_base(project, earlier[0].into)
