@@ -33,6 +33,8 @@ class _Limits:
 
         event = self._composer.parser.peek_event()
         self._line = int(event.start_mark.line)
+        if getattr(event, "tag", None) == "!":  # YAML drops it, which would turn a check into its opposite.
+            raise ParseError("YAML ignores a `!` at the start of a value", self._line, fix="put the value in quotes")
         self._count(self._level)
         self._level += 1
         node = self._compose_node(parent, index)

@@ -190,3 +190,10 @@ def test_the_report_names_each_test_that_was_changed_or_removed(backlog):
     goal = backlog.ready("Ease", "sed -i 's/2 == 2/2/; s/test_gone/test_new/' tests/test_a.py")
     assert goal["tests"] == ["changed: tests/test_a.py: test_eased", "removed: tests/test_a.py: test_gone"]
     assert goal["tests"][1] in backlog.file("g1")
+
+
+def test_a_check_that_starts_with_a_negation_is_not_run_as_its_opposite(backlog, team):
+    backlog.save("no", f"---\ncwd: {backlog.project}\nteam: one\ncheck: ! test -e b.txt\n---\nAdd b\n$ echo > b.txt\n")
+    team.up()
+    assert "no.md:4: YAML ignores a `!`" in backlog.reaches("no", "waiting")["reason"]
+    assert backlog.ready("Add c", "echo c > c.txt", check="! test -e b.txt")["check"] == "passed"
