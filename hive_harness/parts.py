@@ -150,7 +150,7 @@ class Parts:
         agents = (f"{AGENTS}/{name}" for name in list_names(self.root / AGENTS) if name not in retired)
         return [*agents, *(set(list_names(self.root)) - {AGENTS, ".git"})]
 
-    def reconcile(self) -> None:
+    def reconcile(self, hints: set[str] | None = None) -> None:
         """Act on hand edits: to mail, agents, tasks and goals. Then sync the registry."""
         with self.journal.locked():
             if self.journal.frozen:
@@ -162,12 +162,12 @@ class Parts:
                 self.stuck.catch_repeats(owner, self.inboxes.unread(owner))
             self.turns.refuse_for_the_absent(self.roster)
             self.task_flow.advance()
-            self.goals.take_in()
+            self.goals.take_in(hints)
             self.registry.sync()
 
     def settle(self, hints: set[str] | None = None) -> None:
         """Reconcile, and commit. `hints` are the paths where hand edits may be; None is anywhere."""
-        self.reconcile()
+        self.reconcile(hints)
         self._commit(hints)
 
     def _commit(self, hints: set[str] | None) -> None:

@@ -10,7 +10,7 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from hive_harness.base.errors import FileError, HiveError, hint
 from hive_harness.base.files import dump_json, list_names, read_cache, read_text, settled_stamp, write_atomic
 from hive_harness.base.frontmatter import Document
 from hive_harness.base.text import one_line
+from hive_harness.base.watch import EVERYTHING
 from hive_harness.mail.outboxes import modified_at
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.cache import FileCache
@@ -34,7 +35,7 @@ from hive_harness.store.goal_records import (
     GoalRecords,
 )
 from hive_harness.store.journal import Change, Journal
-from hive_harness.store.layout import GOALS, HARNESS, HUMAN
+from hive_harness.store.layout import GOALS, HARNESS, HUMAN, SETTINGS
 from hive_harness.store.settings import SettingsFile
 from hive_harness.work import goal_files
 from hive_harness.work.goal_files import GoalFile
@@ -171,36 +172,52 @@ class Goals(GoalRecords):
             return self.update(goal, "goal_changed", "is to be cancelled", actor, ending=[CANCELLED, reason], **facts)
         return self.update(goal, "goal_ended", "is cancelled", actor, status=CANCELLED, reason=reason, **facts)
 
-    def take_in(self) -> None:
-        """Bring the records in step with the files: queue a new one, follow an edit, and cancel a deleted one."""
+    def take_in(self, changed: Set[str] | None = None) -> None:
+        """Bring the records in step with the files: queue a new one, follow an edit, and cancel a deleted one.
+
+        Ended goals pile up. With `changed`, the paths that a watcher has told of, the others of those are passed over.
+        """
         with self._journal.locked():
             if self._journal.frozen:
                 return
-            names, known, open_ids = self._file_names(), self.ids(), {goal.id for goal in self.unfinished()}
-            # Ended goals pile up. A file of one that was in step, and has not been written since, is not read again.
-            before = read_cache(cache := self._layout.run / "goals-in-step.json") or {}
-            stamps = {key: self._stamp(found) for key, found in names.items() if key in known and key not in open_ids}
-            due = [key for key in names if not stamps.get(key) or stamps[key] != before.get(key)]
-            files = {key: file for key in due if (file := self._file_of(key, names[key]))}
-            self._files.save(self._layout.path(path) for key, (path, _) in files.items() if key not in stamps)
-            for goal_id in sorted(files, key=lambda key: self._age(files[key][0])):
-                (self._follow_file if goal_id in known else self._add_saved)(goal_id, *files[goal_id])
-            for goal_id in self.ids(with_deleted=False) - names.keys():
-                self._follow_deletion(self.named(goal_id))
+            open_ids = {goal.id for goal in self.unfinished()}
+            if changed is None or not changed.isdisjoint((EVERYTHING, SETTINGS, GOALS)):
+                self._take_in_all(open_ids)
+            else:
+                due = open_ids | {_id_of(path) for path in changed if path.startswith(f"{GOALS}/")}
+                self._follow(due, self._file_names(due) if due else {})
             self.look_for_problems()
-            if stamps != before:
-                with contextlib.suppress(OSError):
-                    write_atomic(cache, dump_json(stamps), sync=False)
+
+    def _take_in_all(self, open_ids: set[str]) -> None:
+        """The file of an ended goal that was in step, and has not been written since, is not read again."""
+        names, ended = self._file_names(), self.ids() - open_ids
+        before = read_cache(cache := self._layout.run / "goals-in-step.json") or {}
+        stamps = {key: self._stamp(found) for key, found in names.items() if key in ended}
+        in_step = {key for key, stamp in stamps.items() if stamp and stamp == before.get(key)}
+        self._follow((names.keys() | self.ids(with_deleted=False)) - in_step, names)
+        if stamps != before:
+            with contextlib.suppress(OSError):
+                write_atomic(cache, dump_json(stamps), sync=False)
+
+    def _follow(self, ids: set[str], names: Mapping[str, list[str]]) -> None:
+        files = {key: file for key in ids & names.keys() if (file := self._file_of(key, names[key]))}
+        for goal_id in sorted(files, key=lambda key: self._age(files[key][0])):
+            (self._follow_file if self.find(goal_id) else self._add_saved)(goal_id, *files[goal_id])
+        for goal_id in ids - names.keys():
+            if (goal := self.find(goal_id)) and not goal.is_deleted:
+                self._follow_deletion(goal)
+        self._files.save(self._layout.path(goal.file) for goal in self.unfinished())
 
     def _read(self, path: str) -> GoalFile:
         return self._files.get(path, functools.partial(goal_files.parse, path))
 
-    def _file_names(self) -> dict[str, list[str]]:
+    def _file_names(self, only: set[str] | None = None) -> dict[str, list[str]]:
         """By id. There are two for an id if they differ only in their case."""
         names: dict[str, list[str]] = {}
         for name in list_names(self._layout.path(GOALS)):
-            if FILE_NAME.fullmatch(name) and name.isprintable():
-                names.setdefault(name[:-3].lower(), []).append(f"{GOALS}/{name}")
+            key = name[:-3].lower()
+            if (only is None or key in only) and FILE_NAME.fullmatch(name) and name.isprintable():
+                names.setdefault(key, []).append(f"{GOALS}/{name}")
         return names
 
     def _stamp(self, paths: list[str]) -> str | None:
@@ -315,6 +332,10 @@ class Goals(GoalRecords):
         for name in list_names(folder := self._layout.path(GOALS)):
             if name.lower().endswith((".txt", ".markdown")):
                 yield Alert("goal", f"{folder}/{name} is ignored", "give it a name that ends in .md")
+
+
+def _id_of(path: str) -> str:
+    return os.path.basename(path)[:-3].lower()
 
 
 def _circles(after: Mapping[str, list[str]]) -> dict[str, list[str]]:

@@ -1,5 +1,6 @@
 """Work through the backlog: give the free slots to goals, and run each goal's next step in a thread of its own."""
 
+import queue
 import threading
 import time
 from collections.abc import Collection
@@ -37,16 +38,15 @@ class Scheduler(BackgroundThread):
         self._running: dict[str, threading.Thread] = {}
         self._retries: dict[str, _Retry] = {}
         self._has_goals = False
-        self._files_changed, self._is_sweep_due = threading.Event(), threading.Event()
+        self._changed: queue.SimpleQueue[str] = queue.SimpleQueue()
         super().__init__(self._work)
 
     def notice(self, changed: Collection[str], *, has_goal_event: bool) -> None:
         """Called by the supervisor after each step. A hive with no goal to work on pays nothing more."""
-        if EVERYTHING in changed:
-            self._is_sweep_due.set()
-        if any(path in (EVERYTHING, SETTINGS) or path.startswith(GOALS) for path in changed):
-            self._files_changed.set()
-        if self._files_changed.is_set() or has_goal_event or (self._has_goals and changed):
+        paths = [path for path in changed if path in (EVERYTHING, SETTINGS) or path.startswith(GOALS)]
+        for path in paths:
+            self._changed.put(path)
+        if paths or has_goal_event or (self._has_goals and changed):
             self.wanted.set()
 
     def stop(self) -> None:
@@ -58,7 +58,7 @@ class Scheduler(BackgroundThread):
     def _work(self) -> None:
         while True:
             if not self.wanted.wait(_POLL_INTERVAL if self._has_goals else None):
-                self._files_changed.set()
+                self._changed.put(f"{GOALS}/")  # No file in particular, so only those of unfinished goals are read.
             self.wanted.clear()
             if self._stopping.is_set():
                 return
@@ -68,15 +68,16 @@ class Scheduler(BackgroundThread):
 
     def _look(self) -> None:
         hive = self._hive
-        if self._is_sweep_due.is_set():
-            self._is_sweep_due.clear()
+        if hive.journal.frozen:
+            return
+        changed = {self._changed.get() for _ in range(self._changed.qsize())}
+        if EVERYTHING in changed:
             follow_branches(hive)
         with hive.journal.locked():
             if hive.journal.frozen:
                 return
-            if self._files_changed.is_set():
-                self._files_changed.clear()
-                hive.goals.take_in()
+            if changed:
+                hive.goals.take_in(changed)
             else:
                 hive.goals.look_for_problems()
             goals = [goal for goal in hive.goals.unfinished() if not goal.is_run]
