@@ -1,5 +1,7 @@
 """The morning: take one goal and drop another, on a branch that may have moved."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from hive_harness.runtime.goals import accepting
@@ -118,6 +120,17 @@ def test_a_dropped_goals_work_does_not_come_in_with_a_later_one(backlog, team):
     team.run("goal", "cancel", "g1")
     assert "has the work of g1, which is cancelled" in team.run("goal", "accept", "g2", status=1).stderr
     assert files(backlog) == ["a.txt"]
+
+
+def test_of_two_tries_that_are_accepted_at_once_only_one_lands(backlog, team):
+    backlog.add("Add one", "echo b > $HIVE_GOAL.txt", tries=["command:one", "command:two"])
+    team.up()
+    assert [backlog.ends(goal)["status"] for goal in ("g1", "g2")] == ["ready", "ready"]
+    with ThreadPoolExecutor() as pool:
+        calls = [pool.submit(backlog.hive.goal_accept, goal) for goal in ("g1", "g2")]
+    [refusal] = [call.exception() for call in calls if call.exception()]
+    assert "is cancelled" in str(refusal)
+    assert files(backlog) in (["a.txt", "g1.txt"], ["a.txt", "g2.txt"])
 
 
 def test_accepting_one_try_cancels_the_others_even_at_work(backlog, team):

@@ -109,6 +109,7 @@ def test_each_bad_goal_waits_alone_with_its_cause_and_goes_on_when_mended(backlo
         (["--priority", "soon"], "`priority` must be"),
         (["--budget", "-1"], "0 or more"),
         (["--provider", "ghost=claude"], "has no member 'ghost'"),
+        (["--team", "solo", "--provider", "command"], "has no `command`"),
         (["--try", "claude"], "two or more"),
         (["--try", "claude,codex", "--budget", "5"], "the price of codex is unknown"),
     ],

@@ -1,9 +1,11 @@
 """Take a ready goal into the user's branch. Only a commit that has passed the check gets there."""
 
+import contextlib
 from typing import NoReturn
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.git import GitError
+from hive_harness.base.locks import FileLock
 from hive_harness.base.text import clip, fenced, one_line, printable, well_formed
 from hive_harness.parts import Parts
 from hive_harness.prompt import fill
@@ -31,7 +33,7 @@ class _SendBackError(HiveError):
 def accept(hive: Parts, goal: Goal, *, squash: bool, say: Warn) -> Goal:
     """Raises HiveError, with the user's branch and files as they were."""
     try:
-        with alone_with(hive, _require_ready(goal), lambda: False) as goal:
+        with _one_try_at_a_time(hive, goal), alone_with(hive, _require_ready(goal), lambda: False) as goal:
             included = _included(hive, _require_ready(goal), project := project_of(goal))
             into, commit = _land(hive, goal, included, project, squash, say)
             rivals = mark_accepted(hive, goal, f"{into} is at {commit[:10]}", taken_as=commit, into=into)
@@ -44,6 +46,11 @@ def accept(hive: Parts, goal: Goal, *, squash: bool, say: Warn) -> Goal:
     for rival in rivals:
         say(f"Goal {rival.id} is cancelled; its work stays{f' on {rival.branch}' if rival.branch else ''}.")
     return hive.goals.named(goal.id)
+
+
+def _one_try_at_a_time(hive: Parts, goal: Goal) -> contextlib.AbstractContextManager[object]:
+    """Otherwise two goals of one `--try` could both land before either has cancelled the other."""
+    return FileLock(hive.layout.run / "accepting.lock") if goal.tries else contextlib.nullcontext()
 
 
 def _require_ready(goal: Goal) -> Goal:

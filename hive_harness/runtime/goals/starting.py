@@ -30,6 +30,7 @@ from hive_harness.work.goals import command_for
 from hive_harness.work.repository import Repository
 
 DEFAULT_TEAM = "dev"
+_NEED_A_COMMAND = "acp", "command", "process"
 _FOR_MEMBERS = {"check": "merge_check", "worktree_setup": "worktree_setup"}
 """The keys of a goal that its members get, each with the name that it has in their files."""
 
@@ -69,6 +70,9 @@ def draft_members(
             agent = parse_agent(agent_id, "", text := document.render(), hive.home, hive.settings.current())
         except FileError as error:
             raise HiveError(f"{name} of {draft.origin} cannot be made: {error.problem}", fix=error.fix) from None
+        if agent.provider in _NEED_A_COMMAND and not agent.command:
+            text = f"{name} of {draft.origin} has no `command` for the provider {agent.provider}"
+            raise HiveError(text, fix="choose a coding CLI, or a team whose templates set one")
         require_price(agent, limits)
         members.append(Member(agent, text))
     return members
