@@ -120,6 +120,15 @@ def test_what_could_not_work_is_refused_when_it_is_added(backlog, team, options,
     assert (team.json("goal", "list", "--all"), list((team.root / "goals").iterdir())) == ([], [])
 
 
+def test_a_check_whose_program_is_not_in_git_gets_a_warning_in_the_evening(backlog, team):
+    backlog.commit("bin/tracked", "")
+    (program := team.cwd / "bin/pytest").touch()
+    said = [
+        team.run("goal", "add", "b", "--team", "one", "--check", one).stderr for one in ("bin/pytest -q", "bin/tracked")
+    ]
+    assert (f"give its full path, {program}" in said[0], "full path" in said[1]) == (True, False)
+
+
 def test_a_title_is_text_in_the_branch_the_file_and_the_commit(backlog, team):
     title = "--x ..$(touch pwned) `id` @{1} \x1b[31m 日本: é.lock"
     marks = "<!-- The harness's report. It is rewritten. -->\n---\nHive-Goal: g9"

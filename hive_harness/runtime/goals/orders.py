@@ -1,8 +1,10 @@
 """What the user tells the backlog: add a goal, revise it, cancel it, have it tried again, or wait for it."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from hive_harness.base.errors import HiveError
@@ -44,6 +46,8 @@ def add(hive: Parts, text: str, variants: Sequence[Mapping[str, Any]], maker_for
         project = Repository.around(hive.goals.cwd_of(keys))
         goal_branches.resolve_base(project, keys.get("base"))
         consents.append(_consent_for(hive, keys, maker_for))
+    if program := _untracked_program(hive, keys):
+        warn(f"the check runs in a clean checkout, which will not have {program.name}; give its full path, {program}")
     if "base" not in keys and (changed := uncommitted_in(project, hive.home)):
         names = one_line(", ".join(changed), 100)
         warn(f"{project.folder} has uncommitted changes ({names}), which the team will not see")
@@ -55,6 +59,15 @@ def add(hive: Parts, text: str, variants: Sequence[Mapping[str, Any]], maker_for
                 added.append(hive.goals.add(change, written, text, consent=consent, tries=tries))
         hive.goals.look_for_problems()
         return [hive.goals.named(goal.id) for goal in added]
+
+
+def _untracked_program(hive: Parts, keys: Mapping[str, Any]) -> Path | None:
+    """Such as `.venv/bin/pytest`, if the check starts with that and no set-up could make it."""
+    word, cwd = next(iter(keys.get("check", "").split()), ""), hive.goals.cwd_of(keys)
+    has_setup = keys.get("worktree_setup") or hive.settings.current().worktree_setup
+    if has_setup or "/" not in word or word.startswith(("/", "..")) or not os.path.isfile(path := cwd / word):
+        return None
+    return None if Repository.around(cwd).succeeds("ls-files", "--error-unmatch", "--", str(path)) else path
 
 
 def _consent_for(hive: Parts, keys: Mapping[str, Any], maker_for: MakerFor) -> list[str]:
