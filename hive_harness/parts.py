@@ -30,6 +30,7 @@ from hive_harness.store.goal_records import GoalsView
 from hive_harness.store.journal import FrozenError, Journal
 from hive_harness.store.layout import AGENTS, HUMAN, Layout, find_home
 from hive_harness.store.pid_file import PidFile
+from hive_harness.store.secrets import Secrets
 from hive_harness.store.settings import SettingsFile
 from hive_harness.work.board import Board
 from hive_harness.work.goals import Goals
@@ -60,7 +61,8 @@ class Parts:
         self.settings = SettingsFile(self.layout)
         self.settings.require_known_format()
         self._guard = GitGuard(self.layout)
-        self.journal = Journal(self.layout, [view() for view in _VIEWS], self._guard, self.call)
+        self.secrets = Secrets(self.layout, self._settings_with_variables)
+        self.journal = Journal(self.layout, [view() for view in _VIEWS], self._guard, self.call, self.secrets)
         self.problems = Problems(self.layout)
         self.goals = Goals(self.journal, self.settings)
         self.roster = Roster(self.layout, self.settings, self.goals.retired)
@@ -112,6 +114,11 @@ class Parts:
 
         return Memory(self.journal, self.settings, self.roster, self.call, loads_model=self._loads_model)
 
+    def _settings_with_variables(self) -> Iterator[tuple[str, str]]:
+        yield "", repr(self.settings.current())
+        for agent in self.roster.all():
+            yield from agent.env.items()
+
     def supervisor(self) -> ProcessId | None:
         return PidFile.of_supervisor(self.layout).live()
 
@@ -123,6 +130,7 @@ class Parts:
             return
         if why := self._guard.why_frozen():
             raise FrozenError(why)
+        self.secrets.is_stale = True
         if not self.supervisor():
             self.router.route()
         self._calling.is_inside = True
@@ -138,6 +146,7 @@ class Parts:
     def catch_up(self) -> None:
         """With no supervisor up, route the mail that waits and take in hand edits."""
         if not self.supervisor() and not getattr(self._calling, "is_inside", False):
+            self.secrets.is_stale = True
             hints = self.committer.scan_ahead(self._places())  # Git may need as long as the next two steps.
             self.router.route()
             self.reconcile()
@@ -171,6 +180,8 @@ class Parts:
         self._commit(hints)
 
     def _commit(self, hints: set[str] | None) -> None:
+        if hints is None or hints:
+            self.secrets.learn()
         with self._committing:
             self.committer.commit(hints)
         self.router.empty_trash()

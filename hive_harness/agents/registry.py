@@ -77,6 +77,7 @@ class Registry:
             agents = self._roster.all()
             states = self._activity.all([agent.id for agent in agents])
             entries = {agent.id: self.entry(agent, states.get(agent.id) or State()) for agent in agents}
+            entries = self._journal.secrets.masker().values(entries)
             # Most often nothing has changed, and comparing bytes is quicker than parsing what a person may have edited.
             data = dump_json({"agents": entries})
             is_current = files.size_of(self._path) == len(data) and files.read_own(self._path) == data

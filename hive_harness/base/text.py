@@ -1,25 +1,13 @@
 """Keep text from users and agents as text, wherever it is shown."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
+
+from hive_harness.base.secrets import Masker as Masker
 
 # Control characters but tab and newline, the marks that reorder a line, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_KEY_SHAPES = "|".join(
-    [
-        r"\bsk-[A-Za-z0-9_-]{16,}",
-        r"\b[sr]k_(?:live|test)_[A-Za-z0-9]{16,}",
-        r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|npm_|xox[abprs]-)[A-Za-z0-9_-]{16,}",
-        r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
-        r"\bAIza[A-Za-z0-9_-]{30,}",
-        r"\beyJ[A-Za-z0-9_-]{8,2000}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]+",
-        r"(?<=Bearer )[A-Za-z0-9._~+/-]{16,}=*",
-        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)",
-    ]
-)
-# Masking `1` or `on` wherever it stands would ruin a record and hide nothing.
-_SHORTEST_SECRET = 4
 
 
 def printable(text: str) -> str:
@@ -68,17 +56,6 @@ def dollars(usd: float | None, unpriced_tokens: int = 0) -> str:
         return "unknown"
     amount = f"${usd:.4f}" if 0 < usd < 1 else f"${usd:,.2f}"
     return f"{amount} + unknown" if unpriced_tokens else amount
-
-
-class Masker:
-    """Hides the given secrets, and anything shaped like a well-known key."""
-
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
-        long_first = sorted({secret for secret in secrets if len(secret) >= _SHORTEST_SECRET}, key=len, reverse=True)
-        self._pattern = re.compile("|".join([*map(re.escape, long_first), _KEY_SHAPES]))
-
-    def __call__(self, text: str) -> str:
-        return self._pattern.sub("[masked]", text)
 
 
 def change_size(size: Mapping[str, Any] | None) -> str:

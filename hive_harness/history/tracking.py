@@ -8,15 +8,20 @@ import re
 import shlex
 import stat
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from hive_harness.base import files
+from hive_harness.base.errors import HiveError
 from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX
 from hive_harness.base.git import split_paths
-from hive_harness.history.git import Blob, Git
+from hive_harness.base.secrets import Masker
+from hive_harness.history.git import BRANCH_REF, Blob, Git
 from hive_harness.history.git_locks import waiting
+from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.layout import HELD, LOG, LOG_SEGMENTS, REGISTRY, STAGED, Layout, owner_of
+from hive_harness.store.secrets import Secrets
 
+HOLDS_A_SECRET = "holds a secret"
 INBOX_DONE = "inbox/.done/"
 STAGED_GRACE = 120.0
 """Seconds for which a path that the user has staged is left for the user to commit."""
@@ -88,15 +93,16 @@ class WorkingTree:
     def __init__(self, layout: Layout, store: Callable[[bytes], str]) -> None:
         self._layout, self._store = layout, store
         self._real_folders = {"": True}
+        self._mask = Secrets(layout).masker()
 
     def read(self, path: str) -> Blob | None:
         """None if there is no file at `path`. Raises LeftOutError."""
-        found = self._look(path, whole=True) if self._is_real(path.rpartition("/")[0]) else None
+        found = self._look(path) if self._is_real(path.rpartition("/")[0]) else None
         return Blob(found[0], self._store(found[1])) if found else None
 
     def why_left_out(self, path: str) -> str | None:
         try:
-            self._look(path, whole=False)
+            self._look(path)
         except LeftOutError as error:
             return str(error)
         return None
@@ -107,7 +113,7 @@ class WorkingTree:
             self._real_folders[folder] = self._is_real(above) and not os.path.islink(self._layout.path(folder))
         return self._real_folders[folder]
 
-    def _look(self, path: str, whole: bool) -> tuple[str, bytes] | None:
+    def _look(self, path: str) -> tuple[str, bytes] | None:
         place, name = self._layout.path(path), re.sub(_INVISIBLE, "", path)
         try:
             mode = os.lstat(place).st_mode
@@ -116,7 +122,10 @@ class WorkingTree:
             if stat.S_ISLNK(mode):
                 return "120000", os.fsencode(os.readlink(place))
             if stat.S_ISREG(mode):
-                return "100755" if mode & stat.S_IXUSR else "100644", _text_of(place, _limit(path), whole)
+                data = _text_of(place, _limit(path))
+                if not is_bookkeeping(path) and _lines_with_secrets(self._layout, path, data, self._mask):
+                    raise LeftOutError(HOLDS_A_SECRET)
+                return "100755" if mode & stat.S_IXUSR else "100644", data
         except PermissionError:
             raise LeftOutError("is unreadable") from None
         except OSError as error:
@@ -130,7 +139,7 @@ class WorkingTree:
         return None
 
 
-def _text_of(place: str, limit: int | None, whole: bool) -> bytes:
+def _text_of(place: str, limit: int | None) -> bytes:
     # The flags are for a file that is swapped for a link or a FIFO after we looked at it.
     descriptor = os.open(place, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     try:
@@ -140,9 +149,37 @@ def _text_of(place: str, limit: int | None, whole: bool) -> bytes:
         start = os.read(descriptor, min(size, _SNIFFED))
         if limit and _is_binary(start):
             raise LeftOutError("is binary")
-        return start + os.read(descriptor, size - len(start)) if whole and size > len(start) else start
+        return start + os.read(descriptor, size - len(start)) if size > len(start) else start
     finally:
         os.close(descriptor)
+
+
+def _lines_with_secrets(layout: Layout, path: str, data: bytes, mask: Masker) -> list[int]:
+    """Only new ones count. One that the file's last commit has is in git already, or the user holds it harmless."""
+    if not (places := mask.places(text := data.decode(files.encoding_of(data), "replace"))):
+        return []
+    inbox, _, filed = path.partition("/inbox/")
+    names = [path, *([f"{inbox}/inbox/{os.path.basename(filed)}"] if filed else [])]
+    asked = b"".join(os.fsencode(f"{BRANCH_REF}:{name}\n") for name in names if "\n" not in name)
+    git = Git(layout)
+    committed = git.run("cat-file", "--batch", stdin=asked) if git.exists() else b""
+    new = {one for one in {text[start:end] for start, end in places} if one.encode() not in committed}
+    starts = [start for start, end in places if text[start:end] in new][:MOST_OF_A_KIND]
+    return list(dict.fromkeys(text.count("\n", 0, start) + 1 for start in starts))
+
+
+def secret_alerts(layout: Layout) -> Iterator[Alert]:
+    """For the files that stay uncommitted for that reason."""
+    paths = [path for path, why in read_exclusions(Git(layout)).items() if why == HOLDS_A_SECRET]
+    for path in paths[:MOST_OF_A_KIND]:
+        with contextlib.suppress(OSError, LeftOutError, HiveError):
+            data = _text_of(place := layout.path(path), _limit(path))
+            if lines := _lines_with_secrets(layout, path, data, Secrets(layout).masker()):
+                where = f"{spelled(place)}:{', '.join(map(str, lines))}"
+                fix = "take it out; a setting can name a variable in its place, as ${TOKEN}"
+                yield Alert(
+                    "secret", f"{where} holds a secret, so the file is not committed", fix, file=place, line=lines[0]
+                )
 
 
 def read_exclusions(git: Git) -> dict[str, str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from hive_harness.base.errors import FileError, HiveError
 from hive_harness.base.files import list_names, move, move_below
+from hive_harness.base.secrets import MASK
 from hive_harness.mail.ledger import Entry, Filed, Ledger
 from hive_harness.mail.message import Message, read_message
 from hive_harness.store.events import MailHandled, MailMoved
@@ -44,9 +45,9 @@ class Inboxes:
         return any(message_id in _ids(folder) for folder in folders)
 
     def read(self, owner: str, message_id: str) -> Message | None:
-        """Unread mail as it stands in the inbox; None if it has left. Raises FileError."""
+        """Unread mail as it stands in the inbox, unmasked; None if it has left. Raises FileError."""
         try:
-            return read_message(self.path(owner, message_id), message_id)
+            return self._unmasked(read_message(self.path(owner, message_id), message_id))
         except FileNotFoundError:
             return None
 
@@ -61,19 +62,28 @@ class Inboxes:
         return list(filter(None, found))
 
     def archived(self, entry: Entry) -> Message:
-        """A message as it was sent, wherever its copies are now."""
+        """A message as git has it, wherever its copies are now. For text that is to be stored again."""
         try:
             return read_message(self._layout.path(entry.file), entry.id)
         except (FileNotFoundError, FileError):
             body = f"[{entry.file} is missing or broken; `git log` in the hive has it]"
             return Message(entry.id, entry.conversation, entry.sender, "", entry.act, entry.subject, body, "")
 
+    def as_sent(self, entry: Entry) -> Message:
+        """As `archived`, but unmasked. For text that is only given to its readers."""
+        return self._unmasked(self.archived(entry))
+
+    def _unmasked(self, message: Message) -> Message:
+        if MASK not in f"{message.subject}{message.body}{message.extra}":
+            return message
+        return Message.from_dict(self._journal.secrets.restored(message.id, message.to_dict()), message.id)
+
     def thread(self, message_id: str) -> list[Message]:
         """The whole thread that a message is part of, oldest first."""
         entry = self._ledger.entry(message_id)
         if not (entries := self._ledger.conversation(entry.conversation if entry else message_id)):
             raise HiveError(f"there is no message {message_id!r:.80}", fix="`hive inbox` and `hive log` show ids")
-        return [self.archived(entry) for entry in entries]
+        return [self.as_sent(entry) for entry in entries]
 
     def mark_handled(self, owner: str, ids: Sequence[str], actor: str, below: str = "") -> list[str]:
         """Move mail from the inbox, or from a folder `below` it, into `.done`. Gives the ids that were there."""

@@ -203,8 +203,8 @@ class Batch:
     def deliver(self, message: Message, recipients: list[str], facts: MailFacts, actor: str | None = None) -> None:
         delivered = list(dict.fromkeys([*recipients, HUMAN])) if message.needs_human else recipients
         delivered = [owner for owner in delivered if owner != HARNESS]  # It reads its answers from the archive.
-        name, data = f"{message.id}.json", dump_json(message.to_dict())
-        archive = self.change.shards.place(sent_of(message.sender), name)
+        archive = self.change.shards.place(sent_of(message.sender), name := f"{message.id}.json")
+        message, data = self._stored(message, archive)
         writes = {f"{inbox_of(owner)}/{name}": data for owner in delivered} | {archive: data}
         event: MailDelivered = {
             "kind": "message",
@@ -215,6 +215,13 @@ class Batch:
             **facts,
         }
         self.change.append(event, writes)
+
+    def _stored(self, message: Message, file: str) -> tuple[Message, bytes]:
+        """As git will get it. The original of one that held a secret is kept outside the repository."""
+        if (masked := self.change.mask.values(original := message.to_dict())) is not original:
+            self.change.secrets.keep(message.id, f"message {message.id} from {message.sender}", file, original, masked)
+            message = Message.from_dict(masked, message.id)
+        return message, dump_json(masked)
 
     def _present(self, owners: list[str]) -> list[str]:
         """Those who can still get mail; if none can, the human, so that nothing vanishes."""
@@ -265,7 +272,7 @@ class Batch:
             sender=sender,
             to=to,
             act=act or draft.act or Act.INFORM,
-            subject=draft.subject or one_line(draft.body.lstrip().partition("\n")[0], _SUBJECT_WIDTH),
+            subject=draft.subject or self._subject_of(draft.body),
             body=draft.body,
             created_at=timestamp(),
             in_reply_to=parent.id if parent else draft.in_reply_to,
@@ -274,6 +281,10 @@ class Batch:
             needs_human=draft.needs_human,
             extra=draft.extra,
         )
+
+    def _subject_of(self, body: str) -> str:
+        """Masked first: a secret that the cut halves would no longer be recognised."""
+        return one_line(self.change.mask(body).lstrip().partition("\n")[0], _SUBJECT_WIDTH)
 
     def _hops_heard(self, sender: str) -> int:
         """An always-on agent has no turns, so mail with no parent is taken to follow from the last that it got."""
@@ -293,15 +304,16 @@ class Batch:
         reason = None if message.sender == HUMAN or recipients in ([HUMAN], [HARNESS]) else self._limit_passed(message)
         if reason:
             path = f"{HELD}/{message.id}.json"
+            stored, data = self._stored(message, path)
             event: MailHeld = {
                 "kind": "held",
                 "actor": message.sender,
-                **_envelope(message, recipients),
+                **_envelope(stored, recipients),
                 "reason": reason,
                 "file": path,
                 **facts,
             }
-            self.change.append(event, {path: dump_json(message.to_dict())})
+            self.change.append(event, {path: data})
         else:
             self.deliver(message, recipients, facts, actor)
         return message

@@ -153,11 +153,11 @@ class Turns:
                 return Work(messages, repeats=repeats)
             # A reply that is still unread gets a turn of its own, and counts from then on.
             replies = [
-                self._inboxes.archived(entry)
+                self._inboxes.as_sent(entry)
                 for entry in self._ledger.replies_for(job.id, agent_id)
                 if entry.id in turn.messages or not self._inboxes.is_unread(agent_id, entry.id)
             ]
-            return Work(messages, self._inboxes.archived(job), replies, self._awaited(job.id, agent_id), repeats)
+            return Work(messages, self._inboxes.as_sent(job), replies, self._awaited(job.id, agent_id), repeats)
 
     def _awaited(self, job_id: str, agent_id: str) -> list[Job]:
         asked = filter(self._ledger.is_pending, self._ledger.asked_for(job_id, agent_id))

@@ -8,7 +8,7 @@ from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.processes import wait_until
-from hive_harness.base.text import Masker, counted, well_formed
+from hive_harness.base.text import counted, well_formed
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import confinement, own_variables
 from hive_harness.store.alerts import Alert
@@ -43,7 +43,7 @@ def check_of(hive: Parts, agent: Agent, cancelled: Callable[[], bool], caller: A
     """The check runs what is on the branch, which the `caller` of a merge can write too. So its sandbox counts."""
     variables = own_variables(agent)
     shell = Shell(environment_for(agent.id) | variables, confinement(hive.layout, agent, caller), cancelled)
-    return Check(hive.layout, agent, shell, Masker(variables.values()))
+    return Check(hive.layout, agent, shell, hive.secrets.masker(variables))
 
 
 def check_base(hive: Parts, agent: Agent, cancelled: Callable[[], bool]) -> None:

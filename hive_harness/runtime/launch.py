@@ -24,11 +24,11 @@ from hive_harness.providers import FaultError, Launch, McpServer, load_provider,
 from hive_harness.runtime.sandbox import Sandbox
 from hive_harness.store.events import AgentFailed
 from hive_harness.store.layout import HARNESS, Layout, branch_of, folder_of
+from hive_harness.store.secrets import REFERENCE
 from hive_harness.store.settings import check_setting
 from hive_harness.work import own_tree
 from hive_harness.work.repository import Repository, environment_for
 
-_REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _FOR_MCP = ("AGENT_ID", "HIVE_HOME", "HIVE_ROOT", "HIVE_SOCKET")
 
 
@@ -90,7 +90,7 @@ def own_variables(agent: Agent) -> dict[str, str]:
             raise FaultError(f"its `env` needs ${{{reference[2]}}}, which is not set", fix)
         return os.environ[reference[2]]
 
-    return {name: _REFERENCE.sub(expand, value) for name, value in agent.env.items()}
+    return {name: REFERENCE.sub(expand, value) for name, value in agent.env.items()}
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.audit.records import TurnRecord
 from hive_harness.base.files import list_names, new_socket_path, remove
 from hive_harness.base.processes import ProcessId, wait_until
-from hive_harness.base.text import Masker, clip, one_line
+from hive_harness.base.text import clip, one_line
 from hive_harness.mail.turns import STEADY_AFTER, Ending, back_off, setback_facts
 from hive_harness.parts import Parts
 from hive_harness.providers import Style
@@ -137,7 +137,7 @@ class RunnerPool:
             if state.turn:
                 hive.router.route([agent_id])
                 ending = Ending.INTERRUPTED if state.turn.interrupted else ending
-                TurnRecord(self._layout, state.turn, Masker()).close(ending, cause)
+                TurnRecord(self._layout, state.turn, self._hive.secrets.masker()).close(ending, cause)
                 close_turn(hive, agent_id, ending, cause)
             agent, has_failed = hive.roster.find(agent_id), ending is Ending.FAILED
             if agent and (state.serving or (has_failed and traits_of(agent).style is Style.ALWAYS_ON)):

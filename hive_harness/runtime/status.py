@@ -13,6 +13,7 @@ from hive_harness.base.files import list_names
 from hive_harness.base.platforms import is_suspended
 from hive_harness.base.text import one_line
 from hive_harness.base.times import shown_time
+from hive_harness.history.tracking import secret_alerts
 from hive_harness.mail.message import seconds_since
 from hive_harness.mail.turns import STEADY_AFTER
 from hive_harness.parts import Parts
@@ -168,7 +169,7 @@ def _alerts(hive: Parts, agents: list[Agent]) -> list[Alert]:
         alerts += vendor_alerts(hive, agents)
     alerts += [*hive.settings.alerts(), *hive.roster.alerts(), *hive.registry.alerts(), *hive.outboxes.alerts()]
     alerts += [*hive.state.alerts(hive.roster.retired()), *hive.memory.alerts(), *_of_policies(hive, agents)]
-    alerts += branch_alerts(hive, agents)
+    alerts += [*branch_alerts(hive, agents), *hive.secrets.alerts(), *secret_alerts(hive.layout)]
     if PidFile.of_supervisor(hive.layout).dead():
         alerts.insert(0, Alert("supervisor", "the supervisor has died, so no agent is woken", "hive up --detach"))
     elif (supervisor := hive.supervisor()) and is_suspended(supervisor.pid):

@@ -180,7 +180,7 @@ def to_resume(hive: Parts, goal: str | None, cwd: Path | None) -> Run | None:
     if not (last := last_run(hive.journal)) or last.is_over:
         return None
     entry = hive.ledger.entry(last.job)
-    if not goal or (entry and hive.inboxes.archived(entry).body == goal and cwd in (None, last.cwd)):
+    if not goal or (entry and hive.inboxes.as_sent(entry).body == goal and cwd in (None, last.cwd)):
         return last
     if not _answer_of(hive, last):
         subject = one_line(hive.inboxes.subject(last.job))

@@ -136,7 +136,7 @@ class Wait:
         raise AssertionError("changes() has no end")
 
     def _outcome(self) -> Replies | None:
-        read, pending = self._hive.inboxes.archived, self.pending()
+        read, pending = self._hive.inboxes.as_sent, self.pending()
         if pending:
             question = self._question({job.owner for job in pending}) or self._deadlock(pending)
             return Replies([], [], read(question)) if question else None

@@ -33,6 +33,7 @@ from hive_harness.store.alerts import Alert
 from hive_harness.store.events import AnyEvent, Event, touched
 from hive_harness.store.layout import STAGED, Layout, Shards
 from hive_harness.store.log import EventLog
+from hive_harness.store.secrets import Secrets
 
 _LOCK_TIMEOUT = 120
 _POSITION = "CREATE TABLE position (seq INTEGER, ts INTEGER, stamp TEXT); INSERT INTO position VALUES (0, 0, '');"
@@ -88,17 +89,23 @@ class _NewFile(NamedTuple):
 class Change:
     """Events being gathered. The index shows each at once, so that a later one can depend on an earlier."""
 
-    def __init__(self, layout: Layout, index: sqlite3.Connection, views: Sequence[View], seq: int) -> None:
+    def __init__(
+        self, layout: Layout, index: sqlite3.Connection, views: Sequence[View], seq: int, secrets: Secrets
+    ) -> None:
         self._layout, self._index, self._views, self._seq = layout, index, views, seq
+        self.secrets, self.mask = secrets, secrets.masker()
         self.shards = Shards(layout)
         self.events: list[Event] = []
         self.files: list[_NewFile] = []
 
     def append(self, event: Event, writes: dict[str, bytes] | None = None) -> Event:
-        """Add an event, and the files that appear if and only if it is logged. Gives the event as it is stored."""
+        """Add an event, and the files that appear if and only if it is logged. Gives the event as it is stored.
+
+        A secret in the event is masked. The files are written as they are, since they may hold a person's own text.
+        """
         self._seq += 1
         stamp = {"seq": self._seq, "ts": now_ms(), "kind": event["kind"], "actor": event["actor"]}
-        event = cast(Event, stamp | {key: value for key, value in event.items() if value is not None})
+        event = cast(Event, self.mask.values(stamp | {key: value for key, value in event.items() if value is not None}))
         for target, data in (writes or {}).items():
             staged = self._layout.path(f"{STAGED}/{self._seq}%{target.replace('/', '%')}")
             self.files.append(_NewFile(staged, self._layout.path(target), data))
@@ -119,9 +126,10 @@ class Journal:
         views: Sequence[View] = (),
         guard: Guard | None = None,
         call: Surround = contextlib.nullcontext,
+        secrets: Secrets | None = None,
     ) -> None:
         """`call` surrounds each `action`."""
-        self._guard, self._call = guard, call
+        self._guard, self._call, self.secrets = guard, call, secrets or Secrets(layout)
         self.frozen: Alert | None = None
         """Why nothing may be decided or changed now. Read it under the lock."""
         self._stamp = self._kept_inode = ""
@@ -179,7 +187,7 @@ class Journal:
         """Gather events, and write them on leaving. An exception leaves nothing of them. Not to be nested."""
         with self.locked():
             index = self._connection()
-            change = Change(self.layout, index, self._views, self.seq)
+            change = Change(self.layout, index, self._views, self.seq, self.secrets)
             index.execute("BEGIN")
             try:
                 yield change

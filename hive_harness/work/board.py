@@ -29,8 +29,9 @@ class Board:
 
     def add(self, text: str, author: str) -> None:
         """Appends, so that neither another addition nor what the page holds can be lost."""
-        if not (note := signed_note(author, text)):
+        if not signed_note(author, text):
             raise HiveError("there is nothing to add", fix="give the text")
         with self._journal.action():
-            append_lines(self._path, note.split("\n"), MEGABYTE)
+            text = self._journal.secrets.hide(text, f"a note by {author}", BOARD)
+            append_lines(self._path, signed_note(author, text).split("\n"), MEGABYTE)
             self._journal.append(NoteAdded(kind="board_added", actor=author, subject=one_line(text, 80), files=[BOARD]))

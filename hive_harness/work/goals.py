@@ -97,6 +97,7 @@ class Goals(GoalRecords):
         """`written` goes into the file as it is. Raises HiveError."""
         keys, goal_id = goal_files.read_keys(written), self.next_id()
         facts |= {"file": f"{GOALS}/{goal_id}.md", "keys": self.with_project(keys)}
+        text = self._journal.secrets.hide(text, f"the text of goal {goal_id}", facts["file"])
         facts |= {"title": keys.get("title") or goal_files.title_of(text)}
         document = goal_files.new_document(written, text)
         return self.log(change, Goal(goal_id), "goal_added", "", HUMAN, document=document, **facts)
@@ -117,7 +118,13 @@ class Goals(GoalRecords):
             self.log(change, goal, "goal_changed", "gets its file back", HUMAN, document=document, is_deleted=False)
 
     def with_project(self, keys: Mapping[str, Any]) -> dict[str, Any]:
-        return goal_files.with_project(keys, self._settings.current().projects)
+        """Raises HiveError."""
+        keys, mask = goal_files.with_project(keys, self._settings.current().projects), self._journal.secrets.mask
+        # The log is the goal's record, and a check that was masked there could not be run.
+        for key in keys.keys() & {"check", "worktree_setup"}:
+            if mask(keys[key]) != keys[key]:
+                raise HiveError(f"its `{key}` holds a secret", fix="read that from a variable, as with $TOKEN")
+        return keys
 
     def update(
         self, goal: Goal, kind: GoalEventKind, what: str, actor: str = HARNESS, report: str | None = None, **facts: Any
@@ -138,6 +145,7 @@ class Goals(GoalRecords):
         **facts: Any,
     ) -> Goal:
         """As `update`, within a larger change. `goal` must have been read under the same hold of the lock."""
+        facts, what, report = change.mask.values(facts), change.mask(what), report and change.mask(report)
         if facts.get("reason"):
             facts["reason"] = one_line(facts["reason"], _LONGEST_REASON)
         after, writes = goal._replace(**facts), {}
@@ -239,7 +247,7 @@ class Goals(GoalRecords):
 
     def _add_saved(self, goal_id: str, path: str, file: GoalFile) -> None:
         """What a copied file says of its status and report belongs to the original."""
-        facts: dict[str, Any] = self._facts_of(file) | {"file": path, "title": file.title}
+        facts: dict[str, Any] = {"title": file.title} | self._facts_of(file) | {"file": path}
         if file.says_cancelled:
             facts |= {"status": CANCELLED, "reason": "its file said so"}
         elif facts["problem"]:
@@ -248,12 +256,14 @@ class Goals(GoalRecords):
             self.log(change, Goal(goal_id), "goal_added", "", HUMAN, "", **facts)
 
     def _facts_of(self, file: GoalFile) -> dict[str, Any]:
-        if file.error:
-            return {"problem": file.error}
-        try:
-            return {"title": file.title, "keys": self.with_project(file.keys), "problem": None}
-        except HiveError as error:
-            return {"title": file.title, "problem": str(error)}
+        """As the log would hold them, or each look would find that they differ."""
+        facts: dict[str, Any] = {"problem": file.error}
+        if not file.error:
+            try:
+                facts |= {"title": file.title, "keys": self.with_project(file.keys)}
+            except HiveError as error:
+                facts |= {"title": file.title, "problem": str(error)}
+        return self._journal.secrets.masker().values(facts)
 
     def _follow_file(self, goal_id: str, path: str, file: GoalFile) -> None:
         goal = self.named(goal_id)
@@ -295,6 +305,7 @@ class Goals(GoalRecords):
                 self.set_status(goal, WAITING if obstacle else QUEUED, reason)
 
     def set_status(self, goal: Goal, status: str, reason: str | None) -> Goal:
+        reason = reason and self._journal.secrets.mask(reason)
         if (status, reason and one_line(reason, _LONGEST_REASON)) == (goal.status, goal.reason):
             return goal
         return self.update(goal, "goal_changed", becoming(goal, status, reason), status=status, reason=reason)

@@ -339,17 +339,18 @@ class Tasks:
         if not title.strip():
             raise HiveError("the title is empty", fix="say what is to be done")
         _require_short(title + body)
-        # A title that does not fit is cut, and stands whole in the notes.
-        notes = body if one_line(title) == title.strip() else f"{title}\n\n{body}"
         with self._journal.action():
             tasks = self._flow.files.all()
             numbers = (int(found[1]) for key in tasks if (found := _NUMBERED.fullmatch(key)))
             # The log's highest too, so that the id of a task that was deleted is not given out again.
             number = max([self._journal.query("SELECT max(number) FROM task_numbers")[0][0] or 0, *numbers]) + 1
-            task_id, title, owner = f"t{number}", one_line(title), owner and self._mailbox(owner, actor)
-            keys: Json = {"title": title, "status": OPEN, "owner": owner, "priority": read_priority(priority)}
-            keys["after"] = [_find(tasks, key).id for key in after]
-            keys |= self._goal_key(owner, actor)
+            task_id, owner = f"t{number}", owner and self._mailbox(owner, actor)
+            keys: Json = {"status": OPEN, "owner": owner, "priority": read_priority(priority)}
+            keys |= {"after": [_find(tasks, key).id for key in after], **self._goal_key(owner, actor)}
+            title, body = (self._hide(text, task_id, actor) for text in (title, body))
+            # A title that does not fit is cut, and stands whole in the notes.
+            notes, title = body if one_line(title) == title.strip() else f"{title}\n\n{body}", one_line(title)
+            keys = {"title": title, **keys}
             writes = {f"{TASKS}/{task_id}.md": self._flow.files.edited(None, keys, well_formed(notes).strip())}
             event = TaskAdded(kind="task_added", actor=actor, task=task_id, number=number, subject=title)
             facts = self._assignment_facts(owner, actor) if owner else AssignmentFacts()
@@ -422,7 +423,8 @@ class Tasks:
         with self._journal.action():
             tasks = self._flow.files.all()
             task = _find(tasks, task_id)
-            changes: Json = {"title": title and one_line(title), "priority": priority and read_priority(priority)}
+            title = title and one_line(self._hide(title, task.id, actor))
+            changes: Json = {"title": title, "priority": priority and read_priority(priority)}
             changes = {key: value for key, value in changes.items() if value}
             if after is not None:
                 changes["after"] = [_find(tasks, key).id for key in after]
@@ -437,8 +439,11 @@ class Tasks:
         _require_short(note)
         with self._journal.action():
             task = _find(self._flow.advance(), task_id)
-            self._flow.write(task, actor, what, changes, signed_note(actor, note))
+            self._flow.write(task, actor, what, changes, signed_note(actor, self._hide(note, task.id, actor)))
             return self._advanced(task.id)
+
+    def _hide(self, text: str, task_id: str, actor: str) -> str:
+        return self._journal.secrets.hide(text, f"a text by {actor}", f"{TASKS}/{task_id}.md")
 
     def _assignment_facts(self, owner: str, actor: str) -> AssignmentFacts:
         turn = self._activity.of(actor).turn

@@ -217,6 +217,7 @@ def _message(hive: Parts, goal: Goal) -> str:
     )
     checked += " Approved by the team's reviewer." if goal.review == verdict.APPROVED else ""
     parts = [subject, asked, *verdict.users_words(hive, goal)[1:], facts["answer"] or "", checked]
+    parts = list(map(hive.secrets.mask, parts))
     # Git ends a message at a line of three dashes, when it reads trailers or a patch.
     body = "\n\n".join(filter(None, (clip(part.strip(), _LONGEST_PART) for part in parts))).replace("\n---", "\n ---")
     return f"{printable(body)}\n\n{TRAILER}: {goal.id}\n"

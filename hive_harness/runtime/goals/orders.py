@@ -17,7 +17,7 @@ from hive_harness.runtime.goals import ending, starting
 from hive_harness.runtime.goals.steps import OvertakenError, alone_with, project_of
 from hive_harness.runtime.waiting import changes
 from hive_harness.store.goal_records import ACCEPTED, CANCELLED, NO_VERDICT, QUEUED, WAITING, Goal, Revision
-from hive_harness.store.layout import HUMAN
+from hive_harness.store.layout import HUMAN, LOG
 from hive_harness.work import goal_branches, goal_files
 from hive_harness.work.repository import Repository
 
@@ -106,6 +106,7 @@ def revise(hive: Parts, goal: Goal, revision: Revision) -> Goal:
         with hive.journal.locked():
             if (now := hive.goals.named(goal.id)).ending or now.status != goal.status:
                 continue
+            revision = revision._replace(text=hive.secrets.hide(revision.text, f"a revision of {now.id}", LOG))
             facts |= {"revisions": [*now.revisions, list(revision)], "round": now.round + 1, "send_backs": 0}
             if now.is_deleted:
                 hive.goals.restore_file(now, _first_text(hive, now))
