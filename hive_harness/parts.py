@@ -14,9 +14,11 @@ from hive_harness.agents.roster import Roster
 from hive_harness.agents.spending import Spending, SpendingView
 from hive_harness.agents.state import StateFiles
 from hive_harness.agents.vendor_waits import VendorWaits, VendorWaitsView
+from hive_harness.base.errors import HiveError
 from hive_harness.base.files import StrPath, list_names
 from hive_harness.base.processes import ProcessId
 from hive_harness.history.guard import GitGuard
+from hive_harness.mail.earlier_drafts import EarlierDrafts
 from hive_harness.mail.inboxes import Inboxes
 from hive_harness.mail.ledger import Ledger, LedgerView
 from hive_harness.mail.outboxes import Outboxes
@@ -88,6 +90,11 @@ class Parts:
         self.spending = Spending(self.journal, self.goals)
         self.vendor_waits = VendorWaits(self.journal)
         self._committing, self._calling = threading.Lock(), threading.local()
+        self._earlier_drafts = EarlierDrafts(self.layout)
+        if not self._earlier_drafts.are_listed():
+            with contextlib.suppress(HiveError, OSError):  # Reading must work. Until they are, no Markdown is sent.
+                if not self._guard.why_frozen():
+                    self._earlier_drafts.write_list()
 
     @property
     def home(self) -> Path:
@@ -132,7 +139,7 @@ class Parts:
             raise FrozenError(why)
         self.secrets.is_stale = True
         if not self.supervisor():
-            self.router.route()
+            self.router.route(patient=True)
         self._calling.is_inside = True
         try:
             yield
@@ -148,9 +155,11 @@ class Parts:
         if not self.supervisor() and not getattr(self._calling, "is_inside", False):
             self.secrets.is_stale = True
             hints = self.committer.scan_ahead(self._places())  # Git may need as long as the next two steps.
-            self.router.route()
+            self.router.route(patient=True)
             self.reconcile()
-            self._commit(hints())
+            # Most reads find nothing new, and should not pay for the page.
+            if self._commit(hints()) or PidFile.of_supervisor(self.layout).dead():
+                self._refresh_page()
 
     def _places(self) -> list[str] | None:
         """All but the folders of ended goals' members, once those are many. The next write commits an edit in one."""
@@ -165,6 +174,7 @@ class Parts:
             if self.journal.frozen:
                 return
             scaffold.make_folders(self.layout)
+            self._earlier_drafts.write_list()
             for owner in (owners := (HUMAN, *self.roster.folders())):
                 self.inboxes.file_done(owner)
             for owner in self.ledger.filers(owners):
@@ -178,13 +188,27 @@ class Parts:
         """Reconcile, and commit. `hints` are the paths where hand edits may be; None is anywhere."""
         self.reconcile(hints)
         self._commit(hints)
+        if not self.supervisor():
+            self._refresh_page()
 
-    def _commit(self, hints: set[str] | None) -> None:
+    def _commit(self, hints: set[str] | None) -> bool:
+        """Tells whether the status page is likely to be out of date."""
+        from hive_harness.history.page_file import PageFile
+
+        has_page = False
+        with contextlib.suppress(HiveError, OSError):  # The commit meets the same, and reports it.
+            has_page = PageFile(self.layout).keep_from_git()
         if hints is None or hints:
             self.secrets.learn()
         with self._committing:
-            self.committer.commit(hints)
+            made = self.committer.commit(hints)
         self.router.empty_trash()
+        return bool(made) or self.committer.waiting or not has_page
+
+    def _refresh_page(self) -> None:
+        from hive_harness.runtime.status_page import refresh
+
+        refresh(self)
 
     def close(self) -> None:
         """Close the index. The hive may still be used: it opens it again."""
@@ -194,11 +218,12 @@ class Parts:
 def create_hive(home: StrPath | None = None) -> Parts:
     """Make a hive, or open the one that is there and add what it lacks."""
     from hive_harness.history.git import init_repository
+    from hive_harness.schemas import schema_files
 
     scaffold.write_settings(Layout(find_home(home)))
     parts = Parts(home)
     scaffold.make_folders(parts.layout)
     init_repository(parts.layout)
-    scaffold.complete(parts.journal)
+    scaffold.complete(parts.journal, schema_files())
     parts.catch_up()
     return parts

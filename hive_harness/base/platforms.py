@@ -59,6 +59,29 @@ def punch_hole(descriptor: int, start: int, length: int) -> bool:
     return sys.platform in ("linux", "darwin")
 
 
+def is_open_for_writing(path: str) -> bool:
+    """Whether any process has this file open to write. False where the system cannot tell."""
+    if sys.platform != "linux" or not IS_LINUX:
+        return False
+    import fcntl
+    import signal
+
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except OSError:
+        return False
+    try:
+        # Linux refuses a read lease on such a file. A writer that comes during ours would kill us with SIGIO.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(descriptor)
+    return False
+
+
 def process_errors() -> tuple[type[Exception], ...]:
     """What a look into another process can raise. On macOS, psutil's `cmdline` and `environ` raise SystemError."""
     import psutil

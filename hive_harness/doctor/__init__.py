@@ -17,12 +17,13 @@ from hive_harness.base.git import GitError
 from hive_harness.base.locks import FileLock
 from hive_harness.base.sqlite import require_sqlite
 from hive_harness.base.text import counted
-from hive_harness.doctor import clis, policy
+from hive_harness.doctor import clis, policy, schemas
 from hive_harness.doctor.findings import FIXED, NOTE, OK, PROBLEM, Finding
 from hive_harness.history import tracking
 from hive_harness.history.committer import TIDY_PACKS
 from hive_harness.history.git import Git, commit_lock
 from hive_harness.history.git_locks import STALE_AFTER, RetryLaterError, age_of, lock_names, require_no_locks
+from hive_harness.history.page_file import PageFile
 from hive_harness.parts import Parts
 from hive_harness.permissions.layers import POLICY_FILE
 from hive_harness.prompt import system_prompt
@@ -139,7 +140,8 @@ def _untracked(hive: Parts) -> Iterator[Finding]:
     git = Git(hive.layout)
     if not git.exists() or not shutil.which("git"):
         return
-    excluded = hive.committer.excluded()
+    pages = PageFile(hive.layout).names()
+    excluded = [(path, why) for path, why in hive.committer.excluded() if path not in pages]
     for path, why in excluded[:_MOST_LISTED]:
         fix = _FIXES.get(why, "keep it outside the hive, or back it up by itself")
         yield Finding("files", NOTE, f"{path} is not committed: it {why}", fix)
@@ -265,6 +267,7 @@ _CHECKS = [
     ("fallback", clis.check_fallbacks, True),
     ("version", clis.check_programs, True),
     ("policy", policy.check, True),
+    ("files", schemas.check, True),
     ("memory", _memory, True),
     ("needs you", _alerts, True),
 ]

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hive_harness.base.errors import FileError
-from hive_harness.base.files import bundled, read_text, write_atomic
+from hive_harness.base.files import bundled, read_text, write_atomic, write_if_missing
 from hive_harness.doctor.findings import NOTE, OK, Finding
 from hive_harness.parts import Parts
 from hive_harness.permissions.layers import GLOBAL, POLICY_FILE, Layer, digest_of
 from hive_harness.permissions.steps import GROUPS
 from hive_harness.runtime.gate.policy import policy_of
+from hive_harness.schemas import schema_files
 from hive_harness.store.events import FilesChanged
-from hive_harness.store.layout import HUMAN
+from hive_harness.store.layout import HUMAN, POLICY_SCHEMA
 
 _DEFAULT = f"hive/{POLICY_FILE}"
 _EARLIER = {
@@ -62,5 +63,7 @@ def _upgrade(hive: Parts) -> None:
     with hive.journal.action():
         if successor := _successor_of(read_text(path)):
             write_atomic(os.path.realpath(path), successor.read_bytes())
+            write_if_missing(hive.root / POLICY_SCHEMA, schema_files()[POLICY_SCHEMA])  # The new policy names it.
+            files = [POLICY_FILE, POLICY_SCHEMA]
             change = f"Upgrade {POLICY_FILE} to the policy of this release"
-            hive.journal.append(FilesChanged(kind="library_changed", actor=HUMAN, change=change, files=[POLICY_FILE]))
+            hive.journal.append(FilesChanged(kind="library_changed", actor=HUMAN, change=change, files=files))

@@ -100,7 +100,7 @@ class CollectionSource:
 
 VARIABLE = "SOURCE_PRIORITY"
 TABLE = "source_priority"
-_BUILT_IN = (LOCAL, GITHUB, COLLECTION)
+BUILT_IN = (LOCAL, GITHUB, COLLECTION)
 _SWITCHES = ("stop_on_first", "check_all_for_updates", "fallback_on_error")
 _SPELLINGS = {name.replace("_", ""): name for name in ("priority", *_SWITCHES)}
 
@@ -113,7 +113,7 @@ def log_warning(text: str) -> None:
 
 @dataclass(frozen=True)
 class SourcePriorityConfig:
-    priority: Sequence[str] = field(default_factory=lambda: list(_BUILT_IN))
+    priority: Sequence[str] = field(default_factory=lambda: list(BUILT_IN))
     """A source that is not listed is not asked."""
     stop_on_first: bool = True
     """Stop at the first source with a hit."""
@@ -125,7 +125,7 @@ class SourcePriorityConfig:
     def __post_init__(self) -> None:
         if isinstance(self.priority, list | tuple):
             names = [str(name).strip() for name in self.priority]
-            object.__setattr__(self, "priority", [n.lower() if n.lower() in _BUILT_IN else n for n in names])
+            object.__setattr__(self, "priority", [n.lower() if n.lower() in BUILT_IN else n for n in names])
 
     @classmethod
     def load(
@@ -169,7 +169,7 @@ class SourcePriorityConfig:
             errors.append("Priority list cannot be empty")
         if len(set(self.priority)) < len(self.priority):
             errors.append("Duplicate sources in priority list")
-        others = [name for name in dict.fromkeys(self.priority) if name not in (*_BUILT_IN, *more_sources)]
+        others = [name for name in dict.fromkeys(self.priority) if name not in (*BUILT_IN, *more_sources)]
         return errors + [f"Unknown source: {one_line(name)}" for name in others if name not in registered_sources()]
 
     def to_dict(self) -> dict[str, Any]:

@@ -35,12 +35,16 @@ class Draft:
     extra: Mapping[str, Any] = field(default_factory=dict)
 
 
-def parse_file(data: bytes) -> Any:
-    """The JSON in an outbox file. Raises ParseError, which may only mean that the writer has not finished."""
+def parse_file(data: bytes, *, is_markdown: bool = False) -> Any:
+    """The values in an outbox file. Raises ParseError, which may only mean that the writer has not finished."""
     text = decode(data)
     if (fence := _FENCE.match(text)) and (rest := text[fence.end() :].rstrip()).endswith(fence[1]):
         # Blank lines in place of the opening keep the line numbers of errors true.
         text = "\n" * fence[0].count("\n") + rest.removesuffix(fence[1])
+    if is_markdown:
+        from hive_harness.mail.markdown import parse_markdown
+
+        return parse_markdown(text)
     return jsonc.loads(text)
 
 
@@ -115,7 +119,7 @@ def _find_body(known: Mapping[str, Any], extra: dict[str, Any]) -> Any:
         return extra.pop(candidates[0])
     if not extra and ("subject" in known or "act" in known):
         return ""
-    raise HiveError("the message has no `body`", fix="put its text there")
+    raise HiveError("the message has no `body`", fix="put its text there, or in Markdown below the front matter")
 
 
 def _as_text(value: object) -> str:

@@ -6,6 +6,7 @@ releasing, and any other is routed again.
 """
 
 import os
+import time
 from collections import deque
 from collections.abc import Iterable
 
@@ -14,7 +15,7 @@ from hive_harness.base.files import MEGABYTE, move, remove
 from hive_harness.mail.drafts import Draft, read_draft
 from hive_harness.mail.ledger import Ledger
 from hive_harness.mail.message import ASKING, Act
-from hive_harness.mail.outboxes import Outboxes, OutboxFile
+from hive_harness.mail.outboxes import Outboxes, OutboxFile, time_until_quiet
 from hive_harness.mail.post import Batch, NoActError, Post
 from hive_harness.store.journal import Journal
 from hive_harness.store.layout import outbox_of
@@ -28,10 +29,15 @@ class Router:
         self._journal, self._layout = journal, journal.layout
         self._outboxes, self._ledger, self._post = outboxes, ledger, post
 
-    def route(self, owners: Iterable[str] | None = None) -> set[str]:
-        """Route these outboxes, or all. Gives the owners whose files must wait, as for their writers to finish."""
+    def route(self, owners: Iterable[str] | None = None, *, patient: bool = False) -> set[str]:
+        """Route these outboxes, or all. Gives the owners whose files must wait, as for their writers to finish.
+
+        A caller that will not come back is `patient`: it waits the second that Markdown must have lain.
+        """
         owners = self._outboxes.owners() if owners is None else sorted(owners)
         waiting = deque(file for owner in owners for file in self._outboxes.waiting(owner))
+        if patient and (seconds := time_until_quiet(waiting)):
+            time.sleep(seconds)
         unsettled: set[str] = set()
         while waiting:
             with self._journal.locked():
@@ -72,8 +78,7 @@ class Router:
         return logged, others
 
     def _is_whole(self, file: OutboxFile, unsettled: set[str]) -> bool:
-        """It parses, or has lain for so long that it never will."""
-        if file.parse() or not self._outboxes.is_settling(file.path):
+        if self._outboxes.is_whole(file):
             return True
         unsettled.add(file.owner)
         return False

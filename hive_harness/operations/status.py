@@ -50,7 +50,11 @@ def status(call: Call) -> Status:
 
     try:
         look_again(call)
-        return status_of(call.hive)
+        if call.client.passive or call.hive.supervisor():
+            return status_of(call.hive)
+        from hive_harness.runtime.status_page import status_and_refresh
+
+        return status_and_refresh(call.hive)
     except OSError:
         if not is_disk_full(call.hive.root):
             raise

@@ -72,12 +72,18 @@ class Status(TypedDict):
 
 
 def status_of(hive: Parts) -> Status:
+    return status_with_alerts(hive)[0]
+
+
+def status_with_alerts(hive: Parts) -> tuple[Status, list[Alert]]:
+    """The alerts again, with what each is about."""
     active = [agent for agent in hive.roster.all() if not agent.archived]
     with hive.journal.locked():
         agents = [agent_status(hive, agent) for agent in active]
         goals = entries(hive, [*hive.goals.unfinished(), *hive.goals.newest(_MOST_RESULTS, READY, FAILED)])
         counts = hive.goals.counts()
-    return _status_of(hive, agents, _alerts(hive, active)) | {"goals": goals, "goal_counts": counts}
+    alerts = _alerts(hive, active)
+    return _status_of(hive, agents, alerts) | {"goals": goals, "goal_counts": counts}, alerts
 
 
 def status_on_full_disk(hive: Parts) -> Status:

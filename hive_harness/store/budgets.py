@@ -9,7 +9,7 @@ from hive_harness.base.toml import SettingError, Validator, validated
 
 _MEASURES = ("usd", "tokens", "turns")
 _PER_DAY = "_per_day"
-_KEYS = [measure + period for period in ("", _PER_DAY) for measure in _MEASURES]
+LIMIT_KEYS = [measure + period for period in ("", _PER_DAY) for measure in _MEASURES]
 _MILLION = 1_000_000
 
 
@@ -52,7 +52,7 @@ def _amounts(name: str, table: object, keys: list[str], validate: Validator) -> 
 
 def read_budget(table: object, validate: Validator = validated) -> tuple[Limit, ...]:
     """Raises SettingError."""
-    amounts = _amounts("budget", table, _KEYS, validate)
+    amounts = _amounts("budget", table, LIMIT_KEYS, validate)
     return tuple(Limit(key.removesuffix(_PER_DAY), key.endswith(_PER_DAY), amount) for key, amount in amounts.items())
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from hive_harness.base.errors import HiveError
@@ -12,6 +13,7 @@ from hive_harness.store.journal import Journal
 from hive_harness.store.layout import (
     AGENTS,
     APPROVALS,
+    EARLIER_DRAFTS,
     GOALS,
     HOME_FOLDERS,
     HUMAN,
@@ -70,13 +72,14 @@ def _pattern(path: Path) -> bytes:
     return b"/" + re.sub(rb"[\r\n]", b"?", re.sub(rb"[\\*?\[]", rb"\\\g<0>", os.fsencode(path)))
 
 
-def complete(journal: Journal) -> None:
-    """Add whatever is missing, and change nothing that is there."""
+def complete(journal: Journal, generated: Mapping[str, bytes]) -> None:
+    """Add whatever is missing of the templates and of these files, and change nothing that is there."""
     layout, templates = journal.layout, bundled("templates", "hive")
     # Under their own names, git's files would apply to the templates themselves.
     names = {f".{name}" if name.startswith("git") else name: name for name in list_names(templates)}
+    files = {name: (templates / template).read_bytes() for name, template in names.items()} | dict(generated)
     with journal.locked():
-        for name, template in names.items():
-            write_if_missing(layout.root / name, (templates / template).read_bytes())
+        for name, data in files.items():
+            write_if_missing(layout.root / name, data)
         if not journal.seq:
-            journal.append(HiveChanged(kind="hive_created", actor=HUMAN, files=[SETTINGS, *names]))
+            journal.append(HiveChanged(kind="hive_created", actor=HUMAN, files=[SETTINGS, EARLIER_DRAFTS, *files]))

@@ -17,7 +17,7 @@ from hive_harness.base.toml import SettingError, Validator, line_of, load_toml, 
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
 from hive_harness.store.budgets import Limit, Price, read_budget, read_prices
 from hive_harness.store.fallbacks import Fallback, read_fallbacks
-from hive_harness.store.layout import SETTINGS, Layout
+from hive_harness.store.layout import SETTINGS, SETTINGS_SCHEMA, Layout
 
 FORMAT = 1
 _NO_NUL = r"\A[^\0]*\Z"
@@ -125,9 +125,9 @@ class Settings:
 
 
 FIELDS = {setting.name: setting for setting in fields(Settings) if "read" not in setting.metadata}
-_SECTIONS = {setting.name: setting for setting in fields(Settings) if "read" in setting.metadata}
+SECTIONS = {setting.name: setting for setting in fields(Settings) if "read" in setting.metadata}
 PER_AGENT = [name for name, setting in FIELDS.items() if setting.metadata["per_agent"]]
-_TABLES = {setting.metadata["table"] for setting in FIELDS.values()} - {""}
+TABLES = {setting.metadata["table"] for setting in FIELDS.values()} - {""}
 
 
 def check_setting(name: str, value: object, validate: Validator = validated) -> Any:
@@ -154,7 +154,7 @@ def _key_in_table(name: str) -> str:
     return name.removeprefix(f"{FIELDS[name].metadata['table']}_")
 
 
-def _spellings(table: str) -> dict[str, str]:
+def spellings(table: str) -> dict[str, str]:
     """The keys that may stand in a table, or with "" at the top level, and the setting that each means."""
     names = [name for name, setting in FIELDS.items() if table in ("", setting.metadata["table"])]
     return {key: name for name in names for key in (_key_in_table(name), name)}
@@ -163,6 +163,7 @@ def _spellings(table: str) -> dict[str, str]:
 def default_text() -> str:
     """A new `hive.toml`."""
     parts = [
+        f"#:schema ./{SETTINGS_SCHEMA}\n\n"
         "# The settings of this hive. A saved change applies at once.\n"
         f"# An agent's identity.md may override {', '.join(PER_AGENT)}.\n",
         f"# The version of the layout on disk. Leave it as it is.\nformat = {FORMAT}\n",
@@ -176,14 +177,14 @@ def default_text() -> str:
             parts.append(f"# {meaning}\n{line}\n")
         else:
             tables[table] = tables.get(table, f"# [{table}]\n") + f"# {line}  # {meaning}\n"
-    for name, item in _SECTIONS.items():
+    for name, item in SECTIONS.items():
         tables[name] = f"# [{name}]  # {item.metadata['meaning']}\n# {item.metadata['example']}\n"
     return "\n".join([*parts, *tables.values()])
 
 
 def _entries(document: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
     """(table, key, value). The top level comes first, so that a table overrides it."""
-    tables = [key for key, value in document.items() if normal_key(key) in _TABLES and isinstance(value, dict)]
+    tables = [key for key, value in document.items() if normal_key(key) in TABLES and isinstance(value, dict)]
     yield from (("", key, value) for key, value in document.items() if key not in tables)
     yield from ((normal_key(table), key, value) for table in tables for key, value in document[table].items())
 
@@ -192,9 +193,9 @@ def _warning(table: str, key: str) -> tuple[str, str] | None:
     """What to say of an unknown key, and the fix. At the top level, one that is like no setting is the user's own."""
     if table and normal_key(key) in FIELDS:
         return f"`{key}` does nothing under [{table}]", "move it above the first table"
-    if not table and normal_key(key) in _TABLES:
+    if not table and normal_key(key) in TABLES:
         return f"`{key}` is a table, and a value for it does nothing", f"write [{key}], and its keys below"
-    known = [*_spellings(table)] if table else [*_spellings(table), *_SECTIONS, *_TABLES]
+    known = [*spellings(table)] if table else [*spellings(table), *SECTIONS, *TABLES]
     if close := nearest(normal_key(key), known, 1, cutoff=0 if table else 0.8):
         return f"`{key}` is not a setting, and does nothing", f"rename it to `{close[0]}`, or remove it"
     return None
@@ -204,12 +205,12 @@ def _parse(path: str, text: str, validate: Validator = validated) -> tuple[Setti
     values, warnings = {}, list[Alert]()
     document = load_toml(path, text)
     for table, key, value in _entries(document):
-        if name := _spellings(table).get(normal_key(key)):
+        if name := spellings(table).get(normal_key(key)):
             try:
                 values[name] = check_setting(name, value, validate)
             except SettingError as error:
                 raise FileError(path, error.text, line_of(key, text, table), fix=error.fix) from None
-        elif not table and (section := _SECTIONS.get(normal_key(key))):
+        elif not table and (section := SECTIONS.get(normal_key(key))):
             try:
                 values[section.name] = section.metadata["read"](value, validate)
             except SettingError as error:

@@ -19,6 +19,7 @@ from hive_harness.runtime.merges.processes import Workers
 from hive_harness.runtime.runner_pool import STOP_SIGNALS, RunnerPool
 from hive_harness.runtime.supervisor.background import Housekeeper, MinerProcess
 from hive_harness.runtime.supervisor.dispatcher import Dispatcher
+from hive_harness.runtime.supervisor.page_writer import PageWriter
 from hive_harness.runtime.supervisor.scheduler import Scheduler
 from hive_harness.store import scaffold
 from hive_harness.store.events import Event, HiveChanged
@@ -72,11 +73,13 @@ class Supervisor:
                 self._handle_signals(watcher.wake)
                 self._seq = self._hive.journal.append(HiveChanged(kind="supervisor_started", actor=HARNESS))["seq"] - 1
                 self._pid_file.announce(ProcessId.own())
-                housekeeper, scheduler = Housekeeper(self._hive), Scheduler(self._hive)
+                page = PageWriter(self._hive)
+                housekeeper, scheduler = Housekeeper(self._hive, page.wanted.set), Scheduler(self._hive)
                 try:
                     self._loop(watcher.wait, housekeeper, scheduler)
                 finally:
                     scheduler.stop()
+                    page.stop()
                     self._shut_down(housekeeper)
 
     @contextlib.contextmanager
@@ -174,7 +177,7 @@ class Supervisor:
         try:
             if self._stop_signal in STOP_SIGNALS:
                 stop_agents(self._hive)
-            self._hive.router.route()
+            self._hive.router.route(patient=True)
             self._hive.journal.append(HiveChanged(kind="supervisor_stopped", actor=HARNESS))
         finally:
             # Before the last commit: from here on, callers commit for themselves.

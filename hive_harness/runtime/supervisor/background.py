@@ -46,7 +46,8 @@ class BackgroundThread:
 class Housekeeper(BackgroundThread):
     """Commits what has changed, and repacks when all is quiet."""
 
-    def __init__(self, hive: Parts) -> None:
+    def __init__(self, hive: Parts, after_work: Callable[[], None]) -> None:
+        self._after_work = after_work
         self._hive, self._notifier, self._lock = hive, Notifier(hive), threading.Lock()
         self._changed: set[str] = set()
         self.routing = False
@@ -78,6 +79,7 @@ class Housekeeper(BackgroundThread):
                     self._hive.committer.tidy()
                     timeout = None
             self._notifier.wanted.set()
+            self._after_work()
 
     def _debounce(self) -> bool:
         """So that a burst is delivered first, and committed in few batches. False if we are to stop."""
