@@ -104,7 +104,7 @@ def turn_of(hive: Parts, agent: Agent, work: Work) -> Turn:
     """
     text, message = _TurnText(hive, agent, work), _for_program(hive, agent, work)
     if not (job := work.job):
-        return Turn(_joined(text.news(), fill("no_job")), message, lambda: _digest(hive, agent, work))
+        return Turn(_joined(text.news(), fill("no_job")), message)
     known = hive.ledger.session_jobs(agent.id, job.conversation)
     last_turn = max(known.values(), default="")  # Turns and messages get their ids from one sequence.
     earlier = text.earlier_mail(job)
@@ -117,7 +117,7 @@ def turn_of(hive: Parts, agent: Agent, work: Work) -> Turn:
     unseen = [section for section, is_known in sections if not is_known]
     pointer = fill("job_pointer", job=job.id, asker=job.sender) if known else ""
     whole = _joined(*unseen, text.news(), pointer, text.closing(job, in_short=job.id in known))
-    return Turn(whole, message, lambda: _joined(_digest(hive, agent, work), *had))
+    return Turn(whole, message, lambda: _joined(*had))
 
 
 def _for_program(hive: Parts, agent: Agent, work: Work) -> dict[str, Any]:
@@ -134,12 +134,6 @@ def _for_program(hive: Parts, agent: Agent, work: Work) -> dict[str, Any]:
     if first.id in work.repeats:
         message["repeat"] = True
     return message
-
-
-def _digest(hive: Parts, agent: Agent, work: Work) -> str:
-    at_hand = "\n".join(f"{message.subject}\n{message.body[:2000]}" for message in work.messages)
-    notes = hive.memory.wake_up(agent.id, at_hand, hive.goals.forerunners(agent.id))
-    return fill("digest", notes=fenced(notes.strip())) if notes else ""
 
 
 class _TurnText:

@@ -69,6 +69,9 @@ def test_a_cli_uses_every_tool(team, hive, request, way, mode):
         await call("memory_add", text="The comb is hexagonal.")
         assert "hexagonal" in await call("memory_search", query="comb")
         assert "hexagonal" in await call("memory_wake_up")
+        assert "hexagonal" in await call("memory_add", text="The comb is round.", replaces="me:2", general=True)
+        assert "round" in await call("memory_forget", note="me:3")
+        assert "round" in await call("memory_search", query="comb", kind="all", include_retired=True)
         await call("state_set", key="app:n", value="4")
         assert json.loads(await call("state_get", key="app:n")) == {"app:n": 4}
         await call("board_add", text="Friday")

@@ -26,6 +26,7 @@ from hive_harness.work.repository import Repository
 _LONGEST_MAIL, _LONGEST_ANSWER = 60_000, 30_000
 _CALLS_END_AT, _JSON_ENDS_AT = 700_000, 1_000_000
 _LONGEST_CALL, _LONGEST_LATE_CALL = 2000, 100
+_LONGEST_NOTE, _MOST_NOTES = 500, 200
 _LARGEST_FILE = 4 * MEGABYTE
 # It matches every fenced block, as a call's or not, so that nothing that an agent wrote can pass for an entry.
 _MARKDOWN_ENTRY = re.compile(
@@ -36,7 +37,7 @@ _MARKDOWN_ENTRY = re.compile(
 
 
 class RecordedCall(NamedTuple):
-    """A line of the JSON Lines file. The only other is `{"cwd": ...}`, at the end of a turn that made commits."""
+    """A line of the JSON Lines file. Others are notes, and `{"cwd": ...}` at the end of a turn that made commits."""
 
     ts: int | None  # When the call was made, in epoch ms. Markdown has no times.
     tool: str
@@ -46,10 +47,19 @@ class RecordedCall(NamedTuple):
     subagent: str | None
 
 
+class RecordedNote(NamedTuple):
+    """One that the turn was given. Its text is kept too, as an edit of `memory.md` may move or change it."""
+
+    agent: str
+    line: int
+    text: str
+
+
 class RecordedTurn(NamedTuple):
     cwd: str | None = None
     calls: Sequence[RecordedCall] = ()
     error: str | None = None  # Why it could not be read.
+    notes: Sequence[RecordedNote] = ()
 
 
 def describe_call(call: ToolCall) -> str:
@@ -111,6 +121,15 @@ class TurnRecord:
                 block = fenced(clip(description, limit))
                 _append(self._path, f"{heading}\n{self._calls}. {word}{by}: {reason}\n\n{block}\n")
 
+    def add_notes(self, notes: Sequence[RecordedNote], faults: Sequence[str]) -> None:
+        """`faults` say why it may lack some."""
+        kept = [note._replace(text=one_line(self._mask(note.text), _LONGEST_NOTE)) for note in notes[-_MOST_NOTES:]]
+        lines = [*(f"{note.agent}:{note.line} {note.text}" for note in kept), *(f"({one_line(one)})" for one in faults)]
+        with self._lock:
+            if kept:
+                append_json_lines(self._json_path, [{"note": note._asdict()} for note in kept])
+            _append(self._path, "\n## Notes given\n\n" + fenced("\n".join(lines)) + "\n")
+
     def add_correction(self, message: Message) -> None:
         with self._lock:
             if size_of(self._path) < _CALLS_END_AT:
@@ -168,7 +187,7 @@ def read_record(layout: Layout, path: str | None) -> RecordedTurn:
 
 def _from_json(data: bytes) -> RecordedTurn:
     """A line that was torn by a crash, or spoiled by hand, is skipped."""
-    cwd, calls = None, []
+    cwd, calls, notes = None, [], []
     for line in data.splitlines():
         with contextlib.suppress(orjson.JSONDecodeError, AttributeError):
             values = orjson.loads(line)
@@ -177,7 +196,10 @@ def _from_json(data: bytes) -> RecordedTurn:
                 calls.append(call)
             elif isinstance(values.get("cwd"), str):
                 cwd = values["cwd"]
-    return RecordedTurn(cwd, calls)
+            else:
+                note = RecordedNote(*map(values.get("note", {}).get, RecordedNote._fields))
+                notes += [note] if all(map(isinstance, note, RecordedNote.__annotations__.values())) else []
+    return RecordedTurn(cwd, calls, notes=notes)
 
 
 def _from_markdown(text: str) -> RecordedTurn:

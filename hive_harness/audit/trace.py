@@ -8,7 +8,8 @@ from typing import TypedDict, Unpack, cast
 from hive_harness.audit import commits, goal_steps
 from hive_harness.audit.commits import SHORT, Commit, Project
 from hive_harness.audit.events import GOAL_KINDS, LogSnapshot, as_logged, valid_event
-from hive_harness.audit.records import RecordedCall, read_record
+from hive_harness.audit.records import RecordedCall, RecordedNote, read_record
+from hive_harness.base.dates import without_leading_date
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import dollars, one_line
 from hive_harness.history.git import Git
@@ -28,7 +29,7 @@ _MATCHED_LENGTH = 100
 _MOST_TURNS_TRIED, _MOST_COMMITS_TRIED = 50, 5000
 # A commit's time is cut to whole seconds, so within one second the kind decides the order.
 _SECOND = 1000
-_RANKS = {"damaged": -3, "tool_call": -2, "commit": -1}
+_RANKS = {"damaged": -4, "note": -3, "tool_call": -2, "commit": -1}
 
 _Sender = TypedDict("_Sender", {"from": str}, total=False)
 
@@ -36,7 +37,7 @@ _Sender = TypedDict("_Sender", {"from": str}, total=False)
 class _NodeFacts(_Sender, total=False):
     ref: str | None
     trouble: bool
-    """Every node has these two. The rest are those of a message, a turn, a tool call or approval, and a commit."""
+    """Every node has these two. The rest are those of a message, a turn, a call or approval, a commit and a note."""
     to: str | list[str] | None
     act: str
     subject: str
@@ -50,6 +51,8 @@ class _NodeFacts(_Sender, total=False):
     allowed: bool
     reason: str
     commit: str
+    line: int
+    note: str
 
 
 class TraceNode(_NodeFacts):
@@ -241,11 +244,19 @@ class _Tree:
         node["text"] = _turn_text(node, end)
         if record.error and end:
             self._put(f"{key} record", "damaged", one_line(record.error), None, [key], trouble=True)
+        for number, note in enumerate(record.notes, 1):
+            self._add_note(f"{key} note {number}", node, note)
         calls = [self._add_call(f"{key} call {number}", key, call) for number, call in enumerate(record.calls, 1)]
         for approval in [child for child in self._children[key] if child["kind"] == "approval"]:
             self._move_below_its_call(approval, calls)
         for commit in commits.commits_of_turn(self._hive, end, record.cwd) if end else ():
             self._add_commit(commit, key)
+
+    def _add_note(self, key: str, turn: TraceNode, note: RecordedNote) -> None:
+        text, ref = f"was given the note: {one_line(without_leading_date(note.text), 120)}", f"{note.agent}:{note.line}"
+        self._put(
+            key, "note", text, turn["ts"], [turn["key"]], ref=ref, agent=note.agent, line=note.line, note=note.text
+        )
 
     def _add_call(self, key: str, turn: str, call: RecordedCall) -> TraceNode:
         by = f", by subagent {call.subagent}" if call.subagent else ""

@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import click
 
@@ -19,7 +19,7 @@ from hive_harness.cli.output import print_table, say, unless_json, wants_json
 from hive_harness.operations import Client
 
 if TYPE_CHECKING:
-    from hive_harness.memory.records import OnProgress
+    from hive_harness.memory.records import HitJson, Kind, OnProgress
 
 commands = Group()
 _agent_option = click.option(
@@ -37,38 +37,85 @@ def memory() -> None:
 @memory.command(context_settings=TAKES_TEXT)
 @click.argument("text")
 @click.option("--agent", metavar="ID", shell_complete=complete_agent, help="Whose note it is. Default: your own.")
+@click.option("--general", is_flag=True, help="It holds in every project, not only in the agent's repository.")
+@click.option("--replaces", metavar="AGENT:LINE", help="Retire the note that this one corrects.")
 @json_option
-def add(client: Client, text: str, agent: str | None) -> None:
-    """Append a dated note to an agent's memory.md. A TEXT of - reads stdin.
+def add(client: Client, text: str, agent: str | None, general: bool, replaces: str | None) -> None:
+    """Append a dated note to an agent's memory.md, and show any that is nearly the same. A TEXT of - reads stdin.
 
     \b
     hive memory add 'The API pages from 1, not 0' --agent ada
+    hive memory add 'The API now pages from 0' --replaces ada:2
     hive memory add - --agent ada <<'EOF'
     `make test` needs $DATABASE_URL.
     EOF
     """
-    say("Noted in ", unless_json(ops.memory.memory_add(client, text_argument(text), agent), "path"))
+    added = unless_json(ops.memory.memory_add(client, text_argument(text), agent, general, replaces))
+    say("Noted in ", added["path"])
+    if added["project"]:
+        say(f"It belongs to {one_line(added['project'], 1000)}")
+    if added["replaced"]:
+        say("It replaces:")
+        _print_hit(added["replaced"])
+    for hit in added["similar"]:
+        say(f"It is nearly the same as this note, which `hive memory forget {hit['agent']}:{hit['line']}` retires:")
+        _print_hit(hit)
+
+
+@memory.command()
+@click.argument("note", metavar="AGENT:LINE")
+@json_option
+def forget(client: Client, note: str) -> None:
+    """Retire a note that is no longer true. Its text stays in the file, and `search --all` still finds it.
+
+    \b
+    hive memory forget ada:12
+    """
+    hit = unless_json(ops.memory.memory_forget(client, note))
+    say("Forgotten:")
+    _print_hit(hit)
+
+
+def _print_hit(hit: HitJson) -> None:
+    facts = hit["date"], one_line(without_dates(hit["heading"]), 60), one_line(hit["project"] or "", 1000)
+    about = "".join(f"  {part}" for part in facts if part)
+    warnings = "  retired" if hit["retired"] else ""
+    if hit["missing_files"]:
+        warnings += f"  names a file that is gone: {one_line(', '.join(hit['missing_files']))}"
+    place = printable(f"{hit['path']}:{hit['line']}")
+    say((place, "cyan"), "  ", (one_line(hit["agent"]), "bold"), (about, "dim"), (warnings, "yellow"))
+    # Indented, so that no line of a note can pass for the start of another hit.
+    say("\n".join(f"  {line}" for line in printable(without_leading_date(hit["text"])).split("\n")))
 
 
 @memory.command(context_settings=TAKES_TEXT)
 @click.argument("query")
 @click.option("--agent", metavar="ID", shell_complete=complete_agent, help="Search this agent's notes alone.")
 @click.option("--limit", metavar="N", type=click.IntRange(1), default=10, show_default=True, help="Show N at most.")
+@click.option(
+    "--kind",
+    type=click.Choice(["note", "task", "goal", "board", "all"]),
+    default="note",
+    show_default=True,
+    help="Search notes, the results of tasks or of goals, the board, or all of them.",
+)
+@click.option("--all", "include_retired", is_flag=True, help="Also find notes that were replaced or forgotten.")
 @json_option
-def search(client: Client, query: str, agent: str | None, limit: int) -> None:
-    """Find notes by keywords and by meaning, best first. Any text is a query; - reads stdin.
+def search(
+    client: Client, query: str, agent: str | None, limit: int, kind: Kind | Literal["all"], include_retired: bool
+) -> None:
+    """Find notes by keywords and by meaning, this repository's first. Any text is a query; - reads stdin.
 
     \b
     hive memory search 'why does the last page go missing'
     hive memory search parse_config --agent ada --limit 3
+    hive memory search 'CSV export' --kind task
     """
-    if not (hits := unless_json(ops.memory.memory_search(client, text_argument(query), agent, limit))):
-        say("No note matches.")
+    hits = unless_json(ops.memory.memory_search(client, text_argument(query), agent, limit, kind, include_retired))
+    if not hits:
+        say("No note matches." if kind == "note" else "Nothing matches.")
     for hit in hits:
-        about = "".join(f"  {part}" for part in (hit["date"], one_line(without_dates(hit["heading"]), 60)) if part)
-        say((f"{hit['path']}:{hit['line']}", "cyan"), "  ", (one_line(hit["agent"]), "bold"), (about, "dim"))
-        # Indented, so that no line of a note can pass for the start of another hit.
-        say("\n".join(f"  {line}" for line in printable(without_leading_date(hit["text"])).split("\n")))
+        _print_hit(hit)
 
 
 @memory.command("wake-up")
@@ -82,7 +129,7 @@ def wake_up(client: Client, agent: str | None) -> None:
 @memory.command()
 @json_option
 def mine(client: Client) -> None:
-    """Index every memory.md now, and fetch the model if it is missing. A running supervisor does this by itself."""
+    """Index notes, results and the board now, and fetch the model if it is missing. A supervisor does so by itself."""
     with _progress_bar() as progress:
         mined = ops.memory.memory_mine(client, progress)
     if (notes := unless_json(mined)["notes"]) is None:
@@ -90,6 +137,8 @@ def mine(client: Client) -> None:
     else:
         changes = f"{counted(mined['files'], 'file')} changed, {mined['embedded']:,} embedded"
         say(f"The index holds {counted(notes, 'note')}: {changes}.")
+        if mined["results"]:
+            say(f"It also holds {counted(mined['results'], 'passage')} of tasks, goals and the board.")
 
 
 @contextlib.contextmanager

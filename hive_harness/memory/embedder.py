@@ -24,6 +24,10 @@ _CHUNK = 512
 # The mean of a few notes is mostly those notes themselves, so it counts as if there were this many more at zero.
 _MEAN_DAMPING = 20
 
+Scope = tuple[int, int, str]
+"""The notes that are searched: the lowest id, the highest, and a JSON list of those between that are left out."""
+NOT_HIDDEN = "id NOT IN (SELECT value FROM json_each(?))"
+
 
 def _load_tokenizer(files: ModelFiles) -> Any:
     from tokenizers import Tokenizer, Truncation
@@ -105,11 +109,11 @@ def pack(vector: "Vector") -> bytes:
     return struct.pack("<f", scale) + bytes(np.rint(vector / scale).astype(np.int8))
 
 
-def _read_vectors(db: sqlite3.Connection, scope: tuple[int, int], width: int) -> tuple[list[int], list[Any]]:
+def _read_vectors(db: sqlite3.Connection, scope: Scope, width: int) -> tuple[list[int], list[Any]]:
     import numpy as np
 
     layout = np.dtype([("scale", "<f4"), ("values", "i1", width)])
-    cursor = db.execute("SELECT id, vector FROM vectors WHERE id BETWEEN ? AND ?", scope)
+    cursor = db.execute(f"SELECT id, vector FROM vectors WHERE id BETWEEN ? AND ? AND {NOT_HIDDEN}", scope)
     ids: list[int] = []
     chunks = []
     while rows := cursor.fetchmany(_CHUNK):
@@ -123,7 +127,7 @@ def _read_vectors(db: sqlite3.Connection, scope: tuple[int, int], width: int) ->
 
 
 def closeness(
-    db: sqlite3.Connection, query: "Vector", scope: tuple[int, int], given: Collection[int], closest: int
+    db: sqlite3.Connection, query: "Vector", scope: Scope, given: Collection[int], closest: int
 ) -> dict[int, float]:
     """Cosines, once the mean is taken away: what all the notes have in common says nothing about which one fits."""
     import numpy as np

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import stat
+from typing import TYPE_CHECKING
 
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
@@ -11,6 +12,10 @@ from hive_harness.base.files import MEGABYTE, UnreadableError, append_lines, enc
 from hive_harness.store.alerts import Alert
 from hive_harness.store.layout import Layout, memory_of
 
+if TYPE_CHECKING:
+    from hive_harness.memory.notes import Checkpoint, Parsed
+
+_LONGEST_TITLE = 1000
 LIMIT = 16 * MEGABYTE
 """The same as the limit on what is committed."""
 
@@ -27,6 +32,8 @@ def _fault(status: os.stat_result) -> tuple[str, str] | None:
 def holds_notes(path: str) -> bool:
     """Whether a `memory.md` has more than the heading that it is made with."""
     try:
+        if _LONGEST_TITLE < os.lstat(path).st_size <= LIMIT:
+            return True
         return not re.fullmatch(rb"(# .*\n)?", read_regular(path, LIMIT))
     except (OSError, UnreadableError):
         return False
@@ -66,6 +73,15 @@ class NoteFiles:
             return b""
         encoding = encoding_of(data)
         return data if encoding.startswith("utf-8") else data.decode(encoding, "replace").encode()
+
+    def parse(self, data: bytes, start: "Checkpoint") -> "Parsed":
+        from hive_harness.memory.notes import NoteParser, Parsed
+
+        parser = NoteParser(data, start)
+        return Parsed(parser.notes, parser.retirements, parser.resume)
+
+    def hold_any(self) -> bool:
+        return any(map(self.holds_notes, self._roster.folders(retired=True)))
 
     def holds_notes(self, agent_id: str) -> bool:
         return holds_notes(self.path(agent_id))

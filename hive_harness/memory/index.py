@@ -1,4 +1,8 @@
-"""`palace/notes-N.db`: a cache of the notes, their words and their vectors. When it is damaged, it is rebuilt."""
+"""`palace/notes-N.db`: a cache of the notes, their words and their vectors. When it is damaged, it is rebuilt.
+
+Tasks, goals and the board each have such a file too, so that their words do not change the scores of notes. In those,
+the column `agent` holds a file's path.
+"""
 
 import contextlib
 import functools
@@ -11,15 +15,14 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple, ParamSpec, Protocol, TypeVar
 
 from hive_harness.base.dates import in_words, without_dates, without_leading_date
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import remove
 from hive_harness.base.locks import FileLock
 from hive_harness.memory.embedder import Embedder
-from hive_harness.memory.files import NoteFiles
-from hive_harness.memory.notes import Checkpoint, Note, NoteParser
+from hive_harness.memory.notes import Checkpoint, Note, Parsed
 
 _LONGEST_QUERY = 4000
 _CAMEL_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -87,9 +90,13 @@ CREATE TABLE files (
     notes INTEGER);
 CREATE TABLE notes (
     id INTEGER PRIMARY KEY, agent TEXT, position INTEGER, line INTEGER, section INTEGER, heading TEXT, date TEXT,
-    text TEXT, words_hash INTEGER, meaning_hash INTEGER, embedded INTEGER);
+    text TEXT, key TEXT, is_indented INTEGER, project TEXT, files TEXT, author TEXT, words_hash INTEGER,
+    meaning_hash INTEGER, embedded INTEGER);
 CREATE INDEX notes_in_order ON notes (agent, position);
 CREATE INDEX notes_by_meaning ON notes (embedded, meaning_hash);
+CREATE INDEX notes_by_key ON notes (key);
+CREATE INDEX notes_by_project ON notes (project) WHERE project IS NOT NULL;
+CREATE TABLE retirements (agent TEXT, line INTEGER, target TEXT, key TEXT, copy INTEGER);
 CREATE VIRTUAL TABLE words USING fts5 (text, before, after, heading, date, tokenize = '{_TOKENIZER}');
 CREATE TABLE vectors (id INTEGER PRIMARY KEY, vector BLOB);
 CREATE TABLE spare_vectors (meaning_hash INTEGER PRIMARY KEY, vector BLOB);
@@ -99,6 +106,18 @@ _PAGE_SIZE = 8192
 _LOCK_TIMEOUT = 120
 # Building the index again would not help with these.
 _NOT_DAMAGE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_BUSY")
+
+
+class Source(Protocol):
+    """Files to index, each known by a key."""
+
+    def path(self, key: str, /) -> str: ...
+
+    def stamps(self) -> dict[str, str | None]: ...
+
+    def read(self, key: str, /) -> bytes: ...
+
+    def parse(self, data: bytes, start: Checkpoint) -> Parsed: ...
 
 
 class DamagedIndexError(HiveError):
@@ -129,15 +148,16 @@ def count_notes(db: sqlite3.Connection) -> int:
 
 
 class Index:
-    def __init__(self, palace: Path) -> None:
+    def __init__(self, palace: Path, name: str = "notes") -> None:
         # Two releases may run side by side during an upgrade; each keeps the index that it understands.
-        self.path = palace / f"notes-{zlib.crc32(_SCHEMA.encode()):08x}.db"
+        self.path = palace / f"{name}-{zlib.crc32(_SCHEMA.encode()):08x}.db"
+        self._name, self._lock = name, palace / ("index.lock" if name == "notes" else f"{name}.lock")
 
     @contextlib.contextmanager
     def open(self) -> Iterator[sqlite3.Connection]:
         """One transaction, alone. Nobody keeps the file open outside the lock, so it can be replaced safely."""
         self.path.parent.mkdir(exist_ok=True)
-        with FileLock(self.path.with_name("index.lock"), _LOCK_TIMEOUT):
+        with FileLock(self._lock, _LOCK_TIMEOUT):
             try:
                 with contextlib.closing(sqlite3.connect(self.path, isolation_level=None)) as db:
                     self._begin(db)
@@ -155,10 +175,22 @@ class Index:
         db.executescript(f"PRAGMA page_size = {_PAGE_SIZE}; PRAGMA synchronous = NORMAL")
         if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             db.executescript(f"BEGIN; {_SCHEMA} COMMIT")
+            self._inherit_vectors(db)
         # SQLite notices a missing page, but reads the missing part of one as zeros.
         if self.path.stat().st_size % _PAGE_SIZE:
             raise sqlite3.DatabaseError("the file is cut short")
         db.execute("BEGIN")
+
+    def _inherit_vectors(self, db: sqlite3.Connection) -> None:
+        """From the index of another release, if it can be read, so that an upgrade embeds nothing again."""
+        others = (path for path in self.path.parent.glob(f"{self._name}-*.db") if path != self.path)
+        if not (other := max(others, key=lambda path: path.stat().st_mtime, default=None)):
+            return
+        with contextlib.suppress(sqlite3.DatabaseError), contextlib.closing(sqlite3.connect(other)) as old, db:
+            db.execute("BEGIN")
+            db.executemany("INSERT INTO model VALUES (?)", old.execute("SELECT fingerprint FROM model"))
+            vectors = old.execute("SELECT meaning_hash, vector FROM notes JOIN vectors USING (id)")
+            db.executemany("INSERT OR IGNORE INTO spare_vectors VALUES (?, ?)", vectors)
 
 
 class _Row(NamedTuple):
@@ -183,13 +215,13 @@ def stale_files(db: sqlite3.Connection, stamps: dict[str, str | None]) -> list[s
     return sorted(agent for agent in {*known, *stamps} if not stamps.get(agent) or stamps[agent] != known.get(agent))
 
 
-def update_notes(db: sqlite3.Connection, note_files: NoteFiles) -> int:
+def update_notes(db: sqlite3.Connection, source: Source) -> int:
     """Bring notes and words in line with the files, touching only what changed. Gives the number of changed files."""
     # Stamps first: a file that changes between the two steps is then read again, not missed.
-    stamps, changed = note_files.stamps(), 0
+    stamps, changed = source.stamps(), 0
     for agent_id in stale_files(db, stamps):
         db.execute("INSERT OR IGNORE INTO files VALUES (NULL, ?, NULL, 0, 0, '[]', 0)", [agent_id])
-        changed += _update_file(db, agent_id, note_files.read(agent_id))
+        changed += _update_file(db, agent_id, source)
         if agent_id in stamps:
             db.execute("UPDATE files SET stamp = ? WHERE agent = ?", [stamps[agent_id], agent_id])
         else:
@@ -197,15 +229,19 @@ def update_notes(db: sqlite3.Connection, note_files: NoteFiles) -> int:
     return changed
 
 
-def _update_file(db: sqlite3.Connection, agent_id: str, data: bytes) -> bool:
+def _update_file(db: sqlite3.Connection, agent_id: str, source: Source) -> bool:
+    data = source.read(agent_id)
     size, known, resume = db.execute("SELECT size, checksum, resume FROM files WHERE agent = ?", [agent_id]).fetchone()
     checksum = zlib.crc32(memoryview(data)[:size])
     has_only_grown = len(data) >= size and checksum == known
     if has_only_grown and len(data) == size:
         return False
     start = Checkpoint(*json.loads(resume)) if has_only_grown else Checkpoint()
-    parser = NoteParser(data, start)
+    parser = source.parse(data, start)
     _replace_from(db, agent_id, start.position, parser.notes)
+    db.execute("DELETE FROM retirements WHERE agent = ? AND line >= ?", [agent_id, start.line])
+    rows = [(agent_id, line, one.agent, one.key, one.copy) for line, one in parser.retirements]
+    db.executemany("INSERT INTO retirements VALUES (?, ?, ?, ?, ?)", rows)
     checksum = zlib.crc32(memoryview(data)[size:], checksum)
     db.execute(
         "UPDATE files SET size = ?, checksum = ?, resume = ?, notes = ? WHERE agent = ?",
@@ -229,7 +265,7 @@ def _entries(notes: list[Note], first_position: int) -> Iterator[_Row]:
 def _replace_from(db: sqlite3.Connection, agent_id: str, position: int, notes: list[Note]) -> None:
     """Make `notes` the agent's notes from `position` on. One that has only moved keeps its words and its vector."""
     # The note before them gains a neighbour, and its row also holds the one before itself.
-    sql = "SELECT line, section, heading, date, text FROM notes WHERE agent = ? AND position BETWEEN ? AND ?"
+    sql = f"SELECT {', '.join(Note._fields)} FROM notes WHERE agent = ? AND position BETWEEN ? AND ?"
     earlier = [Note(*row) for row in db.execute(f"{sql} ORDER BY position", [agent_id, position - 2, position - 1])]
     old = defaultdict(list)
     sql = "SELECT words_hash, id, position, line, section FROM notes WHERE agent = ? AND position >= ?"
@@ -239,12 +275,14 @@ def _replace_from(db: sqlite3.Connection, agent_id: str, position: int, notes: l
     for entry in _entries(earlier + notes, position - len(earlier)):
         if entry.position < position - 1:
             continue
-        words_hash = _hash(entry.note.heading, entry.note.text, *entry.columns)
+        note = entry.note
+        facts = note.key or "", "-" * note.is_indented, note.project or "", note.files, note.author or ""
+        words_hash = _hash(note.heading, note.text, *facts, *entry.columns)
         if not old.get(words_hash):
             new.append((words_hash, entry))
             continue
         note_id, *place = old[words_hash].pop()
-        if place != (now := [entry.position, entry.note.line, entry.note.section]):
+        if place != (now := [entry.position, note.line, note.section]):
             db.execute("UPDATE notes SET position = ?, line = ?, section = ? WHERE id = ?", [*now, note_id])
     _delete(db, sorted((row[0],) for rows in old.values() for row in rows))
     _insert(db, agent_id, new)
@@ -269,7 +307,7 @@ def _insert(db: sqlite3.Connection, agent_id: str, entries: list[tuple[int, _Row
             {"hash": meaning_hash},
         ).fetchone()
         row = [note_id, agent_id, position, *note, words_hash, meaning_hash, bool(known)]
-        db.execute("INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        db.execute(f"INSERT INTO notes VALUES ({', '.join('?' * len(row))})", row)
         sql = "INSERT INTO words (rowid, text, before, after, heading, date) VALUES (?, ?, ?, ?, ?, ?)"
         db.execute(sql, [note_id, *columns])
         if known:

@@ -1,27 +1,35 @@
 """The MemPalace back end. It drives the `mempalace` program, which lives in an environment of its own."""
 
 import hashlib
+import itertools
 import os
 import re
 import shutil
 import subprocess
 from collections.abc import Sequence
-from pathlib import Path
 
+from hive_harness.agents.roster import Roster
+from hive_harness.base.dates import without_leading_date
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import decode_line, dump_json, read_cache, write_atomic
 from hive_harness.base.locks import FileLock
 from hive_harness.base.text import one_line, printable
+from hive_harness.memory.builtin import Builtin, own_first
+from hive_harness.memory.digest import Digest, digest_of
 from hive_harness.memory.files import NoteFiles
-from hive_harness.memory.notes import Checkpoint, Note, NoteParser
-from hive_harness.memory.records import MemoryHit, Mined, NotInstalledError, OnProgress, Progress, Tell
+from hive_harness.memory.marks import split_marks
+from hive_harness.memory.notes import LONGEST
+from hive_harness.memory.projects import Place
+from hive_harness.memory.records import MemoryHit, Mined, NotInstalledError, OnProgress, Progress, Query, Tell
 from hive_harness.store.alerts import Alert
+from hive_harness.store.layout import Layout
 from hive_harness.store.settings import Settings
 
 _TIMEOUTS = {"mine": 4 * 3600, "search": 60, "wake-up": 20}
 _QUIET = {"ANONYMIZED_TELEMETRY": "False", "ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
 _LONGEST_QUERY = 4000
 _MOST_WINGS = 2  # Besides the agent's own. Each costs a run of the program.
+_RECOGNISED_BY = 60  # So many of a note's first characters. MemPalace's digest cuts notes short, and names no lines.
 _INSTALL = "install it with `pipx install mempalace`, or set `program` under [memory] in hive.toml"
 # The text of a result is indented further than its frame, so no note can pass for one.
 _RESULT = re.compile(
@@ -38,8 +46,11 @@ def results_in(output: str) -> list[tuple[str, str, str]]:
 
 
 class MemPalace:
-    def __init__(self, home: Path, note_files: NoteFiles, settings: Settings) -> None:
-        self._palace, self._note_files = home / "palace", note_files
+    def __init__(self, layout: Layout, roster: Roster, settings: Settings) -> None:
+        home = layout.home
+        self._palace, self._note_files = home / "palace", NoteFiles(layout, roster)
+        self._keywords = Builtin(layout, roster, settings, by_meaning=False)
+        """Knows what MemPalace does not: each note's project, and which are retired."""
         program = os.path.expanduser(settings.memory_program)
         self._program = str(home / program) if os.sep in program else program
         self._record = self._palace / "mined.json"
@@ -59,9 +70,11 @@ class MemPalace:
         return done.stdout.decode(errors="replace")
 
     def _text(self, agent_id: str) -> str:
-        """The file in the one encoding that MemPalace reads, with its lines where they were."""
-        lines = self._note_files.read(agent_id).split(b"\n")
-        return "\n".join(decode_line(line).rstrip("\r").replace("\r", " ") for line in lines)
+        """The file in the one encoding that MemPalace reads, with its lines where they were, and no marks."""
+        lines = (
+            decode_line(line).rstrip("\r").replace("\r", " ") for line in self._note_files.read(agent_id).split(b"\n")
+        )
+        return "\n".join("" if marks.forgets else text for text, marks in map(split_marks, lines))
 
     def _mined(self) -> dict[str, str]:
         """The hash of each agent's text, as it was last mined."""
@@ -99,33 +112,56 @@ class MemPalace:
         self._run("mine", str(folder), "--wing", agent_id, "--agent", agent_id)
         write_atomic(self._record, dump_json({**self._mined(), agent_id: _hash(text)}), sync=False)
 
-    def search(self, query: str, agent_id: str | None, limit: int, tell: Tell) -> list[MemoryHit]:
+    def search(self, query: Query, reader: Place, tell: Tell) -> list[MemoryHit]:
         if not self._mined() and not self.alerts():
             tell("MemPalace has mined nothing yet; run `hive memory mine`")
             return []
         # The space keeps a query from being read as an option.
-        query = (" " if query.startswith("-") else "") + query[:_LONGEST_QUERY]
-        output = self._run("search", query, "--results", str(limit), *(["--wing", agent_id] if agent_id else []))
+        text = (" " if query.text.startswith("-") else "") + query.text[:_LONGEST_QUERY]
+        output = self._run(
+            "search", text, "--results", str(query.limit), *(["--wing", query.agent] if query.agent else [])
+        )
         # It prints two measures, and sorts by neither alone.
-        hits = (self._hit(*result, round(1 / place, 4)) for place, result in enumerate(results_in(output), 1))
-        return [hit for hit in hits if hit]
+        results = enumerate(results_in(output), 1)
+        hits = (hit for place, result in results for hit in self._hits(*result, round(1 / place, 4), reader))
+        return own_first((hit for hit in hits if query.with_retired or not hit.retired), reader.project)[: query.limit]
 
-    def _hit(self, wing: str, source: str, text: str, score: float) -> MemoryHit | None:
-        """None for text that has left its file since it was mined."""
+    def _hits(self, wing: str, source: str, text: str, score: float, reader: Place) -> list[MemoryHit]:
+        """A chunk, cut where its notes differ in project or in being retired. Nothing, if it has left its file."""
         if source != "memory.md":
-            return MemoryHit(wing, 1, text, score, source)
+            return [MemoryHit(wing, 1, text, score, source)]
         whole = self._text(wing) if wing in self._note_files.stamps() else ""
         if (start := whole.find(text)) < 0:
-            return None
-        line, end = whole.count("\n", 0, start) + 1, start + len(text)
-        notes = NoteParser(whole[:end].encode(), Checkpoint()).notes
-        first = next((note for note in notes if note.line >= line), notes[-1] if notes else Note(0, 0, "", None, ""))
-        return MemoryHit(wing, line, text, score, self._note_files.path(wing), first.date, first.heading)
+            return []
+        line, lines = whole.count("\n", 0, start) + 1, text.split("\n")
+        end = line + len(lines)
+        # A chunk may start within a note, whose pieces are never longer than this.
+        around = self._keywords.notes_of(wing, reader, line - LONGEST, end - 1)
+        notes = [note for note in around if note.line + note.text.count("\n") >= line]
+        groups = [list(group) for _, group in itertools.groupby(notes, lambda note: (note.project, note.retired))]
+        if not groups:
+            return [MemoryHit(wing, line, text, score, self._note_files.path(wing))]
+        cuts, hits = [line, *(group[0].line for group in groups[1:]), end], []
+        for group, (first, after) in zip(groups, itertools.pairwise(cuts), strict=True):
+            part = "\n".join(lines[first - line : after - line]).strip()
+            gone = tuple(dict.fromkeys(name for note in group for name in note.missing_files))
+            hits.append(group[0]._replace(line=first, text=part, score=score, missing_files=gone))
+        return hits
 
-    def wake_up(self, agent_id: str, mail_text: str, size: int, forerunners: Sequence[str] = ()) -> str:
-        wings = (agent_id, *forerunners[:_MOST_WINGS])
+    def digest(self, agent_ids: Sequence[str], reader: Place, matching: Sequence[MemoryHit], size: int) -> Digest:
+        """MemPalace's own, unless that could hold a note which the reader must not get: it cannot leave one out."""
+        wings = agent_ids[: 1 + _MOST_WINGS]
+        notes = [note for wing in wings for note in self._keywords.notes_of(wing, reader)]
+        if any(note.retired or note.project not in (None, reader.project) for note in notes):
+            return self._keywords.digest(agent_ids, reader, matching, size)
         text = printable("\n\n".join(self._run("wake-up", "--wing", wing).strip() for wing in wings))
-        return text if len(text) <= size else text[: size - 1] + "…"
+        text = text if len(text) <= size else text[: size - 1] + "…"
+        words = " ".join(text.split())
+        held = [note for note in notes if " ".join(without_leading_date(note.text).split())[:_RECOGNISED_BY] in words]
+        rest = digest_of(
+            [], [note for note in matching if note[:3] not in {one[:3] for one in held}], size - len(text) - 2
+        )
+        return Digest("\n\n".join(filter(None, [text, rest.text])), [*held, *rest.notes])
 
     def alerts(self) -> list[Alert]:
         missing = Alert("memory", f"the memory back end is MemPalace, and {self._program!r} is not found", _INSTALL)

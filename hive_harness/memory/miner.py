@@ -18,7 +18,6 @@ from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.processes import end_processes, identify
 from hive_harness.memory import MINING_PROBLEM, backend_for, to_stderr
-from hive_harness.memory.files import NoteFiles
 from hive_harness.memory.records import NotInstalledError, ignore
 from hive_harness.store.alerts import Alert, Problems
 from hive_harness.store.layout import Layout
@@ -32,7 +31,7 @@ def mine(layout: Layout, settings: SettingsFile) -> None:
     """A failure becomes an alert, which the next good pass clears."""
     problems = Problems(layout)
     try:
-        backend = backend_for(layout, NoteFiles(layout, Roster(layout, settings)), settings.current())
+        backend = backend_for(layout, Roster(layout, settings), settings.current())
         if backend.is_behind():
             backend.mine(ignore, to_stderr, unattended=True)
         problems.clear(MINING_PROBLEM)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from hive_harness.base.dates import date_in, leading_date
 from hive_harness.base.files import decode_line
+from hive_harness.memory.marks import Target, key_of, split_marks
 
 LONGEST = 800
 """Characters in a note. About as much as a small embedding model reads, and as a reader wants in a hit."""
@@ -27,6 +28,11 @@ class Note(NamedTuple):
     heading: str
     date: str | None
     text: str
+    key: str | None = None  # Of the whole note, by which it is retired. Only its first piece has one.
+    is_indented: bool = False
+    project: str | None = None
+    files: str = ""  # A line for each in its mark.
+    author: str | None = None  # For a file that several write in.
 
 
 class Checkpoint(NamedTuple):
@@ -39,6 +45,14 @@ class Checkpoint(NamedTuple):
     headings: tuple[str, ...] = ()  # The open heading of each level.
     item_date: str | None = None
     """The date that the last unindented block starts with. What is indented below that block shares it."""
+    item_project: str | None = None
+    item_files: str = ""
+
+
+class Parsed(NamedTuple):
+    notes: list[Note]
+    retirements: list[tuple[int, Target]]  # Each with the line that says so.
+    resume: Checkpoint
 
 
 class _Block(NamedTuple):
@@ -52,6 +66,8 @@ class NoteParser:
 
     def __init__(self, data: bytes, start: Checkpoint) -> None:
         self.notes: list[Note] = []
+        self.retirements: list[tuple[int, Target]] = []
+        self._project, self._files = start.item_project, start.item_files
         self.resume = self._start = start
         self._section, self._headings = start.section, tuple(start.headings)
         self._item_date, self._is_indented = start.item_date, False
@@ -89,7 +105,8 @@ class NoteParser:
     def _append(self, text: str) -> None:
         if not self._block:
             position = self._start.position + len(self.notes)
-            start = Checkpoint(self._offset, self._line, position, self._section, self._headings, self._item_date)
+            item = self._item_date, self._project, self._files
+            start = Checkpoint(self._offset, self._line, position, self._section, self._headings, *item)
             self._block = _Block(start, self._is_indented, [])
         self._block.lines.append(text)
         self._fence = fence[1] if (fence := _FENCE.match(text)) else ""
@@ -101,21 +118,26 @@ class NoteParser:
             return
         # The file's own title says nothing of a note, and would make each one match the word "memory".
         title = "" if level == 1 and _TITLE.fullmatch(title) else re.sub(r"\s+#+$", "", title)
-        self._item_date = None
+        self._item_date, self._project, self._files = None, None, ""
         self._section, self._headings = self._line, (*(*self._headings, *[""] * level)[: level - 1], title)
 
     def _close(self) -> None:
         block, self._block, self._fence = self._block, None, ""
         if not block:
             return
-        text, titles = "\n".join(block.lines), list(filter(None, self._headings))
+        whole, titles = "\n".join(block.lines), list(filter(None, self._headings))
+        text, marks = split_marks(whole)
         if not block.is_indented:
-            self._item_date = leading_date(text)
+            self._item_date, self._project, self._files = leading_date(text), marks.project, "\n".join(marks.files)
+        self.retirements += [(block.start.line, one) for one in (marks.replaces, marks.forgets) if one]
+        if marks.forgets:
+            return
         date = leading_date(text) or self._item_date or next(filter(None, map(date_in, reversed(titles))), None)
+        heading, facts = " > ".join(titles), (block.is_indented, marks.project or self._project, self._files)
+        pieces = [(line, piece) for line, piece in _pieces(text, block.start.line) if _WORD.search(piece)]
         self.notes += [
-            Note(line, self._section, " > ".join(titles), date, piece)
-            for line, piece in _pieces(text, block.start.line)
-            if _WORD.search(piece)
+            Note(line, self._section, heading, date, piece, None if number else key_of(whole), *facts)
+            for number, (line, piece) in enumerate(pieces)
         ]
 
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from hive_harness.memory.embedder import NOT_HIDDEN, Scope
 from hive_harness.memory.index import count_notes, id_range, terms_of
 
 # A word in the note itself, in the notes before and after it, in its headings, and in its date.
@@ -17,8 +18,8 @@ _LEAST_CLOSENESS = 0.1
 _CANDIDATES = 400
 _MOST_TERMS = 24
 
-Closeness = Callable[[tuple[int, int], Collection[int], int], dict[int, float]]
-"""Given a range of ids: the closeness to the query of the given notes, and of so many of the closest."""
+Closeness = Callable[[Scope, Collection[int], int], dict[int, float]]
+"""Given a scope: the closeness to the query of the given notes, and of so many of the closest."""
 
 
 class Found(NamedTuple):
@@ -29,6 +30,17 @@ class Found(NamedTuple):
     text: str
     date: str | None
     heading: str
+    id: int
+    project: str | None
+    files: str
+    author: str | None
+
+
+class Ranked(NamedTuple):
+    note: Found
+    score: float  # The best of a search has 1.
+    strength: float  # The score before that scaling, which compares between indexes.
+    closeness: float | None  # None without a model, or a vector.
 
 
 class _Term(NamedTuple):
@@ -41,26 +53,54 @@ class _Term(NamedTuple):
 
 
 def rank(
-    db: sqlite3.Connection, query: str, agent_id: str | None, limit: int, closeness: Closeness | None = None
-) -> list[tuple[Found, float]]:
-    """The best notes first. Of two that score alike, the newer."""
-    scope, wanted = id_range(db, agent_id), max(_CANDIDATES, limit)
+    db: sqlite3.Connection,
+    query: str,
+    agent_id: str | None,
+    limit: int,
+    closeness: Closeness | None = None,
+    hidden: Collection[int] = (),
+) -> list[Ranked]:
+    """The best notes first, apart from the `hidden` ones. Of two that score alike, the newer."""
+    scope, wanted = (*id_range(db, agent_id), json.dumps([*hidden])), max(_CANDIDATES, limit)
     by_words = _word_scores(db, _terms(db, query, agent_id), scope, wanted)
+    if hidden:
+        by_words = _without_borrowed(db, query, by_words)
     by_meaning = closeness(scope, by_words, wanted) if closeness else {}
     ids = [*by_words, *(key for key, value in by_meaning.items() if value >= _LEAST_CLOSENESS)]
-    sql = f"SELECT id, {', '.join(Found._fields)} FROM notes WHERE id IN (SELECT value FROM json_each(?))"
-    notes = {row[0]: Found(*row[1:]) for row in db.execute(sql, [json.dumps(ids)])}
+    notes = notes_with(db, ids)
     # A note with no vector yet is taken to be as close as its keyword score suggests.
     closest = max([0, *by_meaning.values()])
     own = {key: by_words.get(key, 0) + max(0, by_meaning.get(key, by_words.get(key, 0) * closest)) for key in notes}
     scores = _with_surroundings(notes, own)
-    ranked = sorted(((notes[key], round(score, 4)) for key, score in scores.items()), key=_order, reverse=True)
-    return ranked[:limit]
+    highest = max(scores.values(), default=0) or 1
+    ranked = (
+        Ranked(notes[key], round(score / highest, 4), score, by_meaning.get(key)) for key, score in scores.items()
+    )
+    return sorted(ranked, key=_order, reverse=True)[:limit]
 
 
-def _order(scored: tuple[Found, float]) -> tuple[float, str, int, str]:
-    note, score = scored
-    return score, note.date or "", note.position, note.agent
+def _order(ranked: Ranked) -> tuple[float, str, int, str]:
+    return ranked.score, ranked.note.date or "", ranked.note.position, ranked.note.agent
+
+
+def notes_with(db: sqlite3.Connection, ids: Collection[int]) -> dict[int, Found]:
+    sql = f"SELECT {', '.join(Found._fields)} FROM notes WHERE id IN (SELECT value FROM json_each(?))"
+    return {note.id: note for note in map(Found._make, db.execute(sql, [json.dumps([*ids])]))}
+
+
+def with_own_words(db: sqlite3.Connection, terms: Collection[str], ids: Collection[int]) -> set[int]:
+    """Those of the notes that have one of the terms themselves, and not only in a neighbour."""
+    if not terms or not ids:
+        return set()
+    sql = "SELECT rowid FROM words WHERE words MATCH ? AND +rowid IN (SELECT value FROM json_each(?))"
+    return {row[0] for row in db.execute(sql, [f"{{text heading date}}: ({' OR '.join(terms)})", json.dumps([*ids])])}
+
+
+def _without_borrowed(db: sqlite3.Connection, query: str, scores: dict[int, float]) -> dict[int, float]:
+    """A note that matches only by the words of a hidden neighbour would be a hit for no reason that can be seen."""
+    notes, own = notes_with(db, scores), with_own_words(db, terms_of(query), scores)
+    near = {(notes[key].agent, notes[key].position + step) for key in own & notes.keys() for step in (-1, 0, 1)}
+    return {key: scores[key] for key, note in notes.items() if (note.agent, note.position) in near}
 
 
 def _terms(db: sqlite3.Connection, query: str, agent_id: str | None) -> list[_Term]:
@@ -78,7 +118,7 @@ def _terms(db: sqlite3.Connection, query: str, agent_id: str | None) -> list[_Te
     return terms
 
 
-def _word_scores(db: sqlite3.Connection, terms: list[_Term], scope: tuple[int, int], wanted: int) -> dict[int, float]:
+def _word_scores(db: sqlite3.Connection, terms: list[_Term], scope: Scope, wanted: int) -> dict[int, float]:
     """BM25, where 1 is a note that has each term once. So meaning decides when the best has just a word or two."""
     rarest = sorted((term for term in terms if term.matches), key=lambda term: term.matches)[:_MOST_TERMS]
     if not rarest:
@@ -87,16 +127,16 @@ def _word_scores(db: sqlite3.Connection, terms: list[_Term], scope: tuple[int, i
     sql = (
         # The LIMIT keeps SQLite from merging the two queries, where bm25 cannot run. MATERIALIZED needs 3.35.
         f"WITH matches AS ({' UNION ALL '.join([one] * len(rarest))} LIMIT -1) "
-        "SELECT id, sum(score) FROM matches GROUP BY id ORDER BY 2 DESC, 1 DESC LIMIT ?"
+        f"SELECT id, sum(score) FROM matches WHERE {NOT_HIDDEN} GROUP BY id ORDER BY 2 DESC, 1 DESC LIMIT ?"
     )
-    values = [value for term in rarest for value in (term.rarity / term.rarity_to_fts, term.text, *scope)]
-    rows = db.execute(sql, [*values, wanted]).fetchall()
+    values = [value for term in rarest for value in (term.rarity / term.rarity_to_fts, term.text, *scope[:2])]
+    rows = db.execute(sql, [*values, scope[2], wanted]).fetchall()
     full = max([sum(term.rarity for term in terms), *(score for _, score in rows[:1])])
     return {key: score / full for key, score in rows}
 
 
 def _with_surroundings(notes: dict[int, Found], own: dict[int, float]) -> dict[int, float]:
-    """Add a little of the neighbours' scores and of the best of the same section and day. The highest becomes 1."""
+    """Add a little of the neighbours' scores and of the best of the same section and day."""
     at = {(note.agent, note.section, note.position): own[key] for key, note in notes.items()}
     best: dict[object, float] = defaultdict(float)
     for key, note in notes.items():
@@ -106,5 +146,4 @@ def _with_surroundings(notes: dict[int, Found], own: dict[int, float]) -> dict[i
     for key, note in notes.items():
         beside = sum(at.get((note.agent, note.section, note.position + step), 0) for step in (-1, 1))
         scores[key] = own[key] + _NEIGHBOUR_SHARE * beside + _SECTION_SHARE * best[note.agent, note.section, note.date]
-    highest = max(scores.values(), default=0) or 1
-    return {key: score / highest for key, score in scores.items()}
+    return scores

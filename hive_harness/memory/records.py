@@ -1,10 +1,12 @@
 """What memory gives its callers."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypedDict, cast
+from typing import Literal, NamedTuple, TypedDict, cast
 
 from hive_harness.base.errors import HiveError
 from hive_harness.store.alerts import Alert, AlertJson
+
+Kind = Literal["note", "task", "goal", "board"]
 
 
 class HitJson(TypedDict):
@@ -15,6 +17,10 @@ class HitJson(TypedDict):
     path: str
     date: str | None
     heading: str
+    project: str | None
+    kind: Kind
+    retired: bool
+    missing_files: list[str]
 
 
 class MemoryHit(NamedTuple):
@@ -25,9 +31,34 @@ class MemoryHit(NamedTuple):
     path: str
     date: str | None = None  # `YYYY-MM-DD`, from the start of the note or from a heading above it.
     heading: str = ""
+    project: str | None = None  # The path of the repository that it belongs to. None if it is general.
+    kind: Kind = "note"
+    retired: bool = False  # It was replaced or forgotten.
+    missing_files: tuple[str, ...] = ()  # Those that it names, and that are gone.
 
     def to_dict(self) -> HitJson:
-        return cast(HitJson, self._asdict())
+        return cast(HitJson, self._asdict() | {"missing_files": list(self.missing_files)})
+
+
+class Query(NamedTuple):
+    text: str
+    limit: int
+    agent: str | None = None
+    kinds: tuple[Kind, ...] = ("note",)
+    with_retired: bool = False
+
+
+class AddedJson(TypedDict):
+    path: str
+    project: str | None
+    replaced: HitJson | None
+    similar: list[HitJson]
+
+
+class Added(NamedTuple):
+    path: str
+    project: str | None
+    replaced: MemoryHit | None
 
 
 class Progress(NamedTuple):
@@ -41,6 +72,7 @@ class MinedJson(TypedDict):
     notes: int | None
     embedded: int
     skipped: list[AlertJson]
+    results: int
 
 
 class Mined(NamedTuple):
@@ -50,6 +82,7 @@ class Mined(NamedTuple):
     notes: int | None  # How many the index holds now; None if the back end does not say.
     embedded: int
     skipped: list[Alert]  # The files that could not be read.
+    results: int = 0  # How many passages of tasks, goals and the board it holds. The other counts are of notes.
 
     def to_dict(self) -> MinedJson:
         return cast(MinedJson, self._asdict() | {"skipped": [alert.to_dict() for alert in self.skipped]})

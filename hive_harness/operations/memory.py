@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from hive_harness.base.errors import HiveError
 from hive_harness.operations import Call, Effect, Who, operation
 from hive_harness.store.layout import HUMAN
 
 if TYPE_CHECKING:
-    from hive_harness.memory.records import HitJson, MinedJson, Progress
+    from hive_harness.memory.records import AddedJson, HitJson, MinedJson, Progress
 
 
 def _owner(call: Call, name: str | None, *, to_write: bool = False) -> str | None:
@@ -30,20 +32,66 @@ def _required(owner: str | None) -> str:
 
 
 @operation("memory add", Who.BOTH, Effect.WRITES)
-def memory_add(call: Call, text: str, agent: str | None = None) -> str:
+def memory_add(
+    call: Call, text: str, agent: str | None = None, general: bool = False, replaces: str | None = None
+) -> AddedJson:
     """Note a fact, decision or pitfall for yourself and the team. Write it so that it stands alone.
 
-    Only the operator names an `agent`. Returns the path of the file.
+    The note is for your repository, unless `general` says that it holds in all. `replaces` retires the note that it
+    corrects, given as AGENT:LINE. The result's `similar` has older notes that say nearly the same: forget one that is
+    now wrong or needless. Only the operator names an `agent`.
     """
-    return call.hive.memory.add(text, _required(_owner(call, agent, to_write=True)), call.caller)
+    memory, owner = call.hive.memory, _owner(call, agent, to_write=True)
+    old = memory.locate(replaces, call.caller) if replaces else None
+    owner = _required(owner or (old[0] if old else None))
+    similar = memory.similar(text, owner, call.warn)
+    path, project, replaced = memory.add_note(text, owner, call.caller, general=general, replaces=replaces or None)
+    others = [hit.to_dict() for hit in similar if not replaced or hit[:2] != replaced[:2]]
+    return {"path": path, "project": project, "replaced": replaced.to_dict() if replaced else None, "similar": others}
+
+
+@operation("memory forget", Who.BOTH, Effect.WRITES)
+def memory_forget(call: Call, note: str) -> HitJson:
+    """Retire anyone's note that is no longer true, given as AGENT:LINE. Its text stays in the file."""
+    return call.hive.memory.forget(note, call.caller).to_dict()
+
+
+def _folder_of_searcher(call: Call, owner: str | None) -> str | None:
+    """An agent's own. The operator's is the current one, or outside any repository that of the agent which is named."""
+    from hive_harness.agents.roster import workdir_of
+    from hive_harness.memory.projects import place_at
+
+    layout = call.hive.layout
+    if call.caller == HUMAN:
+        with contextlib.suppress(FileNotFoundError):
+            if place_at(layout, os.getcwd()).project:
+                return os.getcwd()
+    if not (agent := call.hive.roster.find(owner or "" if call.caller == HUMAN else call.caller)):
+        return None
+    return str(folder if (folder := workdir_of(layout, agent)).is_dir() else agent.cwd)
 
 
 @operation("memory search", Who.BOTH, Effect.READS)
-def memory_search(call: Call, query: str, agent: str | None = None, limit: int = 10) -> list[HitJson]:
-    """Find the team's notes, or one agent's, by keywords and meaning. Search before you investigate something."""
+def memory_search(
+    call: Call,
+    query: str,
+    agent: str | None = None,
+    limit: int = 10,
+    kind: Literal["note", "task", "goal", "board", "all"] = "note",
+    include_retired: bool = False,
+) -> list[HitJson]:
+    """Find the team's notes, or one agent's, by keywords and meaning. Search before you investigate something.
+
+    Your project's come first; one with another `project` may not hold in yours. `missing_files` are files that a hit
+    names and that are gone. `kind` searches the results of finished tasks or goals, or the board, instead.
+    """
     try:
         owner = call.hive.roster.named(agent, call.caller).id if agent and call.caller != HUMAN else agent or None
-        return [hit.to_dict() for hit in call.hive.memory.search(query, owner, limit, call.warn)]
+        cwd = _folder_of_searcher(call, owner)
+        hits = call.hive.memory.search(
+            query, owner, limit, call.warn, kind=kind, include_retired=include_retired, cwd=cwd
+        )
+        return [hit.to_dict() for hit in hits]
     finally:
         if call.caller != HUMAN:  # An agent's runner may live for hours, and should not keep the model loaded.
             call.hive.memory.release()
@@ -59,7 +107,7 @@ def memory_wake_up(call: Call, agent: str | None = None) -> str:
 # Local, so that the model stays out of an agent's runner. Only the index changes, which is a cache.
 @operation("memory mine", Who.BOTH, Effect.READS, tool=False, local=True)
 def memory_mine(call: Call, progress: Callable[[Progress], None] | None = None) -> MinedJson:
-    """Index every `memory.md` now, and fetch the model if it is missing."""
+    """Index the notes, results and the board now, and fetch the model if it is missing."""
     try:
         mined = call.hive.memory.mine(progress, call.warn)
     except OSError as error:

@@ -144,7 +144,7 @@ class CliProvider(abc.ABC):
 
     def _text_of(self, turn: Turn) -> str:
         if self._session_id and self.keeps_unfinished_turns:
-            return turn.again or turn.text
+            return turn.again or turn.text_for(is_new=False)
         return turn.text_for(is_new=not self._session_id or bool(turn.message.get("repeat")))
 
     def _can_go_on(self, ending: Result | ModelFailure) -> bool:

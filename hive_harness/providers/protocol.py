@@ -113,9 +113,11 @@ class Turn:
     """Gives what should come before the text if this turn opens a new session."""
     again: str = ""
     """Will do in place of `text` for a session that got this same mail in its last turn, and left it unanswered."""
+    notes: Callable[[], str] = str
+    """Gives what should come before the text otherwise. It may wait for a search, so start the program first."""
 
     def text_for(self, *, is_new: bool) -> str:
-        return "\n\n".join(filter(None, [self.opening() if is_new else "", self.text]))
+        return "\n\n".join(filter(None, [self.opening() if is_new else self.notes(), self.text]))
 
 
 class Outcome(enum.StrEnum):

@@ -23,7 +23,7 @@ from tests.team import new_hive, run_in_process
 def team(tmp_path: Path) -> Team:
     hive = new_hive(tmp_path / "home")
     for agent_id in ("ada", "bob"):
-        hive.ensure_agent(agent_id, provider="external")
+        hive.ensure_agent(agent_id, provider="external", cwd=str(tmp_path))
     hive.close()
     return Team(hive.home)
 

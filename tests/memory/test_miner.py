@@ -158,7 +158,7 @@ def test_a_runner_searches_by_meaning_and_never_loads_the_model(with_model: Team
     with_model.write("ada", "- A retry charges Zoë's card again.\n- The logo is green.\n")
     hits, warnings, loaded = search()
     assert (hits[0][2], warnings, loaded) == ("A retry charges Zoë's card again.", [], [])
-    assert hits == [list(hit) for hit in with_model.memory.search("customer billed twice")]
+    assert hits == json.loads(json.dumps(with_model.memory.search("customer billed twice")))
     (folder := with_model.home / "model").mkdir()
     for name in ("tokenizer.json", "model.onnx"):
         (folder / name).write_text("junk")

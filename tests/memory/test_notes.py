@@ -28,7 +28,7 @@ def test_nothing_in_a_code_fence_is_a_heading_or_an_item() -> None:
 
 
 def test_an_open_fence_ends_at_the_next_added_note() -> None:
-    assert parse("```\ncode\n- 2025-01-02: later\n")[-1] == Note(3, 0, "", "2025-01-02", "2025-01-02: later")
+    assert parse("```\ncode\n- 2025-01-02: later\n")[-1][:5] == (3, 0, "", "2025-01-02", "2025-01-02: later")
 
 
 @pytest.mark.parametrize(

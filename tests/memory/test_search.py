@@ -24,6 +24,10 @@ def test_a_hit_says_who_when_and_where(team: Team) -> None:
             "path": str(path),
             "date": "2025-03-04",
             "heading": "2025-03-04 API",
+            "project": None,
+            "kind": "note",
+            "retired": False,
+            "missing_files": [],
         }
     ]
     assert team.lines("memory") == []

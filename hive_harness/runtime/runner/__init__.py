@@ -27,6 +27,7 @@ from hive_harness.runtime.runner.handover import with_handover
 from hive_harness.runtime.runner.host import AgentHost
 from hive_harness.runtime.runner.setbacks import handle_failure
 from hive_harness.runtime.runner.turn_limits import End, TurnClock
+from hive_harness.runtime.runner.turn_notes import TurnNotes
 from hive_harness.runtime.runner_pool import STOP_SIGNALS, WAKE_UP, close_process, close_turn, new_socket, remove_socket
 from hive_harness.store.events import AgentMarked, TurnFacts
 from hive_harness.store.pid_file import PidFile
@@ -140,13 +141,14 @@ class Runner:
             work = self._hive.turns.work(self._id, turn)
         except FileError as error:
             return End(Ending.FAILED, str(error))
+        notes = TurnNotes(self._hive, agent, work, self._host.notes_given)
         early = self._prepare_worktree(agent)
         self._host.begin_turn(agent, turn, work)
         if not work.messages:
             return End(Ending.STOPPED, "its mail was taken out of the inbox")
-        return early or self._run_mail(agent, turn, state, work)
+        return early or self._run_mail(agent, turn, state, work, notes)
 
-    def _run_mail(self, agent: Agent, turn: OpenTurn, state: State, work: Work) -> End:
+    def _run_mail(self, agent: Agent, turn: OpenTurn, state: State, work: Work, notes: TurnNotes) -> End:
         hive, host, clock = self._hive, self._host, TurnClock(self._hive, agent)
         if agent.settings.session == "per_job" and state.session and turn.job not in (None, state.session_job):
             host.drop_session("it has a new job")
@@ -156,7 +158,7 @@ class Runner:
             verdict = clock.check()
             return verdict if isinstance(verdict, End) else self._steer(agent, turn, verdict)
 
-        told = with_handover(hive, agent, state, turn, turn_of(hive, agent, work))
+        told = with_handover(hive, agent, state, turn, notes.added_to(turn_of(hive, agent, work)))
         end = self._unless_needless(turn, self._run_provider(agent, told, check))
         if host.halted and turn.corrections:  # The model may have been stopped before it got them.
             end = host.halted

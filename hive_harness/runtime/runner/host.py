@@ -13,11 +13,12 @@ from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, SandboxOptions, traits_of
 from hive_harness.agents.roster import workdir_of
 from hive_harness.agents.transcript import Transcript
-from hive_harness.audit.records import TurnRecord, describe_call
+from hive_harness.audit.records import RecordedNote, TurnRecord, describe_call
 from hive_harness.base.errors import cause_of
 from hive_harness.base.text import Masker, clip, fenced, one_line, well_formed
 from hive_harness.mail.message import Message
 from hive_harness.mail.turns import Ending, Work
+from hive_harness.memory.records import MemoryHit
 from hive_harness.parts import Parts
 from hive_harness.prompt import fill
 from hive_harness.providers import FaultError, Launch, Outcome, Provider, Result, ToolCall, Turn, Usage, load_provider
@@ -67,6 +68,12 @@ class AgentHost:
         self.show("turn", end.ending if end.ending is Ending.DONE else f"{end.ending}: {end.text}")
         commits = record.close(end.ending, end.text, self._meter.total) if record else CommitRange()
         return {**commits, "cause": end.cause, "context_tokens": self._meter.context_tokens}
+
+    def notes_given(self, notes: Sequence[MemoryHit], faults: Sequence[str]) -> None:
+        for fault in faults:
+            self.show("notice", fault)
+        if record := self._record:
+            record.add_notes([RecordedNote(note.agent, note.line, note.text) for note in notes], faults)
 
     def drop_session(self, reason: str) -> None:
         """The provider's next turn opens a new session."""
