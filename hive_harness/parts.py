@@ -29,7 +29,7 @@ from hive_harness.mail.turns import Turns
 from hive_harness.store import scaffold
 from hive_harness.store.alerts import Problems
 from hive_harness.store.goal_records import GoalsView
-from hive_harness.store.journal import FrozenError, Journal
+from hive_harness.store.journal import FrozenError, Journal, now_ms
 from hive_harness.store.layout import AGENTS, HUMAN, Layout, find_home
 from hive_harness.store.pid_file import PidFile
 from hive_harness.store.secrets import Secrets
@@ -191,8 +191,26 @@ class Parts:
         if not self.supervisor():
             self._refresh_page()
 
+    def settle_if_due(self, hints: set[str]) -> float | None:
+        """The supervisor's `settle`, which lets events wait for each other. Call it again in the seconds it gives."""
+        began = now_ms()
+        self.reconcile(hints)
+        self._prepare_commit(hints)
+        with self._committing:
+            due_in = self.committer.commit_if_due(hints, began)
+        self.router.empty_trash()
+        return due_in
+
     def _commit(self, hints: set[str] | None) -> bool:
         """Tells whether the status page is likely to be out of date."""
+        has_page = self._prepare_commit(hints)
+        with self._committing:
+            made = self.committer.commit(hints)
+        self.router.empty_trash()
+        return bool(made) or self.committer.waiting or not has_page
+
+    def _prepare_commit(self, hints: set[str] | None) -> bool:
+        """Keep the status page and secrets from git. Tells whether there is such a page."""
         from hive_harness.history.page_file import PageFile
 
         has_page = False
@@ -200,10 +218,7 @@ class Parts:
             has_page = PageFile(self.layout).keep_from_git()
         if hints is None or hints:
             self.secrets.learn()
-        with self._committing:
-            made = self.committer.commit(hints)
-        self.router.empty_trash()
-        return bool(made) or self.committer.waiting or not has_page
+        return has_page
 
     def _refresh_page(self) -> None:
         from hive_harness.runtime.status_page import refresh

@@ -206,7 +206,15 @@ class Team:
         return self.git("log", "--reverse", "--format=%an: %s", "--", *paths).splitlines()
 
     def committed(self):
-        eventually(lambda: not self.git("status", "--porcelain"))
+        """Until git has everything. The log alone may wait for ten seconds, so that is committed from here."""
+
+        def is_clean():
+            changed = {line[3:] for line in self.git("status", "--porcelain").splitlines()}
+            if "log.jsonl" in changed and changed <= {"log.jsonl", "registry.json"} and self.hive.supervisor():
+                self.hive.committer.commit({"registry.json"})
+            return not changed
+
+        eventually(is_clean)
 
     def processes(self):
         """Those that name this home, in their arguments or their environment."""

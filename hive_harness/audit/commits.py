@@ -10,13 +10,15 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hive_harness.audit.events import LogSnapshot
 from hive_harness.base.errors import HiveError
 from hive_harness.base.git import GitError, GitRunner, split_paths
 from hive_harness.base.text import one_line
+from hive_harness.history.commit_plan import chief_of, is_one_turn
 from hive_harness.history.git import CURSOR_TRAILER, Blob, Git
 from hive_harness.history.tracking import is_inside
 from hive_harness.parts import Parts
-from hive_harness.store.events import TurnEnded
+from hive_harness.store.events import Event, TurnEnded
 from hive_harness.store.layout import AT_HIVE, HARNESS, Layout
 
 if TYPE_CHECKING:
@@ -60,6 +62,17 @@ class Commit(NamedTuple):
     def cursor(self) -> int | None:
         """For a commit of the log: the newest event in it."""
         return max(map(int, self.trailers(CURSOR_TRAILER, "[0-9]{1,18}")), default=None)
+
+
+def chief_event(log: LogSnapshot, commit: Commit) -> Event | None:
+    """The event that a commit is named for, if it has one: of a turn's commit, the answer or else the end."""
+    numbers = commit.events
+    events = [event for seq in numbers[:_MOST_IN_A_TURN] for event in log.containing(b'"seq":%d,' % seq)]
+    if len(numbers) <= 1:
+        return next(iter(events), None)
+    if len(numbers) > _MOST_IN_A_TURN or not is_one_turn(events):
+        raise HiveError(f"that commit holds {len(numbers)} events", fix="trace one of the ids in its trailers")
+    return events[chief_of(events)]
 
 
 def require_tip(git: Git) -> str:
@@ -159,6 +172,23 @@ def newest_first(git: Git, tip: str | None) -> Iterator[Commit]:
         page = list(_rev_list(git.runner, "%ct%n%an", f"--max-count={size}", tip, "--"))
         yield from page
         tip, size = next(iter(page[-1].parents), None), min(size * 2, _LARGEST_PAGE)
+
+
+def ids_of(git: Git, tip: str) -> list[str]:
+    """Of the commits on a branch, oldest first."""
+    return git.run("rev-list", "--first-parent", "--reverse", tip, "--").decode().split()
+
+
+def in_pages(git: Git, ids: Sequence[str], most: int, most_bytes: int) -> Iterator[list[Commit]]:
+    """The commits that `ids_of` gave, a few at a time. A burst's commit is long, so their size counts too."""
+    page, size = 0, 0
+    for start in range(0, len(ids), _LARGEST_PAGE):
+        asked = "\n".join([*ids[start : start + _LARGEST_PAGE], ""]).encode()
+        for number, line in enumerate(git.run("cat-file", "--batch-check=%(objectsize)", stdin=asked).splitlines()):
+            page, size, key = page + 1, size + int(line), ids[start + number]
+            if page == most or size > most_bytes or key == ids[-1]:
+                yield list(_rev_list(git.runner, "%ct%n%an", f"--max-count={page}", key, "--"))[::-1]
+                page, size = 0, 0
 
 
 def changes_of(git: Git, commits: Sequence[Commit]) -> dict[str, Changes]:

@@ -1,5 +1,6 @@
 """The timeline: the log's events, each with its commit, and between them the commits that have no event."""
 
+import bisect
 import itertools
 import os
 import re
@@ -12,6 +13,7 @@ from hive_harness.audit.commits import Commit
 from hive_harness.audit.events import DAMAGED, LogSnapshot
 from hive_harness.base.errors import HiveError, nearest
 from hive_harness.base.text import one_line
+from hive_harness.history.commit_plan import paths_of
 from hive_harness.history.git import Git
 from hive_harness.parts import Parts
 from hive_harness.store.events import KINDS, AnyEvent, concerns, describe
@@ -131,7 +133,7 @@ def timeline(hive: Parts, selection: Selection) -> list[HistoryEntry]:
     # A commit's time is in whole seconds.
     floor = (events[-1]["ts"] if is_full else selection.since) // 1000 * 1000
     passed = list(_back_to(git, tip, floor, events[-1]["seq"] if events else None))
-    placed = list(_with_commits(events[::-1], passed))
+    placed = list(_with_commits(git, events[::-1], passed))
     placed += [(place, entry) for place, entry in _other_commits(git, passed, floor) if selection.matches(entry)]
     return [entry for _, entry in sorted(placed, key=lambda pair: pair[0])][-selection.limit :]
 
@@ -143,9 +145,10 @@ def _back_to(git: Git, tip: str | None, ts: int, seq: int | None) -> Iterator[Co
             return
 
 
-def _with_commits(events: Sequence[AnyEvent], passed: list[Commit]) -> Iterator[_Placed]:
-    """An event that changed files has a commit of its own. Any other has the one that put it into the log."""
+def _with_commits(git: Git, events: Sequence[AnyEvent], passed: list[Commit]) -> Iterator[_Placed]:
+    """An event that changed files has the commit with that change. Any other has the one that put it into the log."""
     own = {seq: commit.id for commit in passed for seq in commit.events}
+    own |= _covering_commits(git, [event for event in events if event["seq"] not in own], passed)
     logs = ((cursor, commit.id) for commit in reversed(passed) if (cursor := commit.cursor) is not None)
     log = next(logs, None)
     for event in events:
@@ -156,6 +159,25 @@ def _with_commits(events: Sequence[AnyEvent], passed: list[Commit]) -> Iterator[
         if "commit" in event:
             entry["project_commit"] = event["commit"]
         yield (event["seq"], 0), entry
+
+
+def _covering_commits(git: Git, events: Sequence[AnyEvent], passed: list[Commit]) -> dict[int, str]:
+    """For events whose file changed again within their batch: the later event's commit, which has both changes."""
+    named = sorted((seq, number) for number, commit in enumerate(passed) for seq in commit.events)
+    cursors = sorted(cursor for commit in passed if (cursor := commit.cursor) is not None)
+    later: dict[int, tuple[list[str], list[Commit]]] = {}
+    for event in events:
+        if (paths := paths_of(event)) and (batch := bisect.bisect_left(cursors, event["seq"])) < len(cursors):
+            first, end = (bisect.bisect_left(named, (seq + 1,)) for seq in (event["seq"], cursors[batch]))
+            later[event["seq"]] = paths, [passed[number] for number in dict.fromkeys(n for _, n in named[first:end])]
+    wanted = {commit.id: commit for _, candidates in later.values() for commit in candidates}
+    changes = commits.changes_of(git, list(wanted.values())) if wanted else {}
+    return {
+        seq: commit.id
+        for seq, (paths, candidates) in later.items()
+        for commit in reversed(candidates)  # So that the first counts.
+        if not changes[commit.id].keys().isdisjoint(paths)
+    }
 
 
 def _other_commits(git: Git, passed: list[Commit], floor: int) -> Iterator[_Placed]:

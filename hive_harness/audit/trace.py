@@ -332,9 +332,7 @@ def _by_id(log: LogSnapshot, key: str) -> AnyEvent | None:
 
 
 def _cause_of_hive_commit(log: LogSnapshot, commit: Commit) -> AnyEvent:
-    if len(commit.events) > 1:
-        raise HiveError(f"that commit holds {len(commit.events)} events", fix="trace one of the ids in its trailers")
-    for event in (event for seq in commit.events for event in log.containing(b'"seq":%d,' % seq)):
+    if event := commits.chief_event(log, commit):
         if event["kind"] in GOAL_KINDS:
             return event
         named = _values(event, "id", "task", "turn") or (event.get("ids") if event["kind"] == "handled" else None)

@@ -22,16 +22,24 @@ class FastImport:
     """Its cost does not grow with the number of tracked files. The stream is kept in a file, not in memory."""
 
     def __init__(self, spool: IO[bytes]) -> None:
-        self._spool = spool
-        self._written: set[str] = set()
+        self._spool, self._end = spool, 0
+        self._written: dict[str, tuple[int, int]] = {}
+        """Where in the stream each blob is, and its size."""
         self._folders: set[str] = set()
 
     def add_blob(self, data: bytes) -> str:
         """Gives the blob's id."""
         if (key := blob_id(data)) not in self._written:
-            self._written.add(key)
-            self._spool.write(b"blob\n" + _data(data))
+            record = b"blob\n" + _data(data)
+            self._end += self._spool.write(record)
+            self._written[key] = self._end - len(data) - 1, len(data)
         return key
+
+    def read_blob(self, key: str) -> bytes:
+        """One that was added."""
+        start, size = self._written[key]
+        self._spool.flush()
+        return os.pread(self._spool.fileno(), size, start)
 
     def run(self, git: Git, parent: str | None, commits: Sequence[NewCommit]) -> str:
         """Store the commits, one upon the other, and give the id of the last. No branch moves."""

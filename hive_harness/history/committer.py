@@ -12,15 +12,16 @@ from hive_harness.base.files import read_own, remove, size_of, stamp_of
 from hive_harness.base.git import GitError
 from hive_harness.base.locks import LockTimeoutError
 from hive_harness.base.text import printable
-from hive_harness.history import commit_plan, git_locks, tracking
+from hive_harness.history import commit_plan, commit_timing, git_locks, tracking
 from hive_harness.history.branch import Branch, FastImport
-from hive_harness.history.git import Blob, Git, commit_lock
+from hive_harness.history.commit_bodies import Bodies
+from hive_harness.history.git import Blob, Git, add_story_alias, commit_lock
 from hive_harness.history.git_locks import RetryLaterError, waiting
 from hive_harness.history.log_rescue import restore_log
 from hive_harness.history.tracking import is_bookkeeping, is_inside, is_transient, read_exclusions, write_exclusions
 from hive_harness.store.alerts import Problems
 from hive_harness.store.events import Event
-from hive_harness.store.journal import Journal
+from hive_harness.store.journal import Journal, now_ms
 from hive_harness.store.layout import LOG, LOG_SEGMENTS, REGISTRY
 from hive_harness.store.log import parse_event
 
@@ -49,6 +50,8 @@ class CommitBatch:
         self.tip, self.seq = tip, seq
         """The newest commit and the newest committed event; `commit` moves both."""
         self.postponed: set[str] = set()
+        self.wait_ms = 0
+        """If `commit` found that the batch is not due: how long until it is."""
 
     def gather(self, hints: set[str] | None, in_progress: OpenFiles) -> None:
         """Read what has changed at `hints`, and what the new events have touched.
@@ -70,16 +73,41 @@ class CommitBatch:
             for path in in_progress():
                 self._disk.pop(path, None)
 
-    def commit(self) -> int:
-        """Gives the number of commits made."""
+    def commit(self, reconciled_at: int | None) -> int:
+        """Gives the number of commits made. With `reconciled_at`, as in `Committer.commit_if_due`."""
         self._exclude()
-        commits, edited = self._plan()
+        tree: dict[str, Blob | None] = dict(self._git.files_beside(self.tip, [*self._disk, *self._left_out]))
+        events = [event for event, _ in self._events]
+        acts = commit_plan.find_acts(self._events, self._disk, tree, self._start_of)
+        rest = {path: blob for path, blob in self._disk.items() if tree.get(path) != blob}
+        edits = {path: blob for path, blob in rest.items() if not is_bookkeeping(path)}
+        if reconciled_at is not None and not edits:
+            self.wait_ms = commit_timing.wait_ms(events, {act.event["seq"] for act in acts}, now_ms(), reconciled_at)
+            if self.wait_ms:
+                return 0
+        commits = commit_plan.commits_for_acts(acts, events, Bodies(self._journal, self._content))
+        commits += commit_plan.commits_for_edits(edits, tree)
+        # Even with no file in it, as when the user has committed the log, this commit is needed to move the cursor.
+        if events or len(edits) < len(rest):
+            bookkeeping = {path: blob for path, blob in rest.items() if path not in edits}
+            commits.append(commit_plan.log_commit(events, self._newest(), bookkeeping))
         if commits:
             git_locks.require_no_commit_open(self._git)
             tip = self._import.run(self._git, self.tip, commits)
-            self._branch.advance(self.tip, tip, edited, self._index_stamp)
+            self._branch.advance(self.tip, tip, list(edits), self._index_stamp)
             self.tip, self.seq = tip, self._newest()
         return len(commits)
+
+    def changed_bookkeeping(self) -> set[str]:
+        """Hints for the next look at a batch that is not due. Its events name the other files again."""
+        return set(filter(is_bookkeeping, self._found))
+
+    def _content(self, path: str) -> bytes:
+        return self._import.read_blob(blob.id) if (blob := self._disk.get(path)) else b""
+
+    def _start_of(self, blob: Blob, size: int) -> Blob | None:
+        start = self._import.read_blob(blob.id)[:size]
+        return Blob(blob.mode, self._import.add_blob(start)) if len(start) == size and start.endswith(b"\n") else None
 
     def _newest(self) -> int:
         return self._events[-1][0]["seq"] if self._events else self.seq
@@ -160,19 +188,6 @@ class CommitBatch:
             # An exclusion means nothing for a file that is tracked already.
             self._branch.assume_unchanged(self._left_out, True)
 
-    def _plan(self) -> tuple[list[commit_plan.NewCommit], list[str]]:
-        """The commits to make, and the paths in them that were edited by hand."""
-        tree: dict[str, Blob | None] = dict(self._git.files_beside(self.tip, [*self._disk, *self._left_out]))
-        commits = commit_plan.commits_for_events(self._events, self._disk, tree)
-        rest = {path: blob for path, blob in self._disk.items() if tree.get(path) != blob}
-        edits = {path: blob for path, blob in rest.items() if not is_bookkeeping(path)}
-        commits += commit_plan.commits_for_edits(edits, tree)
-        # Even with no file in it, as when the user has committed the log, this commit is needed to move the cursor.
-        if self._events or len(edits) < len(rest):
-            bookkeeping = {path: blob for path, blob in rest.items() if path not in edits}
-            commits.append(commit_plan.log_commit([event for event, _ in self._events], self._newest(), bookkeeping))
-        return commits, list(edits)
-
 
 def _is_at_or_below(path: str, places: Collection[str]) -> bool:
     while path and path not in places:
@@ -188,6 +203,7 @@ class Committer:
         self._git = Git(self._layout)
         self._branch = Branch(self._git)
         self._hints: set[str] | None = set()
+        self._wait_ms = 0
         self.waiting = False
         """Something was left for later: call `commit` again soon. It remembers its hints."""
 
@@ -196,14 +212,25 @@ class Committer:
 
         Gives the number of commits made. What stands in the way is reported as a problem, not raised.
         """
+        return self._commit(hints, None)
+
+    def commit_if_due(self, hints: set[str] | None, reconciled_at: int) -> float | None:
+        """As `commit`, but it lets events wait for those that belong with them. Gives the seconds that they still may.
+
+        Call it again by then. `reconciled_at` is the epoch ms at which the caller began to update the registry.
+        """
+        self._commit(hints, reconciled_at)
+        return self._wait_ms / 1000 or None
+
+    def _commit(self, hints: set[str] | None, reconciled_at: int | None) -> int:
         if hints is None or self._hints is None or "" in hints or len(self._hints) > _MOST_HINTS:
             self._hints = None
         else:
             self._hints |= hints
-        self.waiting = True
+        self.waiting, self._wait_ms = True, 0
         try:
             with commit_lock(self._layout):
-                return self._commit_with_retries()
+                return self._commit_with_retries(reconciled_at)
         except (RetryLaterError, HiveError, OSError) as error:
             # On a full disk even the report can fail; `waiting` brings us back.
             with contextlib.suppress(OSError):
@@ -253,11 +280,11 @@ class Committer:
             (printable(tracking.spelled(path)), why) for path, why in (found | read_exclusions(self._git)).items()
         )
 
-    def _commit_with_retries(self) -> int:
+    def _commit_with_retries(self, reconciled_at: int | None) -> int:
         # Losing a race to the user's git is no reason for a command to return with its change uncommitted.
         for _ in range(_ATTEMPTS - 1):
             try:
-                return self._commit_once()
+                return self._commit_once(reconciled_at)
             except RetryLaterError as error:
                 if error.alert:
                     raise
@@ -266,13 +293,14 @@ class Committer:
                     self._branch.discard_index()
                 elif "cannot lock ref" not in error.stderr:
                     raise
-        return self._commit_once()
+        return self._commit_once(reconciled_at)
 
-    def _commit_once(self) -> int:
+    def _commit_once(self, reconciled_at: int | None) -> int:
         require_space(self._layout.root)  # Each try would leave half a pack, and a crash report of git's.
         git_locks.require_no_locks(self._git)  # First, as a stale lock would also stop the way back to main.
         git_locks.require_main(self._git)
         self._branch.recover()
+        add_story_alias(self._git)
         # The cursor of the last tip is kept, so that a command with nothing to commit starts only `git status`.
         tip, cache = self._git.tip(), self._layout.run / "commit.cursor"
         known = re.fullmatch(f"{tip} ([0-9]+)\n".encode(), read_own(cache))
@@ -282,10 +310,12 @@ class Committer:
             remove(spool_path)  # So that a git left running by a killed committer never reads the next batch.
             batch = CommitBatch(self._journal, self._git, self._branch, spool, tip, seq)
             batch.gather(self._hints, self._in_progress)
-            made = batch.commit()
+            made = batch.commit(reconciled_at)
         if made or not known:
             cache.write_text(f"{batch.tip} {batch.seq}\n")
         self._hints, self.waiting = batch.postponed, bool(batch.postponed)
+        if batch.wait_ms:
+            self._hints, self._wait_ms = batch.postponed | batch.changed_bookkeeping(), batch.wait_ms
         self._problems.clear(PROBLEM_KEY)
         with contextlib.suppress(RetryLaterError, GitError, OSError):
             if made and self._branch.repack(BUSY_PACKS):

@@ -1,5 +1,6 @@
 """Run git on the hive's repository, so that the user's config, hooks and environment change nothing."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -7,7 +8,7 @@ from collections.abc import Iterable
 from typing import IO, NamedTuple
 
 from hive_harness.base.files import read_own
-from hive_harness.base.git import GitRunner, split_paths
+from hive_harness.base.git import GitError, GitRunner, split_paths
 from hive_harness.base.locks import FileLock
 from hive_harness.history.guard import BRANCH, git_folder
 from hive_harness.history.guard import BRANCH_REF as BRANCH_REF
@@ -17,6 +18,11 @@ EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 CURSOR_TRAILER = "Hive-Log"
 REFLOG_MESSAGE = "hive: commit"
 
+_STORY = (
+    f"log --basic-regexp --invert-grep --grep='^{CURSOR_TRAILER}:' --date=format-local:'%Y-%m-%d %H:%M' "
+    "--format='%C(auto)%h%Creset %ad %C(cyan)%<(10)%an%Creset %s'"
+)
+_HAS_STORY = re.compile(r"(?mi)^\s*(\[alias\]\s*)?story\s*=")
 _TIMEOUT = 120
 _FOLDERS_A_CALL = 200
 _ENVIRONMENT = {
@@ -76,6 +82,13 @@ def init_repository(layout: Layout) -> None:
             git.runner._replace(variables=_ENVIRONMENT).run(
                 "init", "--quiet", "--template=", f"--initial-branch={BRANCH}"
             )
+
+
+def add_story_alias(git: "Git") -> None:
+    """Define `git story`, unless the repository has one. A clone, or a hive of an earlier release, has none."""
+    if not _HAS_STORY.search(git.read("config")):
+        with contextlib.suppress(GitError):  # As when the user's git holds the config. The next commit tries again.
+            git.run("config", "--local", "alias.story", _STORY)
 
 
 class Git:

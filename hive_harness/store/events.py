@@ -55,6 +55,7 @@ class StateChanged(_Event):
 class NoteAdded(_Event):
     kind: Literal["memory_added", "board_added"]
     agent: NotRequired[str]
+    size: NotRequired[int]  # Of its file, with this note at the end. By that each note gets a commit of its own.
     subject: str
 
 

@@ -3,7 +3,7 @@
 import time
 
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import MEGABYTE, append_lines, read_text
+from hive_harness.base.files import MEGABYTE, append_lines, read_text, size_of
 from hive_harness.base.text import one_line, printable, well_formed
 from hive_harness.store.events import NoteAdded
 from hive_harness.store.journal import Journal
@@ -34,4 +34,5 @@ class Board:
         with self._journal.action():
             text = self._journal.secrets.hide(text, f"a note by {author}", BOARD)
             append_lines(self._path, signed_note(author, text).split("\n"), MEGABYTE)
-            self._journal.append(NoteAdded(kind="board_added", actor=author, subject=one_line(text, 80), files=[BOARD]))
+            subject, size = one_line(text, 80), size_of(self._path)
+            self._journal.append(NoteAdded(kind="board_added", actor=author, subject=subject, files=[BOARD], size=size))

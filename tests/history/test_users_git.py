@@ -250,7 +250,8 @@ def test_a_turn_that_ends_on_an_old_commit_keeps_its_answer(team, is_stopped):
     team.up()
     job = team.hive.send("pay", "Invoice")
     team.file("ran")
-    eventually(lambda: "starts a turn" in team.git("log", "-1") and not (team.root / ".git/index.lock").exists())
+    team.hive.settle()  # The start of a turn would wait for the next act.
+    eventually(lambda: not (team.root / ".git/index.lock").exists())
     git(team, f"checkout {old}")
     (team.cwd / "go").touch()
     eventually(lambda: list(team.root.glob(".git/hive/ending-*")))

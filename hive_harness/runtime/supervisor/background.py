@@ -66,18 +66,22 @@ class Housekeeper(BackgroundThread):
 
     def _work(self) -> None:
         timeout: float | None = None
+        is_behind = False
         while True:
             is_wanted = self.wanted.wait(timeout)
             if not self._debounce():
                 return
-            is_due, timeout = is_wanted or timeout == _RETRY, _RETRY
+            is_due, is_behind, timeout = is_wanted or is_behind, True, _RETRY
             with self._hive.problems.reporting("housekeeping", "the registry and commits"):
                 if is_due:
-                    self._settle()
-                    timeout = _RETRY if self._hive.committer.waiting else _REPACK_AFTER
+                    due_in = self._settle()
+                    if self._hive.committer.waiting:
+                        due_in = min(due_in or _RETRY, _RETRY)
+                    is_behind = due_in is not None
+                    timeout = _REPACK_AFTER if due_in is None else max(due_in - _DEBOUNCE, 0)
                 else:
                     self._hive.committer.tidy()
-                    timeout = None
+                    is_behind, timeout = False, None
             self._notifier.wanted.set()
             self._after_work()
 
@@ -92,18 +96,21 @@ class Housekeeper(BackgroundThread):
                 return True
         return False
 
-    def _settle(self) -> None:
+    def _settle(self) -> float | None:
+        """Gives the seconds after which what was left to wait is due."""
         with self._lock:
             changed, self._changed = self._changed, set()
         started = time.monotonic()
         try:
-            self._hive.settle(changed)
+            due_in = self._hive.settle_if_due(changed)
         except BaseException:
             self.add(changed)
             self._stopping.wait(_RETRY)
             raise
+        finished = time.monotonic()
         # Under load, rest for as long as it took: batches grow, and mail keeps half the processor.
-        self._stopping.wait(min(time.monotonic() - started, _RETRY) - _DEBOUNCE)
+        self._stopping.wait(min(finished - started, _RETRY) - _DEBOUNCE)
+        return None if due_in is None else finished + due_in - time.monotonic()
 
 
 class Notifier(BackgroundThread):
