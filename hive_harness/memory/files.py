@@ -8,9 +8,18 @@ from typing import TYPE_CHECKING
 
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import MEGABYTE, UnreadableError, append_lines, encoding_of, read_regular, settled_stamp
+from hive_harness.base.files import (
+    MEGABYTE,
+    UnreadableError,
+    append_lines,
+    bundled,
+    encoding_of,
+    list_names,
+    read_regular,
+    settled_stamp,
+)
 from hive_harness.store.alerts import Alert
-from hive_harness.store.layout import Layout, memory_of
+from hive_harness.store.layout import BOARD, GOALS, TASKS, Layout, memory_of
 
 if TYPE_CHECKING:
     from hive_harness.memory.notes import Checkpoint, Parsed
@@ -35,6 +44,21 @@ def holds_notes(path: str) -> bool:
         if _LONGEST_TITLE < os.lstat(path).st_size <= LIMIT:
             return True
         return not re.fullmatch(rb"(# .*\n)?", read_regular(path, LIMIT))
+    except (OSError, UnreadableError):
+        return False
+
+
+def board_preface() -> str:
+    """What a new board says, which is nobody's entry."""
+    return bundled("templates", "hive", BOARD).read_text("utf-8")
+
+
+def holds_results(layout: Layout) -> bool:
+    """Whether there is a task, a goal or an entry on the board."""
+    if any(name.endswith(".md") for folder in (TASKS, GOALS) for name in list_names(layout.path(folder))):
+        return True
+    try:
+        return read_regular(layout.path(BOARD), LIMIT).decode(errors="replace") not in board_preface()
     except (OSError, UnreadableError):
         return False
 

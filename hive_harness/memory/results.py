@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from hive_harness.agents.roster import Roster
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import bundled, list_names, read_text, settled_stamp
+from hive_harness.base.files import list_names, read_text, settled_stamp
 from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import normal_key, one_line, well_formed
-from hive_harness.memory.files import LIMIT
+from hive_harness.memory.files import LIMIT, board_preface
 from hive_harness.memory.notes import Checkpoint, Note, NoteParser, Parsed
 from hive_harness.memory.projects import place_at, place_of
 from hive_harness.store.goal_records import ACCEPTED, FAILED, READY
@@ -137,6 +137,6 @@ class BoardEntries(_Results):
         return [BOARD]
 
     def _notes(self, data: bytes) -> list[Note]:
-        preface = bundled("templates", "hive", BOARD).read_text("utf-8")
+        preface = board_preface()
         notes = (note for note in NoteParser(data, Checkpoint()).notes if f"\n{note.text}\n" not in preface)
         return _signed([note._replace(heading=re.sub(r"^Board(?: > |$)", "", note.heading)) for note in notes], HUMAN)

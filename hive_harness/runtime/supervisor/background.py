@@ -11,15 +11,15 @@ import threading
 import time
 from collections.abc import Callable
 
-from hive_harness.base.files import read_cache, write_atomic
+from hive_harness.base.files import read_cache, stamp_of, write_atomic
 from hive_harness.base.text import one_line
 from hive_harness.base.watch import EVERYTHING
 from hive_harness.mail.turns import back_off
-from hive_harness.memory.files import holds_notes
+from hive_harness.memory.files import holds_notes, holds_results
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import python_command
 from hive_harness.store.alerts import Alert
-from hive_harness.store.layout import AGENTS, SETTINGS, memory_of, owner_of
+from hive_harness.store.layout import AGENTS, BOARD, GOALS, SETTINGS, TASKS, memory_of, owner_of
 
 _DEBOUNCE, _LONGEST_DELAY = 0.1, 2.0
 _RETRY, _REPACK_AFTER = 1.0, 5.0
@@ -27,6 +27,9 @@ _NOTIFY_TIMEOUT, _NOTIFY_GAP = 30, 0.5
 _TOLERATED_CRASHES = 3
 # Notes come in bursts, and each miner pays for loading the model.
 _SETTLE = 0.25
+# A task's file changes several times before it has a result, and a search indexes what is new by itself.
+_SETTLE_RESULTS = 5.0
+_RESULTS = TASKS, GOALS, BOARD
 
 
 class BackgroundThread:
@@ -185,12 +188,13 @@ def _concerns_notes(path: str) -> bool:
 
 
 class MinerProcess:
-    """Starts the memory miner when notes or settings have changed, and each `mine_interval`. It exits by itself."""
+    """Starts the memory miner when notes, results or settings change, and each `mine_interval`. It exits by itself."""
 
     def __init__(self, hive: Parts) -> None:
         self._hive, self._log = hive, hive.layout.run / "miner.log"
         self._process: subprocess.Popen[bytes] | None = None
         self._seen: list[object] = []
+        self._seen_results: list[str] = []
         self._has_notes = bool(hive.roster.retired())
         self._due, self._not_before, self._crashes = math.inf, 0.0, 0
 
@@ -199,6 +203,8 @@ class MinerProcess:
         now = time.monotonic()
         if any(map(_concerns_notes, changed)) and self._has_news():
             self._due = min(self._due, now + _SETTLE)
+        if any(path == EVERYTHING or path.startswith(_RESULTS) for path in changed) and self._has_new_results():
+            self._due = min(self._due, now + _SETTLE_RESULTS)
         if self._process and (status := self._process.poll()) is not None:
             self._collect(status, now)
         if not self._process and now >= max(self._due, self._not_before):
@@ -221,6 +227,13 @@ class MinerProcess:
             return False
         self._seen, self._has_notes = seen, self._has_notes or any(map(holds_notes, paths))
         return self._has_notes
+
+    def _has_new_results(self) -> bool:
+        """The harness replaces a task's or a goal's file whole, which changes its folder's stamp."""
+        with contextlib.suppress(OSError):
+            before, self._seen_results = self._seen_results, [stamp_of(self._hive.layout.path(one)) for one in _RESULTS]
+            return before != self._seen_results and holds_results(self._hive.layout)
+        return False
 
     def _collect(self, status: int, now: float) -> None:
         self._end()
