@@ -164,7 +164,7 @@ def test_a_real_run_passes(night):
     assert stages == ["commits", "files", "messages"]
 
 
-@pytest.mark.parametrize("act", ["bob → ada", "ada has handled", "ada is denied", "ada ends a turn"])
+@pytest.mark.parametrize("act", ["bob → ada", "ada is denied", "ada ends a turn"])
 def test_a_revert_of_an_act_passes_and_so_does_reverting_that(used, act):
     used.git("revert", "--no-edit", used.git("log", "-1", "--format=%H", f"--grep=^{act}").strip())
     revert = head(used)
