@@ -13,7 +13,7 @@ import pytest
 from hive_harness import operations, rpc
 from hive_harness.operations import Client
 from hive_harness.store.pid_file import PidFile
-from tests.team import Team, eventually
+from tests.team import HIVE, Team, eventually
 
 RELEASE = "de7e2d9"
 CHECKOUT = Path(__file__).parents[1]
@@ -91,6 +91,40 @@ def test_a_sandboxed_agent_still_reaches_a_runner_of_the_release(team, hive, rel
     assert operations.work.task_edit(client, "t1", priority="high")["priority"] == "high"
     with pytest.raises(operations.HiveError, match="not a git repository"):
         operations.work.merge(client, "bob")
+
+
+def test_a_hive_that_the_release_wrote_goes_on_under_the_new_rules(tmp_path, release):
+    def as_released(*words):
+        env = os.environ | {"PYTHONPATH": str(release)}
+        return subprocess.check_output([*HIVE, "--home", tmp_path / "home", *words], env=env, cwd=tmp_path, text=True)
+
+    as_released("init")
+    with Team(tmp_path) as team:
+        as_released("agent", "add", "ada", "--provider", "command", "--command", "echo Answered")
+        as_released("up", "--detach")
+        as_released("send", "ada", "Old question", "--wait")
+        as_released("down")
+        old_tip, old_commits = team.git("rev-parse", "HEAD").strip(), team.history()
+        assert "ada: ada ends a turn, done: Old question" in old_commits
+        question = team.events("message")[0]["id"]
+        turn_end = team.git("log", "--format=%H", "--grep=^ada ends a turn").strip()
+        reports = [("history", "-n", "0"), ("trace", question), ("trace", turn_end)]
+        before = [json.loads(as_released(*words, "--json")) for words in reports]
+
+        team.up()
+        assert team.ask("ada", "New question") == "Answered"
+        eventually(lambda: f"Hive-Log: {team.hive.journal.seq}\n" in team.git("log", "-1"))
+        assert len(team.history()) - len(old_commits) <= 5
+        assert team.git("story", "--reverse", "--format=%s", f"{old_tip}..").splitlines() == [
+            "human → ada: request: New question",
+            "ada → human: done: Answered",
+            "human has handled 1 message: Answered",
+        ]
+        team.run("down")
+        for words, old in zip(reports, before, strict=True):
+            assert lost_from(old, team.json(*words)[: len(old)], words[0]) == []
+        assert team.json("verify", "--anchor", old_tip)["faults"] == []
+        as_released("verify")
 
 
 def lost_from(old, new, path=""):

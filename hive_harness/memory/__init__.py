@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 from hive_harness.agents.roster import Roster
 from hive_harness.base.dates import without_leading_date
 from hive_harness.base.errors import HiveError, cause_of
-from hive_harness.base.files import StrPath
+from hive_harness.base.files import StrPath, size_of
 from hive_harness.base.text import one_line, printable, well_formed
 from hive_harness.memory.files import NoteFiles
 from hive_harness.memory.records import Added, Kind, MemoryHit, Mined, OnProgress, Progress, Query, Tell, ignore
@@ -163,6 +163,7 @@ class Memory:
             self._note_files.append(agent.id, [f"- {time.strftime('%Y-%m-%d')}: {lines[0]}", *lines[1:]])
             subject, files = one_line(subject, 80), [memory_of(agent.id)]
             event = NoteAdded(kind="memory_added", actor=actor, agent=agent.id, subject=subject, files=files)
+            event["size"] = size_of(self._note_files.path(agent.id))
             self._journal.append(event)
 
     def similar(self, text: str, agent_id: str, tell: Tell = ignore) -> list[MemoryHit]:

@@ -245,8 +245,8 @@ def test_notes_in_a_burst_leave_the_file_in_its_last_state(team):
 
 def test_a_change_that_a_later_one_covers_is_shown_with_that_commit(team):
     with team.hive.call():
-        team.hive.state.set("app:first", 1)
-        team.hive.state.set("app:second", 2)
+        team.hive.state.set("app:first", 1, None, "human")
+        team.hive.state.set("app:second", 2, None, "human")
     first, second = team.json("history", "--kind", "state")
     assert first["commit"] == second["commit"]
     assert "- Change state: app:first" in team.git("show", "-s", first["commit"])

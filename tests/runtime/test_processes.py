@@ -202,8 +202,8 @@ def test_everything_ends_when_the_home_is_deleted(team):
     team.up()
     team.hive.send("ada", "go")
     team.process_in("pid")
-    eventually(lambda: any("starts a turn" in line for line in team.history()))
-    eventually(lambda: not team.git("status", "--porcelain", "--", "registry.json", "log.jsonl"))
+    eventually(lambda: '"working"' in (team.root / "registry.json").read_text())
+    team.hive.settle()  # The start of a turn would wait for the next act.
     team.home.rename(team.cwd / "gone")
     shutil.rmtree(team.cwd / "gone", ignore_errors=True)
     eventually(lambda: not team.processes())

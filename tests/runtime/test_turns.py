@@ -183,7 +183,7 @@ def test_the_record_tells_the_turn_with_secrets_masked(team):
     assert all(part in record for part in ["do the work", "[masked] [masked]", "before: none", f"after: {commit}"])
     assert (author, "hunter2" in team.run("logs", "ada").stdout) == ("ada", False)
     team.committed()
-    assert team.history("agents/ada/turns") == ["ada: ada ends a turn, done: do the work"]
+    assert team.history("agents/ada/turns") == ["ada: ada → human: done: [masked] [masked]"]
 
 
 def test_an_unfilled_placeholder_stops_the_turn_before_anything_runs(team, hive):
