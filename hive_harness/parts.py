@@ -154,6 +154,7 @@ class Parts:
         """With no supervisor up, route the mail that waits and take in hand edits."""
         if not self.supervisor() and not getattr(self._calling, "is_inside", False):
             self.secrets.is_stale = True
+            self._keep_page_from_git()  # The scan must see a file of the user's that has taken the page's place.
             hints = self.committer.scan_ahead(self._places())  # Git may need as long as the next two steps.
             self.router.route(patient=True)
             self.reconcile()
@@ -211,19 +212,23 @@ class Parts:
 
     def _prepare_commit(self, hints: set[str] | None) -> bool:
         """Keep the status page and secrets from git. Tells whether there is such a page."""
-        from hive_harness.history.page_file import PageFile
-
-        has_page = False
-        with contextlib.suppress(HiveError, OSError):  # The commit meets the same, and reports it.
-            has_page = PageFile(self.layout).keep_from_git()
+        has_page = self._keep_page_from_git()
         if hints is None or hints:
             self.secrets.learn()
         return has_page
 
-    def _refresh_page(self) -> None:
-        from hive_harness.runtime.status_page import refresh
+    def _keep_page_from_git(self) -> bool:
+        with contextlib.suppress(HiveError, OSError):  # The commit meets the same, and reports it.
+            from hive_harness.history.page_file import PageFile
 
-        refresh(self)
+            return PageFile(self.layout).keep_from_git()
+        return False
+
+    def _refresh_page(self) -> None:
+        with contextlib.suppress(OSError):  # Out of file handles, even the import fails. The call's work is done.
+            from hive_harness.runtime.status_page import refresh
+
+            refresh(self)
 
     def close(self) -> None:
         """Close the index. The hive may still be used: it opens it again."""

@@ -16,6 +16,13 @@ def inline(text: str, width: int = 200) -> str:
     return _MARKUP.sub(r"\\\g<0>", one_line(text, width))
 
 
+def code(text: str, width: int = 200) -> str:
+    """For a command, which can then be copied from the page's source too. Not for a table, where `|` ends it."""
+    line = one_line(text, width)
+    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`" if line else ""
+
+
 def link(text: str, path: str) -> str:
     """To a file, by its relative path."""
     return f"[{inline(text)}]({quote(os.fsencode(path))})"

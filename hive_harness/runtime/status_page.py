@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from hive_harness.base.disk_space import is_disk_full
 from hive_harness.base.errors import HiveError
 from hive_harness.base.locks import FileLock
-from hive_harness.base.markdown import inline, link, table
+from hive_harness.base.markdown import code, inline, link, table
 from hive_harness.base.text import change_size, counted, dollars
 from hive_harness.base.times import shown_time
 from hive_harness.history.page_file import PageFile
@@ -114,7 +114,7 @@ def _alert(hive: Parts, alert: Alert) -> str:
         alert.agent and identity_of(alert.agent),
     ]
     links = [link(path, path) for path in dict.fromkeys(paths) if path and os.path.lexists(hive.layout.path(path))]
-    text, fix = inline(alert.text, _LONGEST_ALERT), inline(alert.fix, _LONGEST_ALERT)
+    text, fix = inline(alert.text, _LONGEST_ALERT), code(alert.fix, _LONGEST_ALERT)
     lines = [f"- **{inline(alert.kind)}**: {text}", f"  - Fix: {fix}"]
     return "\n".join([*lines, f"  - See {', '.join(links)}"] if links else lines)
 

@@ -104,7 +104,7 @@ def test_a_file_of_yours_keeps_the_name_and_is_committed(team, tmp_path, is_ther
             old.run("status")
             assert ("[ada]" in page(old), old.git("status", "--porcelain")) == (True, "")
         (root / "STATUS.md").write_text("Mine\n")
-        old.hive.commit()
+        old.run("status")
         assert (page(old), old.git("show", "HEAD:STATUS.md")) == ("Mine\n", "Mine\n")
         assert ("[ada]" in page(old, "HIVE-STATUS.md"), old.git("status", "--porcelain")) == (True, "")
         assert old.history("HIVE-STATUS.md") == []

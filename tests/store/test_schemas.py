@@ -36,6 +36,14 @@ def test_all_that_is_shipped_passes():
     SETTINGS.validate(examples)
 
 
+def test_no_shipped_policy_has_a_key_twice_which_an_editor_would_mark():
+    def once(pairs):
+        assert len(pairs) == len(dict(pairs))
+
+    for path in (bundled("templates", "hive", "permissions.json"), *bundled("templates", "policies").iterdir()):
+        json.loads(jsonc.strip(path.read_text()), object_pairs_hook=once)
+
+
 def test_every_setting_is_offered_with_its_meaning():
     offered = SETTINGS.schema["properties"]
     for name, field in (FIELDS | SECTIONS).items():

@@ -3,6 +3,7 @@
 import time
 
 from hive_harness.parts import Parts
+from hive_harness.runtime.status_page import refresh
 from hive_harness.runtime.supervisor.background import BackgroundThread
 
 _SHORTEST_REST, _REST_FACTOR = 0.5, 10
@@ -21,8 +22,6 @@ class PageWriter(BackgroundThread):
         self._join()
 
     def _work(self) -> None:
-        from hive_harness.runtime.status_page import refresh
-
         while self.wanted.wait() and not self._stopping.is_set():
             self.wanted.clear()
             started = time.monotonic()
