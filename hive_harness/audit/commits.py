@@ -15,7 +15,7 @@ from hive_harness.base.errors import HiveError
 from hive_harness.base.git import GitError, GitRunner, split_paths
 from hive_harness.base.text import one_line
 from hive_harness.history.commit_plan import chief_of, is_one_turn
-from hive_harness.history.git import CURSOR_TRAILER, Blob, Git
+from hive_harness.history.git import COVERED_TRAILER, CURSOR_TRAILER, Blob, Git
 from hive_harness.history.tracking import is_inside
 from hive_harness.parts import Parts
 from hive_harness.store.events import Event, TurnEnded
@@ -57,6 +57,11 @@ class Commit(NamedTuple):
     @property
     def events(self) -> list[int]:
         return list(map(int, self.trailers("Hive-Event", "[0-9]{1,18}")))
+
+    @property
+    def covered(self) -> list[int]:
+        """The earlier events whose changes it holds as part of its own."""
+        return list(map(int, self.trailers(COVERED_TRAILER, "[0-9]{1,18}")))
 
     @property
     def cursor(self) -> int | None:

@@ -23,6 +23,7 @@ EDIT, COMMIT = "edit", "commit"
 """The kinds of a file that was changed on disk, and of a commit that the user made."""
 
 _KINDS = [*KINDS, EDIT, COMMIT, DAMAGED]
+_NOTES = ("memory_added", "board_added")
 _DIFFS_A_CALL = 200
 _GROWING = ("inbox", "turns", "imported", LOG_SEGMENTS)
 
@@ -147,8 +148,9 @@ def _back_to(git: Git, tip: str | None, ts: int, seq: int | None) -> Iterator[Co
 
 def _with_commits(git: Git, events: Sequence[AnyEvent], passed: list[Commit]) -> Iterator[_Placed]:
     """An event that changed files has the commit with that change. Any other has the one that put it into the log."""
-    own = {seq: commit.id for commit in passed for seq in commit.events}
-    own |= _covering_commits(git, [event for event in events if event["seq"] not in own], passed)
+    own = {seq: commit.id for commit in passed for seq in (*commit.events, *commit.covered)}
+    notes = [event for event in events if event["kind"] in _NOTES and event["seq"] not in own]
+    own |= _covering_commits(git, notes, passed) if notes else {}
     logs = ((cursor, commit.id) for commit in reversed(passed) if (cursor := commit.cursor) is not None)
     log = next(logs, None)
     for event in events:
@@ -162,7 +164,7 @@ def _with_commits(git: Git, events: Sequence[AnyEvent], passed: list[Commit]) ->
 
 
 def _covering_commits(git: Git, events: Sequence[AnyEvent], passed: list[Commit]) -> dict[int, str]:
-    """For events whose file changed again within their batch: the later event's commit, which has both changes."""
+    """The first release put a note into the commit of the batch's last event on that file, with no trailer for it."""
     named = sorted((seq, number) for number, commit in enumerate(passed) for seq in commit.events)
     cursors = sorted(cursor for commit in passed if (cursor := commit.cursor) is not None)
     later: dict[int, tuple[list[str], list[Commit]]] = {}

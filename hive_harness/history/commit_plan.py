@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hive_harness.base.text import counted, one_line, printable
 from hive_harness.history.commit_bodies import MALFORMED, Bodies
-from hive_harness.history.git import CURSOR_TRAILER, Blob
+from hive_harness.history.git import COVERED_TRAILER, CURSOR_TRAILER, Blob
 from hive_harness.history.tracking import INBOX_DONE, is_bookkeeping, is_inside, spelled
 from hive_harness.store.events import AnyEvent, describe, inbox_copies, touched
 from hive_harness.store.layout import AGENTS, HARNESS, HUMAN, REGISTRY, has_id_shape, owner_of
@@ -169,7 +169,8 @@ def _files_of(group: Sequence[Act]) -> Files:
 
 
 def _trailers_of(group: Sequence[Act]) -> list[tuple[str, object]]:
-    return list(dict.fromkeys(trailer for act in group for trailer in _trailers(act.event)))
+    own = dict.fromkeys(trailer for act in group for trailer in _trailers(act.event))
+    return [*own, *((COVERED_TRAILER, event["seq"]) for act in group for event in act.covered)]
 
 
 def _trailers(event: AnyEvent) -> list[tuple[str, object]]:

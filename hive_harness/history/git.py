@@ -15,7 +15,7 @@ from hive_harness.history.guard import BRANCH_REF as BRANCH_REF
 from hive_harness.store.layout import AT_HIVE, HARNESS, Layout
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-CURSOR_TRAILER = "Hive-Log"
+CURSOR_TRAILER, COVERED_TRAILER = "Hive-Log", "Hive-Includes"
 REFLOG_MESSAGE = "hive: commit"
 
 _STORY = (

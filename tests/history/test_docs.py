@@ -6,7 +6,7 @@ from tests.history.repository import CHECKOUT, USER, Repository
 
 
 def test_each_command_finds_something(repo: Repository) -> None:
-    message_id = repo.send(subject="pagination")["id"]
+    message_id = repo.send(subject="pagination", body="Add pagination")["id"]
     repo.send(conversation=message_id)
     repo.write("agents/ada/memory.md", "# Memory")
     repo.commit()

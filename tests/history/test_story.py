@@ -235,6 +235,22 @@ def test_each_note_of_one_batch_has_its_own_commit(team):
     assert team.hive.verify()["faults"] == []
 
 
+def test_a_note_that_the_first_release_gave_no_commit_is_shown_with_the_one_that_holds_it(team):
+    team.add("ada")
+    with team.hive.call():
+        for text in ("First", "Second"):
+            with (team.root / "agents/ada/memory.md").open("a") as file:
+                file.write(f"- {text}\n")
+            team.hive.journal.record("memory_added", "ada", agent="ada", subject=text, files=["agents/ada/memory.md"])
+    log_commit = head(team)
+    team.git("checkout", "-q", "--detach", "main~")
+    team.git("commit", "-q", "--amend", "-m", f"ada notes: Second\n\nHive-Event: {team.events()[-1]['seq']}")
+    holder = head(team)
+    team.git("cherry-pick", log_commit)
+    team.git("checkout", "-q", "-B", "main")
+    assert [entry["commit"] for entry in team.json("history", "--kind", "memory")] == [holder, holder]
+
+
 def test_notes_in_a_burst_leave_the_file_in_its_last_state(team):
     team.add("ada")
     with team.hive.call():
