@@ -58,7 +58,7 @@ def add(client: Client, text: str, agent: str | None, general: bool, replaces: s
         say("It replaces:")
         _print_hit(added["replaced"])
     for hit in added["similar"]:
-        say(f"It is nearly the same as this note, which `hive memory forget {hit['agent']}:{hit['line']}` retires:")
+        say(f"It is nearly the same as {hit['agent']}:{hit['line']} (`hive memory forget` retires a needless note):")
         _print_hit(hit)
 
 

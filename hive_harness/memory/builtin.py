@@ -34,8 +34,8 @@ _CANDIDATES = 400
 # Below half of the best score are the notes that merely stand beside a match.
 _GOOD_SCORE = 0.5
 # The best note for a job may still have nothing to do with it. So it must be this close in meaning, or with a word in
-# common, that close.
-_CLOSE, _CLOSE_WITH_A_WORD = 0.25, 0.15
+# common that close, unless they share a whole path or identifier.
+_CLOSE, _CLOSE_WITH_A_WORD = 0.15, 0.1
 _MOST_COMPARED, _SAME_WORDS, _SAME_MEANING = 10, 0.75, 0.85
 
 
@@ -239,10 +239,12 @@ class Builtin:
             hidden = retired_ids(db) | _foreign_ids(db, reader.project)
             ranked = self._rank(db, query.text, None, _CANDIDATES, embedder, hidden)
             ranked = [one for one in ranked if one.score >= _GOOD_SCORE]
-            with_word = with_own_words(db, index.terms_of(query.text), [one.note.id for one in ranked])
+            terms, ids = index.terms_of(query.text), [one.note.id for one in ranked]
+            with_word = with_own_words(db, terms, ids)
+            with_name = with_own_words(db, [term for term in terms if " " in term], ids)
 
         def is_relevant(one: Ranked) -> bool:
-            if one.closeness is None:
+            if one.closeness is None or one.note.id in with_name:
                 return one.note.id in with_word
             return one.closeness >= (_CLOSE_WITH_A_WORD if one.note.id in with_word else _CLOSE)
 

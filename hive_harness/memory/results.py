@@ -29,10 +29,11 @@ def _signed(notes: list[Note], author: str) -> list[Note]:
     """Each with its author. What continues a signed item, or is indented below it, has the same."""
     signed, signer = [], author
     for note in notes:
+        found = _SIGNED.match(note.text)
         if note.key and not note.is_indented:
-            signer = found[1] if (found := _SIGNED.match(note.text)) else author
+            signer = found[1] if found else author
         # The time and the name would only be noise to the model, and a hit shows the name anyway.
-        signed.append(note._replace(author=signer, text=_SIGNED.sub("", note.text, 1)))
+        signed.append(note._replace(author=signer, text=note.text[found.end() :] if found else note.text))
     return signed
 
 

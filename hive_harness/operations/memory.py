@@ -38,8 +38,8 @@ def memory_add(
     """Note a fact, decision or pitfall for yourself and the team. Write it so that it stands alone.
 
     The note is for your repository, unless `general` says that it holds in all. `replaces` retires the note that it
-    corrects, given as AGENT:LINE. The result's `similar` has older notes that say nearly the same: forget one that is
-    now wrong or needless. Only the operator names an `agent`.
+    corrects, given as AGENT:LINE. The result's `similar` has older notes that say nearly the same: forget one of your
+    project that is now wrong. Only the operator names an `agent`.
     """
     memory, owner = call.hive.memory, _owner(call, agent, to_write=True)
     old = memory.locate(replaces, call.caller) if replaces else None

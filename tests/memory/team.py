@@ -31,10 +31,11 @@ class Team:
     def path(self, agent_id: str) -> Path:
         return self.layout.root / "agents" / agent_id / "memory.md"
 
-    def write(self, agent_id: str, text: str | bytes) -> Path:
+    def write(self, agent_id: str, text: str | bytes, **keys: object) -> Path:
         path = self.path(agent_id)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_name("identity.md").write_text(f"---\nname: {agent_id.title()}\nprovider: external\n---\n")
+        more = "".join(f"{key}: {json.dumps(value, default=str)}\n" for key, value in keys.items())
+        path.with_name("identity.md").write_text(f"---\nname: {agent_id.title()}\nprovider: external\n{more}---\n")
         path.write_bytes(text.encode() if isinstance(text, str) else text)
         return path
 
@@ -51,6 +52,20 @@ class Team:
     @property
     def index(self) -> Path:
         return next((self.home / "palace").glob("notes-*.db"))
+
+
+def git(folder: Path, *arguments: object) -> None:
+    user = "-c", "user.name=u", "-c", "user.email=u@example.org"
+    subprocess.run(["git", "-C", folder, *user, *map(str, arguments)], check=True, capture_output=True)
+
+
+def repository(folder: Path, *files: str) -> Path:
+    for name in ("README", *files):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("text\n")
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        git(folder, *arguments)
+    return folder.resolve()
 
 
 def many_notes(count: int, topic: str = "job") -> str:

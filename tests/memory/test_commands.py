@@ -15,7 +15,7 @@ from hive_harness import Hive
 from hive_harness.operations import Client
 from hive_harness.rpc import Server
 from hive_harness.runtime.runner_pool import new_socket
-from tests.memory.team import Team
+from tests.memory.team import Team, repository
 from tests.team import new_hive, run_in_process
 
 
@@ -88,3 +88,20 @@ def test_mine_shows_a_bar_on_a_terminal(with_model: Team) -> None:
         os.close(ours)
         assert process.stdout.read() == b"The index holds 2 notes: 2 files changed, 2 embedded.\n"
     assert b"Embedding notes" in shown
+
+
+def test_replace_forget_and_search_in_two_projects(team: Team, tmp_path: Path) -> None:
+    shop, blog = repository(tmp_path / "shop"), repository(tmp_path / "blog")
+    team.write("ada", "", cwd=shop), team.write("bob", "", cwd=blog)
+    assert run(team, "add", "The port is 80", "--agent", "ada").stdout.endswith(f"It belongs to {shop}\n")
+    shown = run(team, "add", "The port is 81", "--agent", "bob", "--general").stdout
+    assert ("nearly the same as ada:1" in shown, shown.endswith("  The port is 80\n")) == (True, True)
+    added = json.loads(run(team, "add", "The port is 82", "--replaces", "ada:1", "--json").stdout)
+    assert (added["path"], added["replaced"]["line"]) == (str(team.path("ada")), 1)
+    assert [hit["agent"] for hit in added["similar"]] == ["bob"]
+    done = run_in_process(
+        ["--home", str(team.home), "memory", "search", "port 81", "--json"], "", dict(os.environ), shop
+    )
+    assert [hit["project"] for hit in json.loads(done.stdout)] == [str(shop), None]
+    assert run(team, "forget", "bob:1").stdout.endswith("retired\n  The port is 81\n")
+    assert run(team, "search", "port", "--all").stdout.count("retired\n") == 2

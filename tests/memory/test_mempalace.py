@@ -6,7 +6,7 @@ import pytest
 from hive_harness.base.errors import HiveError
 from hive_harness.base.processes import ProcessId, wait_until
 from tests.memory import real_mempalace
-from tests.memory.team import Team, many_notes, start_miner
+from tests.memory.team import Team, many_notes, repository, start_miner
 
 
 def stand_in(team: Team, script: str) -> Path:
@@ -42,6 +42,23 @@ def test_only_changed_files_are_mined_each_alone_and_in_utf8(team: Team) -> None
     team.memory.add("more", "ada")
     team.memory.mine()
     assert calls.read_text() == f"mine {folder} --wing ada --agent ada\n"
+
+
+def test_projects_and_retired_notes_hold_though_mempalace_knows_neither(team: Team, tmp_path: Path) -> None:
+    shop, source = repository(tmp_path / "shop"), '"$MEMPALACE_PALACE_PATH/sources/ada/memory.md"'
+    chunk = f"printf '  [1] ada / x\\n      Source: memory.md\\n\\n'; sed 's/^/      /' {source}"
+    stand_in(team, f'case $1 in search) {chunk};; wake-up) echo "its own:"; cat {source};; esac')
+    team.write("ada", "- Lunch is at noon.\n", cwd=shop)
+    team.memory.add("The port is 80.", "ada")
+    team.memory.mine()
+    digest = team.memory.digest("ada")
+    assert (digest.text[:8], "<!--" in digest.text, [note.line for note in digest.notes]) == ("its own:", False, [1, 2])
+    team.memory.add("The port is 81.", "ada", replaces="ada:2")
+    team.memory.mine()
+    assert [(hit.line, hit.project) for hit in team.memory.search("port", cwd=shop)] == [(3, str(shop)), (1, None)]
+    assert [hit.retired for hit in team.memory.search("port", include_retired=True)] == [False, True, False]
+    assert [port in team.memory.wake_up("ada") for port in ("is 80", "is 81")] == [False, True]
+    assert [hit.line for hit in team.memory.matching("ada", "Open the port")] == [3]
 
 
 def test_agents_learn_where_the_palace_is(team: Team) -> None:

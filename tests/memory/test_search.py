@@ -1,6 +1,7 @@
 """Search with keywords alone, and the files that it must cope with."""
 
 import codecs
+import json
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from hive_harness.base.errors import HiveError
 from hive_harness.memory.files import LIMIT
+from tests.memory.recall import ENGINEERING
 from tests.memory.team import Team, many_notes
 
 
@@ -203,3 +205,12 @@ def test_only_search_by_meaning_loads_the_heavy_libraries(with_model: Team) -> N
         print(*{{"onnxruntime", "huggingface_hub"}} & set(sys.modules))
     """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\nonnxruntime\n"
+
+
+def test_most_jobs_get_the_note_that_they_need_and_few_others(with_model: Team) -> None:
+    with_model.write("ada", (ENGINEERING / "memory.md").read_bytes())
+    questions = [json.loads(line) for line in (ENGINEERING / "questions.jsonl").read_text("utf-8").splitlines()]
+    given = [({hit.line for hit in with_model.memory.matching("ada", one["q"])[:5]}, one["lines"]) for one in questions]
+    assert sum(not lines.isdisjoint(needed) for lines, needed in given) >= 40
+    assert sum(len(lines) for lines, _ in given) <= 2.5 * len(questions)
+    assert with_model.memory.matching("ada", "Write a poem about autumn") == []
