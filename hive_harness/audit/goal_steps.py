@@ -12,6 +12,8 @@ from hive_harness.store.goal_records import ACCEPTED, FAILED, Goal
 from hive_harness.store.layout import HARNESS
 from hive_harness.work.goal_branches import TRAILER
 
+_TOLD_ELSEWHERE = ("job", "review_job", "ending", "landing")
+
 
 class Step(NamedTuple):
     text: str
@@ -38,7 +40,7 @@ def threads_of(log: LogSnapshot, goal: Goal) -> set[str]:
 def step_of(event: GoalEvent) -> Step | None:
     """None for one that the mail beside it, or the goal's end, tells already."""
     kind, facts, text = event["kind"], event["facts"], event["change"]
-    if kind == "goal_changed" and event["actor"] == HARNESS and any(map(facts.get, ("job", "review_job", "ending"))):
+    if kind == "goal_changed" and event["actor"] == HARNESS and any(map(facts.get, _TOLD_ELSEWHERE)):
         return None
     if kind == "goal_started":
         text = f"starts on {facts.get('branch')}"

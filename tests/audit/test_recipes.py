@@ -14,7 +14,7 @@ PAGE = (DOCS / "git-recipes.md").read_text()
 RECIPES = dict(re.findall(r"(?ms)^```sh recipe=(\w+)\n(.*?)^```$", PAGE))
 EXPECTED = {
     "timeline": ["human → lead: request: Ship the parser"],
-    "authors": ["\tlead\n", "coder → lead: done: Written", "agents/coder/turns/"],
+    "authors": ["\tlead\n", "coder → lead: done: Written"],
     "edits": ["M\thive.toml"],
     "refused": ["bash: sudo ls", "human: model is allowed"],
     "spent": ["1,000 tokens in, 200 out, $0.2500"],

@@ -242,9 +242,9 @@ def test_a_note_that_the_first_release_gave_no_commit_is_shown_with_the_one_that
             with (team.root / "agents/ada/memory.md").open("a") as file:
                 file.write(f"- {text}\n")
             team.hive.journal.record("memory_added", "ada", agent="ada", subject=text, files=["agents/ada/memory.md"])
-    log_commit = head(team)
+    log_commit, seq = head(team), team.hive.journal.seq
     team.git("checkout", "-q", "--detach", "main~")
-    team.git("commit", "-q", "--amend", "-m", f"ada notes: Second\n\nHive-Event: {team.events()[-1]['seq']}")
+    team.git("commit", "-q", "--amend", "-m", f"ada notes: Second\n\nHive-Event: {seq}")
     holder = head(team)
     team.git("cherry-pick", log_commit)
     team.git("checkout", "-q", "-B", "main")
