@@ -68,6 +68,7 @@ def processor_seconds(processes):
 def idle_hive(scratch, seconds=120):
     with Team(scratch, "idle") as team:
         add_agents(team, 200, "command: 'true'")
+        team.committed()  # The supervisor's start would wait for an act, and be taken for an idle commit.
         settle(team)
         processes, commit = team.processes(), team.git("rev-parse", "HEAD")
         before = processor_seconds(processes)
