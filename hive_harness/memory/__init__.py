@@ -125,25 +125,28 @@ class Memory:
         agent_id = self._roster.named(agent_id).id
         target, replaced = (None, None) if replaces is None else self._target(replaces, actor)
         place = self._place_of(agent_id)
-        marks = Marks(replaces=target) if general else Marks(place.project, files_in(text, place), target)
+        own = target if target and target.agent == agent_id else None
+        marks = Marks(replaces=own) if general else Marks(place.project, files_in(text, place), own)
         lines = [first + marks.comment(), *(f"  {line}".rstrip() for line in rest)]
-        subject = f"in place of {target.agent}:{target.line}: {text}" if target else text
-        self._append(agent_id, lines, actor, subject)
+        with self._call():
+            self._append(agent_id, lines, actor, f"in place of {own.agent}:{own.line}: {text}" if own else text)
+            if target and replaced and not own:
+                self._retire(target, replaced, actor)
         return Added(self._note_files.path(agent_id), marks.project, replaced)
 
     def forget(self, note: str, actor: str = HUMAN) -> MemoryHit:
-        """Retire the note at `AGENT:LINE`, and give it.
+        """Retire the note at `AGENT:LINE`, by appending a line that says so to its file. Gives the note."""
+        target, hit = self._target(note, actor)
+        self._retire(target, hit, actor)
+        return hit
 
-        A line that says so is appended to the actor's own `memory.md`, or for the operator to the note's.
-        """
+    def _retire(self, target: "Target", note: MemoryHit, actor: str) -> None:
+        """In the note's own file: in the actor's, the note would come back when that agent is removed."""
         from hive_harness.memory.marks import Marks
 
-        target, hit = self._target(note, actor)
         words = f"{target.agent}:{target.line} no longer holds"
-        line = f"{words}.{Marks(forgets=target).comment()}"
-        subject = f"{words}: {without_leading_date(hit.text)}"
-        self._append(target.agent if actor == HUMAN else actor, [line], actor, subject)
-        return hit
+        line = f"{words}, says {actor}.{Marks(forgets=target).comment()}"
+        self._append(target.agent, [line], actor, f"{words}: {without_leading_date(note.text)}")
 
     def locate(self, note: str, actor: str = HUMAN) -> tuple[str, int]:
         """The agent's id and the line that `AGENT:LINE` stands for."""

@@ -96,7 +96,7 @@ CREATE INDEX notes_in_order ON notes (agent, position);
 CREATE INDEX notes_by_meaning ON notes (embedded, meaning_hash);
 CREATE INDEX notes_by_key ON notes (key);
 CREATE INDEX notes_by_project ON notes (project) WHERE project IS NOT NULL;
-CREATE TABLE retirements (agent TEXT, line INTEGER, target TEXT, key TEXT, copy INTEGER);
+CREATE TABLE retirements (agent TEXT, line INTEGER, key TEXT, copy INTEGER);
 CREATE VIRTUAL TABLE words USING fts5 (text, before, after, heading, date, tokenize = '{_TOKENIZER}');
 CREATE TABLE vectors (id INTEGER PRIMARY KEY, vector BLOB);
 CREATE TABLE spare_vectors (meaning_hash INTEGER PRIMARY KEY, vector BLOB);
@@ -240,8 +240,8 @@ def _update_file(db: sqlite3.Connection, agent_id: str, source: Source) -> bool:
     parser = source.parse(data, start)
     _replace_from(db, agent_id, start.position, parser.notes)
     db.execute("DELETE FROM retirements WHERE agent = ? AND line >= ?", [agent_id, start.line])
-    rows = [(agent_id, line, one.agent, one.key, one.copy) for line, one in parser.retirements]
-    db.executemany("INSERT INTO retirements VALUES (?, ?, ?, ?, ?)", rows)
+    rows = [(agent_id, line, one.key, one.copy) for line, one in parser.retirements]
+    db.executemany("INSERT INTO retirements VALUES (?, ?, ?, ?)", rows)
     checksum = zlib.crc32(memoryview(data)[size:], checksum)
     db.execute(
         "UPDATE files SET size = ?, checksum = ?, resume = ?, notes = ? WHERE agent = ?",

@@ -14,10 +14,10 @@ _TARGET = re.compile(r"([a-z0-9_-]+):([0-9]{1,9}) ([0-9a-f]{8})(?:#([1-9][0-9]{0
 
 
 class Target(NamedTuple):
-    """A note that is retired. It is known by its text, since an edit above it changes its line."""
+    """A retired note, in the file that has the mark. It is known by its text, as an edit may change its line."""
 
     agent: str
-    line: int  # Where it stood, for people.
+    line: int  # With `agent`, where it stood. Both are only for people.
     key: str
     copy: int = 1  # Which one, of the notes in that file with the same key.
 

@@ -19,7 +19,7 @@ def _starting_at(db: sqlite3.Connection, agent_id: str, position: int) -> list[i
 def retired_ids(db: sqlite3.Connection) -> set[int]:
     sql = "SELECT position FROM notes INDEXED BY notes_by_key WHERE agent = ? AND key = ?"
     ids = set()
-    for agent_id, key, copy in db.execute("SELECT DISTINCT target, key, copy FROM retirements").fetchall():
+    for agent_id, key, copy in db.execute("SELECT DISTINCT agent, key, copy FROM retirements").fetchall():
         for (position,) in sorted(db.execute(sql, [agent_id, key]))[copy - 1 : copy]:
             ids.update(_starting_at(db, agent_id, position))
     return ids

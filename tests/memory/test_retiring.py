@@ -29,14 +29,18 @@ def test_a_replaced_note_keeps_its_bytes_and_is_found_only_on_request(team: Team
     assert (team.memory.search("port ada holds"), team.memory.wake_up("ada")) == ([], "")
 
 
-def test_an_agent_retires_anothers_note_in_its_own_file(team: Team) -> None:
+def test_anothers_note_stays_retired_when_the_agent_that_replaced_it_is_gone(team: Team) -> None:
     path = team.write("ada", "- The port is 80.\n- Lunch is at noon.\n")
     team.write("bob", "")
-    assert team.memory.forget("agents/ada/memory.md:1", "bob").text == "The port is 80."
-    assert (team.lines("port"), path.read_text().count("\n")) == ([], 2)
-    [event] = team.journal.after(0)
-    assert (event["subject"], event["files"]) == ("ada:1 no longer holds: The port is 80.", ["agents/bob/memory.md"])
-    team.write("bob", "")
+    team.memory.add("The port is 81.", "bob", "bob", replaces="agents/ada/memory.md:1")
+    assert [(hit.agent, hit.line) for hit in team.memory.search("port")] == [("bob", 1)]
+    assert [(event["actor"], event["subject"], event["files"]) for event in team.journal.after(0)] == [
+        ("bob", "The port is 81.", ["agents/bob/memory.md"]),
+        ("bob", "ada:1 no longer holds: The port is 80.", ["agents/ada/memory.md"]),
+    ]
+    shutil.rmtree(team.path("bob").parent)
+    assert team.lines("port") == []
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:2]))
     assert team.best("port") == (1, "The port is 80.")
 
 
