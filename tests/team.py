@@ -206,11 +206,11 @@ class Team:
         return self.git("log", "--reverse", "--format=%an: %s", "--", *paths).splitlines()
 
     def committed(self):
-        """Until git has everything. The log alone may wait for ten seconds, so that is committed from here."""
+        """Until git has everything. The log and the registry may wait ten seconds, so they are committed here."""
 
         def is_clean():
             changed = {line[3:] for line in self.git("status", "--porcelain").splitlines()}
-            if "log.jsonl" in changed and changed <= {"log.jsonl", "registry.json"} and self.hive.supervisor():
+            if changed and changed <= {"log.jsonl", "registry.json"} and self.hive.supervisor():
                 self.hive.committer.commit({"registry.json"})
             return not changed
 

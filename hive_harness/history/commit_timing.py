@@ -1,5 +1,6 @@
 """Decide how long the supervisor lets a batch wait, so that what belongs together is committed together."""
 
+import os
 from collections.abc import Collection, Sequence
 
 from hive_harness.store.events import AnyEvent
@@ -30,10 +31,21 @@ def wait_ms(events: Sequence[AnyEvent], acts: Collection[int], now: int, reconci
             wait = LONG_WAIT_MS
         else:
             wait = for_mail if event["kind"] in _EXCHANGE else 0
-        age: int = now - event["ts"]
-        return max(wait - age, 0) if age >= 0 else 0  # A clock that was set back must not prolong the wait.
+        return _left(wait, now - event["ts"])
 
     return min(map(left, events), default=0)
+
+
+def registry_wait_ms(path: str, now: int) -> int:
+    """The same for a registry that has changed with no event, as it does when a turn's runner comes up."""
+    try:
+        return _left(LONG_WAIT_MS, now - os.stat(path).st_mtime_ns // 1_000_000)
+    except FileNotFoundError:
+        return 0
+
+
+def _left(wait: int, age: int) -> int:
+    return max(wait - age, 0) if age >= 0 else 0  # A clock that was set back must not prolong the wait.
 
 
 def _handled_by(event: AnyEvent) -> list[str]:

@@ -83,6 +83,8 @@ class CommitBatch:
         edits = {path: blob for path, blob in rest.items() if not is_bookkeeping(path)}
         if reconciled_at is not None and not edits:
             self.wait_ms = commit_timing.wait_ms(events, {act.event["seq"] for act in acts}, now_ms(), reconciled_at)
+            if not events and rest.keys() == {REGISTRY}:
+                self.wait_ms = commit_timing.registry_wait_ms(self._layout.path(REGISTRY), now_ms())
             if self.wait_ms:
                 return 0
         commits = commit_plan.commits_for_acts(acts, events, Bodies(self._journal, self._content))

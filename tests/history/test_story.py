@@ -34,7 +34,7 @@ def assert_a_clone_verifies(team, folder, commit="main"):
 
 
 def test_a_request_that_is_answered_and_read_makes_five_commits_at_most(team, tmp_path):
-    team.add("ada", "echo Five; echo words")
+    team.add("ada", "sleep 1; echo Five; echo words")
     before = head(team)
     team.up()
     assert team.ask("ada", "Count them") == "Five\nwords"
@@ -72,9 +72,11 @@ def test_the_supervisor_commits_a_lone_event_after_its_wait(team, monkeypatch):
 
 
 @pytest.mark.parametrize("act", [lambda repo: repo.send(), lambda repo: repo.write("board.md", "Edited")])
-def test_an_event_that_changes_no_file_waits_for_the_next_act(repo, act):
+@pytest.mark.parametrize("has_event", [True, False])
+def test_the_log_and_the_registry_wait_for_the_next_act(repo, act, has_event):
     tip = repo.git("rev-parse", "main")
-    repo.journal.record("supervisor_started", "harness")
+    if has_event:
+        repo.journal.record("supervisor_started", "harness")
     repo.write("registry.json", "{}")
     assert 5 < repo.committer.commit_if_due({"registry.json"}, now_ms()) <= 10
     assert repo.git("rev-parse", "main") == tip
