@@ -1,5 +1,6 @@
 """One search, for a process that must not load the model: `python -m hive_harness.memory HOME`, with JSON on stdio."""
 
+import gc
 import json
 import math
 import os
@@ -14,6 +15,7 @@ from hive_harness.memory.records import Query
 from hive_harness.store.layout import Layout
 from hive_harness.store.settings import SettingsFile
 
+gc.disable()  # A turn may be waiting, and this process ends in a moment.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 method, fields, place, timeout = json.load(sys.stdin.buffer)
 if timeout:  # The caller may be gone by then, and so unable to end this process.

@@ -3,6 +3,7 @@
 The mock model answers at once, so that it hides nothing. The notes are indexed with the real embedding model.
 """
 
+import functools
 import json
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from hive_harness.memory.model import Model
+from hive_harness.parts import Parts
 from hive_harness.store.pid_file import PidFile
 from tests.benchmarks.figures import Figure, in_turns, median_ms
 from tests.clis.fixtures import PROGRAMS, environment, isolation_problem
@@ -51,15 +53,22 @@ def waking(team, model):
         assert not runner_of(team)
         assert team.hive.ask("ada", text, timeout=60)["answers"][0]["body"] == "ok"
 
-    def timed(turn):
+    def timed(turn, notes=4000):
+        team.configure(wake_up_size=notes)
+        time.sleep(0.5)  # A changed setting starts the miner after a quarter of a second.
         wait_until_quiet(team)
         return median_ms(turn, 1)
 
     team.add("ada", idle_timeout=0)
-    measures = lambda: timed(through), lambda: timed(straight)
+    measures = lambda: timed(through, notes=0), lambda: timed(through), lambda: timed(straight)
     in_turns(*measures, runs=1)
-    woken, floor = in_turns(*measures, runs=RUNS)
-    return Figure("waking an idle agent", woken, "ms", floor, "`claude -p`", 2.5)
+    unsearched, woken, floor = in_turns(*measures, runs=RUNS)
+    search = functools.partial(Parts(team.home, loads_model=False).memory.matching, "ada", "The cache is slow")
+    return [
+        Figure("waking an idle agent", woken, "ms", floor, "`claude -p`", 2.5),
+        Figure("the same, with no search for notes", unsearched, "ms", floor, "`claude -p`", 2.5),
+        Figure("a new job's search for notes", median_ms(search, RUNS), "ms"),
+    ]
 
 
 def busy(team, model, python):
@@ -120,7 +129,7 @@ def measure(scratch, model_folder):
         team.up()
         eventually(lambda: count_in_index(team, "vectors") == NOTES)
         python = idle_python()
-        return [waking(team, model), *busy(team, model, python), *idle(team, python)]
+        return [*waking(team, model), *busy(team, model, python), *idle(team, python)]
 
 
 def run(scratch, options):
