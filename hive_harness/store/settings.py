@@ -94,7 +94,7 @@ class Settings:
         table="memory",
     )
     wake_up_size: int = _setting(
-        4000, "How many characters of notes an agent gets at the start of a session. 0 means none.", table="memory"
+        4000, "The most characters of notes that come with a new session or job. 0 means none.", table="memory"
     )
     memory_backend: str = _setting(
         "builtin", 'The search back end: "builtin" or "mempalace".', table="memory", one_of="builtin mempalace"
