@@ -8,6 +8,7 @@ A connection whose first line is `mcp` carries the Model Context Protocol instea
 from __future__ import annotations
 
 import contextlib
+import inspect
 import json
 import os
 import socket
@@ -124,6 +125,8 @@ class Connection:
     def _call_version_1(self, operation: Operation[..., Any], arguments: dict[str, Any]) -> Any:
         bound = operation.signature.bind(**arguments)
         bound.apply_defaults()
+        if operation.name in ("memory_add", "memory_search"):
+            return self._call_memory_of_version_1(operation, bound)
         if operation.name not in ("send", "ask"):
             options = {name: value for name, value in bound.kwargs.items() if value is not None}
             options.pop("timeout", None)  # Its `merge` always waited to the end.
@@ -134,6 +137,15 @@ class Connection:
         wait = operation.name == "ask"
         result = _result_of(self._exchange(["send", [values, wait, arguments.get("timeout")], {}]))
         return result if wait else result["message"]
+
+    def _call_memory_of_version_1(self, operation: Operation[..., Any], bound: inspect.BoundArguments) -> Any:
+        """Its notes had no project or kind. It refuses an option that it lacks, so only those in use are sent."""
+        known = operation.signature.parameters
+        options = {name: value for name, value in bound.kwargs.items() if value != known[name].default}
+        result = _result_of(self._exchange([operation.name, bound.args, options]))
+        if operation.name == "memory_add":
+            return {"path": result, "project": None, "replaced": None, "similar": []}
+        return [{"project": None, "kind": "note", "retired": False, "missing_files": [], **hit} for hit in result]
 
     def _exchange(self, request: object) -> dict[str, Any]:
         wait_for_paths(self._path)

@@ -88,6 +88,9 @@ def test_a_sandboxed_agent_still_reaches_a_runner_of_the_release(team, hive, rel
     }
     results = {name: operations.table()[name](client, *arguments) for name, arguments in calls.items()}
     assert (results["ask"]["answers"][0]["body"], results["send"]["from"], results["state_get"]) == ("pong", "ada", 4)
+    assert [(hit["path"], hit["project"]) for hit in results["memory_search"]] == [
+        (results["memory_add"]["path"], None)
+    ]
     assert operations.work.task_edit(client, "t1", priority="high")["priority"] == "high"
     with pytest.raises(operations.HiveError, match="not a git repository"):
         operations.work.merge(client, "bob")

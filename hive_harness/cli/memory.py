@@ -50,7 +50,7 @@ def add(client: Client, text: str, agent: str | None, general: bool, replaces: s
     `make test` needs $DATABASE_URL.
     EOF
     """
-    added = unless_json(ops.memory.memory_add(client, text_argument(text), agent, general, replaces))
+    added = unless_json(ops.memory.memory_add(client, text_argument(text), agent, general=general, replaces=replaces))
     say("Noted in ", added["path"])
     if added["project"]:
         say(f"It belongs to {one_line(added['project'], 1000)}")
@@ -111,8 +111,9 @@ def search(
     hive memory search parse_config --agent ada --limit 3
     hive memory search 'CSV export' --kind task
     """
-    hits = unless_json(ops.memory.memory_search(client, text_argument(query), agent, limit, kind, include_retired))
-    if not hits:
+    query = text_argument(query)
+    hits = ops.memory.memory_search(client, query, agent, limit, kind=kind, include_retired=include_retired)
+    if not unless_json(hits):
         say("No note matches." if kind == "note" else "Nothing matches.")
     for hit in hits:
         _print_hit(hit)

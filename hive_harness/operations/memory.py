@@ -33,7 +33,7 @@ def _required(owner: str | None) -> str:
 
 @operation("memory add", Who.BOTH, Effect.WRITES)
 def memory_add(
-    call: Call, text: str, agent: str | None = None, general: bool = False, replaces: str | None = None
+    call: Call, text: str, agent: str | None = None, *, general: bool = False, replaces: str | None = None
 ) -> AddedJson:
     """Note a fact, decision or pitfall for yourself and the team. Write it so that it stands alone.
 
@@ -77,6 +77,7 @@ def memory_search(
     query: str,
     agent: str | None = None,
     limit: int = 10,
+    *,
     kind: Literal["note", "task", "goal", "board", "all"] = "note",
     include_retired: bool = False,
 ) -> list[HitJson]:
