@@ -24,7 +24,8 @@ from hive_harness.base.files import MEGABYTE, StrPath, UnreadableError, bundled,
 from hive_harness.base.frontmatter import Document
 from hive_harness.base.jsonc import Json, as_text
 from hive_harness.base.locks import FileLock
-from hive_harness.base.text import Masker, clip, counted, one_line, well_formed
+from hive_harness.base.secrets import Masker
+from hive_harness.base.text import clip, counted, one_line, well_formed
 from hive_harness.mail.inboxes import DONE
 from hive_harness.mail.message import ID_FORMAT, KEYS, SIZE_LIMIT, Act, Message
 from hive_harness.parts import Parts

@@ -129,8 +129,8 @@ def _for_program(hive: Parts, agent: Agent, work: Work) -> dict[str, Any]:
     elif asked and asked.sender == agent.id and hive.ledger.debts(asked.id):
         job = hive.ledger.entry(asked.caused_by)
         replies = hive.ledger.replies_for(job.id, agent.id) if job else hive.ledger.replies_to(asked.id)
-        message["job"] = job and hive.inboxes.archived(job).to_dict()
-        message["replies"] = [hive.inboxes.archived(reply).to_dict() for reply in replies if reply.id <= first.id]
+        message["job"] = job and hive.inboxes.as_sent(job).to_dict()
+        message["replies"] = [hive.inboxes.as_sent(reply).to_dict() for reply in replies if reply.id <= first.id]
     if first.id in work.repeats:
         message["repeat"] = True
     return message
@@ -151,7 +151,7 @@ class _TurnText:
         """What the user asked for, and where the work started: a teammate's summary may leave out either."""
         first, words = self._ledger.entry(job.conversation), ""
         if first and first.sender == HUMAN and first.id not in {job.id, *self._new} and not _is_review(job):
-            goal = self._hive.inboxes.archived(first)
+            goal = self._hive.inboxes.as_sent(first)
             text = goal.body if _repeats_body(goal) else f"{goal.subject}\n\n{goal.body}"
             words = fill("users_words", words=fenced(clip(text, _JOB_LENGTH)))
         earlier = [f"- {one_line(one.subject)}" for one in self._ledger.finished_in(job.conversation, self._agent.id)]
@@ -174,10 +174,10 @@ class _TurnText:
             is_shown = entry.id in (job.conversation, job.id) or entry.id in self._new
             if entry.sender != HUMAN or is_shown or inboxes.is_unread(self._agent.id, entry.id):
                 continue
-            message, parent = inboxes.archived(entry), self._ledger.entry(entry.in_reply_to)
+            message, parent = inboxes.as_sent(entry), self._ledger.entry(entry.in_reply_to)
             words = fenced(clip(message.body, _REMINDER_LENGTH))
             if parent and parent.sender != HUMAN and parent.act in ASKING:
-                question = fenced(clip(inboxes.archived(parent).body, _REMINDER_LENGTH))
+                question = fenced(clip(inboxes.as_sent(parent).body, _REMINDER_LENGTH))
                 sections[entry.id] = fill("users_answer", asker=parent.sender, question=question, words=words)
             else:
                 sections[entry.id] = fill("users_addition", to=_recipients(message), words=words)
@@ -188,7 +188,7 @@ class _TurnText:
         own, inboxes = self._agent.id, self._hive.inboxes
         asked = filter(None, (self._ledger.entry(ask.id) for ask in self._ledger.asked_for(job.id, own)))
         follow_ups = [one for one in self._ledger.replies_to(job.id) if one.sender in (own, job.sender, HUMAN, HARNESS)]
-        mail = {one.id: inboxes.archived(one) for one in (*asked, *follow_ups) if not inboxes.is_unread(own, one.id)}
+        mail = {one.id: inboxes.as_sent(one) for one in (*asked, *follow_ups) if not inboxes.is_unread(own, one.id)}
         mail |= {reply.id: reply for reply in self._work.replies}
         return {key: mail[key] for key in sorted(mail.keys() - self._new)}
 

@@ -13,7 +13,8 @@ import orjson
 from hive_harness.agents.activity import OpenTurn, calls_file_of
 from hive_harness.agents.transcript import LAST_MS, append_json_lines
 from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular, size_of
-from hive_harness.base.text import Masker, clip, fenced, one_line, printable, well_formed
+from hive_harness.base.secrets import Masker
+from hive_harness.base.text import clip, fenced, one_line, printable, well_formed
 from hive_harness.history.tracking import is_inside
 from hive_harness.mail.message import Message, timestamp
 from hive_harness.mail.turns import Work

@@ -113,17 +113,17 @@ class Memory:
         from hive_harness.memory.marks import Marks, defused
         from hive_harness.memory.projects import files_in
 
-        text = defused(printable(well_formed(text)).strip())
-        first, *rest = text.removeprefix("- ").split("\n")
-        if not text:
+        if not (text := well_formed(text).strip()):
             raise HiveError("the note is empty", fix="give the text to remember")
         if len(text) > _LONGEST:
             raise HiveError(f"the note has {len(text):,} characters, over the limit of {_LONGEST:,}", fix="shorten it")
+        agent_id = self._roster.named(agent_id).id
+        target, replaced = (None, None) if replaces is None else self._target(replaces, actor)
+        text = defused(printable(self._journal.secrets.hide(text, f"a note by {actor}", memory_of(agent_id))))
+        first, *rest = text.removeprefix("- ").split("\n")
         # After the date, a fence would not open a block, and its closing line would.
         if first.startswith(("```", "~~~")):
             first, rest = "", [first, *rest]
-        agent_id = self._roster.named(agent_id).id
-        target, replaced = (None, None) if replaces is None else self._target(replaces, actor)
         place = self._place_of(agent_id)
         own = target if target and target.agent == agent_id else None
         marks = Marks(replaces=own) if general else Marks(place.project, files_in(text, place), own)
@@ -164,7 +164,7 @@ class Memory:
             agent = self._roster.named(agent_id)
             complete_folder(self._journal.layout, agent)
             self._note_files.append(agent.id, [f"- {time.strftime('%Y-%m-%d')}: {lines[0]}", *lines[1:]])
-            subject, files = one_line(subject, 80), [memory_of(agent.id)]
+            subject, files = one_line(self._journal.secrets.mask(subject), 80), [memory_of(agent.id)]
             event = NoteAdded(kind="memory_added", actor=actor, agent=agent.id, subject=subject, files=files)
             event["size"] = size_of(self._note_files.path(agent.id))
             self._journal.append(event)

@@ -9,7 +9,8 @@ from hive_harness.agents.roster import subfolder_of
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import dump_json, read_cache, remove, write_atomic
 from hive_harness.base.locks import FileLock
-from hive_harness.base.text import Masker, well_formed
+from hive_harness.base.secrets import Masker
+from hive_harness.base.text import well_formed
 from hive_harness.store.alerts import Alert
 from hive_harness.store.layout import Layout
 from hive_harness.work import checkouts, own_tree

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hive_harness.base.text import Masker
+from hive_harness.base.secrets import Masker
 from hive_harness.operations import command_rules
 from hive_harness.providers import ToolCall
 from hive_harness.runtime.gate.judge import Gate

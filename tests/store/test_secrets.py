@@ -106,6 +106,7 @@ def test_a_turn_gets_the_original_and_its_answer_reaches_the_asker_but_not_git(t
 @pytest.mark.parametrize(
     ("command", "file"),
     [
+        (["memory", "add", "--agent", "ada"], "agents/ada/memory.md"),
         (["board", "add"], "board.md"),
         (["task", "add"], "tasks/t2.md"),
         (["task", "add", "Deploy", "--body"], "tasks/t2.md"),

@@ -10,7 +10,8 @@ from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import workdir_of
 from hive_harness.audit.records import describe_call
 from hive_harness.base.files import dump_json, read_cache, write_atomic
-from hive_harness.base.text import Masker, clip, one_line, well_formed
+from hive_harness.base.secrets import Masker
+from hive_harness.base.text import clip, one_line, well_formed
 from hive_harness.parts import Parts
 from hive_harness.providers import ToolCall, Verdict
 from hive_harness.runtime.waiting import changes, slot_released

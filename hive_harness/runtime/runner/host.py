@@ -15,7 +15,8 @@ from hive_harness.agents.roster import workdir_of
 from hive_harness.agents.transcript import Transcript
 from hive_harness.audit.records import RecordedNote, TurnRecord, describe_call
 from hive_harness.base.errors import cause_of
-from hive_harness.base.text import Masker, clip, fenced, one_line, well_formed
+from hive_harness.base.secrets import Masker
+from hive_harness.base.text import clip, fenced, one_line, well_formed
 from hive_harness.mail.message import Message
 from hive_harness.mail.turns import Ending, Work
 from hive_harness.memory.records import MemoryHit
@@ -148,9 +149,11 @@ class AgentHost:
             provider.close()
 
     def _use(self, agent: Agent) -> None:
-        self._agent = agent
+        self._agent, secrets = agent, self._hive.secrets
+        secrets.learn()
+        self.mask = secrets.masker()
         with contextlib.suppress(FaultError):  # Then nothing starts, and `prepare` says why.
-            self.mask = Masker(own_variables(agent).values())
+            self.mask = secrets.masker(own_variables(agent))
 
     def _halt(self, end: End) -> None:
         if not self.halted:

@@ -142,6 +142,8 @@ class Supervisor:
         places = list(filter(None, map(owner_of, changed)))
         senders = self._unsettled | {owner for owner, rest in places if not rest.startswith("inbox")} - {HARNESS}
         everything = bool(changed & {EVERYTHING, AGENTS})
+        if everything or SETTINGS in changed or any(rest in ("", "identity.md") for _, rest in places):
+            self._hive.secrets.learn()
         if senders or everything:
             self._unsettled = self._hive.router.route(None if everything else senders)
         concerned = {owner for owner, _ in places}
