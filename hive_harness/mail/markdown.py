@@ -10,8 +10,12 @@ from hive_harness.base.frontmatter import CLOSING, OPENING, Document, as_written
 from hive_harness.base.text import normal_key, well_formed
 
 _TEXT_KEYS = ("to", "subject", "body", "in_reply_to", "reply_to", "conversation")
-# One line that is not quoted, and opens no block or bracket.
-_BARE_SUBJECT = re.compile(r"(?im)^(subject[ \t]*+:[ \t]++)(?![\"'|>{]|\[[^\]\n]*+$)(\S.*+)$(?!\n[ \t]++\S)")
+_QUOTED_OR_BLOCK = r"""(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\n]|'')*+'|[|>][-+0-9]{0,2})(?:[ \t]++#.*+)?[ \t]*+$"""
+# One line that is not quoted as a whole, and opens no block or bracket.
+_BARE_SUBJECT = re.compile(
+    rf"(?im)^(subject[ \t]*+:[ \t]++)(?!{_QUOTED_OR_BLOCK}|\[[^\]\n]*+$|\{{[^}}\n]*+$)(\S.*+)$(?!\n[ \t]++\S)"
+)
+_TAB_AFTER_KEY = re.compile(r"(?m)^([\w-]++:) *+\t[ \t]*+")  # Valid YAML, but the parser refuses it.
 _LEADING_BLANK_LINES = re.compile(r"\A(?:[ \t]*+\n)+")
 
 
@@ -22,7 +26,7 @@ def parse_markdown(text: str) -> dict[str, Any]:
     if not (opening := OPENING.match(text)):
         raise ParseError("there is no front matter", fix="start with the three lines `---`, `to: NAME` and `---`")
     if closing := CLOSING.search(text, opening.end()):
-        text = _BARE_SUBJECT.sub(_quoted, text[: closing.start()]) + text[closing.start() :]
+        text = _BARE_SUBJECT.sub(_quoted, _TAB_AFTER_KEY.sub(r"\1 ", text[: closing.start()])) + text[closing.start() :]
     document = Document.parse(text)
     values = {_text(key): _plain(value, normal_key(key) in _TEXT_KEYS) for key, value in document.fields.items()}
     if body := _LEADING_BLANK_LINES.sub("", document.body).rstrip():

@@ -50,7 +50,11 @@ def test_it_is_read_however_it_was_saved(team):
     ("written", "subject"),
     [
         *((text, text) for text in ("Re: tests", "Fix #12", "1.10", "no", "[urgent] `x` \\n 🐝", "2025-03-01")),
+        *((text, text) for text in ('"make test" fails', "'tis done", '"a" or "b"', "> 5 failures", "{name} is unset")),
         ('"Quoted: yes"', "Quoted: yes"),
+        ("'It''s quoted' # a comment", "It's quoted"),
+        (">-\n  folded\n  lines", "folded lines"),
+        ("\tAfter a tab", "After a tab"),
         ("two\n  lines", "two lines"),
     ],
 )
