@@ -28,6 +28,7 @@ from hive_harness.base.secrets import Masker
 from hive_harness.base.text import clip, counted, one_line, well_formed
 from hive_harness.mail.inboxes import DONE
 from hive_harness.mail.message import ID_FORMAT, KEYS, SIZE_LIMIT, Act, Message
+from hive_harness.mail.post import stored_form
 from hive_harness.parts import Parts
 from hive_harness.providers import FaultError, load_provider
 from hive_harness.store import layout
@@ -384,7 +385,7 @@ class _MailImport:
         return self._last.strftime(ID_FORMAT)
 
     def _message(self, item: _OldMessage) -> Message:
-        values, new_id = item.values, self._new_id(item)
+        values, new_id, mask = item.values, self._new_id(item), self._run.hive.secrets.mask
         body, sender = values.get("body"), self._mailbox(values.get("from"))
         body = "" if body is None else as_text(body)
         parent = self._ledger.entry(self._ids.get(_text_of(values.get("in_reply_to"))))
@@ -400,7 +401,7 @@ class _MailImport:
             sender=new["from"],
             to=to,
             act=new["act"],
-            subject=one_line(_text_of(values.get("subject")) or body.lstrip().partition("\n")[0], 1000),
+            subject=one_line(mask(_text_of(values.get("subject"))) or mask(body).lstrip().partition("\n")[0], 1000),
             body=body,
             created_at=item.written.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
             in_reply_to=parent.id if parent else None,
@@ -414,8 +415,8 @@ class _MailImport:
         self._run.counts["handled"] += len(item.handled)
         is_for_human = bool(unread) and (message.to == HUMAN or message.needs_human)
         unread += [HUMAN] * is_for_human
-        name, data = f"{message.id}.json", dump_json(message.to_dict())
-        archive = change.shards.place(layout.sent_of(message.sender), name)
+        archive = change.shards.place(layout.sent_of(message.sender), name := f"{message.id}.json")
+        message, data = stored_form(change, message, archive)
         done = {owner: change.shards.place(f"{layout.inbox_of(owner)}/{DONE}", name) for owner in item.handled}
         paths = [archive, *done.values(), *(f"{layout.inbox_of(owner)}/{name}" for owner in unread)]
         event: MailDelivered = {
@@ -485,10 +486,12 @@ def _task_entries(run: _Import) -> dict[str, Json]:
 
 def _add_task(run: _Import, change: Change, old: str, entry: Json, ids: dict[str, str]) -> None:
     new, document = ids[old], Document.parse("")
-    keys = _task_keys(run, old, entry, ids)
-    document.fields.update(keys)
-    document.body = _task_notes(old, entry)
     path, found = f"{TASKS}/{new}.md", re.fullmatch("t([0-9]{1,9})", new)
+    if (masked := change.mask.data(entry)) is not entry:
+        change.secrets.keep(f"task-{new}", f"imported task {new}", path, entry, masked)
+    keys = _task_keys(run, old, masked, ids)
+    document.fields.update(keys)
+    document.body = _task_notes(old, masked)
     number = int(found[1]) if found else None
     event = TaskAdded(kind="task_added", actor=HUMAN, task=new, number=number, subject=keys["title"], files=[path])
     event |= {"origin": run.origin("task", old), "digest": _digest_of(json.dumps(entry).encode())}

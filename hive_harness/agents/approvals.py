@@ -206,9 +206,10 @@ class Approvals:
             if earlier := self._logged(approval_id):
                 why = f" ({earlier.reason})" if earlier.reason else ""
                 raise HiveError(f"{approval_id} was {_OUTCOMES[earlier.word]} already, by {earlier.actor}{why}")
-            path, reason = _file_of(approval_id), well_formed(reason)[:2000]
+            path = _file_of(approval_id)
             with self._journal.change() as change:
                 kept_at = change.shards.place(f"{APPROVALS}/.decided", os.path.basename(path))
+                reason = change.secrets.hide(well_formed(reason), f"the answer to {approval_id}", kept_at)[:2000]
                 data = dump_json(
                     {**self._content_to_keep(approval_id), "decision": word, "reason": reason, "decided_by": actor}
                 )

@@ -64,6 +64,8 @@ class StateFiles:
         """Tells whether anything changed."""
         _refuse_built_in(key)
         file, text = self._require_file(key, agent_id), _as_json(key, value)
+        if file.tracked_as and self._journal.secrets.mask(key) != key:
+            raise HiveError("the key's name holds a secret, which the log would keep", fix="choose another name")
         with self._journal.action():
             found = _read(file.path)
             # As text, because Python takes 1, 1.0 and true for equal.
@@ -129,6 +131,7 @@ class StateFiles:
         write_atomic(os.path.realpath(file.path), data)
         # The log is in git too, so a `temp:` key has no event.
         if file.tracked_as:
+            key = self._journal.secrets.mask(key)  # One that was written by hand can be unset.
             self._journal.append(
                 StateChanged(kind="state_changed", actor=actor, agent=file.owner, key=key, files=[file.tracked_as])
             )

@@ -114,7 +114,14 @@ class Masker:
         return "".join([*parts, text[done:]]) if parts else text
 
     def values(self, record: T) -> T:
-        """For an event or a message. It is the same object if it holds no secret."""
+        """For the harness's own records, whose names and places stay. It is the same object if it holds no secret."""
+        return self._masked(record, spared=_NAMES_AND_PLACES)
+
+    def data(self, value: T) -> T:
+        """For what somebody else has written, where a key such as `id` or `file` may hold anything."""
+        return self._masked(value, spared=None)
+
+    def _masked(self, record: T, spared: frozenset[str] | None) -> T:
         import orjson
 
         try:
@@ -122,14 +129,16 @@ class Masker:
                 return record
         except orjson.JSONEncodeError:  # As for half a surrogate pair. The slow way takes anything.
             pass
-        return record if (masked := self._within(record)) == record else cast(T, masked)
+        return record if (masked := self._within(record, spared)) == record else cast(T, masked)
 
-    def _within(self, value: Any) -> Any:
+    def _within(self, value: Any, spared: frozenset[str] | None) -> Any:
         if isinstance(value, dict):
             return {
-                self._within(key): entry if key in _NAMES_AND_PLACES else self._within(entry)
+                self._within(key, spared): entry if spared and key in spared else self._within(entry, spared)
                 for key, entry in value.items()
             }
         if isinstance(value, list | tuple):
-            return value if (masked := list(map(self._within, value))) == list(value) else masked
+            return value if (masked := [self._within(entry, spared) for entry in value]) == list(value) else masked
+        if spared is None and isinstance(value, int | float) and self.places(str(value)):
+            return MASK
         return self(value) if isinstance(value, str) else value

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from hive_harness.agents.roster import Roster
@@ -71,10 +71,10 @@ class OutboxFile:
                 return False
         return True
 
-    def claim(self, message_id: str) -> bool:
+    def claim(self, message_id: str, mask: Callable[[str], str] = str) -> bool:
         """Take it out of its writer's reach, under the id that it will have. False if it is gone."""
         ending = ".md" if self.is_markdown else ".json"
-        name = _UNSAFE_IN_NAME.sub("_", self.name[: -len(ending)])[:60] + ending
+        name = _UNSAFE_IN_NAME.sub("_", mask(self.name[: -len(ending)]))[:60] + ending
         path = f"{self.outbox}/{_CLAIMED}/{message_id}-{name}"
         if not move(self.path, path):
             return False

@@ -204,7 +204,7 @@ class Batch:
         delivered = list(dict.fromkeys([*recipients, HUMAN])) if message.needs_human else recipients
         delivered = [owner for owner in delivered if owner != HARNESS]  # It reads its answers from the archive.
         archive = self.change.shards.place(sent_of(message.sender), name := f"{message.id}.json")
-        message, data = self._stored(message, archive)
+        message, data = stored_form(self.change, message, archive)
         writes = {f"{inbox_of(owner)}/{name}": data for owner in delivered} | {archive: data}
         event: MailDelivered = {
             "kind": "message",
@@ -215,13 +215,6 @@ class Batch:
             **facts,
         }
         self.change.append(event, writes)
-
-    def _stored(self, message: Message, file: str) -> tuple[Message, bytes]:
-        """As git will get it. The original of one that held a secret is kept outside the repository."""
-        if (masked := self.change.mask.values(original := message.to_dict())) is not original:
-            self.change.secrets.keep(message.id, f"message {message.id} from {message.sender}", file, original, masked)
-            message = Message.from_dict(masked, message.id)
-        return message, dump_json(masked)
 
     def _present(self, owners: list[str]) -> list[str]:
         """Those who can still get mail; if none can, the human, so that nothing vanishes."""
@@ -304,7 +297,7 @@ class Batch:
         reason = None if message.sender == HUMAN or recipients in ([HUMAN], [HARNESS]) else self._limit_passed(message)
         if reason:
             path = f"{HELD}/{message.id}.json"
-            stored, data = self._stored(message, path)
+            stored, data = stored_form(self.change, message, path)
             event: MailHeld = {
                 "kind": "held",
                 "actor": message.sender,
@@ -329,6 +322,17 @@ class Batch:
 
 def _hops_on(parent: Entry | None, turn: OpenTurn | None) -> int:
     return max((source.hops + 1 for source in (parent, turn) if source), default=0)
+
+
+def stored_form(change: Change, message: Message, file: str) -> tuple[Message, bytes]:
+    """As git will get it. The original of one that held a secret is kept outside the repository."""
+    original = message.to_dict()
+    extra = message.extra and change.mask.data(message.extra)
+    masked = change.mask.values(original if extra is message.extra else replace(message, extra=extra).to_dict())
+    if masked is not original:
+        change.secrets.keep(message.id, f"message {message.id} from {message.sender}", file, original, masked)
+        message = Message.from_dict(masked, message.id)
+    return message, dump_json(masked)
 
 
 def _envelope(message: Message, recipients: list[str]) -> Envelope:

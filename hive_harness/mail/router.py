@@ -84,7 +84,8 @@ class Router:
         return False
 
     def _claim(self, files: list[OutboxFile], ids: list[str], unsettled: set[str]) -> list[OutboxFile]:
-        claimed = [file for file, new_id in zip(files, ids, strict=True) if file.id or file.claim(new_id)]
+        mask = self._journal.secrets.masker()
+        claimed = [file for file, new_id in zip(files, ids, strict=True) if file.id or file.claim(new_id, mask)]
         # The writer may have put another message under the same name since it was read.
         return [file for file in claimed if not file.has_changed() or (file.read() and self._is_whole(file, unsettled))]
 
@@ -97,7 +98,8 @@ class Router:
                 return
             except HiveError as error:
                 # What names no act may be a question, so its sender's job must stay open for another try.
-                cause, was_ask = str(error), isinstance(error, NoActError) or bool(draft and draft.act in ASKING)
+                was_ask = isinstance(error, NoActError) or bool(draft and draft.act in ASKING)
+                cause = _cause_when_masked(batch, file) or str(error)
         file.kept_at = batch.change.shards.place(f"{outbox_of(file.owner)}/.failed", os.path.basename(file.path))
         fix = f"The file is kept as {file.kept_at} in the hive. Fix it, and send it again."
         body, subject = f"{file.name} was not sent: {cause}\n{fix}", f"Not sent: {file.name}"
@@ -109,6 +111,16 @@ class Router:
         for path in self._outboxes.routed.copy():
             remove(path)
             self._outboxes.routed.discard(path)
+
+
+def _cause_when_masked(batch: Batch, file: OutboxFile) -> str | None:
+    """An error may quote a value cut short or in lower case, and such a secret would no longer be recognised."""
+    if (masked := batch.change.mask.data(file.values)) is not file.values:
+        try:
+            batch.recipients(file.owner, read_draft(masked))
+        except HiveError as error:
+            return str(error)
+    return None
 
 
 def _read_batch(waiting: deque[OutboxFile]) -> list[OutboxFile]:

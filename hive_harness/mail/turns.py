@@ -132,7 +132,7 @@ class Turns:
                     actor=agent_id,
                     agent=agent_id,
                     turn=turn_id,
-                    subject=cause.subject[:200],
+                    subject=batch.change.mask(cause.subject)[:200],
                     job=job,
                     messages=[message.id for message in messages],
                     conversation=cause.conversation,

@@ -118,7 +118,7 @@ def steer(hive: Parts, agent: Agent, text: str) -> tuple[Message, bool]:
     """Send a correction to the job that an agent is on. Tells whether a turn in progress will get it."""
     if not text.strip():
         raise HiveError("the correction is empty", fix=f"say what {agent.id} should do differently")
-    subject = one_line(f"Correction: {text.strip()}", _SUBJECT_WIDTH)
+    subject = one_line(f"Correction: {hive.secrets.mask(text).strip()}", _SUBJECT_WIDTH)
     hive.post.require_room(draft := Draft([agent.id], well_formed(text), subject, Act.INFORM))
     with hive.post.batch() as batch:
         batch.recipients(HUMAN, draft)  # Raises for one that gets no mail.

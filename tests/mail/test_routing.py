@@ -177,9 +177,9 @@ def test_a_file_that_is_replaced_after_it_was_read_is_read_again(team, hive, mon
     team.drop("ada", {"to": "dana", "body": "first"})
     claim = OutboxFile.claim
 
-    def replace_and_claim(file, message_id):
+    def replace_and_claim(file, *rest):
         team.drop("ada", {"to": "dana", "body": "later"}, "new.tmp").rename(file.path)
-        return claim(file, message_id)
+        return claim(file, *rest)
 
     monkeypatch.setattr(OutboxFile, "claim", replace_and_claim)
     assert bodies(hive, "dana") == ["later"]

@@ -93,6 +93,65 @@ def test_mail_is_masked_in_git_and_read_as_it_was_sent_while_its_original_exists
     assert (hive.inbox("ada")[0].body.count("[masked]"), team.alerts("secret")) == (2, [second])
 
 
+def test_a_senders_own_keys_are_masked_whatever_their_names_and_types(team):
+    team.add("bob", provider="external", env={"PIN_KEY": "${PIN}"})
+    team.run("board", "add", "Next", env={"PIN": "834729105837261"})
+    own = {"key": KEY, "data": {"id": VALUE, "files": [KEY], "pin": 834729105837261, "size": 3}}
+    (team.root / "agents/ada/outbox/a.json").write_text(json.dumps({"to": "human", "body": "b", **own}))
+    [message] = team.json("inbox")
+    assert {key: message[key] for key in own} == own
+    stored = json.loads(team.git("show", f"HEAD:human/inbox/{message['id']}.json"))
+    assert stored["data"] == {"id": "[masked]", "files": ["[masked]"], "pin": "[masked]", "size": 3}
+    assert is_clean(team)
+
+
+def test_a_refusal_has_no_part_of_a_secret(team):
+    drafts = {"a": {"act": "x" * 30 + VALUE}, "b": {"to": "x" * 70 + VALUE}, "c": {"act": KEY}, KEY: {"to": "nobody"}}
+    for name, keys in drafts.items():
+        (team.root / f"agents/ada/outbox/{name}.json").write_text(json.dumps({"to": "human", "body": "b", **keys}))
+    assert [one["act"] for one in team.json("inbox", "ada")] == ["refuse"] * 4
+    assert is_clean(team)
+    assert "a1b2a1b2" not in all_of_git(team)
+
+
+def test_a_subject_is_masked_before_it_is_cut(team, hive):
+    for width in range(40, 110, 10):
+        hive.steer("ada", f"{'x' * width} {VALUE}")
+    team.script("bob", "print('ok')")
+    hive.send("bob", "Note", subject=f"{'x' * 190} {VALUE}", act="inform")
+    hive.turns.begin("bob", hive.inbox("bob"), "")
+    team.run("board", "add", "End")
+    assert "c0rrect" not in all_of_git(team)
+
+
+def test_a_denial_is_committed_with_its_reason_masked(team, hive):
+    approval = hive.approvals.ask("ada", "Bash: ls", {"tool": "Bash", "input": {"command": "ls"}})
+    team.run("deny", approval, "--reason", f"Use {VALUE}")
+    [file] = team.git("ls-files", "approvals/.decided").split()
+    assert json.loads((team.root / file).read_text())["reason"] == "Use [masked]"
+    assert is_clean(team)
+
+
+def test_a_state_key_cannot_be_named_by_a_secret(team):
+    assert "holds a secret" in team.run("state", "set", f"app:{KEY}", "1", status=1).stderr
+    (team.root / "state.json").write_text(json.dumps({f"app:{KEY}": 1}))
+    team.run("state", "unset", f"app:{KEY}")
+    assert is_clean(team)
+
+
+def test_imported_mail_and_tasks_are_committed_masked(team, tmp_path):
+    text, old = f"{'x' * 190} {VALUE} {KEY}", tmp_path / "old/hive"
+    (old / "agents/boss/inbox").mkdir(parents=True)
+    (old / "registry.json").write_text(json.dumps({"agents": {"boss": {"cwd": str(tmp_path)}}}))
+    (old / "tasks.json").write_text(json.dumps({"tasks": [{"id": "T1", "title": text}]}))
+    (old / "agents/boss/inbox/m.json").write_text(json.dumps({"id": "m", "from": "human", "to": "boss", "body": text}))
+    team.run("import", old)
+    [message] = team.json("inbox", "boss")
+    assert message["body"] == text
+    assert is_clean(team)
+    assert {"tasks/t1.md", f"agents/boss/inbox/{message['id']}.json"} <= set(team.git("ls-files").split())
+
+
 def test_a_turn_gets_the_original_and_its_answer_reaches_the_asker_but_not_git(team, hive):
     team.add("bob", "cat > got; echo $DB", env={"DB": "${OTHER_TOKEN}"})
     team.up(env={"OTHER_TOKEN": "battery-staple-7"})

@@ -95,7 +95,7 @@ class AgentHost:
         self.show("mail", f"from {correction.sender}, a correction: {clip(self.mask(correction.body), 2000)}")
         if record := self._record:
             record.add_correction(correction)
-        subject = correction.subject[:200]
+        subject = self.mask(correction.subject)[:200]
         self._hive.journal.append(
             TurnSteered(
                 kind="turn_steered", actor=agent_id, agent=agent_id, turn=turn.id, id=correction.id, subject=subject
