@@ -20,14 +20,27 @@ GEMINI_VERSION := 0.72.0
 OPENCODE_VERSION := 1.19.5
 AGENT_CLIS := .clis/agents-$(CLAUDE_VERSION)-$(CODEX_VERSION)-$(GEMINI_VERSION)-$(OPENCODE_VERSION)
 MEMPALACE_VERSION := 3.11.0
+GITEA_VERSION := 1.25.5
+GITHUB_API_VERSION := 24.0.0
+FORGES := .clis/gitea-$(GITEA_VERSION) .clis/github-api-$(GITHUB_API_VERSION)
 
-test-clis: .venv/.installed-dev $(AGENT_CLIS) .clis/mempalace-$(MEMPALACE_VERSION)  ## Drive the real agent CLIs (against a mock model) and MemPalace, offline
+test-clis: .venv/.installed-dev $(AGENT_CLIS) .clis/mempalace-$(MEMPALACE_VERSION) $(FORGES)  ## Drive the real agent CLIs (against a mock model), MemPalace and Gitea, offline
 	tests/clis/isolate.sh $(BIN)/pytest -q -m clis -n 2 --dist loadgroup $(ARGS)
 
 $(AGENT_CLIS):
 	rm -f .clis/agents-*
 	npm install --prefix .clis --no-save --no-package-lock --no-audit --no-fund @anthropic-ai/claude-code@$(CLAUDE_VERSION) \
 		@openai/codex@$(CODEX_VERSION) @google/gemini-cli@$(GEMINI_VERSION) opencode-ai@$(OPENCODE_VERSION)
+	@touch $@
+
+.clis/gitea-$(GITEA_VERSION):
+	rm -rf .clis/gitea .clis/gitea-*
+	micromamba create --quiet --yes --prefix $(abspath .clis/gitea) --override-channels --channel conda-forge gitea=$(GITEA_VERSION)
+	@touch $@
+
+.clis/github-api-$(GITHUB_API_VERSION):
+	rm -f .clis/github-api-*
+	npm install --prefix .clis/github --no-save --no-package-lock --no-audit --no-fund @octokit/openapi@$(GITHUB_API_VERSION)
 	@touch $@
 
 CLAUDE_OLDEST := 2.1.301

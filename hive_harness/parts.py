@@ -26,7 +26,7 @@ from hive_harness.mail.post import Post
 from hive_harness.mail.router import Router
 from hive_harness.mail.stuck import StuckMail
 from hive_harness.mail.turns import Turns
-from hive_harness.store import scaffold
+from hive_harness.store import forge_settings, scaffold
 from hive_harness.store.alerts import Problems
 from hive_harness.store.goal_records import GoalsView
 from hive_harness.store.journal import FrozenError, Journal, now_ms
@@ -63,7 +63,9 @@ class Parts:
         self.settings = SettingsFile(self.layout)
         self.settings.require_known_format()
         self._guard = GitGuard(self.layout)
-        self.secrets = Secrets(self.layout, self._settings_with_variables)
+        self.secrets = Secrets(
+            self.layout, self._settings_with_variables, lambda: forge_settings.tokens(self.settings.current().projects)
+        )
         self.journal = Journal(self.layout, [view() for view in _VIEWS], self._guard, self.call, self.secrets)
         self.problems = Problems(self.layout)
         self.goals = Goals(self.journal, self.settings)
@@ -125,6 +127,10 @@ class Parts:
         yield "", repr(self.settings.current())
         for agent in self.roster.all():
             yield from agent.env.items()
+
+    def token_variables(self) -> set[str]:
+        """Those that may hold a forge's token."""
+        return forge_settings.token_variables(self.settings.current().projects, has_linked_goals=self.goals.has_links())
 
     def supervisor(self) -> ProcessId | None:
         return PidFile.of_supervisor(self.layout).live()

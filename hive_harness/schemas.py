@@ -11,7 +11,7 @@ from hive_harness.library.sources import BUILT_IN, SourcePriorityConfig
 from hive_harness.permissions import steps
 from hive_harness.permissions.results import STRICTNESS
 from hive_harness.providers.installed import PROGRAMS
-from hive_harness.store import budgets, fallbacks, settings
+from hive_harness.store import budgets, fallbacks, forge_settings, settings
 from hive_harness.store.layout import POLICY_SCHEMA, SETTINGS_SCHEMA
 from hive_harness.work.task_files import PRIORITIES
 
@@ -90,7 +90,7 @@ def _values_of(field: dataclasses.Field[Any]) -> Schema:
 def _sections() -> dict[str, Schema]:
     budget = _table(dict.fromkeys(budgets.LIMIT_KEYS, _AMOUNT))
     by_member = {"anyOf": [_TEXT, _map(_TEXT)]}
-    project = {
+    project: Schema = {
         "cwd": {**_TEXT, "description": "The repository. A relative path starts at the hive's home."},
         "team": {**_TEXT, "description": "A team of the library, such as solo, pair, dev or full."},
         "check": {**_TEXT, "description": "A bash command that must pass on a goal's result."},
@@ -101,6 +101,9 @@ def _sections() -> dict[str, Schema]:
         "budget": {"anyOf": [_AMOUNT, _TEXT, budget], "description": "Dollars, or a table of limits, for each goal."},
         "priority": {"enum": PRIORITIES},
     }
+    kinds = {"forge": _suggested(["gitea", "github"]), "pull_requests": {"type": "boolean"}, "poll_interval": _AMOUNT}
+    for key, meaning in forge_settings.MEANINGS.items():
+        project[key] = {**kinds.get(key, _list(_TEXT) if key == "trusted" else _TEXT), "description": meaning}
     defaults = dataclasses.asdict(SourcePriorityConfig())
     sources = {key: {"type": "boolean", "default": value} for key, value in defaults.items() if isinstance(value, bool)}
     order = _list(_suggested(list(BUILT_IN))) | {"minItems": 1, "uniqueItems": True, "default": defaults["priority"]}

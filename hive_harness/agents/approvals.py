@@ -1,9 +1,10 @@
 """Tool calls that need the operator: one file each, answered by a command or by editing the file."""
 
 import contextlib
+import json
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 from hive_harness.base import jsonc
@@ -164,6 +165,10 @@ class Approvals:
     def decided(self) -> list[PastCall]:
         """Oldest first."""
         return list(self._past("decision IS NOT NULL"))
+
+    def decided_for(self, agent_ids: Sequence[str], after: int) -> list[PastCall]:
+        """Those of these agents, since the event `after`."""
+        return list(self._past("seq > ? AND agent IN (SELECT value FROM json_each(?))", after, json.dumps(agent_ids)))
 
     def pending(self) -> list[Approval]:
         """Oldest first. One whose file is broken is listed with `error`."""

@@ -42,6 +42,8 @@ def step_of(event: GoalEvent) -> Step | None:
     kind, facts, text = event["kind"], event["facts"], event["change"]
     if kind == "goal_changed" and event["actor"] == HARNESS and any(map(facts.get, _TOLD_ELSEWHERE)):
         return None
+    if kind == "goal_changed" and facts.keys() == {"pull"} and not facts["pull"]["is_published"]:
+        return None
     if kind == "goal_started":
         text = f"starts on {facts.get('branch')}"
     is_trouble = {
@@ -57,6 +59,15 @@ def naming(log: LogSnapshot, fact: str, commit: Commit) -> GoalEvent | None:
     """The first event that gave a goal this commit as that fact."""
     found = (cast(GoalEvent, event) for event in log.containing(as_logged(commit.id)) if event["kind"] in GOAL_KINDS)
     return next((event for event in found if event["facts"].get(fact) == commit.id), None)
+
+
+def with_link(log: LogSnapshot, name: str) -> GoalEvent | None:
+    """The first event that gave a goal the pull request or issue with this URL, or the pushed commit with this id."""
+    for event in (cast(GoalEvent, one) for one in log.containing(as_logged(name)) if one["kind"] in GOAL_KINDS):
+        pull, issue = event["facts"].get("pull") or {}, event["facts"].get("issue") or {}
+        if name in (issue.get("url"), pull.get("url")) or (name == pull.get("head") and pull["is_published"]):
+            return event
+    return None
 
 
 def acceptance_of(hive: Parts, log: LogSnapshot, commit: Commit) -> GoalEvent | None:

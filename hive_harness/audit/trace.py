@@ -1,6 +1,7 @@
 """The tree of one piece of work: from the goal or request, through each delegation, turn, tool call and approval."""
 
 import heapq
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypedDict, Unpack, cast
@@ -313,6 +314,10 @@ def _find(hive: Parts, log: LogSnapshot, name: str) -> tuple[AnyEvent, Commit | 
         return event, None
     if (goal := hive.goals.find(name.lower())) and (added := next(goal_steps.events_of(log, goal), None)):
         return added, None
+    if url := re.match(r"https?://.*/(?:pulls?|issues)/\d+", name):  # Also the address of one of its tabs.
+        if linked := goal_steps.with_link(log, url[0]):
+            return linked, None
+        raise HiveError(f"no goal of this hive has {one_line(url[0])}", fix="see `hive goal list --all`")
     folders = [*(str(agent.cwd) for agent in hive.roster.all()), *hive.goals.repositories()]
     projects = map(Project, dict.fromkeys(folders))
     found = {commit.id: (project, commit) for project in projects if (commit := project.commit(name))}
@@ -344,8 +349,8 @@ def _cause_of_hive_commit(log: LogSnapshot, commit: Commit) -> AnyEvent:
 def _cause_of_project_commit(
     hive: Parts, log: LogSnapshot, project: Project, commit: Commit
 ) -> tuple[AnyEvent, Commit | None]:
-    if accepted := goal_steps.acceptance_of(hive, log, commit):
-        return accepted, commit
+    if event := goal_steps.with_link(log, commit.id) or goal_steps.acceptance_of(hive, log, commit):
+        return event, commit
     merge = next((event for event in log.having("commit", commit.id) if event["kind"] == "merged"), None)
     if merge and "turn" in merge:
         return merge, None

@@ -245,7 +245,8 @@ def _print_items(heading: str, items: Sequence[tuple[str, str | None]]) -> None:
 def trace(client: Client, name: str, as_mermaid: bool) -> None:
     """Show why something happened, from the request to the result.
 
-    COMMIT is one of an agent's or a goal's repository, or of the hive. A turn's or an approval's id works too.
+    COMMIT is one of an agent's or a goal's repository, or of the hive. A turn's or an approval's id works too,
+    and the URL of a pull request.
     """
     if as_mermaid and wants_json():
         raise click.UsageError("give --mermaid or --json, not both")

@@ -20,13 +20,19 @@ _goal_argument = click.argument("name", metavar="GOAL")
 _yes_option = click.option("--yes", is_flag=True, help="Accept the commands and permissions that the templates set.")
 
 
+def _issue_number(text: str) -> int:
+    if not (digits := text.strip().removeprefix("#")).isdecimal():
+        raise click.BadParameter("give the issue's number, such as 42")
+    return int(digits)
+
+
 @commands.group()
 def goal() -> None:
     """Queue goals, and review and accept the branch that each one makes."""
 
 
 @goal.command(context_settings=TAKES_TEXT)
-@click.argument("text")
+@click.argument("text", required=False)
 @click.option("--cwd", metavar="DIR", type=click.Path(), help="The git repository. Default: here.")
 @click.option("--project", metavar="NAME", help="A table [projects.NAME] of hive.toml, in place of --cwd.")
 @click.option("--team", metavar="NAME", help="A team of the library, such as solo or pair. Default: dev.")
@@ -38,20 +44,24 @@ def goal() -> None:
 @click.option("--priority", metavar="P", help="high, normal or low.")
 @click.option("--after", metavar="GOAL", multiple=True, help="A goal whose result it starts from.")
 @click.option("--try", "tries", metavar="P,P", multiple=True, help="Run it once on each provider, as P or P:MODEL.")
+@click.option("--issue", metavar="N", type=_issue_number, help="Make it of this issue. TEXT is then optional.")
 @_yes_option
 @json_option
-def add(client: Client, text: str, **options: Any) -> None:
+def add(client: Client, text: str | None, **options: Any) -> None:
     """Queue a goal. Its first line is the title; a TEXT of - reads stdin.
 
     \b
     hive goal add 'Add CSV export' --check 'pytest -q'
     hive goal add 'Fix the flaky test' --team solo --try claude,codex
+    hive goal add --issue 42 --project app
     """
+    if text is None and options["issue"] is None:
+        raise click.UsageError("give the goal as TEXT, or --issue N")
     client.require_operator("hive goal add")
     options |= {key: by_member(options[key]) for key in ("provider", "model")}
     options |= {key: listed(options[key]) for key in ("after", "tries")}
     client.say = output.warn  # Stdout is for the result alone.
-    added = unless_json(ops.goals.goal_add(client, _words(text), **options))
+    added = unless_json(ops.goals.goal_add(client, _words(text or ""), **options))
     for one in (added, *added["rivals"]):
         _print_line(one)
     if not ops.setup.is_up(client):
@@ -87,6 +97,7 @@ def print_board(entries: Sequence[Mapping[str, Any]]) -> None:
     }
     output.print_table(list(columns), list(zip(*columns.values(), strict=True)))
     reasons = [f"{one['id']}: {one['reason']}" for one in entries if one["reason"] and one["status"] != "cancelled"]
+    reasons += [f"{one['id']}: {one['pull_request']}" for one in entries if one["pull_request"] and not one["reason"]]
     if reasons:
         say(("\n" + "\n".join(reasons), "dim"))
 
@@ -112,6 +123,8 @@ def show(client: Client, name: str) -> None:
     cost, at = facts["cost"], f" at {facts['commit'][:10]}" if facts["commit"] else ""
     rows = {
         "Branch": facts["branch"] and f"{facts['branch']}{at}, in {facts['cwd']}",
+        "Issue": facts["issue"],
+        "Pull request": facts["pull_request"],
         "Team": ", ".join(facts["members"]) or facts["team"],
         "Check": ": ".join(filter(None, [facts["check"] or "not run yet", facts["check_command"]])),
         "Review": facts["review"],
@@ -124,7 +137,7 @@ def show(client: Client, name: str) -> None:
     say()
     for label, value in rows.items():
         if value:
-            say((f"{label:<11}", "bold"), str(value))
+            say((f"{label:<{14 if facts['pull_request'] else 11}}", "bold"), str(value))
     quotes = {
         "The goal": facts["text"] if facts["text"] != facts["title"] else None,
         "The lead's answer": facts["answer"],
@@ -188,6 +201,17 @@ def accept(client: Client, name: str, squash: bool) -> None:
     facts = unless_json(ops.goals.goal_accept(client, name, squash=squash))
     unchecked = "" if facts["check"] == "passed" else ", unchecked"
     say(f"Goal {facts['id']} is {'squashed' if squash else 'merged'} into {facts['into']}{unchecked}: {facts['title']}")
+
+
+@goal.command()
+@_goal_argument
+@json_option
+def pr(client: Client, name: str) -> None:
+    """Push a ready goal, and open or update its pull request. Prints the URL.
+
+    While a supervisor is up, failed CI, reviews and conflicts then go back to the team, and a merge accepts the goal.
+    """
+    say(unless_json(ops.goals.goal_pr(client, name))["pull_request"] or "")
 
 
 @goal.command()

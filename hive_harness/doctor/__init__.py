@@ -17,7 +17,7 @@ from hive_harness.base.git import GitError
 from hive_harness.base.locks import FileLock
 from hive_harness.base.sqlite import require_sqlite
 from hive_harness.base.text import counted
-from hive_harness.doctor import clis, policy, schemas
+from hive_harness.doctor import clis, forges, policy, schemas
 from hive_harness.doctor.findings import FIXED, NOTE, OK, PROBLEM, Finding
 from hive_harness.history import tracking
 from hive_harness.history.committer import TIDY_PACKS
@@ -206,7 +206,7 @@ def _service(hive: Parts) -> Iterator[Finding]:
     if not (service := Service(hive.layout)).path.exists():
         return
     yield Finding("service", OK, f"installed as {service.path}")
-    if names := left_behind(service.env_file, hive.roster.all()):
+    if names := left_behind(service.env_file, hive.roster.all(), hive.token_variables()):
         text = f"this shell has {', '.join(names)}, and the service does not, so another account may pay there"
         yield Finding("service", NOTE, text, f"add what the agents need to {service.env_file}")
     if service.env_file.exists() and service.env_file.stat().st_mode & 0o077:
@@ -268,6 +268,7 @@ _CHECKS = [
     ("version", clis.check_programs, True),
     ("policy", policy.check, True),
     ("files", schemas.check, True),
+    ("forge", forges.check, True),
     ("memory", _memory, True),
     ("needs you", _alerts, True),
 ]

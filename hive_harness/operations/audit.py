@@ -68,7 +68,10 @@ def summary(call: Call, agent: str | None = None, since: int = 0, until: int | N
 
 @operation("trace", Who.BOTH_BY_POLICY, Effect.READS)
 def trace(call: Call, name: str) -> list[TraceNode]:
-    """Why something happened, from request to result. `name` is a goal, message, turn, approval, task or commit."""
+    """Why something happened, from request to result.
+
+    `name` is a goal, message, turn, approval, task or commit, or the URL of a pull request or an issue.
+    """
     from hive_harness.audit.trace import trace
 
     return trace(call.hive, name)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from hive_harness.base.errors import HiveError
@@ -57,7 +59,7 @@ def as_written(choice: str | Mapping[str, str] | None) -> str | dict[str, str] |
 @operation("goal add", Who.OPERATOR, Effect.WRITES_IN_STEPS)
 def goal_add(
     call: Call,
-    text: str,
+    text: str = "",
     *,
     cwd: StrPath | None = None,
     project: str | None = None,
@@ -71,11 +73,13 @@ def goal_add(
     after: Sequence[str] = (),
     tries: Sequence[str] = (),
     yes: bool = False,
+    issue: int | None = None,
 ) -> GoalDetails:
     """Queue a goal, whose first line is its title. The supervisor starts it when a slot is free.
 
     `provider` and `model` are one for all members, or a map from a member's name. `budget` is in dollars. `tries` adds
     one goal for each of these providers, as `P` or `P:MODEL`; the result is the first, with the others as `rivals`.
+    With `issue`, the goal is that issue of the repository's forge, and `text` is added to it.
     """
     from hive_harness.operations.library import agent_maker
     from hive_harness.runtime.goals import orders, report
@@ -87,7 +91,8 @@ def goal_add(
     folder = None if project else os.path.abspath(os.path.expanduser(cwd or "."))
     if folder and well_formed(folder) != folder:
         raise HiveError(f"{folder!a} is not UTF-8, so a goal's file cannot name it", fix="rename it, or link to it")
-    orders.require_text(text, "goal")
+    if issue is None:
+        orders.require_text(text, "goal")
     if not call.has_hive:
         call.client.say(f"The hive is in {call.create_hive().home}.")
     earlier = [_named(call, name).id for name in ([after] if isinstance(after, str) else after)]
@@ -101,7 +106,14 @@ def goal_add(
         {key: value for key, value in (one | {"after": earlier or None}).items() if value is not None}
         for one in variants or [written]
     ]
-    added = orders.add(call.hive, text, variants, lambda folder: agent_maker(call, folder, yes=yes), call.warn)
+    facts: dict[str, Any] = {}
+    if issue is not None:
+        from hive_harness.runtime.forge import connection, issues
+
+        site = connection.site_at(call.hive, Path(folder or ""), project)
+        with contextlib.closing(connection.Connection(call.hive, site)) as forge:
+            text, facts["issue"] = issues.read(call.hive, forge, issue, text)
+    added = orders.add(call.hive, text, variants, lambda cwd: agent_maker(call, cwd, yes=yes), call.warn, **facts)
     return report.details(call.hive, added[0])
 
 
@@ -126,8 +138,6 @@ def goal_show(call: Call, goal: str) -> GoalDetails:
 @operation("goal diff", Who.BOTH, Effect.READS, tool=False)
 def goal_diff(call: Call, goal: str, stat: bool = False) -> str:
     """What a goal has changed so far. `stat` lists only the files."""
-    from pathlib import Path
-
     from hive_harness.work.goal_branches import start_of_change
     from hive_harness.work.merging import diff_of
     from hive_harness.work.repository import Repository
@@ -175,6 +185,17 @@ def goal_accept(call: Call, goal: str, *, squash: bool = False) -> GoalDetails:
 
     accepted = accepting.accept(call.hive, _named(call, goal), squash=squash, say=call.warn)
     return report.details(call.hive, accepted)
+
+
+@operation("goal pr", Who.OPERATOR, Effect.WRITES)
+def goal_pr(call: Call, goal: str) -> GoalDetails:
+    """Push a ready goal, and open its pull request or update the one that it has. The result has its URL."""
+    from hive_harness.runtime.forge import connection, publishing
+    from hive_harness.runtime.goals import report, steps
+
+    found = steps.require_ready(_named(call, goal))
+    with contextlib.closing(connection.Connection(call.hive, connection.site_of(call.hive, found))) as forge:
+        return report.details(call.hive, publishing.publish(call.hive, forge, found, HUMAN, call.client.is_gone))
 
 
 @operation("goal cancel", Who.OPERATOR, Effect.WRITES)

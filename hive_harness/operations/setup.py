@@ -108,7 +108,7 @@ def service_install(call: Call) -> ServiceJson:
     from hive_harness.runtime.service import Service, environment
 
     service, start = Service(call.hive.layout), not call.hive.supervisor()
-    left_behind = environment.left_behind(service.env_file, call.hive.roster.all())
+    left_behind = environment.left_behind(service.env_file, call.hive.roster.all(), call.hive.token_variables())
     service.install(start=start)
     return {
         "name": service.manager.name,

@@ -10,11 +10,11 @@ from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.processes import wait_until
 from hive_harness.base.text import counted, well_formed
 from hive_harness.parts import Parts
-from hive_harness.runtime.launch import confinement, own_variables
+from hive_harness.runtime.launch import confinement, inherited, own_variables
 from hive_harness.store.alerts import Alert
 from hive_harness.store.layout import HOME_FOLDERS, MAIN
 from hive_harness.work.checks import Check
-from hive_harness.work.repository import Repository, environment_for
+from hive_harness.work.repository import Repository
 from hive_harness.work.saving import UnsavedError
 from hive_harness.work.shell import Shell
 from hive_harness.work.worktrees import Saved, Worktree
@@ -42,7 +42,7 @@ def require_sound(*agents: Agent | None) -> None:
 def check_of(hive: Parts, agent: Agent, cancelled: Callable[[], bool], caller: Agent | None = None) -> Check:
     """The check runs what is on the branch, which the `caller` of a merge can write too. So its sandbox counts."""
     variables = own_variables(agent)
-    shell = Shell(environment_for(agent.id) | variables, confinement(hive.layout, agent, caller), cancelled)
+    shell = Shell(inherited(hive, agent) | variables, confinement(hive.layout, agent, caller), cancelled)
     return Check(hive.layout, agent, shell, hive.secrets.masker(variables))
 
 

@@ -17,6 +17,7 @@ from hive_harness.base.files import write_atomic
 from hive_harness.base.frontmatter import load_yaml
 from hive_harness.base.git import Confine, unconfined
 from hive_harness.base.processes import ProcessId
+from hive_harness.base.secrets import is_secret
 from hive_harness.base.sockets import wait_for_paths
 from hive_harness.parts import Parts
 from hive_harness.prompt import system_prompt
@@ -93,6 +94,13 @@ def own_variables(agent: Agent) -> dict[str, str]:
     return {name: REFERENCE.sub(expand, value) for name, value in agent.env.items()}
 
 
+def inherited(hive: Parts, agent: Agent) -> dict[str, str]:
+    """Our environment without the forges' tokens, under whatever name it has them. An agent's `env` can name one."""
+    names, env = hive.token_variables(), environment_for(agent.id)
+    tokens = {value for name in names if is_secret(value := env.get(name, ""), "token")}
+    return {name: value for name, value in env.items() if name not in names and value not in tokens}
+
+
 @contextlib.contextmanager
 def as_fault() -> Iterator[None]:
     """Any error within means that the agent cannot work."""
@@ -147,7 +155,7 @@ def require_ready(hive: Parts, agent: Agent) -> None:
 
 def environment(hive: Parts, agent: Agent, socket: str | None = None) -> dict[str, str]:
     """`socket` is that of the agent's runner, if it is started by one."""
-    env = environment_for(agent.id) | hive.memory.environment() | own_variables(agent)
+    env = inherited(hive, agent) | hive.memory.environment() | own_variables(agent)
     if agent.worktree:
         env = own_tree.environment(env, checkout_of(agent), hive.layout.worktree(agent.id))
     if agent.settings.merge_check:

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypedDict
 
 from hive_harness.base.errors import FileError, HiveError, cause_of
@@ -66,6 +67,16 @@ class Problems:
 
     def clear(self, key: str) -> None:
         remove(self._folder / f"{key}.json")
+
+    def replace(self, prefix: str, alerts: Iterable[Alert]) -> None:
+        """Make these the only ones whose keys start with `prefix`. Equal ones are one."""
+        keys = {f"{prefix}{zlib.crc32(ascii(alert).encode()):08x}": alert for alert in alerts}
+        for key, alert in keys.items():
+            self.report(key, alert)
+        for key in {name.removesuffix(".json") for name in list_names(self._folder) if name.startswith(prefix)} - {
+            *keys
+        }:
+            self.clear(key)
 
     @contextlib.contextmanager
     def reporting(self, key: str, what: str) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import functools
 import sqlite3
-from typing import Any, NamedTuple, cast, get_args
+from typing import Any, NamedTuple, TypedDict, cast, get_args
 
 import orjson
 
@@ -23,6 +23,34 @@ _MOST_FORERUNNERS = 400
 class Revision(NamedTuple):
     sender: str
     text: str
+
+
+class IssueLink(TypedDict):
+    key: str
+    number: int
+    url: str
+    label: str | None  # The one that it was taken for.
+    is_wanted: bool  # It has not been seen closed, or without that label.
+
+
+class PullLink(TypedDict):
+    branch: str  # On the remote.
+    state: str  # `open`, `merged` or `closed`. It is `open` from before the first push.
+    number: int | None
+    url: str | None
+    merged_as: str | None  # The commit that the forge made of it.
+    handled: list[str]  # A key for each review, failure and conflict that has become a revision.
+    ci_rounds: dict[str, int]  # By check, since CI was last green.
+    causes: list[str]  # Of the revision that is yet to be answered there.
+
+    round: int  # The goal's. The fields below are about that round.
+    base: str
+    checked: str  # The goal's `commit`.
+    since: str  # The goal's `since`.
+    start: str  # The commit on the remote's base that has the files of `since`.
+    head: str  # The commit to push, which has the files of `checked`.
+    pushed: str | None  # The one that the remote's branch was last known to have.
+    is_published: bool  # The push, the text and the answer are all done.
 
 
 class Goal(NamedTuple):
@@ -81,7 +109,26 @@ class Goal(NamedTuple):
     left: list[str] = []  # A line for each place with work that its branch lacks.
     cost: dict[str, Any] | None = None  # When it ended.
     was_taken: bool = False  # Its base is an earlier result of its own, which the user has accepted.
-    taken_as: str | None = None  # The commit that `hive goal accept` made.
+    taken_as: str | None = None  # The commit that `hive goal accept` made, or the forge.
+
+    issue: IssueLink | None = None
+    pull: PullLink | None = None  # Its newest.
+    upstream: str | None = None  # The remote's base, when its team was last told of that.
+    held: str | None = None  # Why it waits though it has a verdict: CI keeps failing.
+
+    @property
+    def open_pull(self) -> int | None:
+        return self.pull["number"] if self.pull and self.pull["state"] == "open" else None
+
+    @property
+    def is_merged(self) -> bool:
+        return bool(self.pull and self.pull["state"] == "merged")
+
+    @property
+    def is_published(self) -> bool:
+        """Whether its open pull request has its newest result."""
+        link = self.pull if self.open_pull else None
+        return bool(link and link["is_published"] and (link["checked"], link["round"]) == (self.commit, self.round))
 
     @property
     def is_unfinished(self) -> bool:
@@ -118,12 +165,14 @@ def _decode(data: bytes) -> Goal:
 class GoalsView:
     schema = """
         CREATE TABLE goals (
-            id TEXT PRIMARY KEY, seq, changed, is_deleted, status, thread, tries, repository, record
+            id TEXT PRIMARY KEY, seq, changed, is_deleted, status, thread, tries, repository, record, issue, pull
         );
         CREATE INDEX goals_by_status ON goals (status);
         CREATE INDEX goals_by_change ON goals (changed);
         CREATE INDEX goals_by_tries ON goals (tries) WHERE tries IS NOT NULL;
         CREATE INDEX goals_by_thread ON goals (thread);
+        CREATE INDEX goals_by_issue ON goals (issue) WHERE issue IS NOT NULL;
+        CREATE INDEX goals_by_pull ON goals (pull) WHERE pull IS NOT NULL;
         CREATE TABLE goal_members (agent TEXT PRIMARY KEY, goal TEXT, is_retired INTEGER) WITHOUT ROWID;
     """
 
@@ -142,7 +191,8 @@ class GoalsView:
             record["changed_at"] = event["ts"]
         columns = (record.get(name) for name in ("status", "thread", "tries", "repository"))
         values = goal_id, record["seq"], event["seq"], record.get("is_deleted", False), *columns, orjson.dumps(record)
-        index.execute("REPLACE INTO goals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+        links = (record.get("issue") or {}).get("key"), (record.get("pull") or {}).get("state")
+        index.execute("REPLACE INTO goals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*values, *links))
         if "has_team" in facts and not record.get("is_run"):
             rows = [(agent_id, goal_id, not facts["has_team"]) for agent_id in record.get("members", ())]
             index.executemany("REPLACE INTO goal_members VALUES (?, ?, ?)", rows)
@@ -186,6 +236,19 @@ class GoalRecords:
     def rivals_of(self, goal: Goal) -> list[Goal]:
         """The other goals of the same `--try`."""
         return self._where("tries = ? AND id != ? ORDER BY seq", goal.tries, goal.id) if goal.tries else []
+
+    def of_issue(self, key: str) -> list[Goal]:
+        return self._where("issue = ? ORDER BY seq", key)
+
+    def has_links(self) -> bool:
+        """Whether any goal has had an issue or a pull request."""
+        tests = (f"EXISTS (SELECT 1 FROM goals WHERE {column} IS NOT NULL)" for column in ("issue", "pull"))
+        return bool(self._query(f"SELECT {' OR '.join(tests)}")[0][0])
+
+    def followed(self) -> list[Goal]:
+        """Those that a forge may have news for."""
+        on_board = [goal for goal in self.with_status(*ON_THE_BOARD) if goal.issue and goal.issue["is_wanted"]]
+        return list({goal.id: goal for goal in (*on_board, *self._where("pull = 'open'"))}.values())
 
     def of_member(self, agent_id: str) -> Goal | None:
         """The goal whose team has, or had, this agent."""

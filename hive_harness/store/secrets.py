@@ -23,8 +23,14 @@ REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
 class Secrets:
-    def __init__(self, layout: Layout, settings: Callable[[], Iterable[tuple[str, str]]] = tuple) -> None:
-        """`settings` gives the name and the text of each setting that may refer to variables."""
+    def __init__(
+        self,
+        layout: Layout,
+        settings: Callable[[], Iterable[tuple[str, str]]] = tuple,
+        tokens: Callable[[], Iterable[str]] = tuple,
+    ) -> None:
+        """`settings` gives the name and the text of each setting that may refer to variables. `tokens` are secrets."""
+        self._tokens = tokens
         self._layout, self._settings, self._folder = layout, settings, layout.run / "secrets"
         self._path = str(self._folder / "known")
         self._known: set[Fingerprint] = set()
@@ -44,13 +50,15 @@ class Secrets:
     def mask(self, text: str) -> str:
         return self.masker()(text)
 
-    def learn(self) -> None:
+    def learn(self, *tokens: str) -> None:
         """Tell all processes of the secrets in this one's environment. One that was rotated since stays known."""
         self.is_stale, found = False, set()
         for setting, text in self._settings():
             for literal, name in REFERENCE.findall(text):
                 if not literal and is_secret(value := os.environ.get(name, "").strip(), name, setting):
                     found |= fingerprints(value)
+        for token in map(str.strip, (*tokens, *self._tokens())):
+            found |= fingerprints(token) if is_secret(token, "token") else set()
         self._read()
         if new := found - self._in_file:
             self._use(self._known | new)

@@ -67,8 +67,11 @@ def join(layout: Layout, project: Repository, commits: list[str], confine: Confi
 
 
 def start_of_change(project: Repository, goal: Goal, commit: str) -> str:
-    """Its base, unless it has merged the user's branch since. What came from there is not the goal's work."""
+    """Its base, unless it has merged the user's or the remote's branch since. What came from there is not its work."""
     shared = project.merge_base(f"refs/heads/{goal.into}", commit) if goal.into else None
+    remote = project.merge_base(goal.upstream, commit) if goal.upstream else None
+    if remote and (not shared or project.contains(remote, shared)):
+        shared = remote
     base = goal.base or commit
     if not shared or shared == base or project.contains(base, shared):
         return base
@@ -109,6 +112,8 @@ def has_change_of(project: Repository, goal: Goal, since: str, commit: str, thei
 
 def is_still_taken(project: Repository, goal: Goal) -> bool:
     """After a `git reset`, the goal's branch may be all that is left of its work."""
+    if goal.pull and goal.is_merged and goal.pull["checked"] == goal.tip:
+        return True
     if any(is_on_users_branch(project, commit) for commit in (goal.tip, goal.taken_as) if commit):
         return True
     with contextlib.suppress(HiveError):

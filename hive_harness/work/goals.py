@@ -93,14 +93,14 @@ class Goals(GoalRecords):
         names = (*self.ids(), *(name.lower().removesuffix(".md") for name in list_names(self._layout.path(GOALS))))
         return f"g{max((int(found[1]) for name in names if (found := _NUMBERED.fullmatch(name))), default=0) + 1}"
 
-    def add(self, change: Change, written: Mapping[str, Any], text: str, **facts: Any) -> Goal:
+    def add(self, change: Change, written: Mapping[str, Any], text: str, actor: str = HUMAN, **facts: Any) -> Goal:
         """`written` goes into the file as it is. Raises HiveError."""
         keys, goal_id = goal_files.read_keys(written), self.next_id()
         facts |= {"file": f"{GOALS}/{goal_id}.md", "keys": self.with_project(keys)}
         text = self._journal.secrets.hide(text, f"the text of goal {goal_id}", facts["file"])
         facts |= {"title": keys.get("title") or goal_files.title_of(text)}
         document = goal_files.new_document(written, text)
-        return self.log(change, Goal(goal_id), "goal_added", "", HUMAN, document=document, **facts)
+        return self.log(change, Goal(goal_id), "goal_added", "", actor, document=document, **facts)
 
     def set_keys(self, goal: Goal, written: Mapping[str, Any]) -> None:
         """As if the user had edited its file."""
@@ -175,7 +175,7 @@ class Goals(GoalRecords):
 
     def cancel(self, goal: Goal, reason: str, actor: str = HUMAN, **facts: Any) -> Goal:
         """One that has a team is only marked here. Whoever winds it up gives it the status."""
-        facts |= {"round": goal.round + 1, "revisions": [], "fault": None, "problem": None}
+        facts |= {"round": goal.round + 1, "revisions": [], "fault": None, "problem": None, "held": None}
         if goal.has_team:
             return self.update(goal, "goal_changed", "is to be cancelled", actor, ending=[CANCELLED, reason], **facts)
         return self.update(goal, "goal_ended", "is cancelled", actor, status=CANCELLED, reason=reason, **facts)
@@ -324,6 +324,8 @@ class Goals(GoalRecords):
         edit = f"change `after` in {self._layout.path(goal.file)}"
         if not os.path.isdir(cwd := self.cwd_of(goal.keys)):
             return f"{cwd} is not a folder; make it, or change `cwd` in {self._layout.path(goal.file)}"
+        if goal.held:
+            return goal.held
         if circle:
             return f"these goals wait for each other: {' → '.join(circle)}; {edit}"
         if missing := [key for key in goal.after if not goal.branch and not self.find(key)]:

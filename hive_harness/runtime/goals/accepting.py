@@ -6,22 +6,20 @@ from typing import NoReturn
 from hive_harness.base.errors import HiveError
 from hive_harness.base.git import GitError
 from hive_harness.base.locks import FileLock
-from hive_harness.base.text import clip, fenced, one_line, printable, well_formed
+from hive_harness.base.text import fenced, one_line, well_formed
 from hive_harness.parts import Parts
 from hive_harness.prompt import fill
 from hive_harness.runtime.branches import Warn
-from hive_harness.runtime.goals import orders, report, verdict
-from hive_harness.runtime.goals.steps import alone_with, project_of
+from hive_harness.runtime.goals import commit_message, orders, verdict
+from hive_harness.runtime.goals.steps import alone_with, project_of, require_ready
 from hive_harness.runtime.goals.taken import mark_accepted
 from hive_harness.store.goal_records import ACCEPTED, READY, Goal, Revision
 from hive_harness.store.layout import HARNESS, HUMAN
 from hive_harness.work import checkouts
-from hive_harness.work.goal_branches import TRAILER
 from hive_harness.work.goals import command_for
 from hive_harness.work.repository import Repository
 
 _MOST_TRIES = 3
-_LONGEST_SUBJECT, _LONGEST_PART = 100, 3000
 
 
 class _SendBackError(HiveError):
@@ -33,8 +31,8 @@ class _SendBackError(HiveError):
 def accept(hive: Parts, goal: Goal, *, squash: bool, say: Warn) -> Goal:
     """Raises HiveError, with the user's branch and files as they were."""
     try:
-        with _one_try_at_a_time(hive, goal), alone_with(hive, _require_ready(goal), lambda: False) as goal:
-            included = _included(hive, _require_ready(goal), project := project_of(goal))
+        with _one_try_at_a_time(hive, goal), alone_with(hive, require_ready(goal), lambda: False) as goal:
+            included = _included(hive, require_ready(goal), project := project_of(goal))
             into, commit = _land(hive, goal, included, project, squash, say)
             rivals = mark_accepted(hive, goal, f"{into} is at {commit[:10]}", taken_as=commit, into=into)
     except _SendBackError as error:
@@ -51,16 +49,6 @@ def accept(hive: Parts, goal: Goal, *, squash: bool, say: Warn) -> Goal:
 def _one_try_at_a_time(hive: Parts, goal: Goal) -> contextlib.AbstractContextManager[object]:
     """Otherwise two goals of one `--try` could both land before either has cancelled the other."""
     return FileLock(hive.layout.run / "accepting.lock") if goal.tries else contextlib.nullcontext()
-
-
-def _require_ready(goal: Goal) -> Goal:
-    if goal.status == ACCEPTED:
-        raise HiveError(f"goal {goal.id} is already accepted")
-    if goal.status != READY:
-        fix = command_for("wait", goal) if goal.is_unfinished else f"{command_for('revise', goal)} TEXT"
-        fix += f", or merge {goal.branch} yourself, unchecked" if goal.size and not goal.is_unfinished else ""
-        raise HiveError(f"goal {goal.id} is {goal.status}, not ready", fix=fix)
-    return goal
 
 
 def _included(hive: Parts, goal: Goal, project: Repository) -> list[Goal]:
@@ -102,7 +90,7 @@ def _land(
             say(f"{into} no longer has the commit that the goal started from, so its own change goes in as one commit.")
         tree = _merged_tree(hive, goal, project, into, tip, is_dropped)
         parents = [tip] if squash or is_dropped else [tip, goal.commit or ""]
-        commit = project.commit_tree(tree, parents, _message(hive, goal), author)
+        commit = project.commit_tree(tree, parents, commit_message.for_goal(hive, goal), author)
         if goal.check and tree != project.git("rev-parse", f"{goal.commit}^{{tree}}"):
             say(f"{into} has moved, so the merged result is checked first.")
             if failure := verdict.run_check(hive, goal, project, commit, lambda: False)[0]:
@@ -204,23 +192,6 @@ def _move(project: Repository, branch: str, commit: str) -> None:
             text = f"not accepted: it would overwrite your uncommitted {one_line(', '.join(names))} in {checkout}"
             raise HiveError(text, fix="commit, stash or move that, and accept again") from None
         raise HiveError(f"not accepted: {error.text}", fix=error.fix or "fix that, and accept again") from None
-
-
-def _message(hive: Parts, goal: Goal) -> str:
-    """What was asked, what was done, and how it was checked. The trailer comes last, where git reads it."""
-    facts = report.details(hive, goal)
-    first, _, rest = facts["text"].partition("\n")
-    subject = one_line(goal.title, _LONGEST_SUBJECT)
-    asked = rest if one_line(first.lstrip("# ")) == subject else facts["text"]
-    checked = (
-        f"Checked with `{one_line(goal.check)}`." if goal.check_result == "passed" and goal.check else "Unchecked."
-    )
-    checked += " Approved by the team's reviewer." if goal.review == verdict.APPROVED else ""
-    parts = [subject, asked, *verdict.users_words(hive, goal)[1:], facts["answer"] or "", checked]
-    parts = list(map(hive.secrets.mask, parts))
-    # Git ends a message at a line of three dashes, when it reads trailers or a patch.
-    body = "\n\n".join(filter(None, (clip(part.strip(), _LONGEST_PART) for part in parts))).replace("\n---", "\n ---")
-    return f"{printable(body)}\n\n{TRAILER}: {goal.id}\n"
 
 
 def _send_back(hive: Parts, goal: Goal, error: _SendBackError) -> NoReturn:

@@ -55,6 +55,8 @@ class GoalEntry(TypedDict):
     members: list[str]
     thread: str | None
     file: str
+    issue: str | None  # Its URL.
+    pull_request: str | None  # Its URL.
     changed_at: int  # Epoch ms at which it got its status.
 
 
@@ -95,6 +97,8 @@ def entry(hive: Parts, goal: Goal) -> GoalEntry:
         "members": goal.members,
         "thread": goal.thread,
         "file": hive.layout.path(goal.file),
+        "issue": goal.issue["url"] if goal.issue else None,
+        "pull_request": goal.pull["url"] if goal.pull else None,
         "changed_at": goal.changed_at,
     }
 
@@ -104,7 +108,12 @@ def _next_command(goal: Goal) -> str | None:
         return "hive run"
     if goal.status == WORKING and goal.lead:
         return f"hive logs -f {shlex.quote(goal.lead)}"
-    verb = {READY: "accept", FAILED: "show", WAITING: "show", QUEUED: "wait"}.get(goal.status)
+    verb = {
+        READY: "show" if goal.is_published else "pr" if goal.issue or goal.open_pull else "accept",
+        FAILED: "show",
+        WAITING: "show",
+        QUEUED: "wait",
+    }.get(goal.status)
     return command_for(verb, goal) if verb else None
 
 

@@ -16,7 +16,7 @@ from hive_harness.runtime.branches import Warn, uncommitted_in
 from hive_harness.runtime.goals import ending, starting
 from hive_harness.runtime.goals.steps import OvertakenError, alone_with, project_of
 from hive_harness.runtime.waiting import changes
-from hive_harness.store.goal_records import ACCEPTED, CANCELLED, NO_VERDICT, QUEUED, WAITING, Goal, Revision
+from hive_harness.store.goal_records import ACCEPTED, CANCELLED, NO_VERDICT, QUEUED, READY, WAITING, Goal, Revision
 from hive_harness.store.layout import HUMAN, LOG
 from hive_harness.work import goal_branches, goal_files
 from hive_harness.work.repository import Repository
@@ -38,7 +38,9 @@ def require_text(text: str, what: str) -> str:
     return text
 
 
-def add(hive: Parts, text: str, variants: Sequence[Mapping[str, Any]], maker_for: MakerFor, warn: Warn) -> list[Goal]:
+def add(
+    hive: Parts, text: str, variants: Sequence[Mapping[str, Any]], maker_for: MakerFor, warn: Warn, **facts: Any
+) -> list[Goal]:
     """One goal for each set of keys. What is sure to go wrong at night is refused now, and then none is added."""
     text, consents = require_text(text, "goal"), []
     for written in variants:
@@ -56,7 +58,7 @@ def add(hive: Parts, text: str, variants: Sequence[Mapping[str, Any]], maker_for
             added: list[Goal] = []
             for written, consent in zip(variants, consents, strict=True):
                 tries = (added[0].id if added else hive.goals.next_id()) if len(variants) > 1 else None
-                added.append(hive.goals.add(change, written, text, consent=consent, tries=tries))
+                added.append(hive.goals.add(change, written, text, consent=consent, tries=tries, **facts))
         hive.goals.look_for_problems()
         return [hive.goals.named(goal.id) for goal in added]
 
@@ -98,11 +100,11 @@ def cancel(hive: Parts, goal: Goal) -> Goal:
     return hive.goals.named(goal.id)
 
 
-def revise(hive: Parts, goal: Goal, revision: Revision) -> Goal:
+def revise(hive: Parts, goal: Goal, revision: Revision, **more: Any) -> Goal:
     while True:
         finish_endings(hive, [goal])
         goal = hive.goals.named(goal.id)
-        facts = _for_more_work(goal)
+        facts = _for_more_work(goal) | {"held": None} | more
         with hive.journal.locked():
             if (now := hive.goals.named(goal.id)).ending or now.status != goal.status:
                 continue
@@ -111,7 +113,7 @@ def revise(hive: Parts, goal: Goal, revision: Revision) -> Goal:
             if now.is_deleted:
                 hive.goals.restore_file(now, _first_text(hive, now))
             what = f"is revised: {one_line(revision.text)}"
-            hive.goals.update(now, "goal_revised", what, HUMAN, report="", **NO_VERDICT, **facts)
+            hive.goals.update(now, "goal_revised", what, revision.sender, report="", **NO_VERDICT, **facts)
             hive.goals.take_in()  # Edits of an ended goal's keys count from now on.
             return hive.goals.named(goal.id)
 
@@ -144,6 +146,9 @@ def retry(hive: Parts, goal: Goal, maker_for: MakerFor) -> Goal:
         raise HiveError(f"goal {goal.id} is {goal.status}", fix=f"give it more to do: hive goal revise {goal.id} TEXT")
     if goal.problem:
         raise HiveError(goal.problem)
+    if goal.held and goal.pull:  # The next poll takes up the failure.
+        again: dict[str, Any] = {"pull": goal.pull | {"ci_rounds": {}}, "held": None, "status": READY, "reason": None}
+        return hive.goals.update(goal, "goal_changed", "gets more rounds for its CI", HUMAN, **again)
     consent = goal.consent if goal.has_team or goal.is_run else _consent_for(hive, goal.keys, maker_for)
     with hive.journal.locked():
         for agent in hive.roster.all():  # A goal may be held for another agent's missing login.

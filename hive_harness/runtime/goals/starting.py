@@ -110,6 +110,8 @@ def _starting_point(hive: Parts, goal: Goal, project: Repository) -> dict[str, A
     # What the user has taken is on their branch, perhaps as other commits.
     commits = [one.commit for one in earlier if one.commit and one.status != ACCEPTED]
     commits = [base, *commits] if len(commits) < len(earlier) or not commits else commits
+    # They may not have pulled what was merged on a forge.
+    commits += [one.taken_as for one in earlier if one.is_merged and one.taken_as and project.commit_of(one.taken_as)]
     confine = confinement(hive.layout, *(agent for one in earlier for agent in members_of(hive, one)))
     return {"base": goal_branches.join(hive.layout, project, commits, confine), "into": into, "tip": None}
 

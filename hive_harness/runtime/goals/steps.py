@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent
+from hive_harness.base.errors import HiveError
 from hive_harness.base.locks import FileLock
 from hive_harness.mail.message import Message
 from hive_harness.mail.post import Batch
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import signature_of
-from hive_harness.store.goal_records import Goal
+from hive_harness.store.goal_records import ACCEPTED, READY, Goal
+from hive_harness.work.goals import command_for
 from hive_harness.work.repository import Repository
 from hive_harness.work.shell import StoppedError
 
@@ -20,6 +22,20 @@ Step = Callable[[Parts, Goal, IsStopping], None]
 
 class OvertakenError(StoppedError):
     """The user has edited, revised or cancelled the goal since the step began."""
+
+
+class NotYetError(HiveError):
+    """It needs nobody: an earlier pull request is to be merged first, or the team has more to do."""
+
+
+def require_ready(goal: Goal) -> Goal:
+    if goal.status == ACCEPTED:
+        raise HiveError(f"goal {goal.id} is already accepted")
+    if goal.status != READY:
+        fix = command_for("wait", goal) if goal.is_unfinished else f"{command_for('revise', goal)} TEXT"
+        fix += f", or merge {goal.branch} yourself, unchecked" if goal.size and not goal.is_unfinished else ""
+        raise HiveError(f"goal {goal.id} is {goal.status}, not ready", fix=fix)
+    return goal
 
 
 def lock_name(goal: Goal) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import zlib
 from pathlib import Path
+from typing import Any
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import dump_json, read_cache, write_atomic
@@ -108,7 +109,7 @@ class _Look:
                 )
 
 
-def mark_accepted(hive: Parts, goal: Goal, how: str, **facts: str | None) -> list[Goal]:
+def mark_accepted(hive: Parts, goal: Goal, how: str, **facts: Any) -> list[Goal]:
     """Gives the other goals of its `--try`, which are cancelled."""
     with hive.journal.action():
         now = hive.goals.named(goal.id)
@@ -117,5 +118,10 @@ def mark_accepted(hive: Parts, goal: Goal, how: str, **facts: str | None) -> lis
         rivals = [one for one in hive.goals.rivals_of(goal) if one.status not in (ACCEPTED, CANCELLED)]
         # These first: after a kill, the next look notices a goal that was taken, but not an accepted one's rivals.
         rivals = [hive.goals.cancel(one, f"{goal.id} was accepted in its place") for one in rivals]
-        hive.goals.update(now, "goal_ended", f"is accepted: {how}", HUMAN, None, status=ACCEPTED, reason=None, **facts)
+        if now.is_unfinished:  # Its pull request was merged during a revision.
+            facts |= {"round": now.round + 1, "revisions": [], "held": None, "fault": None, "problem": None}
+        if now.has_team:
+            hive.goals.update(now, "goal_changed", f"is to be accepted: {how}", HUMAN, ending=[ACCEPTED, None], **facts)
+        else:
+            hive.goals.update(now, "goal_ended", f"is accepted: {how}", HUMAN, status=ACCEPTED, reason=None, **facts)
         return rivals

@@ -208,11 +208,22 @@ def users_words(hive: Parts, goal: Goal) -> list[str]:
     return [hive.inboxes.archived(entry).body for entry in asked if entry.act == Act.REQUEST]
 
 
+def _feedback_for_review(hive: Parts, goal: Goal) -> str:
+    """Without it, the reviewer would find changes that the user's words do not ask for."""
+    if not (goal.pull and goal.pull["causes"]):
+        return ""
+    entries = [entry for entry in hive.ledger.conversation(goal.thread or "") if entry.sender == HARNESS]
+    sent = (hive.inboxes.archived(entry) for entry in reversed(entries) if entry.act == Act.REQUEST)
+    text = next((one.body for one in sent if one.extra.keys().isdisjoint((SENT_BACK_KEY, REVIEW_KEY))), "")
+    return fill("forge_for_review", request=fenced(clip(text, _LONGEST_QUOTE // 2)))
+
+
 def _review_request(hive: Parts, goal: Goal, answer: str) -> str:
     passed = fill("review_checked", command=fenced(goal.check)) if goal.check else fill("review_unchecked")
     return fill(
         "review_request",
         words=fenced(clip("\n\nLater they added:\n\n".join(users_words(hive, goal)), _LONGEST_QUOTE)),
+        feedback=_feedback_for_review(hive, goal),
         base=goal.since,
         commit=goal.commit,
         check=passed,

@@ -51,10 +51,11 @@ def carried() -> dict[str, str]:
     return {"PATH": path} | {name: os.environ[name] for name in _CARRIED if os.environ.get(name)}
 
 
-def left_behind(path: Path, agents: Iterable[Agent]) -> list[str]:
-    """The variables of this shell that these agents may need, and that the service will not have."""
+def left_behind(path: Path, agents: Iterable[Agent], tokens: Iterable[str] = ()) -> list[str]:
+    """The variables of this shell that these agents need, or that hold `tokens`, and that the service lacks."""
     agents = [agent for agent in agents if not agent.archived]
     named = {name for agent in agents for value in agent.env.values() for name in re.findall(r"\$\{(\w+)\}", value)}
+    named.update(tokens)
     needed = {name for name, value in os.environ.items() if value and (name in named or _READ_BY_CLIS.fullmatch(name))}
     return sorted(needed - {"PATH", *_CARRIED, *_ALWAYS_SET, *read_file(path)})
 

@@ -19,6 +19,7 @@ from hive_harness.runtime.merges.processes import Workers
 from hive_harness.runtime.runner_pool import STOP_SIGNALS, RunnerPool
 from hive_harness.runtime.supervisor.background import Housekeeper, MinerProcess
 from hive_harness.runtime.supervisor.dispatcher import Dispatcher
+from hive_harness.runtime.supervisor.forge_poller import ForgePoller
 from hive_harness.runtime.supervisor.page_writer import PageWriter
 from hive_harness.runtime.supervisor.scheduler import Scheduler
 from hive_harness.store import scaffold
@@ -75,9 +76,11 @@ class Supervisor:
                 self._pid_file.announce(ProcessId.own())
                 page = PageWriter(self._hive)
                 housekeeper, scheduler = Housekeeper(self._hive, page.wanted.set), Scheduler(self._hive)
+                forges = ForgePoller(self._hive, housekeeper.wanted.set)
                 try:
-                    self._loop(watcher.wait, housekeeper, scheduler)
+                    self._loop(watcher.wait, housekeeper, scheduler, forges)
                 finally:
+                    forges.stop()
                     scheduler.stop()
                     page.stop()
                     self._shut_down(housekeeper)
@@ -113,7 +116,9 @@ class Supervisor:
                 signal.signal(number, stop)
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
-    def _loop(self, wait: Callable[[float], set[str]], housekeeper: Housekeeper, scheduler: Scheduler) -> None:
+    def _loop(
+        self, wait: Callable[[float], set[str]], housekeeper: Housekeeper, *followers: Scheduler | ForgePoller
+    ) -> None:
         changed: set[str] = set()
         sweep_at = 0.0
         while not self._stop_signal and self._hive_exists():
@@ -130,7 +135,8 @@ class Supervisor:
                 timeout = min(timeout, _POLL_INTERVAL) if self._unsettled or self._has_merges else timeout
             housekeeper.routing = False
             housekeeper.add(changed)
-            scheduler.notice(changed, has_goal_event=self._has_goal_event)
+            for follower in followers:
+                follower.notice(changed, has_goal_event=self._has_goal_event)
             self._has_goal_event = False
             changed = wait(min(timeout, sweep_at - time.monotonic()))
 
