@@ -124,11 +124,15 @@ class Gitea(RestForge):
             return True
         # The API does not tell an edit from a comment. The web page's own list does, for a public repository.
         page = f"{self._server}/{self._repository}/issues/{issue.number}/content-history/list"
-        with contextlib.suppress(NotFoundError, ForbiddenError):
+        try:
             edits = (self._api.get(page, _History, comment_id=0).results or [])[:-1]  # The last is the first text.
             times = [re.findall(r'datetime="([^"]+)"', edit.name)[-1:] for edit in edits]
             if all(times):
                 return any(datetime.fromisoformat(time).timestamp() >= moment for [time] in times)
+        except UnavailableError:
+            raise
+        except (ForgeError, ValueError):  # A server that shows nothing to guests answers with its login page.
+            pass
         return issue.updated_at > moment
 
     def pulls_from(self, branch: str) -> list[Pull]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import re
 import time
 from collections import OrderedDict
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import httpx
 import msgspec
 
-from hive_harness.base.text import one_line
+from hive_harness.base.text import one_line, well_formed
 from hive_harness.base.version import __version__
 from hive_harness.forges.protocol import ForgeError, NotFoundError, UnavailableError
 
@@ -139,8 +140,12 @@ class Rest:
 
     def _decode(self, path: str, content: bytes, shape: type[T]) -> T:
         try:
-            return msgspec.json.decode(content, type=shape)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+                return msgspec.json.decode(content, type=shape)
+            # Half a character in anybody's text must not make the whole list unreadable.
+            mended = well_formed(json.dumps(json.loads(content.decode(errors="replace")), ensure_ascii=False))
+            return msgspec.json.decode(mended, type=shape)
+        except (msgspec.DecodeError, ValueError) as error:
             text = f"{self._host} gives an unexpected answer for {path}: {error}"
             raise ForgeError(text, fix="check `forge` and `forge_url`") from None
 

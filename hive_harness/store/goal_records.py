@@ -41,6 +41,7 @@ class PullLink(TypedDict):
     merged_as: str | None  # The commit that the forge made of it.
     handled: list[str]  # A key for each review, failure and conflict that has become a revision.
     ci_rounds: dict[str, int]  # By check, since CI was last green.
+    revisions: int  # Those that came from there, since it was opened or tried again.
     causes: list[str]  # Of the revision that is yet to be answered there.
 
     round: int  # The goal's. The fields below are about that round.
@@ -114,7 +115,7 @@ class Goal(NamedTuple):
     issue: IssueLink | None = None
     pull: PullLink | None = None  # Its newest.
     upstream: str | None = None  # The remote's base, when its team was last told of that.
-    held: str | None = None  # Why it waits though it has a verdict: CI keeps failing.
+    held: str | None = None  # Why it waits though it has a verdict: its pull request keeps coming back.
 
     @property
     def open_pull(self) -> int | None:
@@ -248,7 +249,8 @@ class GoalRecords:
     def followed(self) -> list[Goal]:
         """Those that a forge may have news for."""
         on_board = [goal for goal in self.with_status(*ON_THE_BOARD) if goal.issue and goal.issue["is_wanted"]]
-        return list({goal.id: goal for goal in (*on_board, *self._where("pull = 'open'"))}.values())
+        pushed = [goal for goal in self._where("pull = 'open'") if goal.open_pull or goal.status in ON_THE_BOARD]
+        return list({goal.id: goal for goal in (*on_board, *pushed)}.values())
 
     def of_member(self, agent_id: str) -> Goal | None:
         """The goal whose team has, or had, this agent."""

@@ -38,15 +38,20 @@ def urls_of(project: Repository) -> list[str]:
         raise HiveError(f"{project.folder} has no remote `origin`", fix=fix) from None
 
 
+def git_host(server: str) -> str:
+    """GitHub has its API on a host of its own. Elsewhere, the host without `api.` may be somebody else's."""
+    return re.sub(r"^api\.(?=github\.com$|[\w-]+\.ghe\.com$)", "", urlsplit(server).netloc)
+
+
 class Origin:
     def __init__(self, project: Repository, server: str, token: str) -> None:
         """Over HTTP, git sends the token to that server alone. Over SSH, the user's keys apply."""
-        self._project, parts = project, urlsplit(server)
+        self._project, scheme = project, urlsplit(server).scheme
         secret, count = base64.b64encode(f"x-access-token:{token}".encode()).decode(), _settings_in_environment()
         # In the environment, as any user can read a command line.
         variables = {
             "GIT_CONFIG_COUNT": str(count + 1),
-            f"GIT_CONFIG_KEY_{count}": f"http.{parts.scheme}://{parts.netloc.removeprefix('api.')}/.extraHeader",
+            f"GIT_CONFIG_KEY_{count}": f"http.{scheme}://{git_host(server)}/.extraHeader",
             f"GIT_CONFIG_VALUE_{count}": f"Authorization: Basic {secret}",
         }
         self._runner = GitRunner(project.folder, _CONFIG, variables, timeout=_TIMEOUT, own_session=True)

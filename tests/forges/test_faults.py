@@ -10,6 +10,7 @@ import pytest
 from hive_harness.base.errors import HiveError
 from hive_harness.runtime.forge.connection import Site, locate
 from hive_harness.store import forge_settings
+from hive_harness.work.origin import git_host
 from tests.forges.linked import on
 from tests.forges.world import MAINTAINER
 from tests.goals.backlog import Backlog
@@ -126,6 +127,31 @@ def test_a_kill_opens_no_second_pull_request(linked, world, moment):
     assert linked.show("g1")["pull_request"] == pull["html_url"]
     commits = world.fetched("rev-list", f"origin/trunk..{pull['head']['sha']}").split()
     assert (len(commits), len(world.comments(1))) == (1 + is_second, is_second)
+
+
+@on("mock")
+def test_a_goal_cancelled_during_its_push_gets_no_pull_request_no_alert_and_no_polls(linked, world):
+    linked.ready("Add b", "echo b > b.txt")
+    linked.hive.down()
+    linked.configure(pull_requests=True)
+    world.after = lambda method, path: path.endswith("/git-receive-pack") and linked.run("goal", "cancel", "g1")
+    assert (linked.poll(), world.pulls(), linked.show("g1")["status"]) == ([], [], "cancelled")
+    linked.configure()
+    asked = len(world.requests)
+    assert (linked.poll(), len(world.requests)) == ([], asked)
+
+
+@on("mock")
+def test_odd_text_holds_up_nothing(linked, world):
+    linked.configure(label="hive")
+    world.label(issue := world.issue(MAINTAINER, "Half \ud83d and \0", "\udc00 \x1b[2J" + "x" * 200_000))
+    world.comment(issue, "outsider", "\ud800")
+    assert (linked.poll(), linked.show("g1")["title"]) == ([], "Half \ufffd and \\x00")
+
+
+def test_git_gives_the_token_to_the_forges_own_host():
+    hosts = ["api.github.com", "api.acme.ghe.com", "api.example.com"]
+    assert [git_host(f"https://{host}") for host in hosts] == ["github.com", "acme.ghe.com", "api.example.com"]
 
 
 @on("mock")

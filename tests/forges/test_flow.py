@@ -2,6 +2,7 @@
 
 import pytest
 
+from hive_harness.runtime.forge import feedback
 from tests.forges.linked import DOES_AS_TOLD, on
 from tests.forges.world import BOT, MAINTAINER, OUTSIDER
 from tests.goals.backlog import APPROVES
@@ -135,6 +136,22 @@ def test_after_three_rounds_on_one_check_the_goal_waits(linked, world):
     world.job(linked.head(number), "unit", "success")
     linked.poll()
     assert (linked.hive.goals.find("g1").pull["ci_rounds"], linked.show("g1")["status"]) == ({}, "ready")
+
+
+@on("mock")
+def test_endless_reviews_and_checks_with_new_names_make_the_goal_wait(linked, world, monkeypatch):
+    monkeypatch.setattr(feedback, "MOST_REVISIONS", 2)
+    linked.published()
+    world.status(linked.head(1), "build 1", "failure")
+    linked.next_round()
+    world.review(1, MAINTAINER, "changes", "Again")
+    linked.next_round()
+    world.review(1, MAINTAINER, "changes", "And again")
+    linked.poll()
+    assert "needs more work after 2 rounds" in linked.show("g1")["reason"]
+    linked.is_quiet()
+    linked.run("goal", "retry", "g1")
+    assert "And again" in linked.next_round()
 
 
 @quick

@@ -16,7 +16,7 @@ from hive_harness.store import forge_settings
 from hive_harness.store.forge_settings import ForgeSettings
 from hive_harness.store.goal_records import Goal
 from hive_harness.store.layout import SETTINGS
-from hive_harness.work.origin import Origin, urls_of
+from hive_harness.work.origin import Origin, git_host, urls_of
 from hive_harness.work.repository import Repository
 
 _WEB_URL = re.compile(r"(https?://)(?:[^/]*@)?((?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?)(/[^\s?#]*)?", re.IGNORECASE)
@@ -161,7 +161,7 @@ def _token_for(site: Site, forge: str, server: str) -> str:
 
 def _token_of_gh(server: str) -> str:
     with contextlib.suppress(OSError, subprocess.SubprocessError):
-        argv = ["gh", "auth", "token", "--hostname", urlsplit(server).netloc.removeprefix("api.")]
+        argv = ["gh", "auth", "token", "--hostname", git_host(server)]
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GH_TIMEOUT, check=True)
         return done.stdout.decode(errors="replace").strip()
     return ""

@@ -24,6 +24,8 @@ from hive_harness.work.goals import command_for
 from hive_harness.work.repository import Repository
 
 MOST_CI_ROUNDS = 3
+# A bot may ask for changes after each push, and a check may have a new name each time.
+MOST_REVISIONS = 10
 _LOG_LINES, _LONGEST_LOG, _LONGEST_COMMENT, _ROOM_FOR_COMMENTS, _ROOM = 120, 12_000, 10_000, 50_000, 150_000
 
 
@@ -110,13 +112,18 @@ def follow(hive: Parts, connection: Connection, goal: Goal, link: PullLink, pull
         _note_green(hive, goal, link)
         return
     if not items and (spent := [one for one in new if rounds.get(one.name, 0) >= MOST_CI_ROUNDS]):
-        _hold(hive, goal, spent[0], pull)
+        why = f"CI's `{one_line(spent[0].name, 80)}` still fails after {MOST_CI_ROUNDS} rounds, on {pull.url}"
+        _hold(hive, goal, why, MOST_CI_ROUNDS)
         return
-    items += [_failure(connection, pull, one) for one in new]
     items += _conflict(hive, connection, goal, link, pull, base_tip)
-    if not items:
+    if not (items or new):
         return
+    if link["revisions"] >= MOST_REVISIONS and goal.status != FAILED:
+        _hold(hive, goal, f"{pull.url} needs more work after {MOST_REVISIONS} rounds", MOST_REVISIONS)
+        return
+    items += [_failure(connection, pull, one) for one in new]  # Last: what does not fit fails again, and comes back.
     facts = link | {
+        "revisions": link["revisions"] + 1,
         "causes": [item.cause for item in items],
         "handled": [*link["handled"], *(item.key for item in items)],
         "ci_rounds": rounds | {one.name: rounds.get(one.name, 0) + 1 for one in new},
@@ -140,9 +147,8 @@ def _note_green(hive: Parts, goal: Goal, link: PullLink) -> None:
             hive.goals.update(goal, "goal_changed", "passes CI", **facts)
 
 
-def _hold(hive: Parts, goal: Goal, result: CiResult, pull: Pull) -> None:
-    ways = f"{command_for('revise', goal)} TEXT, or for {MOST_CI_ROUNDS} more, {command_for('retry', goal)}"
-    why = f"CI's `{one_line(result.name, 80)}` still fails after {MOST_CI_ROUNDS} rounds, on {pull.url}; {ways}"
+def _hold(hive: Parts, goal: Goal, why: str, more: int) -> None:
+    why += f"; {command_for('revise', goal)} TEXT, or for {more} more, {command_for('retry', goal)}"
     with hive.journal.locked():
         if hive.goals.named(goal.id) == goal and not goal.held:
             hive.goals.update(goal, "goal_changed", f"waits: {why}", held=why, status=WAITING, reason=why)

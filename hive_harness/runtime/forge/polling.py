@@ -12,7 +12,7 @@ from hive_harness.forges import Issue, UnavailableError
 from hive_harness.parts import Parts
 from hive_harness.runtime.forge import feedback, issues, publishing
 from hive_harness.runtime.forge.connection import Connection, Site, site_named, site_of
-from hive_harness.runtime.goals.steps import IsStopping, NotYetError
+from hive_harness.runtime.goals.steps import IsStopping, NotYetError, OvertakenError
 from hive_harness.store import forge_settings
 from hive_harness.store.alerts import Alert
 from hive_harness.store.goal_records import READY, Goal
@@ -62,7 +62,7 @@ class SitePoller:
             for goal in map(self._hive.goals.named, [goal.id for goal in (goals if is_due else fresh)]):
                 if self._is_to_push(goal):
                     with self._one_step(connection, alerts):
-                        publishing.publish(self._hive, connection, goal, HARNESS, self._is_stopping)
+                        self._publish(connection, goal)
             self._down_since = None
         except (_RestingError, StoppedError, FrozenError):
             alerts = self.alerts
@@ -74,6 +74,15 @@ class SitePoller:
         finally:
             self.due_at = time.monotonic() + self._site.settings.poll_interval if is_due else self.due_at
         self.alerts = list(dict.fromkeys(alerts))
+
+    def _publish(self, connection: Connection, goal: Goal) -> None:
+        try:
+            publishing.publish(self._hive, connection, goal, HARNESS, self._is_stopping)
+        except (*_PASSING, StoppedError, FrozenError):
+            raise
+        except HiveError:
+            if self._hive.goals.named(goal.id).status == READY:  # It is no fault that it was cancelled or merged.
+                raise
 
     def _is_to_push(self, goal: Goal) -> bool:
         if goal.status != READY or goal.is_published:
@@ -99,7 +108,7 @@ class SitePoller:
         self._require_leave(connection)
         try:
             yield
-        except NotYetError:
+        except (NotYetError, OvertakenError):
             return
         except (*_PASSING, StoppedError, FrozenError):
             raise
@@ -115,7 +124,7 @@ class SitePoller:
         self._require_leave(connection)
         # First, as it also shows that the token can see the repository. What is then not found is gone.
         pulls, tip_of = {pull.number: pull for pull in forge.open_pulls()}, functools.cache(forge.tip_of)
-        for goal in goals:
+        for goal in (hive.goals.named(one.id) for one in goals if one.open_pull):  # As it is by its turn.
             if goal.pull and (number := goal.open_pull):
                 with self._one_step(connection, alerts):
                     if (pull := pulls.get(number) or forge.pull(number)).state != "open":

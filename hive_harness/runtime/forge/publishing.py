@@ -9,6 +9,7 @@ import itertools
 import shlex
 
 from hive_harness.base.errors import HiveError
+from hive_harness.base.text import one_line
 from hive_harness.forges import Pull
 from hive_harness.history.git import Git
 from hive_harness.parts import Parts
@@ -37,7 +38,8 @@ def publish(hive: Parts, connection: Connection, goal: Goal, actor: str, is_stop
         template = description.template_in(connection.project, connection.origin.fetch(link["base"], link["start"]))
         body = description.body(hive, goal, link, template, recorded_in, pull.body if pull else None)
         if not pull:
-            title = commit_message.without_commands(goal.title)
+            require_ready(hive.goals.named(goal.id))  # A push takes long enough for the user to cancel it.
+            title = one_line(commit_message.without_commands(hive.secrets.mask(goal.title)))
             pull = connection.forge.open_pull(link["branch"], link["base"], title, body)
         else:
             _answer(hive, connection, goal, link, pull)
@@ -145,6 +147,7 @@ def _new_link(goal: Goal, first: str, taken: dict[str, str]) -> PullLink:
         merged_as=None,
         handled=[],
         ci_rounds={},
+        revisions=0,
         causes=[],
         round=0,
         base="",

@@ -147,8 +147,9 @@ def retry(hive: Parts, goal: Goal, maker_for: MakerFor) -> Goal:
     if goal.problem:
         raise HiveError(goal.problem)
     if goal.held and goal.pull:  # The next poll takes up the failure.
-        again: dict[str, Any] = {"pull": goal.pull | {"ci_rounds": {}}, "held": None, "status": READY, "reason": None}
-        return hive.goals.update(goal, "goal_changed", "gets more rounds for its CI", HUMAN, **again)
+        link = goal.pull | {"ci_rounds": {}, "revisions": 0}
+        again: dict[str, Any] = {"pull": link, "held": None, "status": READY, "reason": None}
+        return hive.goals.update(goal, "goal_changed", "gets more rounds for its pull request", HUMAN, **again)
     consent = goal.consent if goal.has_team or goal.is_run else _consent_for(hive, goal.keys, maker_for)
     with hive.journal.locked():
         for agent in hive.roster.all():  # A goal may be held for another agent's missing login.
