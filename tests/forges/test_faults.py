@@ -142,6 +142,18 @@ def test_a_goal_cancelled_during_its_push_gets_no_pull_request_no_alert_and_no_p
 
 
 @on("mock")
+def test_a_server_error_on_one_issue_holds_up_no_other(linked, world, monkeypatch):
+    linked.configure(label="hive")
+    for title in "AB":
+        world.label(world.issue(MAINTAINER, title))
+    usual = world.respond
+    monkeypatch.setattr(
+        world, "respond", lambda *ask: (500, {}, b"") if ask[1].path.endswith("/1/comments") else usual(*ask)
+    )
+    assert (linked.poll(), [goal["title"] for goal in linked.json("goal", "list")]) == ([], ["B"])
+
+
+@on("mock")
 def test_odd_text_holds_up_nothing(linked, world):
     linked.configure(label="hive")
     world.label(issue := world.issue(MAINTAINER, "Half \ud83d and \0", "\udc00 \x1b[2J" + "x" * 200_000))

@@ -24,6 +24,8 @@ from hive_harness.work.shell import StoppedError
 _PASSING = UnavailableError, UnreachableError
 # Seconds. A short outage must wake nobody.
 _TELL_OF_OUTAGE_AFTER = 1800
+# A forge may fail on one pull request alone. After this many in a poll, it is taken to be down.
+_MOST_FAILED_STEPS = 3
 
 
 class _RestingError(Exception):
@@ -39,6 +41,7 @@ class SitePoller:
         self._passed_over: dict[int, Issue] = {}
         self._tried: set[tuple[str, int]] = set()
         self._down_since: float | None = None
+        self._failed_steps = 0
         self.due_at = 0.0
         self.alerts: list[Alert] = []
 
@@ -54,7 +57,7 @@ class SitePoller:
         if not (is_due or fresh):
             return
         self._tried.update((goal.id, goal.round) for goal in fresh)
-        alerts = [] if is_due else list(self.alerts)
+        alerts, self._failed_steps = [] if is_due else list(self.alerts), 0
         try:
             self._connection = connection = self._connection or Connection(self._hive, self._site)
             if is_due:
@@ -63,11 +66,14 @@ class SitePoller:
                 if self._is_to_push(goal):
                     with self._one_step(connection, alerts):
                         self._publish(connection, goal)
-            self._down_since = None
+            if self._failed_steps:
+                alerts = self._in_outage(alerts)
+            else:
+                self._down_since = None
         except (_RestingError, StoppedError, FrozenError):
             alerts = self.alerts
         except _PASSING:
-            alerts = [*(one for one in self.alerts if one.kind != "outage"), *self._outage()]
+            alerts = self._in_outage(alerts)
         except (HiveError, OSError) as error:
             alerts = [self._alert(error)]
             self.close()  # The token or the remote may be another by the next poll.
@@ -91,12 +97,14 @@ class SitePoller:
         is_owed = bool(link and (link["causes"] or (not link["is_published"] and link["round"] == goal.round)))
         return is_owed or (self._site.settings.pull_requests and not goal.is_run)
 
-    def _outage(self) -> list[Alert]:
+    def _in_outage(self, new: list[Alert]) -> list[Alert]:
+        """Earlier alerts stay, as it is not known whether they are mended."""
+        alerts = [one for one in (*self.alerts, *new) if one.kind != "outage"]
         self._down_since = self._down_since or time.monotonic()
         if time.monotonic() - self._down_since < _TELL_OF_OUTAGE_AFTER:
-            return []
+            return alerts
         text = f"the forge of {self._site} has been out of reach for over {_TELL_OF_OUTAGE_AFTER // 60} minutes"
-        return [Alert("outage", text, "see `hive doctor`; polling goes on by itself")]
+        return [*alerts, Alert("outage", text, "see `hive doctor`; polling goes on by itself")]
 
     def _alert(self, error: Exception) -> Alert:
         text, fix = (error.text, error.fix) if isinstance(error, HiveError) else (cause_of(error), "")
@@ -110,7 +118,11 @@ class SitePoller:
             yield
         except (NotYetError, OvertakenError):
             return
-        except (*_PASSING, StoppedError, FrozenError):
+        except _PASSING:
+            self._failed_steps += 1
+            if self._failed_steps >= _MOST_FAILED_STEPS:
+                raise
+        except (StoppedError, FrozenError):
             raise
         except HiveError as error:
             alerts.append(self._alert(error))
