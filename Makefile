@@ -22,9 +22,10 @@ AGENT_CLIS := .clis/agents-$(CLAUDE_VERSION)-$(CODEX_VERSION)-$(GEMINI_VERSION)-
 MEMPALACE_VERSION := 3.11.0
 GITEA_VERSION := 1.25.5
 GITHUB_API_VERSION := 24.0.0
+NTFY_VERSION := 2.21.0
 FORGES := .clis/gitea-$(GITEA_VERSION) .clis/github-api-$(GITHUB_API_VERSION)
 
-test-clis: .venv/.installed-dev $(AGENT_CLIS) .clis/mempalace-$(MEMPALACE_VERSION) $(FORGES)  ## Drive the real agent CLIs (against a mock model), MemPalace and Gitea, offline
+test-clis: .venv/.installed-dev $(AGENT_CLIS) .clis/mempalace-$(MEMPALACE_VERSION) $(FORGES) .clis/ntfy-$(NTFY_VERSION)  ## Drive the real agent CLIs (against a mock model) and other programs, offline
 	tests/clis/isolate.sh $(BIN)/pytest -q -m clis -n 2 --dist loadgroup $(ARGS)
 
 $(AGENT_CLIS):
@@ -36,6 +37,11 @@ $(AGENT_CLIS):
 .clis/gitea-$(GITEA_VERSION):
 	rm -rf .clis/gitea .clis/gitea-*
 	micromamba create --quiet --yes --prefix $(abspath .clis/gitea) --override-channels --channel conda-forge gitea=$(GITEA_VERSION)
+	@touch $@
+
+.clis/ntfy-$(NTFY_VERSION):
+	rm -rf .clis/ntfy .clis/ntfy-*
+	micromamba create --quiet --yes --prefix $(abspath .clis/ntfy) --override-channels --channel conda-forge ntfy=$(NTFY_VERSION)
 	@touch $@
 
 .clis/github-api-$(GITHUB_API_VERSION):

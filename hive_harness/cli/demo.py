@@ -171,6 +171,7 @@ def _show_next_steps(home: Path, answer_id: str, *, is_sample: bool) -> None:
     again = f"Fix {home / _SAMPLE / 'bill.py'}" if is_sample else "Change the project"
     unset = "env -u HIVE_HOME " if os.environ.get("HIVE_HOME") else ""
     steps = {
+        "See all of it in a browser, at the link that this prints:": [f"{here} web"],
         "Read why one goal failed, review and take the other, and clean up:": [
             f"{here} goal show g2",
             f"{here} goal diff g1",

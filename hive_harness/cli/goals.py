@@ -191,14 +191,15 @@ def revise(client: Client, name: str, text: str) -> None:
 @goal.command()
 @_goal_argument
 @click.option("--squash", is_flag=True, help="As one commit of your own, in place of a merge.")
+@click.option("--commit", metavar="ID", help="The commit that you reviewed. It is refused if the goal has another.")
 @json_option
-def accept(client: Client, name: str, squash: bool) -> None:
+def accept(client: Client, name: str, squash: bool, commit: str | None) -> None:
     """Take a ready goal into your branch.
 
     If your branch has moved, the merged result is checked first, and a conflict or a failure goes back to the team.
     Your uncommitted files are never touched.
     """
-    facts = unless_json(ops.goals.goal_accept(client, name, squash=squash))
+    facts = unless_json(ops.goals.goal_accept(client, name, squash=squash, commit=commit))
     unchecked = "" if facts["check"] == "passed" else ", unchecked"
     say(f"Goal {facts['id']} is {'squashed' if squash else 'merged'} into {facts['into']}{unchecked}: {facts['title']}")
 

@@ -9,6 +9,7 @@ import click
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import counted, one_line
+from hive_harness.cli import output
 from hive_harness.cli.arguments import Group, json_option
 from hive_harness.cli.output import say, show, unless_json
 from hive_harness.operations import HUMAN, Client
@@ -47,6 +48,27 @@ def demo(client: Client, cwd: str | None) -> None:
 
     client.require_operator("hive demo")
     run_demo(client.home, cwd)
+
+
+@commands.command()
+@click.option(
+    "--port", metavar="N", type=click.IntRange(0, 65535), default=4483, help="Default: 4483. 0 is any free one."
+)
+@click.option("--host", metavar="H", default="127.0.0.1", help="The address to listen on. Default: 127.0.0.1.")
+@click.option("--new-token", is_flag=True, help="Make a new token, which signs every browser out.")
+def web(client: Client, port: int, host: str, new_token: bool) -> None:
+    """Serve a web page to review goals and answer agents.
+
+    It prints a link with the token. Whoever has that can run commands as you. It works with no supervisor up.
+    """
+    from hive_harness.web.server import serve
+
+    def on_ready(link: str) -> None:
+        print(link, flush=True)
+        output.warn("Open that link, and keep it to yourself. Ctrl-C stops the page, and not the agents.")
+
+    client.require_operator("hive web")
+    serve(client, host, port, renew=new_token, on_ready=on_ready)
 
 
 @commands.command()

@@ -4,7 +4,7 @@
     def task_note(call: Call, task: str, text: str) -> TaskEntry: ...
 
 From that declaration follow the check of the caller, the gate's verdict on `hive task note`, the commit, the call over
-an agent's socket, the MCP tool and the method of `Hive`. An interface holds a `Client`, and calls
+an agent's socket, the MCP tool, the HTTP route and the method of `Hive`. An interface holds a `Client`, and calls
 `operations.work.task_note(client, "t1", "...")`. Arguments and results are JSON values, apart from callbacks.
 
 The modules are imported on first use, and import what is slow inside their functions: every command pays for that.
@@ -13,6 +13,7 @@ The modules are imported on first use, and import what is slow inside their func
 from __future__ import annotations
 
 import contextlib
+import copy
 import enum
 import functools
 import importlib
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
         memory,
         setup,
         status,
+        web,
         work,
     )
     from hive_harness.parts import Parts
@@ -56,6 +58,7 @@ _MODULES = (
     "library",
     "audit",
     "dashboard",
+    "web",
 )
 __all__ = [
     "HUMAN",
@@ -69,6 +72,7 @@ __all__ = [
     "memory",
     "setup",
     "status",
+    "web",
     "work",
 ]
 
@@ -122,6 +126,15 @@ class Client:
         self._hive: Parts | None = None if isinstance(hive, str | os.PathLike | None) else hive
         self.caller, self.remote, self.passive = caller, remote, passive
         self.say, self.warn, self.confirm, self.is_gone = say, warn, confirm, is_gone
+
+    def telling(
+        self, warn: Callable[[str], None], *, passive: bool = False, is_gone: Callable[[], bool] | None = None
+    ) -> Client:
+        """The same caller, whose warnings go elsewhere. If the hive is open already, the two share it."""
+        other = copy.copy(self)
+        other.say, other.warn, other.passive, other.is_gone = warn, warn, passive, is_gone or self.is_gone
+        other.confirm = lambda what, risks: False  # Nobody is at this terminal for it.
+        return other
 
     def require_operator(self, command: str) -> None:
         if self.caller != HUMAN:
@@ -182,6 +195,7 @@ class Operation(Generic[P, R]):
     effect: Effect
     tool: str | None
     local: bool
+    http: bool
 
     @property
     def name(self) -> str:
@@ -196,8 +210,11 @@ class Operation(Generic[P, R]):
     @functools.cached_property
     def types(self) -> dict[str, Any]:
         """Of its parameters. The result's is left alone, as its module is imported only for the type checker."""
-        hints = {name: parameter.annotation for name, parameter in self.signature.parameters.items()}
-        return {name: eval(hint, self.function.__globals__) for name, hint in hints.items()}
+        return {name: self.type_of(name) for name in self.signature.parameters}
+
+    def type_of(self, parameter: str) -> Any:
+        hint = self.signature.parameters[parameter].annotation
+        return eval(hint, self.function.__globals__) if isinstance(hint, str) else hint
 
     def check_caller(self, client: Client) -> None:
         name = f"hive {self.command}" if self.command else self.name
@@ -217,18 +234,19 @@ class Operation(Generic[P, R]):
 
 
 def operation(
-    command: str | None, who: Who, effect: Effect, *, tool: str | bool = True, local: bool = False
+    command: str | None, who: Who, effect: Effect, *, tool: str | bool = True, local: bool = False, http: bool = True
 ) -> Callable[[Callable[Concatenate[Call, P], R]], Operation[P, R]]:
     """Declare an operation. Its docstring is what a model reads of its MCP tool, and a programmer of its method.
 
     `command` is the `hive` command that calls it, if one does. `tool` is its MCP tool's name, if that is another, or
     False for none. A `local` one runs in the caller's process even inside an agent, and not in the agent's runner.
+    Without `http` it has no route in `hive web`: it needs a terminal, never ends, or reads a file by its path.
     """
     is_tool = tool and who in (Who.AGENT, Who.BOTH)
 
     def declare(function: Callable[Concatenate[Call, P], R]) -> Operation[P, R]:
         name = tool if isinstance(tool, str) else function.__name__
-        return Operation(function, command, who, effect, name if is_tool else None, local)
+        return Operation(function, command, who, effect, name if is_tool else None, local, http)
 
     return declare
 

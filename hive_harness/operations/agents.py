@@ -123,7 +123,7 @@ def join(call: Call, agent_id: str) -> AgentSaved:
     return _saved(call, agent) if agent else agent_set(call.client, agent_id, {"provider": "external"})
 
 
-@operation("agent edit", Who.OPERATOR, Effect.WRITES)
+@operation("agent edit", Who.OPERATOR, Effect.WRITES, http=False)
 def agent_edit(call: Call, agent: str, editor: Callable[[str], object]) -> None:
     """Call `editor` with the path of an agent's `identity.md`, and check what it leaves there."""
     saved = _saved(call, call.hive.roster.named(agent))
@@ -220,7 +220,7 @@ def steer(call: Call, agent: str, text: str) -> Steered:
     return {"id": found.id, "message": message.to_dict(), "in_turn": in_turn}
 
 
-@operation("takeover", Who.OPERATOR, Effect.WRITES_IN_STEPS)
+@operation("takeover", Who.OPERATOR, Effect.WRITES_IN_STEPS, http=False)
 def takeover(call: Call, agent: str) -> AgentSaved:
     """Open an agent's session in its CLI, on this terminal. Returns when you leave that."""
     from hive_harness.runtime import control

@@ -66,7 +66,7 @@ def permissions_suggest(call: Call) -> Suggestions:
     return suggest(call.hive, command_rules)
 
 
-@operation("trust", Who.OPERATOR, Effect.WRITES)
+@operation("trust", Who.OPERATOR, Effect.WRITES, http=False)
 def trust(call: Call, folder: StrPath = ".") -> list[str]:
     """Let a project's policy files, as they are now, loosen the policy. Returns their paths."""
     from hive_harness.runtime.gate.policy import trust_project

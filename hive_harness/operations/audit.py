@@ -110,7 +110,7 @@ def restore(
     return {"to": plan.commit.id, "files": list(plan.then), "diff": plan.diff, "restored": is_wanted, "commit": commit}
 
 
-@operation("import", Who.OPERATOR, Effect.WRITES_IN_STEPS)
+@operation("import", Who.OPERATOR, Effect.WRITES_IN_STEPS, http=False)
 def import_hive(call: Call, path: StrPath) -> ImportJson:
     """Import a Munder Difflin hive, which is only read. Its agents start paused. A second call adds what is new."""
     from hive_harness.importer import OldHive, import_hive

@@ -6,11 +6,11 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import StrPath
-from hive_harness.base.text import well_formed
+from hive_harness.base.text import clip, fenced, one_line, well_formed
 from hive_harness.operations import Call, Effect, Who, operation
 from hive_harness.store.layout import HUMAN
 
@@ -18,6 +18,18 @@ if TYPE_CHECKING:
     from hive_harness.runtime.goals.board import GoalEntry as GoalEntry
     from hive_harness.runtime.goals.report import GoalDetails as GoalDetails
     from hive_harness.store.goal_records import Goal
+    from hive_harness.work.patches import Changes
+    from hive_harness.work.patches import DiffLine as DiffLine
+    from hive_harness.work.patches import FileDiff as FileDiff
+    from hive_harness.work.repository import Repository
+
+
+class LineComment(TypedDict):
+    path: str
+    line: int
+    text: str
+    removed: NotRequired[bool]  # The line is one that the change removes, and has its old number.
+    code: NotRequired[str]  # What the line says, by which it is found if it has moved.
 
 
 def look_again(call: Call) -> None:
@@ -138,19 +150,38 @@ def goal_show(call: Call, goal: str) -> GoalDetails:
 @operation("goal diff", Who.BOTH, Effect.READS, tool=False)
 def goal_diff(call: Call, goal: str, stat: bool = False) -> str:
     """What a goal has changed so far. `stat` lists only the files."""
-    from hive_harness.work.goal_branches import start_of_change
     from hive_harness.work.merging import diff_of
+
+    project, since, tip = _change_of(_named(call, goal)) or (None, None, None)
+    return diff_of(project, f"{since}..{tip}", stat=stat) if project else ""
+
+
+@operation(None, Who.OPERATOR, Effect.READS)
+def goal_changes(call: Call, goal: str, *, files: bool = True) -> Changes:
+    """As `goal_diff`, by file and line, with the commit that it shows. Without `files`, only that commit."""
+    from hive_harness.work.patches import files_between
+
+    if not (change := _change_of(_named(call, goal))):
+        return {"commit": None, "files": []}
+    return {"commit": change[2], "files": files_between(*change) if files else []}
+
+
+def _change_of(goal: Goal) -> tuple[Repository, str, str] | None:
+    """The two commits between which its work lies."""
+    from hive_harness.work.goal_branches import start_of_change
     from hive_harness.work.repository import Repository
 
-    found = _named(call, goal)
-    if not (found.cwd and found.base):
-        return ""
-    project = Repository.around(Path(found.cwd))
-    has_ended = found.tip and not found.is_unfinished and (found.is_run or found.status == "accepted")
-    if not (tip := (None if has_ended else project.tip_of(found.branch or "")) or found.tip):
-        return ""
-    since = found.since if found.since and tip in (found.commit, found.tip) else start_of_change(project, found, tip)
-    return diff_of(project, f"{since}..{tip}", stat=stat)
+    if not (goal.cwd and goal.base):
+        return None
+    project = Repository.around(Path(goal.cwd))
+    has_ended = goal.tip and not goal.is_unfinished and (goal.is_run or goal.status == "accepted")
+    if not (tip := (None if has_ended else project.tip_of(goal.branch or "")) or goal.tip):
+        return None
+    return (
+        project,
+        goal.since if goal.since and tip in (goal.commit, goal.tip) else start_of_change(project, goal, tip),
+        tip,
+    )
 
 
 @operation("goal wait", Who.OPERATOR, Effect.READS)
@@ -166,34 +197,44 @@ def goal_wait(call: Call, goals: Sequence[str] = (), timeout: float | None = Non
 
 
 @operation("goal revise", Who.OPERATOR, Effect.WRITES)
-def goal_revise(call: Call, goal: str, text: str) -> GoalEntry:
-    """Ask for more work on a goal's branch, whatever its status."""
+def goal_revise(call: Call, goal: str, text: str = "", comments: Sequence[LineComment] = ()) -> GoalEntry:
+    """Ask for more work on a goal's branch, whatever its status. `comments` on lines of its diff go with `text`."""
     from hive_harness.runtime.goals import orders
     from hive_harness.store.goal_records import Revision
 
-    revision = Revision(HUMAN, orders.require_text(text, "revision"))
+    parts = [text.strip() or ("Deal with my comments on the diff." if comments else ""), *map(_as_text, comments)]
+    revision = Revision(HUMAN, orders.require_text("\n\n".join(parts), "revision"))
     return _entry(call, orders.revise(call.hive, _named(call, goal), revision))
 
 
+def _as_text(comment: LineComment) -> str:
+    side = ", which was removed" if comment.get("removed") else ""
+    place = f"On {one_line(comment['path'], 1000)}:{comment['line']}{side}:"
+    return "\n".join(
+        [place, *([fenced(clip(code, 500))] if (code := comment.get("code")) else []), comment["text"].strip()]
+    )
+
+
 @operation("goal accept", Who.OPERATOR, Effect.WRITES)
-def goal_accept(call: Call, goal: str, *, squash: bool = False) -> GoalDetails:
+def goal_accept(call: Call, goal: str, *, squash: bool = False, commit: str | None = None) -> GoalDetails:
     """Merge a ready goal into your branch, or with `squash` add it as one commit of yours.
 
     If your branch has moved, the merged result is checked first. A conflict or a failure goes back to the team.
+    With `commit`, the one that you have reviewed, it is refused if the goal has another by now.
     """
     from hive_harness.runtime.goals import accepting, report
 
-    accepted = accepting.accept(call.hive, _named(call, goal), squash=squash, say=call.warn)
+    accepted = accepting.accept(call.hive, _named(call, goal), squash=squash, reviewed=commit, say=call.warn)
     return report.details(call.hive, accepted)
 
 
 @operation("goal pr", Who.OPERATOR, Effect.WRITES)
-def goal_pr(call: Call, goal: str) -> GoalDetails:
-    """Push a ready goal, and open its pull request or update the one that it has. The result has its URL."""
+def goal_pr(call: Call, goal: str, *, commit: str | None = None) -> GoalDetails:
+    """Push a ready goal, and open its pull request or update the one that it has. `commit` is as for `goal_accept`."""
     from hive_harness.runtime.forge import connection, publishing
     from hive_harness.runtime.goals import report, steps
 
-    found = steps.require_ready(_named(call, goal))
+    found = steps.require_ready(_named(call, goal), commit)
     with contextlib.closing(connection.Connection(call.hive, connection.site_of(call.hive, found))) as forge:
         return report.details(call.hive, publishing.publish(call.hive, forge, found, HUMAN, call.client.is_gone))
 

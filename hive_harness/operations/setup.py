@@ -80,7 +80,7 @@ def is_up(call: Call) -> bool:
     return bool(call.hive.supervisor())
 
 
-@operation("up", Who.OPERATOR, Effect.WRITES_IN_STEPS)
+@operation("up", Who.OPERATOR, Effect.WRITES_IN_STEPS, http=False)
 def supervise(call: Call, show: Callable[[LogEntry], None] = lambda entry: None) -> None:
     """Be the supervisor until a signal comes. Call it in the main thread."""
     from hive_harness.runtime.service.environment import FILE_VARIABLE, read_file

@@ -79,7 +79,7 @@ def transcript(call: Call, agent: str, limit: int = 50) -> list[str]:
     return list(map(format_line, read_transcript(call.hive.layout, call.hive.roster.named(agent).id, limit=limit)))
 
 
-@operation("logs", Who.OPERATOR, Effect.READS)
+@operation("logs", Who.OPERATOR, Effect.READS, http=False)
 def follow_transcript(call: Call, agent: str, limit: int = 50) -> Iterator[str]:
     """As `transcript`, and then each new line, without end."""
     from hive_harness.agents.transcript import follow_transcript, format_line

@@ -149,7 +149,7 @@ class RunProgress(TypedDict):
     questions: list[MessageJson]  # As with the approvals, all that wait for you.
 
 
-@operation("run", Who.OPERATOR, Effect.WRITES_IN_STEPS)
+@operation("run", Who.OPERATOR, Effect.WRITES_IN_STEPS, http=False)
 def run(
     call: Call,
     goal: str | None = None,

@@ -2,6 +2,7 @@
 
 import functools
 import sqlite3
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypedDict, cast, get_args
 
 import orjson
@@ -166,9 +167,11 @@ def _decode(data: bytes) -> Goal:
 class GoalsView:
     schema = """
         CREATE TABLE goals (
-            id TEXT PRIMARY KEY, seq, changed, is_deleted, status, thread, tries, repository, record, issue, pull
+            id TEXT PRIMARY KEY, seq, changed, is_deleted, status, thread, tries, repository, record,
+            issue, pull, priority
         );
-        CREATE INDEX goals_by_status ON goals (status);
+        CREATE INDEX goals_by_status ON goals (status, changed);
+        CREATE INDEX goals_by_priority ON goals (status, priority, seq);
         CREATE INDEX goals_by_change ON goals (changed);
         CREATE INDEX goals_by_tries ON goals (tries) WHERE tries IS NOT NULL;
         CREATE INDEX goals_by_thread ON goals (thread);
@@ -192,8 +195,9 @@ class GoalsView:
             record["changed_at"] = event["ts"]
         columns = (record.get(name) for name in ("status", "thread", "tries", "repository"))
         values = goal_id, record["seq"], event["seq"], record.get("is_deleted", False), *columns, orjson.dumps(record)
+        priority = {"high": 0, "low": 2}.get(record.get("keys", {}).get("priority"), 1)
         links = (record.get("issue") or {}).get("key"), (record.get("pull") or {}).get("state")
-        index.execute("REPLACE INTO goals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*values, *links))
+        index.execute("REPLACE INTO goals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*values, *links, priority))
         if "has_team" in facts and not record.get("is_run"):
             rows = [(agent_id, goal_id, not facts["has_team"]) for agent_id in record.get("members", ())]
             index.executemany("REPLACE INTO goal_members VALUES (?, ?, ?)", rows)
@@ -218,6 +222,15 @@ class GoalRecords:
         """Those that were changed last, newest first."""
         condition = "status IN (SELECT value FROM json_each(?)) ORDER BY changed DESC LIMIT ?"
         return self._where(condition, orjson.dumps(statuses).decode(), limit)
+
+    def page(self, statuses: Sequence[str], limit: int, skip: int) -> list[Goal]:
+        """Queued ones in the order in which they start, and any others newest first."""
+        order = "priority, seq" if list(statuses) == [QUEUED] else "changed DESC"
+        condition = f"status IN ({', '.join('?' * len(statuses))}) ORDER BY {order} LIMIT ? OFFSET ?"
+        return self._where(condition, *statuses, limit, skip)
+
+    def latest(self, limit: int) -> list[Goal]:
+        return self._where("1 ORDER BY changed DESC LIMIT ?", limit)
 
     def ids(self, *, with_deleted: bool = True) -> set[str]:
         return {row[0] for row in self._query("SELECT id FROM goals WHERE ? OR NOT is_deleted", with_deleted)}

@@ -37,6 +37,7 @@ BROKEN_MARK = ".broken-"
 MAIN = "hive/main"
 """In a project's repository: where the work of the standing agents is merged."""
 GOAL_BRANCHES = "hive/goals/"
+WEB_PORT = 4483
 """How the name of each goal's branch starts."""
 
 SHARD_SIZE = 250
@@ -129,6 +130,10 @@ class Layout:
 
     def worktree(self, name: str) -> Path:
         return self.home / "worktrees" / name
+
+    @property
+    def web_token(self) -> Path:
+        return self.run / "web" / "token"
 
     def make_run(self) -> None:
         self.run.mkdir(mode=0o700, exist_ok=True)

@@ -40,6 +40,11 @@ def _section(read: Callable[[object, Validator], Any], meaning: str, example: st
 class Settings:
     default_provider: str = _setting("claude", "The provider for agents that set neither `provider` nor `command`.")
     notify: str = _setting("", "A shell command to run for each new alert. It gets the alert as JSON on stdin.")
+    notify_urls: tuple[str, ...] = _setting(
+        (),
+        'Apprise URLs to send alerts and finished goals to, such as ["${NTFY_URL}"]. A variable keeps one out of git.',
+    )
+    web_url: str = _setting("", "The address at which you reach `hive web`, if that is through a tunnel or a proxy.")
     max_running: int = _setting(4, "How many turns may run at once. Turns that wait for a reply do not count.", least=1)
     max_goals: int = _setting(4, "How many goals may be worked on at once. Those that wait do not count.", least=1)
     max_hops: int = _setting(40, "The longest chain of messages between agents. More mail is held.", least=1)
@@ -136,6 +141,11 @@ def check_setting(name: str, value: object, validate: Validator = validated) -> 
     kind, least, choices = setting.type, setting.metadata["least"], setting.metadata["choices"]
     if name == "fallback":
         return read_fallbacks(value)
+    if name == "web_url":
+        error = SettingError('`web_url` must be an address with no path, such as "https://box.example.net:8443"')
+        return validate(
+            value, str, error, pattern=r"\A\s*(https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?/?)?\s*\Z"
+        ).strip()
     if choices:
         error = SettingError(f"`{name}` must be {' or '.join(map(json.dumps, choices))}, not {value!r:.40}")
         return validate(str(value).strip().lower(), Literal[*choices], error)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from hive_harness.base.files import is_within
+from hive_harness.base.files import is_within, top_of
 from hive_harness.base.text import one_line
 from hive_harness.permissions import FilePolicyLoader, PermissionResult, State
 from hive_harness.permissions.letter_case import lies_in
@@ -27,6 +27,9 @@ _POLICY_FOLDER = re.compile(r"/\.hive(?:/agents)?\Z", re.IGNORECASE)
 _OWN_FILE = re.compile(r"memory\.md|state\.json|outbox/(?!\.(?:sent|failed|claimed)\Z)[^/]+", re.IGNORECASE)
 # These do nothing but read or write the files that they are given.
 _PLAIN_TOOLS = {"cat", "ls", "head", "tail", "wc", "grep", "echo", "printf", "tee", "touch", "mkdir", "cp", "mv"}
+_READ_TREES = {"grep", "egrep", "fgrep", "tar", "zip", "cp", "rsync", "diff", "ln"}
+_OBEY_GITIGNORE = {"rg", "ag"}
+_NO_IGNORE = re.compile(r"-\w*u|--no-ignore|--unrestricted")
 _REASONS = {
     "read the hive": "an agent may read the hive",
     "own files": "an agent may write its own outbox, memory and state",
@@ -35,6 +38,7 @@ _REASONS = {
     "policy files": "only the operator changes a policy file",
     "hive files": "an agent writes only its own outbox, memory.md and state.json in the hive; use the `hive` commands",
     "hive sockets": "that folder holds a socket of a hive; name your own temporary files one by one",
+    "web token": "that would show the token of `hive web`, which is the operator's; name the files that you need",
     "other worktrees": "that is another agent's worktree",
 }
 
@@ -104,6 +108,7 @@ class BuiltinRules:
         self._root = os.path.realpath(layout.root)
         self._own = os.path.realpath(layout.path(folder_of(agent_id)))
         self._protected = [self._root, os.path.realpath(layout.run), os.path.realpath(layout.home / "palace")]
+        self._web_token = os.path.realpath(layout.web_token)
         self._worktrees = os.path.realpath(layout.home / "worktrees")
         self._own_worktree = f"{self._worktrees}/{agent_id}"
         self._policy_files = [path for _, path in FilePolicyLoader(layout.root).files(str(cwd), agent_id)]
@@ -118,6 +123,8 @@ class BuiltinRules:
     def judge_step(self, step: Step) -> PermissionResult | None:
         if step.surface == MCP and step.texts and step.texts[0].startswith(f"{HIVE}:"):
             return _result("allow", "own commands", MCP, step.texts[0])
+        if folder := self._folder_with_token(step):
+            return _result("deny", "web token", "path", folder)
         if step.surface != BASH or not step.words:
             return None
         if why := _reason_to_deny(step, self._commands):
@@ -129,6 +136,8 @@ class BuiltinRules:
         return None
 
     def judge_path(self, use: PathUse) -> PermissionResult | None:
+        if lies_in(use.real, os.path.dirname(self._web_token)):
+            return _result("deny", "web token", "path", use.real)
         if use.access is Access.READ:
             return _result("allow", "read the hive", "path", use.real) if is_within(use.real, self._root) else None
         # In the home, the `run` of `npm run build` is also the name of a folder.
@@ -144,6 +153,16 @@ class BuiltinRules:
                 unsure = use.access is Access.UNKNOWN and "this program may write there; read it with `cat` or `grep`"
                 return _result("deny", rule, "path", path, unsure or "")
         return None
+
+    def _folder_with_token(self, step: Step) -> str | None:
+        """One above the token, if the step reads all that is below it."""
+        program = os.path.basename(step.words[0]) if step.surface == BASH and step.words else step.surface
+        above = [use.real for use in step.paths if use.is_folder and lies_in(self._web_token, use.real)]
+        if not above or program not in (*_READ_TREES, *_OBEY_GITIGNORE) or not os.path.exists(self._web_token):
+            return None
+        # A home may lie in the project. Git ignores its `run/`, and so does a search there, unless it is told not to.
+        obeys = (step.surface != BASH or program in _OBEY_GITIGNORE) and not any(map(_NO_IGNORE.match, step.words))
+        return next((folder for folder in above if not (obeys and top_of(Path(folder)))), None)
 
     def _judge_plain_tool(self, step: Step) -> PermissionResult | None:
         """Allow a command that does nothing but what an agent may do in the hive."""

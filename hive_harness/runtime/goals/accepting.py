@@ -28,11 +28,11 @@ class _SendBackError(HiveError):
         self.request = request
 
 
-def accept(hive: Parts, goal: Goal, *, squash: bool, say: Warn) -> Goal:
+def accept(hive: Parts, goal: Goal, *, squash: bool, say: Warn, reviewed: str | None = None) -> Goal:
     """Raises HiveError, with the user's branch and files as they were."""
     try:
         with _one_try_at_a_time(hive, goal), alone_with(hive, require_ready(goal), lambda: False) as goal:
-            included = _included(hive, require_ready(goal), project := project_of(goal))
+            included = _included(hive, require_ready(goal, reviewed), project := project_of(goal))
             into, commit = _land(hive, goal, included, project, squash, say)
             rivals = mark_accepted(hive, goal, f"{into} is at {commit[:10]}", taken_as=commit, into=into)
     except _SendBackError as error:

@@ -28,13 +28,17 @@ class NotYetError(HiveError):
     """It needs nobody: an earlier pull request is to be merged first, or the team has more to do."""
 
 
-def require_ready(goal: Goal) -> Goal:
+def require_ready(goal: Goal, reviewed: str | None = None) -> Goal:
+    """`reviewed` is the commit that the user has seen, or the start of its id."""
     if goal.status == ACCEPTED:
         raise HiveError(f"goal {goal.id} is already accepted")
     if goal.status != READY:
         fix = command_for("wait", goal) if goal.is_unfinished else f"{command_for('revise', goal)} TEXT"
         fix += f", or merge {goal.branch} yourself, unchecked" if goal.size and not goal.is_unfinished else ""
         raise HiveError(f"goal {goal.id} is {goal.status}, not ready", fix=fix)
+    if reviewed is not None and (len(reviewed) < 7 or not (goal.commit or "").startswith(reviewed.lower())):
+        text = f"goal {goal.id} is at {goal.commit!s:.10}, not at {reviewed[:10]!r}, which you reviewed"
+        raise HiveError(text, fix="look at its diff again")
     return goal
 
 

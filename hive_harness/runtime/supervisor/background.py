@@ -1,49 +1,33 @@
-"""The supervisor's slow work, in other threads and processes so that mail never waits: commit, notify, index notes."""
+"""The supervisor's slow work, in other threads and processes so that mail never waits: commit, and index notes."""
 
 import contextlib
-import json
 import math
 import os
 import signal
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Callable
 
-from hive_harness.base.files import read_cache, stamp_of, write_atomic
-from hive_harness.base.text import one_line
+from hive_harness.base.files import stamp_of
 from hive_harness.base.watch import EVERYTHING
 from hive_harness.mail.turns import back_off
 from hive_harness.memory.files import holds_notes, holds_results
 from hive_harness.parts import Parts
 from hive_harness.runtime.launch import python_command
+from hive_harness.runtime.supervisor.notifier import Notifier
+from hive_harness.runtime.supervisor.threads import BackgroundThread
 from hive_harness.store.alerts import Alert
 from hive_harness.store.layout import AGENTS, BOARD, GOALS, SETTINGS, TASKS, memory_of, owner_of
 
 _DEBOUNCE, _LONGEST_DELAY = 0.1, 2.0
 _RETRY, _REPACK_AFTER = 1.0, 5.0
-_NOTIFY_TIMEOUT, _NOTIFY_GAP = 30, 0.5
 _TOLERATED_CRASHES = 3
 # Notes come in bursts, and each miner pays for loading the model.
 _SETTLE = 0.25
 # A task's file changes several times before it has a result, and a search indexes what is new by itself.
 _SETTLE_RESULTS = 5.0
 _RESULTS = TASKS, GOALS, BOARD
-
-
-class BackgroundThread:
-    """A thread that has something to do when `wanted` is set, and ends when `stopping` is."""
-
-    def __init__(self, work: Callable[[], None]) -> None:
-        self.wanted, self._stopping = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=work, daemon=True)
-        self._thread.start()
-
-    def _join(self, timeout: float | None = None) -> None:
-        self._stopping.set()
-        self.wanted.set()
-        self._thread.join(timeout)
 
 
 class Housekeeper(BackgroundThread):
@@ -114,72 +98,6 @@ class Housekeeper(BackgroundThread):
         # Under load, rest for as long as it took: batches grow, and mail keeps half the processor.
         self._stopping.wait(min(finished - started, _RETRY) - _DEBOUNCE)
         return None if due_in is None else finished + due_in - time.monotonic()
-
-
-class Notifier(BackgroundThread):
-    """Runs the `notify` command for each new alert, and each goal's result. In a thread, as the command may be slow."""
-
-    def __init__(self, hive: Parts) -> None:
-        self._hive, self._told_file = hive, hive.layout.run / "notified.json"
-        self._process: subprocess.Popen[bytes] | None = None
-        super().__init__(self._work)
-
-    def stop(self) -> None:
-        self._join(2)
-        self._kill()
-
-    def _work(self) -> None:
-        while self.wanted.wait() and not self._stopping.is_set():
-            self.wanted.clear()
-            with self._hive.problems.reporting("notifier", "notifications"):
-                self._send_new_alerts()
-            self._stopping.wait(_NOTIFY_GAP)
-
-    def _send_new_alerts(self) -> None:
-        if not (command := self._hive.settings.current().notify):
-            self._hive.problems.clear("notify")
-            return
-        # Slow, and only this needs them.
-        from hive_harness.runtime.goals.board import results
-        from hive_harness.runtime.status import alerts_of
-
-        # A command that was fixed is told what the broken one missed.
-        before = read_cache(self._told_file) or {}
-        has_failed = any(alert.kind == "notify" for alert in self._hive.problems.all())
-        told = [] if has_failed and before.get("command") != command else before.get("told", [])
-        told = [list(Alert(*entry)) for entry in told]  # An earlier release's have fewer fields.
-        alerts = [alert for alert in (*alerts_of(self._hive), *results(self._hive)) if alert.kind != "notify"]
-        for alert in alerts:
-            if self._stopping.is_set():
-                return
-            if list(alert) not in told:
-                self._run(command, alert)
-        if (after := {"command": command, "told": list(map(list, alerts))}) != before:
-            write_atomic(self._told_file, json.dumps(after), sync=False)
-
-    def _run(self, command: str, alert: Alert) -> None:
-        with tempfile.TemporaryFile() as output:
-            argv, home = ["/bin/sh", "-c", command], self._hive.home
-            process = self._process = subprocess.Popen(
-                argv, cwd=home, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
-            )
-            try:
-                process.communicate(json.dumps(alert.to_dict()).encode() + b"\n", _NOTIFY_TIMEOUT)
-                how = f"exited with status {process.returncode}"
-            except subprocess.TimeoutExpired:
-                self._kill()
-                how = f"took over {_NOTIFY_TIMEOUT} s"
-            said = one_line(os.pread(output.fileno(), 2000, 0).decode(errors="replace"))
-        if process.wait():
-            text = f"the notify command {how}" + (f": {said}" if said else "")
-            self._hive.problems.report("notify", Alert("notify", text, "fix `notify` in hive.toml"))
-        else:
-            self._hive.problems.clear("notify")
-
-    def _kill(self) -> None:
-        if self._process and self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
 
 
 def _concerns_notes(path: str) -> bool:

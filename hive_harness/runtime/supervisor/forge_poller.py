@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from hive_harness.base.watch import EVERYTHING
 from hive_harness.parts import Parts
-from hive_harness.runtime.supervisor.background import BackgroundThread
+from hive_harness.runtime.supervisor.threads import BackgroundThread
 from hive_harness.store import forge_settings
 from hive_harness.store.layout import SETTINGS
 

@@ -4,7 +4,7 @@ import time
 
 from hive_harness.parts import Parts
 from hive_harness.runtime.status_page import refresh
-from hive_harness.runtime.supervisor.background import BackgroundThread
+from hive_harness.runtime.supervisor.threads import BackgroundThread
 
 _SHORTEST_REST, _REST_FACTOR = 0.5, 10
 """After a look it rests this many times as long as that took, which leaves a busy hive its lock."""

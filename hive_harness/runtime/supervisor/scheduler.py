@@ -11,7 +11,7 @@ from hive_harness.base.text import well_formed
 from hive_harness.base.watch import EVERYTHING
 from hive_harness.parts import Parts
 from hive_harness.runtime.goals.taken import follow_branches
-from hive_harness.runtime.supervisor.background import BackgroundThread
+from hive_harness.runtime.supervisor.threads import BackgroundThread
 from hive_harness.store.goal_records import QUEUED, WAITING, WORKING, Goal
 from hive_harness.store.journal import FrozenError
 from hive_harness.store.layout import GOALS, SETTINGS
