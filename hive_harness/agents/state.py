@@ -91,14 +91,10 @@ class StateFiles:
             with self._journal.locked():
                 remove(path)
 
-    def alerts(self, retired: Collection[str] = ()) -> list[Alert]:
-        files = [_shared(self.layout)]
-        for kind, folder in ((_own, self.layout.path(AGENTS)), (_temp, self.layout.run / AGENTS)):
-            files += [
-                kind(self.layout, agent_id)
-                for agent_id in list_names(folder)
-                if agent_id not in retired and is_id(agent_id)
-            ]
+    def alerts(self, agent_ids: Collection[str] | None = None) -> list[Alert]:
+        """Of the shared file, and those of these agents, by default all."""
+        ids = list(filter(is_id, list_names(self.layout.path(AGENTS)))) if agent_ids is None else agent_ids
+        files = [_shared(self.layout), *(kind(self.layout, agent_id) for kind in (_own, _temp) for agent_id in ids)]
         found = []
         for file in (file for file in files if os.access(file.path, os.F_OK, follow_symlinks=False)):
             try:

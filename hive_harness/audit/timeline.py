@@ -10,6 +10,7 @@ from hive_harness.parts import Parts
 from hive_harness.store.budgets import Limit
 from hive_harness.store.events import AnyEvent, Event, is_vendor_wait
 from hive_harness.store.journal import now_ms
+from hive_harness.store.layout import HUMAN
 
 SpanState = Literal["working", "waiting", "failed"]
 _MOST_EVENTS = 20_000
@@ -66,6 +67,10 @@ def timeline(hive: Parts, since: int) -> Timeline:
     for event in events:
         if event["kind"] in _MOVES and event["ts"] >= since:
             lanes[str(event.get("agent"))].add(event)
+        elif event["kind"] == "message" and event["ts"] >= since:
+            lanes[event["from"]].asked |= {(event["id"], owner): None for owner in event.get("owed_by") or ()}
+            for asker in lanes.keys() & event["delivered"] if "closes" in event else ():
+                lanes[asker].get_answer((event.get("in_reply_to"), event["closes"]), event["ts"])
     for agent_id, turn in turns.items():  # One may have begun before.
         lanes[agent_id].ensure_turn(turn.id, turn.subject)
     found = [Lane(agent=key, spans=spans) for key, lane in lanes.items() if (spans := lane.ended_at(until))]
@@ -80,6 +85,14 @@ class _Lane:
         self._since, self._spans = since, list[Span]()
         self._turn: tuple[str, str] | None = None
         self._awaited: set[str] = set()
+        self.asked: dict[tuple[str | None, str | None], None] = {}
+        """Its open requests, each with who owes the answer. It may end its turn to wait for them."""
+
+    def get_answer(self, request: tuple[str | None, str | None], ts: int) -> None:
+        if request in self.asked:
+            del self.asked[request]
+            if not (self.asked or self._turn) and self._spans and self._spans[-1]["state"] == "waiting":
+                self._end(ts)
 
     def ensure_turn(self, turn: str, subject: str) -> None:
         if not self._turn:
@@ -132,6 +145,9 @@ class _Lane:
         self._end(event["ts"])
         if event.get("retry_at", 0) > event["ts"]:
             self._begin(event["ts"], "waiting", why if is_vendors else f"to try again: {why}", event["retry_at"])
+        elif self.asked:
+            owners = dict.fromkeys("you" if owner == HUMAN else str(owner) for _, owner in self.asked)
+            self._begin(event["ts"], "waiting", f"for an answer from {', '.join(owners)}")
         self._turn = None
 
     def ended_at(self, until: int) -> list[Span]:

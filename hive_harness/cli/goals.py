@@ -75,7 +75,11 @@ def _words(argument: str) -> str:
 
 
 def _title(entry: Mapping[str, Any]) -> str:
-    return f"[{entry['provider']}] {entry['title']}" if entry["tries"] else entry["title"]
+    return (
+        f"[{':'.join(filter(None, [entry['provider'], entry['model']]))}] {entry['title']}"
+        if entry["tries"]
+        else entry["title"]
+    )
 
 
 def _print_line(entry: Mapping[str, Any]) -> None:

@@ -83,7 +83,8 @@ def goal_choices(call: Call) -> GoalChoices:
     from hive_harness.store.forge_settings import tables_in
 
     goals = call.hive.goals
-    folders = [str(goals.cwd_of(goal.keys)) for goal in goals.latest(20) if "cwd" in goal.keys]
+    written = dict.fromkeys(goal.keys["cwd"] for goal in goals.latest(10) if "cwd" in goal.keys)
+    folders = [str(goals.cwd_of({"cwd": cwd})) for cwd in written]
     projects = list(tables_in(call.hive.settings.current().projects))
     return {"projects": projects, "folders": list(dict.fromkeys([*folders, os.getcwd()]))}
 

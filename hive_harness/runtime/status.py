@@ -174,7 +174,7 @@ def _alerts(hive: Parts, agents: list[Agent]) -> list[Alert]:
         alerts += [alert for agent in agents for alert in _of_agent(hive, agent)]
         alerts += vendor_alerts(hive, agents)
     alerts += [*hive.settings.alerts(), *hive.roster.alerts(), *hive.registry.alerts(), *hive.outboxes.alerts()]
-    alerts += [*hive.state.alerts(hive.roster.retired()), *hive.memory.alerts(), *_of_policies(hive, agents)]
+    alerts += [*hive.state.alerts(hive.roster.folders()), *hive.memory.alerts(), *_of_policies(hive, agents)]
     alerts += [*branch_alerts(hive, agents), *hive.secrets.alerts(), *secret_alerts(hive.layout)]
     if PidFile.of_supervisor(hive.layout).dead():
         alerts.insert(0, Alert("supervisor", "the supervisor has died, so no agent is woken", "hive up --detach"))

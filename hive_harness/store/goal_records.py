@@ -168,13 +168,14 @@ class GoalsView:
     schema = """
         CREATE TABLE goals (
             id TEXT PRIMARY KEY, seq, changed, is_deleted, status, thread, tries, repository, record,
-            issue, pull, priority
+            issue, pull, priority, is_troubled
         );
         CREATE INDEX goals_by_status ON goals (status, changed);
         CREATE INDEX goals_by_priority ON goals (status, priority, seq);
         CREATE INDEX goals_by_change ON goals (changed);
         CREATE INDEX goals_by_tries ON goals (tries) WHERE tries IS NOT NULL;
         CREATE INDEX goals_by_thread ON goals (thread);
+        CREATE INDEX goals_in_trouble ON goals (seq) WHERE is_troubled;
         CREATE INDEX goals_by_issue ON goals (issue) WHERE issue IS NOT NULL;
         CREATE INDEX goals_by_pull ON goals (pull) WHERE pull IS NOT NULL;
         CREATE TABLE goal_members (agent TEXT PRIMARY KEY, goal TEXT, is_retired INTEGER) WITHOUT ROWID;
@@ -196,8 +197,12 @@ class GoalsView:
         columns = (record.get(name) for name in ("status", "thread", "tries", "repository"))
         values = goal_id, record["seq"], event["seq"], record.get("is_deleted", False), *columns, orjson.dumps(record)
         priority = {"high": 0, "low": 2}.get(record.get("keys", {}).get("priority"), 1)
+        is_troubled = record["status"] == WAITING or (record["status"] in UNFINISHED and bool(record.get("problem")))
         links = (record.get("issue") or {}).get("key"), (record.get("pull") or {}).get("state")
-        index.execute("REPLACE INTO goals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*values, *links, priority))
+        index.execute(
+            "REPLACE INTO goals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*values, *links, priority, is_troubled),
+        )
         if "has_team" in facts and not record.get("is_run"):
             rows = [(agent_id, goal_id, not facts["has_team"]) for agent_id in record.get("members", ())]
             index.executemany("REPLACE INTO goal_members VALUES (?, ?, ?)", rows)
@@ -228,6 +233,10 @@ class GoalRecords:
         order = "priority, seq" if list(statuses) == [QUEUED] else "changed DESC"
         condition = f"status IN ({', '.join('?' * len(statuses))}) ORDER BY {order} LIMIT ? OFFSET ?"
         return self._where(condition, *statuses, limit, skip)
+
+    def in_trouble(self) -> list[Goal]:
+        """Those that wait, or that go on with a broken file. Oldest first."""
+        return self._where("is_troubled ORDER BY seq")
 
     def latest(self, limit: int) -> list[Goal]:
         return self._where("1 ORDER BY changed DESC LIMIT ?", limit)

@@ -2,8 +2,9 @@
 
 import functools
 import json
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
@@ -42,6 +43,21 @@ def _moment(epoch_ms: int | None, style: str = "clock") -> Markup:
     return Markup(f'<time datetime="{stamp}" data-style="{style}">{text}</time>')
 
 
+def _prose(text: str | None) -> Markup:
+    """What stands between backticks is set as code. That is all the Markdown that an agent's text gets."""
+    parts = re.split(r"(?<!`)`([^`\n]+)`(?!`)", printable(text or ""))
+    return Markup().join(Markup("<code>%s</code>") % part if place % 2 else part for place, part in enumerate(parts))
+
+
+def _cost(spend: Mapping[str, Any]) -> str:
+    usd = spend["usd"]
+    return (
+        f"${usd:,.2f}"
+        if usd and usd >= 0.1 and not spend["unpriced_tokens"]
+        else dollars(usd, spend["unpriced_tokens"])
+    )
+
+
 def _duration(ms: int) -> str:
     seconds = ms / 1000
     return (
@@ -71,7 +87,8 @@ def _templates() -> jinja2.Environment:
         "duration": _duration,
         "dollars": dollars,
     }
-    found.filters["cost"] = lambda spend: dollars(spend["usd"], spend["unpriced_tokens"])
+    found.filters["cost"] = _cost
+    found.filters["prose"] = _prose
     found.filters["part"] = lambda text: quote(text, "", errors="replace")
     found.filters["shown"] = lambda value: (
         value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)

@@ -337,8 +337,8 @@ class Goals(GoalRecords):
 
     def alerts(self) -> Iterator[Alert]:
         """A goal that waits for one of its members needs none: that member has one."""
-        held = [goal for goal in self.unfinished() if goal.problem or goal.fault or not goal.has_team]
-        for goal in [goal for goal in held if goal.status == WAITING or goal.problem][:MOST_OF_A_KIND]:
+        held = [goal for goal in self.in_trouble() if goal.problem or goal.fault or not goal.has_team]
+        for goal in held[:MOST_OF_A_KIND]:
             reason, file = goal.problem or goal.fault or goal.reason, self._layout.path(goal.file)
             text = f"goal {goal.id} {'waits' if goal.status == WAITING else 'goes on as it was'}: {reason}"
             yield Alert("goal", text, f"fix that, or {command_for('cancel', goal)}", file=file, line=1, goal=goal.id)

@@ -22,7 +22,8 @@ def ntfy(port):
         with contextlib.suppress(httpx.TransportError):
             return list(map(json.loads, httpx.get(f"http://127.0.0.1:{port}/night/json?poll=1").text.splitlines()))
 
-    with subprocess.Popen([_NTFY, "serve", "--listen-http", f"127.0.0.1:{port}"], stderr=subprocess.DEVNULL) as process:
+    options = "--listen-http", f"127.0.0.1:{port}", "--visitor-request-limit-exempt-hosts", "127.0.0.1"
+    with subprocess.Popen([_NTFY, "serve", *options], stderr=subprocess.DEVNULL) as process:
         try:
             eventually(lambda: messages() is not None)
             yield messages

@@ -53,6 +53,21 @@ def test_a_long_diff_comes_in_pieces_that_miss_no_line(backlog, web):
     assert numbers == [str(number) for number in range(1, 1001)]
 
 
+def test_an_agent_waits_between_turns_for_what_it_has_asked(team, hive):
+    team.add("ada", "test -e asked && echo Thanks || { touch asked; hive send human Which --act query >&2; }")
+    team.up()
+    job = hive.send("ada", "Go")
+    team.eventually(lambda: team.events("turn_ended"))
+    hive.send("ada", "This", in_reply_to=hive.inbox()[0].id)
+    team.answer_to(job)
+    spans = hive.timeline()["lanes"][0]["spans"]
+    assert [(one["state"], one["text"]) for one in spans[:2]] == [
+        ("working", "Go"),
+        ("waiting", "for an answer from you"),
+    ]
+    assert spans[1]["end"] == team.events("message", subject="This")[0]["ts"]
+
+
 def test_the_timeline_has_work_waits_failures_and_the_spending(team, hive, tmp_path, monkeypatch):
     scripted.install(tmp_path, monkeypatch)
     with (team.root / "hive.toml").open("a") as file:

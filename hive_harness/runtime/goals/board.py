@@ -47,6 +47,7 @@ class GoalEntry(TypedDict):
     project: str | None
     team: str
     provider: str | None
+    model: str | None
     priority: str
     after: list[str]
     tries: str | None  # The same for all the goals of one `--try`.
@@ -89,6 +90,7 @@ def entry(hive: Parts, goal: Goal) -> GoalEntry:
         "project": keys.get("project"),
         "team": keys.get("team", "dev"),
         "provider": ", ".join(dict.fromkeys(keys.get("provider", {}).values())) or None,
+        "model": ", ".join(dict.fromkeys(keys.get("model", {}).values())) or None,
         "priority": keys.get("priority", "normal"),
         "after": goal.after,
         "tries": goal.tries,

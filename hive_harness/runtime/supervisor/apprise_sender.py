@@ -17,7 +17,7 @@ def main() -> str | None:
     url, title, text, link = map(json.load(sys.stdin).get, ("url", "title", "text", "link"))
     if url.startswith("ntfy") and "click=" not in url:
         url += f"{'&' if '?' in url else '?'}click={quote(link, '')}"
-    sender = apprise.Apprise()
+    sender = apprise.Apprise(asset=apprise.AppriseAsset(app_id="hive", image_url_mask=""))  # No icon from elsewhere.
     if not sender.add(url):
         return "Apprise does not know this form of URL"
     body = _MENTION.sub("\\g<0>\u200b", text) + f"\n\n{link}"
