@@ -12,6 +12,9 @@ from collections.abc import Callable
 
 from hive_harness.base.processes import wait_until
 
+WEB_PORT = 4483
+"""Where `hive web` listens, unless it is told otherwise."""
+
 _CHECK_EVERY = 0.5
 _TOUCH_EVERY = 600
 _BACKLOG = 64

@@ -8,6 +8,7 @@ import click
 
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
+from hive_harness.base.sockets import WEB_PORT
 from hive_harness.base.text import counted, one_line
 from hive_harness.cli import output
 from hive_harness.cli.arguments import Group, json_option
@@ -52,7 +53,11 @@ def demo(client: Client, cwd: str | None) -> None:
 
 @commands.command()
 @click.option(
-    "--port", metavar="N", type=click.IntRange(0, 65535), default=4483, help="Default: 4483. 0 is any free one."
+    "--port",
+    metavar="N",
+    type=click.IntRange(0, 65535),
+    default=WEB_PORT,
+    help=f"Default: {WEB_PORT}. 0 is any free one.",
 )
 @click.option("--host", metavar="H", default="127.0.0.1", help="The address to listen on. Default: 127.0.0.1.")
 @click.option("--new-token", is_flag=True, help="Make a new token, which signs every browser out.")

@@ -37,7 +37,6 @@ BROKEN_MARK = ".broken-"
 MAIN = "hive/main"
 """In a project's repository: where the work of the standing agents is merged."""
 GOAL_BRANCHES = "hive/goals/"
-WEB_PORT = 4483
 """How the name of each goal's branch starts."""
 
 SHARD_SIZE = 250

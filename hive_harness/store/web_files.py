@@ -4,7 +4,8 @@ import secrets
 
 from hive_harness.base.files import read_own, write_atomic
 from hive_harness.base.locks import FileLock
-from hive_harness.store.layout import WEB_PORT, Layout
+from hive_harness.base.sockets import WEB_PORT
+from hive_harness.store.layout import Layout
 
 
 def token_of(layout: Layout, *, renew: bool = False) -> str:
