@@ -4,10 +4,13 @@ import contextlib
 import json
 import subprocess
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import httpx
 import pytest
 
+from hive_harness.runtime.supervisor.notifier import Notifier
+from hive_harness.store.alerts import Alert
 from tests.forges.real_gitea import free_port
 from tests.team import eventually
 
@@ -62,3 +65,29 @@ def test_a_bad_url_is_named_by_its_place_and_never_shown(team):
         "entry 1 of `notify_urls` fails: Apprise does not know this form of URL",
         "entry 2 of `notify_urls` needs ${UNSET}, which the supervisor does not have",
     ]
+
+
+def test_nothing_is_sent_twice_after_a_crash_or_a_frozen_hive(tmp_path):
+    hive, sent = MagicMock(), []
+    hive.layout.run, hive.journal.frozen = tmp_path, None
+    one, two, frozen = (Alert("question", text, "") for text in ("one", "two", "frozen"))
+
+    def tell(*alerts, dies_at=None):
+        def send(url, batch):
+            if batch == [dies_at]:
+                raise SystemExit
+            sent.extend(batch)
+
+        notifier = Notifier(hive)
+        notifier._send = send
+        with contextlib.suppress(SystemExit):
+            notifier._tell_urls(["ntfy://x"], list(alerts))
+        notifier.stop()
+
+    tell(one, two, dies_at=two)
+    tell(one, two)
+    hive.journal.frozen = frozen
+    tell(frozen)
+    hive.journal.frozen = None
+    tell(one, two)
+    assert sent == [one, two, frozen]

@@ -92,11 +92,18 @@ class Notifier(BackgroundThread):
     def _tell_urls(self, urls: Sequence[str], alerts: list[Alert]) -> None:
         """An alert counts as told only once the service has taken it, so an outage of the network loses none."""
         told_file = self._hive.layout.run / "notified-urls.json"
-        before, after = (urls and read_cache(told_file)) or {}, {}
+        before = (urls and read_cache(told_file)) or {}
         current = {signature_of(alert): alert for alert in alerts}
+        is_partial = self._hive.journal.frozen  # That hides the other alerts, which will be back.
+        after = {
+            name: [key for key in before.get(name, []) if is_partial or key in current]
+            for name in map(signature_of, urls)
+        }
+        if after != before:
+            write_atomic(told_file, json.dumps(after), sync=False)
         self._retries = {url: retry for url, retry in self._retries.items() if url in urls}
         for number, url in enumerate(urls, 1):
-            told = after[signature_of(url)] = [key for key in before.get(signature_of(url), []) if key in current]
+            told = after[signature_of(url)]
             new = [key for key in current if key not in told]
             failures, retry_at, _ = self._retries.get(url, (0, 0.0, None))
             if not new:
@@ -112,10 +119,9 @@ class Notifier(BackgroundThread):
                     self._retries[url] = failures + 1, time.monotonic() + back_off(_FIRST_RETRY, failures + 1), alert
                     break
                 told += batch
+                write_atomic(told_file, json.dumps(after), sync=False)  # Now, as we may be stopped during the next.
                 self._retries.pop(url, None)
         self._hive.problems.replace("notify_urls-", [alert for _, _, alert in self._retries.values()])
-        if after != before:
-            write_atomic(told_file, json.dumps(after), sync=False)
 
     def _send(self, url: str, alerts: list[Alert]) -> str | None:
         """Gives what went wrong. Many at once are one message, so that a phone does not ring for each."""
