@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypedDict
@@ -85,8 +86,10 @@ def goal_choices(call: Call) -> GoalChoices:
     goals = call.hive.goals
     written = dict.fromkeys(goal.keys["cwd"] for goal in goals.latest(10) if "cwd" in goal.keys)
     folders = [str(goals.cwd_of({"cwd": cwd})) for cwd in written]
+    with contextlib.suppress(FileNotFoundError):  # A server may outlast the folder in which it was started.
+        folders.append(os.getcwd())
     projects = list(tables_in(call.hive.settings.current().projects))
-    return {"projects": projects, "folders": list(dict.fromkeys([*folders, os.getcwd()]))}
+    return {"projects": projects, "folders": list(dict.fromkeys(folders))}
 
 
 @operation(None, Who.OPERATOR, Effect.READS)

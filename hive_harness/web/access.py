@@ -89,13 +89,13 @@ class Guard:
         )
         if not self._is_ours(host, public.hostname):
             return self._refuse(request, 403, "this page is not served under that name", "set `web_url` in hive.toml")
-        if origin is not None and origin.lower() not in (
-            f"http://{host}",
-            f"https://{host}",
-            f"{public.scheme}://{public.netloc}",
-        ):
+        ours = f"http://{host}", f"https://{host}", f"{public.scheme}://{public.netloc}"
+        # A link or an image on another site brings the cookie, and no `Origin`. Only the pages may be linked to.
+        is_led_here = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        path = request.scope["path"]
+        if (origin is not None and origin.lower() not in ours) or (is_led_here and path.startswith("/api/")):
             return self._refuse(request, 403, "another site may not call this one", "open the page itself")
-        if (path := request.scope["path"]).startswith("/static/"):
+        if path.startswith("/static/"):
             return None
         if (
             token
@@ -104,7 +104,7 @@ class Guard:
             and _is_same(request.query_params.get("token", "").strip(), token)
         ):
             response = RedirectResponse("/", 303)  # So that the token leaves the address bar.
-            # Lax, or a link in a notification would come without it. No GET changes anything.
+            # Lax, or a link in a notification would come without it. No page changes anything.
             is_secure = public.scheme == "https" and host == public.netloc
             response.set_cookie(*_cookie_of(token), _COOKIE_SECONDS, httponly=True, samesite="lax", secure=is_secure)
             return response

@@ -102,7 +102,7 @@ def routes(client: Client) -> list[Route]:
         is_post = request.method == "POST"
         given = await _from_body(request) if is_post else _from_query(request, _types_of(operation))
         arguments, warnings = _arguments(operation, given, strict=is_post), list[str]()
-        work = functools.partial(operation, client.telling(warnings.append), **arguments)
+        work = functools.partial(operation, client.telling(warnings.append, passive=not is_post), **arguments)
         result = await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
         headers = {"Hive-Warnings": json.dumps([text[:500] for text in warnings[:10]])} if warnings else None
         return json_response(result, headers=headers)

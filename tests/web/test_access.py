@@ -37,6 +37,9 @@ def test_another_host_or_origin_is_refused(team, web):
     assert {status(Host=host) for host in others} == {403}
     assert {status(Origin=origin) for origin in ("http://evil.example", "null", "http://127.0.0.1:1")} == {403}
     assert (status(Origin=web.url), status(Host="localhost:9", Origin="http://localhost:9")) == (200, 200)
+    for site, wanted in {"cross-site": 403, "same-site": 403, "same-origin": 200, "none": 200}.items():
+        found = [web.http.get(path, headers={"Sec-Fetch-Site": site}).status_code for path in ("/api/v1/is_up", "/")]
+        assert found == [wanted, 200]
     team.configure(web_url="https://box.example/")
     assert (status(Host="box.example"), status(Origin="https://box.example")) == (200, 200)
 

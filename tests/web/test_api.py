@@ -69,3 +69,12 @@ def test_an_accept_of_another_commit_than_was_shown_is_refused(backlog, web):
     assert "which you reviewed" in web.post("goal_accept", 400, goal="g1", commit="")["error"]
     backlog.run("goal", "accept", "g1", "--commit", newer[:8])
     assert backlog.git("rev-parse", "HEAD^2") == newer
+
+
+def test_a_get_leaves_what_was_done_in_git_to_take_in(team, backlog, web):
+    branch = backlog.ready("Add b", "echo b > b.txt")["branch"]
+    team.hive.down()
+    backlog.git("merge", "--no-edit", branch)
+    assert web.get("goal_show", goal="g1")["status"] == "ready"
+    web.post("take_in")
+    assert web.get("goal_show", goal="g1")["status"] == "accepted"

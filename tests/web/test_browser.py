@@ -134,3 +134,40 @@ def test_watch_steer_interrupt_and_pause_an_agent(page, team, hive, web):
     button(page, "Steer").click()
     team.eventually(lambda: any("Use tabs" in one.body for one in hive.inbox("ada")))
     assert fits(page)
+
+
+def test_a_press_is_not_taken_by_what_has_just_come_in_anothers_place(page, team, hive):
+    team.add("bob")
+    first = hive.send("human", "One?", sender="bob", act="query")
+    expect(page.locator(".need")).to_contain_text("One?")
+    hive.send("bob", "Yes", in_reply_to=first.id)
+    expect(page.locator(".need")).to_have_count(0)
+    page.evaluate("() => void (window.setTimeout = ((real) => (f, ms) => ms === 700 || real(f, ms))(setTimeout))")
+    second = hive.send("human", "Two?", sender="bob", act="query")
+    expect(page.locator(".moved .need")).to_contain_text("Two?")
+    page.get_by_label("Your answer to bob").fill("Pressed")
+    button(page, "Answer").click()
+    page.get_by_label("Your answer to bob").fill("Typed")
+    page.keyboard.press("Control+Enter")  # The keyboard stays with its form, wherever that goes.
+    assert team.answer_to(second).body == "Typed"
+
+
+def test_what_is_typed_while_a_form_is_sent_stays(page, team, web):
+    team.add("ada")
+    page.goto(f"{web.url}/agents/ada")
+    held, field = [], page.get_by_label("A new request")
+    page.route("**/api/v1/send", lambda route: held.append(route))
+    field.fill("One")
+    field.press("Control+Enter")
+    field.fill("Two")
+    team.eventually(lambda: field.input_value() and held)[0].continue_()
+    expect(page.locator(".toast.good")).to_be_visible()
+    expect(field).to_have_value("Two")
+
+
+def test_ctrl_enter_on_a_button_is_that_button(page, backlog, web):
+    backlog.ready("Add b", "echo b > b.txt")
+    page.goto(f"{web.url}/goals/g1")
+    with page.expect_request("**/goal_accept") as sent:
+        button(page, "Squash").press("Control+Enter")
+    assert sent.value.post_data_json.get("squash")

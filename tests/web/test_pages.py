@@ -88,3 +88,12 @@ def test_the_timeline_has_work_waits_failures_and_the_spending(team, hive, tmp_p
     ]
     assert ("approval" in ada[1]["text"], ada[0]["end"], bob[0]["state"]) == (True, ada[1]["start"], "failed")
     assert (found["spending"]["budget"], [amount for _, amount in found["spending"]["points"]][-2:]) == (5, [0.5, 1.0])
+
+
+def test_the_home_page_outlasts_the_folder_in_which_it_was_started(hive, tmp_path, monkeypatch):
+    (folder := tmp_path / "gone").mkdir()
+    with monkeypatch.context() as patch:
+        patch.chdir(folder)
+        folder.rmdir()
+        found = hive.goal_choices()
+    assert found["folders"] == []

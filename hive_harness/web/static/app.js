@@ -24,6 +24,7 @@ function argumentsOf(form, submitter) {
 
 async function send(form, submitter) {
   const body = JSON.stringify(argumentsOf(form, submitter));
+  const typed = [...form.querySelectorAll("textarea, input:not([type=hidden], [data-stays])")].map((one) => [one, one.value]);
   const options = { method: "POST", headers: { "Content-Type": "application/json" }, body };
   const response = await fetch(`/api/v1/${form.dataset.op}`, options);
   for (const warning of JSON.parse(response.headers.get("Hive-Warnings") ?? "[]")) toast(warning, "warn");
@@ -31,7 +32,8 @@ async function send(form, submitter) {
     const { error, fix } = await response.json();
     return toast(fix ? `${error}; ${fix}` : error, "bad");
   }
-  for (const field of form.querySelectorAll("textarea, input:not([type=hidden], [data-stays])")) field.value = "";
+  // What has been typed meanwhile stays.
+  for (const [field, sent] of typed) if (field.value.startsWith(sent)) field.value = field.value.slice(sent.length);
   review?.sent(form);
   if (form.dataset.done) toast(form.dataset.done, "good");
 }
@@ -41,7 +43,8 @@ document.addEventListener("submit", async (event) => {
   if (!form.dataset.op) return;
   event.preventDefault();
   // When the list has just moved, the press may have been meant for the call that stood there before.
-  if (form.ariaBusy || form.closest(".moved") || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
+  const mayBeAstray = event.submitter && form.closest(".moved");
+  if (form.ariaBusy || mayBeAstray || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
   for (const note of document.querySelectorAll(".toast.bad")) note.remove();
   form.ariaBusy = "true";
   await send(form, event.submitter).catch(() => toast("hive web does not answer, so that may not have been done.", "bad"));
@@ -50,7 +53,11 @@ document.addEventListener("submit", async (event) => {
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
+  const { target } = event;
+  if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey) || !target.form) return;
+  event.preventDefault();
+  if (target.tagName === "BUTTON") target.click();
+  else target.form.requestSubmit();
 });
 
 for (const choice of document.querySelectorAll("[data-replaces]")) {

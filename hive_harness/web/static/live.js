@@ -46,14 +46,28 @@ function morph(old, fresh) {
 
 function update(region, fresh) {
   const wasAtEnd = region.scrollHeight - region.scrollTop - region.clientHeight < 40;
-  const ids = () => [...region.querySelectorAll("article")].map((one) => one.id);
-  const before = ids();
   morph(region, fresh);
   if ("follows" in region.dataset && wasAtEnd) region.scrollTop = region.scrollHeight;
-  if ("steady" in region.dataset && ids().some((id, place) => place < before.length && id !== before[place])) {
-    region.parentNode.classList.add("moved");
-    setTimeout(() => region.parentNode.classList.remove("moved"), STEADY_MS);
-  }
+}
+
+// For each card that asks for a decision: what it is about, and where its buttons stand.
+const cardsOf = (region) =>
+  [...region.querySelectorAll("article")].map((card) => {
+    const about = [...card.querySelectorAll("[type=hidden]")].map((field) => field.value);
+    return [card.id, about, Math.round(card.querySelector("button")?.getBoundingClientRect().top + scrollY)].join();
+  });
+
+const stood = []; // A place keeps its last card, as the next may come just after that one has gone.
+let steadying;
+
+function steadily(change) {
+  const region = document.querySelector("[data-steady]");
+  if (region) Object.assign(stood, cardsOf(region));
+  change();
+  if (!region || !cardsOf(region).some((card, place) => place < stood.length && card !== stood[place])) return;
+  region.parentNode.classList.add("moved");
+  clearTimeout(steadying);
+  steadying = setTimeout(() => region.parentNode.classList.remove("moved"), STEADY_MS);
 }
 
 let isLoading = false;
@@ -73,10 +87,12 @@ export async function refresh() {
     const page = new DOMParser().parseFromString(text, "text/html");
     showTimes(page);
     document.title = page.title;
-    for (const region of document.querySelectorAll("[data-live]")) {
-      const fresh = page.getElementById(region.id);
-      if (fresh) update(region, fresh);
-    }
+    steadily(() => {
+      for (const region of document.querySelectorAll("[data-live]")) {
+        const fresh = page.getElementById(region.id);
+        if (fresh) update(region, fresh);
+      }
+    });
     document.dispatchEvent(new Event("refreshed"));
     // In a busy hive, a page that is slow to make leaves the processor to the agents half of the time.
     await new Promise((done) => setTimeout(done, performance.now() - began));
