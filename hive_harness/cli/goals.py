@@ -55,9 +55,9 @@ def add(client: Client, text: str | None, **options: Any) -> None:
     hive goal add 'Fix the flaky test' --team solo --try claude,codex
     hive goal add --issue 42 --project app
     """
+    client.require_operator("hive goal add")
     if text is None and options["issue"] is None:
         raise click.UsageError("give the goal as TEXT, or --issue N")
-    client.require_operator("hive goal add")
     options |= {key: by_member(options[key]) for key in ("provider", "model")}
     options |= {key: listed(options[key]) for key in ("after", "tries")}
     client.say = output.warn  # Stdout is for the result alone.
