@@ -149,7 +149,13 @@ def paste_the_next_steps(demo, out):
     bill.write_text(bill.read_text().replace("[cents // people] * people", fixed))
     commands = re.findall(r"(?m)^    (\S.*)", out.partition("What to try next")[2])
     env = demo.env | {"HIVE_HOME": str(demo.home)}
-    outputs = [subprocess.check_output(line, shell=True, cwd=demo.project, env=env, text=True) for line in commands]
+    options = {"shell": True, "cwd": demo.project, "env": env, "text": True}
+    [web] = [line for line in commands if re.search(r" web\b", line)]
+    with subprocess.Popen(f"exec {web.replace(' web', ' web --port 0')}", stdout=subprocess.PIPE, **options) as server:
+        link = server.stdout.readline()
+        server.terminate()
+    assert "http://127.0.0.1:" in link
+    outputs = [subprocess.check_output(line, **options) for line in commands if line != web]
     assert "999 != 1000" in outputs[0]
     assert "divmod" in outputs[1]
     assert "divmod" in (demo.home / "bill/bill.py").read_text()

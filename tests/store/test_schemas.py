@@ -12,6 +12,7 @@ from hive_harness.base.errors import FileError
 from hive_harness.base.files import bundled
 from hive_harness.permissions.layers import GLOBAL, Layer
 from hive_harness.schemas import schema_files
+from hive_harness.store import forge_settings
 from hive_harness.store.layout import POLICY_SCHEMA, SETTINGS_SCHEMA
 from hive_harness.store.settings import FIELDS, SECTIONS, default_text
 from hive_harness.work import goal_files
@@ -49,7 +50,7 @@ def test_every_setting_is_offered_with_its_meaning():
     for name, field in (FIELDS | SECTIONS).items():
         assert offered[name]["description"] == field.metadata["meaning"]
     keys = offered["projects"]["additionalProperties"]["properties"].keys()
-    assert keys == goal_files._READERS.keys() - {"project", "title", "after"}
+    assert keys == {*goal_files._READERS, *forge_settings.MEANINGS} - {"project", "title", "after"}
 
 
 @pytest.mark.parametrize(
