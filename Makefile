@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without cached bytecode, each process that a test or a benchmark starts would compile the package first.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-portable test-clis test-oldest bench chaos docs
+.PHONY: demo test lint test-portable test-clis test-nodes test-oldest bench chaos docs
 
 demo: .venv/.installed  ## Watch a team of scripts at work; ARGS="--cwd DIR" examines your own project
 	@$(BIN)/hive demo $(ARGS)
@@ -27,6 +27,10 @@ FORGES := .clis/gitea-$(GITEA_VERSION) .clis/github-api-$(GITHUB_API_VERSION)
 
 test-clis: .venv/.installed-dev $(AGENT_CLIS) .clis/mempalace-$(MEMPALACE_VERSION) $(FORGES) .clis/ntfy-$(NTFY_VERSION)  ## Drive the real agent CLIs (against a mock model) and other programs, offline
 	tests/clis/isolate.sh $(BIN)/pytest -q -m clis -n 2 --dist loadgroup $(ARGS)
+	$(if $(ARGS),,$(MAKE) test-nodes)
+
+test-nodes: .venv/.installed-dev $(AGENT_CLIS)  ## The last part of test-clis: Ray on nodes that are killed and cut off
+	tests/clis/isolate.sh $(BIN)/pytest -q -m nodes tests/cluster $(ARGS)
 
 $(AGENT_CLIS):
 	rm -f .clis/agents-*

@@ -44,6 +44,7 @@ from hive_harness.work.tasks import AssignmentsView, TaskFlow, Tasks
 if TYPE_CHECKING:
     from hive_harness.history.committer import Committer
     from hive_harness.memory import Memory
+    from hive_harness.runtime.cluster.worktree import RemoteWorktree
 
 
 _MANY_RETIRED = 100
@@ -91,6 +92,8 @@ class Parts:
         self.board = Board(self.journal)
         self.spending = Spending(self.journal, self.goals)
         self.vendor_waits = VendorWaits(self.journal)
+        self.remote_worktrees: dict[str, RemoteWorktree] = {}
+        """By agent. Only the runner of an agent that is on a node can reach its worktree."""
         self._committing, self._calling = threading.Lock(), threading.local()
         self._earlier_drafts = EarlierDrafts(self.layout)
         if not self._earlier_drafts.are_listed():

@@ -95,6 +95,7 @@ def _sections() -> dict[str, Schema]:
         "team": {**_TEXT, "description": "A team of the library, such as solo, pair, dev or full."},
         "check": {**_TEXT, "description": "A bash command that must pass on a goal's result."},
         "worktree_setup": {**_TEXT, "description": "A bash command to prepare each worktree."},
+        "runs_on": {"anyOf": [_suggested(["cluster", "home"]), _map(_AMOUNT)], "description": "Or Ray resources."},
         "base": {**_TEXT, "description": "The branch or commit to start from."},
         "provider": {**by_member, "description": "One for all members, or a table by member."},
         "model": {**by_member, "description": "One for all members, or a table by member."},

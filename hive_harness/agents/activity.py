@@ -59,6 +59,7 @@ class State:
     session: str | None = None
     session_provider: str | None = None
     session_job: str | None = None  # The last job that the session served.
+    node: str | None = None  # Where its last turn ran, unless that was at home.
     context_tokens: int | None = None
     compactions: int = 0
     fallback: list[str | None] | None = None  # The `Fallback` that stands in for its own provider.
@@ -118,6 +119,8 @@ class State:
             case "session_dropped":
                 self._set_session(None, None)
                 self.parked = None
+            case "agent_placed":
+                self.node = event.get("node")
             case "session_compacted":
                 self.compactions += 1
             case "usage":

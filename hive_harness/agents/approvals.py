@@ -38,6 +38,8 @@ class Approval(TypedDict):
     tool: str | None
     input: Any
     cwd: NotRequired[str]
+    node: NotRequired[str]  # Of the cluster, if the call would run there.
+    workdir: NotRequired[str]  # The agent's working folder on that node.
     subagent: NotRequired[str | None]
     why: NotRequired[str]
     always_grants: NotRequired[list[Any]]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hive_harness.agents import slips
+from hive_harness.agents.resources import Resources, read_resources
 from hive_harness.base.errors import FileError, HiveError, hint, located_in, nearest
 from hive_harness.base.frontmatter import Document, as_written
 from hive_harness.base.text import normal_key, one_line, well_formed
@@ -122,6 +123,7 @@ class Agent:
     budget: tuple[Limit, ...] = ()
     worktree: bool = False
     sandbox: SandboxOptions | None = None
+    runs_on: Resources = ()
     schedule: Schedule | None = None
     skills: tuple[str, ...] | None = None
     """The names of the skills in its prompt. None is all that its project and the hive have."""
@@ -241,6 +243,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "env": _environment,
     "worktree": _flag,
     "sandbox": _sandbox,
+    "runs_on": read_resources,
     "schedule": read_schedule,
     "skills": _names,
     "member_of": _membership,
@@ -315,6 +318,7 @@ _FROM_JSON: dict[str, Callable[[Any], Any]] = {
     "budget": lambda rows: tuple(map(Limit._make, rows)),
     "warnings": lambda rows: tuple(map(Alert._make, rows)),
     "sandbox": lambda row: SandboxOptions(row[0], tuple(row[1]), tuple(row[2])),
+    "runs_on": lambda rows: tuple(map(tuple, rows)),
     "schedule": Schedule._make,
     "skills": tuple,
     "member_of": Membership._make,

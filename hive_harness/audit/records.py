@@ -76,9 +76,9 @@ def _append(path: str | Path, text: str) -> None:
         file.write(printable(text).encode())
 
 
-def _head_of(cwd: Path) -> str:
+def _head_of(cwd: Path, ref: str) -> str:
     try:
-        return Repository(cwd).commit_of("HEAD") or "none"
+        return Repository(cwd).commit_of(ref) or "none"
     except OSError:
         return "none"
 
@@ -90,16 +90,17 @@ class TurnRecord:
         self._path, self._turn, self._mask = layout.path(turn.record), turn, mask
         self._json_path = calls_file_of(self._path)
         self._cwd: Path | None = None
-        self._before = "none"
+        self._ref, self._before = "HEAD", "none"
         self._calls = 0
         self._lock = threading.Lock()
 
-    def open(self, cwd: Path, work: Work) -> None:
-        self._cwd, self._before = cwd, _head_of(cwd)
+    def open(self, cwd: Path, work: Work, ref: str = "HEAD", node: str | None = None) -> None:
+        """The turn's commits will be on `ref` in `cwd`."""
+        self._cwd, self._ref, self._before = cwd, ref, _head_of(cwd, ref)
         with contextlib.suppress(OSError):
             os.makedirs(os.path.dirname(self._path), exist_ok=True)
         facts = {"started": timestamp(), "conversation": self._turn.conversation, "job": self._turn.job or "none"}
-        facts |= {"cwd": str(cwd), "commit before": self._before}
+        facts |= {"cwd": str(cwd), **({"node": node} if node else {}), "commit before": self._before}
         text = f"# {one_line(self._mask(self._turn.subject))}\n\n{_listed(facts)}\n## Mail\n"
         for message in work.messages:
             repeat = ", a repeat" if message.id in work.repeats else ""
@@ -146,7 +147,7 @@ class TurnRecord:
         if usage:
             price = "price unknown" if usage.usd is None else f"${usage.usd:.4f}"
             facts["usage"] = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {price}"
-        if after := self._cwd and _head_of(self._cwd):
+        if after := self._cwd and _head_of(self._cwd, self._ref):
             facts["commit after"] = after
         heading = "Answer" if outcome == "done" else "Ending"
         _append(self._path, f"\n## {heading}\n\n{self._block(text, _LONGEST_ANSWER)}\n{_listed(facts)}")

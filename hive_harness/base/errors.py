@@ -14,6 +14,14 @@ class HiveError(Exception):
         if fix:
             self.args = (f"{self.text}; {fix}",)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle must not call `__init__`, whose arguments differ from class to class."""
+        return _without_init, (type(self), self.args), self.__dict__
+
+
+def _without_init(kind: type[HiveError], args: tuple[object, ...]) -> HiveError:
+    return kind.__new__(kind, *args)
+
 
 class ParseError(HiveError):
     """Text that cannot be read. The caller knows which file it came from."""

@@ -320,6 +320,18 @@ def new_socket_path(prefix: str, link: Path | None = None) -> str:
     return f"{folder}/socket"
 
 
+def remove_socket_at(link: Path) -> None:
+    """Undo `new_socket_path("hive-", link)`."""
+    with contextlib.suppress(OSError):
+        # By its name: its process may have been killed before it made the socket, or after it removed it.
+        folder = link.readlink().parent
+        if re.fullmatch("hive-[0-9a-f]{12}", folder.name) and not folder.is_symlink():
+            for name in ("socket", "hive"):
+                remove(folder / name)
+            folder.rmdir()
+    remove(link)
+
+
 def bundled(*parts: str) -> Path:
     """A path in `templates/` or `hive-example/`: inside the package when installed, beside it in a checkout."""
     package = Path(__file__).parent.parent

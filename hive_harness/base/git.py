@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 from hive_harness.base.errors import HiveError
 from hive_harness.base.text import one_line
 
+OLDEST_GIT = (2, 32)
 # Set when we were started from a git hook or alias. They would point git at the wrong repository.
 _LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_OBJECT_DIRECTORY")
 _VARIABLES = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
@@ -58,8 +59,10 @@ class GitRunner(NamedTuple):
         config = (word for setting in (*_CONFIG, *self.config) for word in ("-c", setting))
         return ["git", *config, "-C", *map(str, (self.folder, *arguments))]
 
-    def run(self, *arguments: str | Path, stdin: bytes | IO[bytes] = b"", **variables: str) -> bytes:
-        """What a command prints. Raises GitError."""
+    def run(
+        self, *arguments: str | Path, stdin: bytes | IO[bytes] = b"", stdout: IO[bytes] | None = None, **variables: str
+    ) -> bytes:
+        """What a command prints, unless that goes to `stdout`. Raises GitError."""
         env = self.environment() | variables
         argv = self.confine(self.command(*arguments), Path(self.folder), env)
         name = next(word for word in map(str, arguments) if not word.startswith("-") and "=" not in word)
@@ -67,7 +70,7 @@ class GitRunner(NamedTuple):
         data, source = (stdin, pipe) if isinstance(stdin, bytes) else (None, stdin)
         try:
             process = subprocess.Popen(
-                argv, env=env, stdin=source, stdout=pipe, stderr=pipe, start_new_session=self.own_session
+                argv, env=env, stdin=source, stdout=stdout or pipe, stderr=pipe, start_new_session=self.own_session
             )
         except FileNotFoundError as error:
             if error.filename != "git":
@@ -83,9 +86,9 @@ class GitRunner(NamedTuple):
                     (os.killpg if self.own_session else os.kill)(process.pid, signal.SIGKILL)
         if status := process.returncode:
             stderr = errors.decode(errors="replace")
-            cause = one_line(stderr or output.decode(errors="replace"), 400) or f"exit status {status}"
+            cause = one_line(stderr or (output or b"").decode(errors="replace"), 400) or f"exit status {status}"
             raise GitError(f"`git {name}` failed in {self.folder}: {cause}", status, stderr)
-        return output
+        return output or b""
 
 
 def split_paths(output: bytes) -> list[str]:

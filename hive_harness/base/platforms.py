@@ -89,10 +89,10 @@ def process_errors() -> tuple[type[Exception], ...]:
     return psutil.Error, OSError, SystemError
 
 
-def adopt_orphans() -> None:
+def adopt_orphans(is_on: bool = True) -> None:
     """Become the parent of every descendant whose own parent dies, so that none can leave our process tree."""
     if IS_LINUX:
-        _checked(_libc().prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+        _checked(_libc().prctl(_PR_SET_CHILD_SUBREAPER, int(is_on), 0, 0, 0))
 
 
 @functools.cache

@@ -80,13 +80,15 @@ def _print_agents(agents: Sequence[Mapping[str, Any]]) -> None:
         "AGENT": [one["id"] for one in agents],
         "STATUS": [one["status"] for one in agents],
         "PROVIDER": [f"{one['fallback']} (fallback)" if one.get("fallback") else one["provider"] for one in agents],
+        "NODE": [one.get("node") for one in agents],
         "CONTEXT": [context_size(one.get("context_tokens"), one.get("compactions", 0)) for one in agents],
         "UNREAD": [one["unread"] for one in agents],
         "LAST SEEN": [ago(one["lastSeen"]) for one in agents],
         "DOING": [one["doing"] for one in agents],
     }
-    if not any(columns["CONTEXT"]):
-        del columns["CONTEXT"]
+    for name in ("NODE", "CONTEXT"):
+        if not any(columns[name]):
+            del columns[name]
     print_table(list(columns), list(zip(*columns.values(), strict=True)))
 
 

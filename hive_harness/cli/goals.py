@@ -44,6 +44,7 @@ def goal() -> None:
 @click.option("--priority", metavar="P", help="high, normal or low.")
 @click.option("--after", metavar="GOAL", multiple=True, help="A goal whose result it starts from.")
 @click.option("--try", "tries", metavar="P,P", multiple=True, help="Run it once on each provider, as P or P:MODEL.")
+@click.option("--runs-on", metavar="WHERE", help="cluster, home, or Ray resources such as CPU=2,GPU=1.")
 @click.option("--issue", metavar="N", type=_issue_number, help="Make it of this issue. TEXT is then optional.")
 @_yes_option
 @json_option

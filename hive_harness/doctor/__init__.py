@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator
 from hive_harness.base import platforms
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.files import MEGABYTE, TEMPORARY_SUFFIX, bundled, list_names, remove, write_if_missing
-from hive_harness.base.git import GitError
+from hive_harness.base.git import OLDEST_GIT, GitError
 from hive_harness.base.locks import FileLock
 from hive_harness.base.sqlite import require_sqlite
 from hive_harness.base.text import counted
-from hive_harness.doctor import clis, forges, policy, schemas
+from hive_harness.doctor import clis, cluster, forges, policy, schemas
 from hive_harness.doctor.findings import FIXED, NOTE, OK, PROBLEM, Finding
 from hive_harness.history import tracking
 from hive_harness.history.committer import TIDY_PACKS
@@ -34,7 +34,6 @@ from hive_harness.runtime.status import alerts_of
 from hive_harness.store import scaffold
 from hive_harness.store.layout import AGENTS, identity_of, inbox_of, outbox_of
 
-_OLDEST_GIT = (2, 32)
 _LITTLE_SPACE, _FEW_INODES = 200 * MEGABYTE, 2000
 _LOCK_TIMEOUT = 5.0
 _LEFTOVER_AGE = 3600
@@ -54,7 +53,7 @@ def _repository(hive: Parts) -> Iterator[Finding]:
         yield Finding("git", PROBLEM, "git is not on PATH, so nothing is committed", "install git 2.32 or newer")
         return
     version = git.run("version").decode().strip()
-    if tuple(map(int, re.findall("[0-9]+", version)[:2])) < _OLDEST_GIT:
+    if tuple(map(int, re.findall("[0-9]+", version)[:2])) < OLDEST_GIT:
         yield Finding("git", PROBLEM, f"{version} is too old", "install git 2.32 or newer")
     elif not git.exists():
         yield Finding("git", PROBLEM, f"{hive.root} has no .git", "put it back, or start a new history: hive init")
@@ -269,6 +268,7 @@ _CHECKS = [
     ("policy", policy.check, True),
     ("files", schemas.check, True),
     ("forge", forges.check, True),
+    ("cluster", cluster.check, True),
     ("memory", _memory, True),
     ("needs you", _alerts, True),
 ]

@@ -73,7 +73,7 @@ def check_programs(hive: Parts) -> Iterator[Finding]:
     programs: dict[tuple[Program, tuple[str, ...]], list[_Use]] = defaultdict(list)
     logins: dict[tuple[Program, Login], list[str]] = defaultdict(list)
     for use in _uses(hive):
-        if not (program := PROGRAMS.get(use.agent.provider)):
+        if use.agent.runs_on or not (program := PROGRAMS.get(use.agent.provider)):
             continue
         with contextlib.suppress(HiveError):
             path, *flags = program.find(use.launch)

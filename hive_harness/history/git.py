@@ -102,7 +102,7 @@ class Git:
 
     def run(self, *arguments: str, stdin: bytes | IO[bytes] = b"", index: str | None = None) -> bytes:
         """What a command prints. Raises GitError."""
-        return self.runner.run(*arguments, stdin=stdin, **({"GIT_INDEX_FILE": index} if index else {}))
+        return self.runner.run(*arguments, stdin=stdin, stdout=None, **({"GIT_INDEX_FILE": index} if index else {}))
 
     def path(self, name: str) -> str:
         """The absolute path of something in `.git/`."""

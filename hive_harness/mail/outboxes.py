@@ -20,7 +20,7 @@ from hive_harness.store.layout import HUMAN, Layout, outbox_of
 
 SETTLE_TIME = 4.0
 """Seconds for which a file that does not parse must lie unchanged before it counts as broken, not half-written."""
-_QUIET_TIME = 1.0
+QUIET_TIME = 1.0
 """The same, before Markdown is sent. Half of a JSON file never parses, but half of a Markdown file may."""
 # A program may keep a file open that it has finished, and NFS calls every file open.
 _LONGEST_OPEN = 60.0
@@ -105,7 +105,7 @@ class Outboxes:
             unsent = self._from_before(owner, names)
         except FileError:  # An alert tells of it.
             unsent = set(filter(is_markdown, names))
-        mail = (name for name in names if _is_mail(name) and name not in unsent)
+        mail = (name for name in names if is_mail(name) and name not in unsent)
         new = [_found(owner, outbox, f"{outbox}/{name}", name) for name in mail]
         files = [*(self.claims(owner) if _CLAIMED in names else ()), *sorted(new, key=lambda file: file.stamp[0])]
         return files if files and not _is_linked(outbox, names) and (owner == HUMAN or self._roster.find(owner)) else []
@@ -132,7 +132,7 @@ class Outboxes:
         if not file.is_markdown or file.data is None:
             return file.parse() or not self.is_settling(file.path)
         still = self._unchanged_for(file.path)
-        if still < _QUIET_TIME or (still < _LONGEST_OPEN and is_open_for_writing(file.path)):
+        if still < QUIET_TIME or (still < _LONGEST_OPEN and is_open_for_writing(file.path)):
             return False
         has_body = file.parse() and isinstance(file.values, dict) and "body" in file.values
         return has_body or still >= SETTLE_TIME
@@ -185,7 +185,7 @@ class Outboxes:
 def time_until_quiet(files: Iterable[OutboxFile]) -> float:
     """Seconds until the newest Markdown among these could be sent."""
     ages = (time.time() - file.stamp[0] / 1e9 for file in files if file.is_markdown)
-    return max((min(_QUIET_TIME - age, _QUIET_TIME) for age in ages if abs(age) < _QUIET_TIME), default=0)
+    return max((min(QUIET_TIME - age, QUIET_TIME) for age in ages if abs(age) < QUIET_TIME), default=0)
 
 
 def _found(owner: str, outbox: str, path: str, name: str, message_id: str = "") -> OutboxFile:
@@ -193,10 +193,10 @@ def _found(owner: str, outbox: str, path: str, name: str, message_id: str = "") 
 
 
 def _is_stray(name: str) -> bool:
-    return not (_is_mail(name) or name.startswith((".", "#", "~")) or name.endswith(_SCRATCH_ENDINGS))
+    return not (is_mail(name) or name.startswith((".", "#", "~")) or name.endswith(_SCRATCH_ENDINGS))
 
 
-def _is_mail(name: str) -> bool:
+def is_mail(name: str) -> bool:
     return (name.lower().endswith(".json") and not name.startswith(".")) or is_markdown(name)
 
 

@@ -14,6 +14,7 @@ from hive_harness.mail.ledger import Entry
 from hive_harness.mail.message import ID_SHAPE, MessageJson, age_of
 from hive_harness.operations import Call, Effect, Who, operation
 from hive_harness.parts import Parts
+from hive_harness.runtime.cluster import WAIT_FOR_NODE
 from hive_harness.runtime.goals import board
 from hive_harness.runtime.goals.board import GoalEntry as GoalEntry
 from hive_harness.runtime.status import agent_status, alerts_of
@@ -171,13 +172,16 @@ def _agent_overview(hive: Parts, agent: Agent) -> AgentOverview:
     with hive.journal.locked():
         status, state = agent_status(hive, agent), hive.activity.of(agent.id)
         spent = hive.spending.of_agent(agent.id)
-        waits = [hive.ledger.debts(key) for key in state.turn.awaited] if state.turn and status["pid"] else []
-    awaited = [owner for jobs in waits for owner in [job.owner for job in jobs] or ["your approval"]]
+        waits = {key: hive.ledger.debts(key) for key in state.turn.awaited} if state.turn and status["pid"] else {}
+    others = {WAIT_FOR_NODE: "a node"}
+    awaited = [
+        one for key, jobs in waits.items() for one in [job.owner for job in jobs] or [others.get(key, "your approval")]
+    ]
     doing = status["doing"] or ""
     if awaited:
         doing = f"for {', '.join('you' if one == HUMAN else one for one in dict.fromkeys(awaited))}: {doing}"
-    elif doing and status["fallback"] and state.turn:
-        doing = f"on {status['fallback']}: {doing}"
+    elif doing and state.turn and (places := [place for place in (status["fallback"], status["node"]) if place]):
+        doing = f"on {', '.join(places)}: {doing}"
     elif status["status"] == "failed":
         doing = agent.error.text if agent.error else state.fault.text if state.fault else ""
     return {

@@ -86,12 +86,14 @@ def goal_add(
     tries: Sequence[str] = (),
     yes: bool = False,
     issue: int | None = None,
+    runs_on: str | Mapping[str, float] | None = None,
 ) -> GoalDetails:
     """Queue a goal, whose first line is its title. The supervisor starts it when a slot is free.
 
     `provider` and `model` are one for all members, or a map from a member's name. `budget` is in dollars. `tries` adds
     one goal for each of these providers, as `P` or `P:MODEL`; the result is the first, with the others as `rivals`.
-    With `issue`, the goal is that issue of the repository's forge, and `text` is added to it.
+    With `issue`, the goal is that issue of the repository's forge, and `text` is added to it. `runs_on` is `cluster`,
+    `home`, or Ray resources.
     """
     from hive_harness.operations.library import agent_maker
     from hive_harness.runtime.goals import orders, report
@@ -110,6 +112,7 @@ def goal_add(
     earlier = [_named(call, name).id for name in ([after] if isinstance(after, str) else after)]
     written: dict[str, Any] = {"cwd": folder, "project": project, "team": team, "check": check, "base": base}
     written |= {"provider": as_written(provider), "model": as_written(model), "budget": budget, "priority": priority}
+    written["runs_on"] = dict(runs_on) if isinstance(runs_on, Mapping) else runs_on
     variants = [
         written | {"provider": name, "model": own_model or written["model"]}
         for name, _, own_model in (one.partition(":") for one in dict.fromkeys(tries))

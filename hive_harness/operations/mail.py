@@ -29,6 +29,10 @@ def _draft(call: Call, *values: object) -> Draft:
     from hive_harness.mail.drafts import read_draft
 
     draft = read_draft(dict(zip(("to", "body", "subject", "act", "in_reply_to", "needs_human"), values, strict=True)))
+    if call.hive.remote_worktrees:
+        from hive_harness.runtime.branches import bring_home
+
+        bring_home(call.hive, call.caller, may_answer=draft.act in (None, "done"))
     call.hive.router.route([call.caller])  # What the sender wrote earlier arrives earlier.
     return draft
 

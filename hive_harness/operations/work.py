@@ -73,6 +73,9 @@ def task_assign(call: Call, task: str, owner: str) -> TaskEntry:
 @operation("task done", Who.BOTH, Effect.WRITES)
 def task_done(call: Call, task: str, note: str = "") -> TaskEntry:
     """Finish a task that you claimed. One that was assigned to you is finished by your answer."""
+    from hive_harness.runtime.branches import bring_home
+
+    bring_home(call.hive, call.caller, may_answer=True)
     return call.hive.tasks.finish(task, call.caller, note)
 
 

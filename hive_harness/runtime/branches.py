@@ -10,6 +10,7 @@ from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.processes import wait_until
 from hive_harness.base.text import counted, well_formed
 from hive_harness.parts import Parts
+from hive_harness.runtime.cluster import LostError
 from hive_harness.runtime.launch import confinement, inherited, own_variables
 from hive_harness.store.alerts import Alert
 from hive_harness.store.layout import HOME_FOLDERS, MAIN
@@ -24,7 +25,7 @@ WAIT_FOR_TURN_END = 60.0
 
 
 def worktree_of(hive: Parts, agent: Agent) -> Worktree:
-    return Worktree(hive.journal, agent, confinement(hive.layout, agent))
+    return hive.remote_worktrees.get(agent.id) or Worktree(hive.journal, agent, confinement(hive.layout, agent))
 
 
 def uncommitted_in(project: Repository, home: Path) -> list[str]:
@@ -43,6 +44,10 @@ def check_of(hive: Parts, agent: Agent, cancelled: Callable[[], bool], caller: A
     """The check runs what is on the branch, which the `caller` of a merge can write too. So its sandbox counts."""
     variables = own_variables(agent)
     shell = Shell(inherited(hive, agent) | variables, confinement(hive.layout, agent, caller), cancelled)
+    if agent.runs_on:
+        from hive_harness.runtime.cluster.checks import RemoteCheck
+
+        return RemoteCheck(hive, agent, shell, next((one for one in (agent, caller) if one and one.sandbox), None))
     return Check(hive.layout, agent, shell, hive.secrets.masker(variables))
 
 
@@ -60,9 +65,13 @@ def save_work(hive: Parts, agent: Agent, turn: OpenTurn | None, *, alone: bool) 
     if not agent.worktree:
         return Saved([])
     worktree, key = worktree_of(hive, agent), f"worktree-{agent.id}"
+    if agent.runs_on and agent.id not in hive.remote_worktrees and not worktree.path.exists():
+        return _as_last_saved(hive, agent)
     subject, turn_id = (turn.subject, turn.id) if turn else ("Keep what the agent left", None)
     try:
         left_out, cause = worktree.save(subject, turn_id, alone=alone)
+    except LostError as error:  # The turn is run again.
+        return Saved([], error)
     except (HiveError, OSError) as error:
         left_out, cause = [], error if isinstance(error, HiveError) else HiveError(cause_of(error))
     if not cause:
@@ -74,6 +83,21 @@ def save_work(hive: Parts, agent: Agent, turn: OpenTurn | None, *, alone: bool) 
     with contextlib.suppress(OSError):
         hive.problems.report(key, Alert("worktree", text, fix, agent.id))
     return Saved(left_out, UnsavedError(text, fix=fix))
+
+
+def bring_home(hive: Parts, agent_id: str, *, may_answer: bool) -> None:
+    """Before an agent on a node tells of its work: it could be lost there, and nobody else can read it there.
+
+    An answer may end its job, so then what it has not committed comes too. Raises LostError.
+    """
+    if not (worktree := hive.remote_worktrees.get(agent_id)):
+        return
+    if not may_answer:
+        worktree.fetch()
+        return
+    trouble = save_work(hive, hive.roster.named(agent_id), hive.activity.of(agent_id).turn, alone=False).trouble
+    if isinstance(trouble, LostError):
+        raise trouble
 
 
 def save_finished_work(
@@ -96,6 +120,10 @@ def save_finished_work(
         return save_work(hive, agent, state.turn, alone=False)
     if left := worktree.uncommitted():
         warn(f"{agent.id} is at work, and has {counted(len(left), 'uncommitted file')}, which this leaves out")
-    # What the last save missed is still missing.
+    return _as_last_saved(hive, agent)
+
+
+def _as_last_saved(hive: Parts, agent: Agent) -> Saved:
+    """What the last save missed is still missing."""
     known = (alert for alert in hive.problems.all() if (alert.kind, alert.agent) == ("worktree", agent.id))
     return Saved([], next((UnsavedError(alert.text, fix=alert.fix) for alert in known), None))

@@ -16,9 +16,10 @@ from hive_harness.mail.message import Act, Message
 from hive_harness.parts import Parts
 from hive_harness.providers import HasTerminal, load_provider
 from hive_harness.runtime.branches import save_work, worktree_of
+from hive_harness.runtime.cluster.requests import DriverFiles
 from hive_harness.runtime.launch import install_hive_command, prepare, python_command
 from hive_harness.runtime.merges.processes import Workers
-from hive_harness.runtime.runner_pool import WAKE_UP, RunnerPool
+from hive_harness.runtime.runner_pool import WAKE_UP, RunnerPool, stop_all
 from hive_harness.store.events import AgentMarked, SessionDropped, SessionOpened, TurnInterrupted
 from hive_harness.store.layout import HUMAN
 from hive_harness.store.pid_file import PidFile
@@ -70,10 +71,11 @@ def shut_down(hive: Parts, *, keep_agents: bool = False) -> bool:
 
 
 def stop_agents(hive: Parts) -> None:
-    """End the run: every runner and merge worker stops, and what was granted for this run is forgotten."""
+    """End the run: every runner, merge worker and driver stops, and what was granted for this run is forgotten."""
     runners = RunnerPool(hive)
     runners.stop(known := runners.known())
     Workers(hive).stop()
+    stop_all(driver.pid_file.live() for driver in DriverFiles.all(hive.layout))
     for agent_id in known:
         remove(hive.layout.grants(agent_id))
 
@@ -133,6 +135,8 @@ def steer(hive: Parts, agent: Agent, text: str) -> tuple[Message, bool]:
 
 def take_over(hive: Parts, agent: Agent) -> None:
     """Returns when the operator leaves the CLI. A turn in progress is stopped first, and its mail stays."""
+    if agent.runs_on:
+        raise HiveError(f"{agent.id}'s session is on a node", fix=f"correct it with `hive steer {agent.id} TEXT`")
     pid_file = PidFile.of_takeover(hive.layout, agent.id)
     with hive.call(), hive.journal.locked():
         agent = on_fallback(agent, (state := hive.activity.of(agent.id)).fallback)

@@ -7,7 +7,7 @@ import re
 import shlex
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent, missing_cwd, traits_of
@@ -22,6 +22,7 @@ from hive_harness.base.sockets import wait_for_paths
 from hive_harness.parts import Parts
 from hive_harness.prompt import system_prompt
 from hive_harness.providers import FaultError, Launch, McpServer, load_provider, provider_names
+from hive_harness.runtime.cluster.needs import require_movable, require_no_obstacle
 from hive_harness.runtime.sandbox import Sandbox
 from hive_harness.store.events import AgentFailed
 from hive_harness.store.layout import HARNESS, Layout, branch_of, folder_of
@@ -95,8 +96,13 @@ def own_variables(agent: Agent) -> dict[str, str]:
 
 
 def inherited(hive: Parts, agent: Agent) -> dict[str, str]:
-    """Our environment without the forges' tokens, under whatever name it has them. An agent's `env` can name one."""
-    names, env = hive.token_variables(), environment_for(agent.id)
+    """Our environment without the tokens of the forges and of the cluster. An agent's `env` can name one."""
+    rays = {"RAY_AUTH_TOKEN"} if agent.settings.cluster_address else set()
+    return without_tokens(environment_for(agent.id), hive.token_variables() | rays)
+
+
+def without_tokens(env: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
+    """Without these variables, and without their values under any other name."""
     tokens = {value for name in names if is_secret(value := env.get(name, ""), "token")}
     return {name: value for name, value in env.items() if name not in names and value not in tokens}
 
@@ -124,18 +130,23 @@ def prepare(hive: Parts, agent: Agent, socket: str | None = None, *, with_team: 
         prompt = system_prompt(hive, agent, with_team=with_team)
     except FileError as error:
         raise FaultError(str(error), "fix that file; the agent then goes on by itself") from None
+    if agent.runs_on:
+        require_movable(agent)
     if agent.sandbox:
         Sandbox(hive.layout, agent, provider.traits).check()
     if agent.worktree:
         Repository.around(agent.cwd).require_names_free(agent.integration_branch, branch_of(agent.id))
     if socket:  # Neither a shell that looks for `hive` nor a sandbox that mounts these would wait for them.
         wait_for_paths(socket, os.path.join(os.path.dirname(socket), "hive"))
-    env = environment(hive, agent, socket)
-    mcp = _mcp_server(env, socket)
-    workdir, scratch = workdir_of(hive.layout, agent), hive.layout.agent_run(agent.id)
-    launch = Launch(workdir, env, prompt, scratch, agent.command, agent.model, mcp, agent.settings.old_cli == "allow")
-    provider.check(launch)
+    launch = launch_in(hive.layout, agent, prompt, environment(hive, agent, socket), socket)
+    if not agent.runs_on:  # Otherwise it is the node that must have its program.
+        provider.check(launch)
     return launch
+
+
+def launch_in(layout: Layout, agent: Agent, prompt: str, env: dict[str, str], socket: str | None) -> Launch:
+    workdir, scratch, mcp = workdir_of(layout, agent), layout.agent_run(agent.id), _mcp_server(env, socket)
+    return Launch(workdir, env, prompt, scratch, agent.command, agent.model, mcp, agent.settings.old_cli == "allow")
 
 
 def _mcp_server(env: dict[str, str], socket: str | None) -> McpServer:
@@ -149,20 +160,26 @@ def _mcp_server(env: dict[str, str], socket: str | None) -> McpServer:
 def require_ready(hive: Parts, agent: Agent) -> None:
     """Raise FaultError unless the agent can be launched, and its budgets allow another turn."""
     prepare(hive, agent, with_team=False)  # Listing the team cannot fail, and would read every agent's file.
+    if agent.runs_on:
+        require_no_obstacle(hive.layout, agent, own_variables(agent))
     if overrun := hive.spending.overrun(agent, before_turn=True):
         raise overrun
 
 
 def environment(hive: Parts, agent: Agent, socket: str | None = None) -> dict[str, str]:
     """`socket` is that of the agent's runner, if it is started by one."""
-    env = inherited(hive, agent) | hive.memory.environment() | own_variables(agent)
+    return environment_in(hive.layout, agent, inherited(hive, agent) | hive.memory.environment(), socket)
+
+
+def environment_in(layout: Layout, agent: Agent, base: dict[str, str], socket: str | None) -> dict[str, str]:
+    env = base | own_variables(agent)
     if agent.worktree:
-        env = own_tree.environment(env, checkout_of(agent), hive.layout.worktree(agent.id))
+        env = own_tree.environment(env, checkout_of(agent), layout.worktree(agent.id))
     if agent.settings.merge_check:
         env["HIVE_CHECK"] = agent.settings.merge_check
     if agent.member_of:
         env |= {"HIVE_GOAL": agent.member_of.goal, "HIVE_BRANCH": agent.member_of.branch}
-    commands = str(hive_command(hive.layout).parent)
+    commands = str(hive_command(layout).parent)
     if socket:
         env["HIVE_SOCKET"] = socket
         if os.pathsep in commands:  # No PATH can name this home, so there is a `hive` beside the socket too.
@@ -170,10 +187,10 @@ def environment(hive: Parts, agent: Agent, socket: str | None = None) -> dict[st
     return env | {
         "AGENT_ID": agent.id,
         "AGENT_NAME": agent.name,
-        "AGENT_DIR": hive.layout.path(folder_of(agent.id)),
-        "HIVE_ROOT": str(hive.root),
-        "HIVE_HOME": str(hive.home),
+        "AGENT_DIR": layout.path(folder_of(agent.id)),
+        "HIVE_ROOT": str(layout.root),
+        "HIVE_HOME": str(layout.home),
         "HIVE_PYTHON": sys.executable,
-        "PWD": str(workdir_of(hive.layout, agent)),
+        "PWD": str(workdir_of(layout, agent)),
         "PATH": os.pathsep.join([commands, env.get("PATH", os.defpath)]),
     }

@@ -6,7 +6,6 @@ many starts race, an agent has one.
 
 import contextlib
 import os
-import re
 import signal
 import subprocess
 from collections.abc import Iterable
@@ -15,7 +14,7 @@ from typing import Unpack
 
 from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.audit.records import TurnRecord
-from hive_harness.base.files import list_names, new_socket_path, remove
+from hive_harness.base.files import list_names, new_socket_path, remove_socket_at
 from hive_harness.base.processes import ProcessId, wait_until
 from hive_harness.base.text import clip, one_line
 from hive_harness.mail.turns import STEADY_AFTER, Ending, back_off, setback_facts
@@ -46,15 +45,7 @@ def new_socket(layout: Layout, agent_id: str) -> str:
 
 
 def remove_socket(layout: Layout, agent_id: str) -> None:
-    link = socket_link(layout, agent_id)
-    with contextlib.suppress(OSError):
-        # By its name: the runner may have been killed before it made the socket, or after it removed it.
-        folder = link.readlink().parent
-        if re.fullmatch("hive-[0-9a-f]{12}", folder.name) and not folder.is_symlink():
-            for name in ("socket", "hive"):
-                remove(folder / name)
-            folder.rmdir()
-    remove(link)
+    remove_socket_at(socket_link(layout, agent_id))
 
 
 def spawn(argv: list[str], log: Path, pid_file: PidFile) -> subprocess.Popen[bytes]:

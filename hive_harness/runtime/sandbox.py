@@ -40,6 +40,8 @@ class Sandbox:
     def __init__(self, layout: Layout, agent: Agent, traits: Traits) -> None:
         self._layout, self._agent, self._traits = layout, agent, traits
         self._options = agent.sandbox or SandboxOptions()
+        if agent.runs_on and not layout.origin:  # Its paths are the node's. Here only git runs, on what it has written.
+            self._options, self._traits = SandboxOptions(self._options.network), Traits()
         self._paths = SandboxPaths(layout, agent)
         self._temporary = {Path("/tmp").resolve(), Path(tempfile.gettempdir()).resolve()}
 
@@ -167,6 +169,8 @@ class Sandbox:
         yield from ((_READ, path) for path in (layout.root, *guarded))
         yield from ((_WRITE, own / name) for name in ("outbox", "inbox", "memory.md", "state.json"))
         yield _EMPTY, layout.run
+        if layout.origin and layout.origin.run.is_dir():
+            yield from ((_READ, layout.origin.root), (_EMPTY, layout.origin.run))
         yield from ((_READ, path) for path in (layout.run / "bin", layout.agent_run(self._agent.id)))
 
 

@@ -19,6 +19,7 @@ from hive_harness.mail.turns import STEADY_AFTER
 from hive_harness.parts import Parts
 from hive_harness.providers import Style
 from hive_harness.runtime.branch_alerts import branch_alerts
+from hive_harness.runtime.cluster import NODE_LOST, waits
 from hive_harness.runtime.goals.board import GoalEntry, entries
 from hive_harness.runtime.vendor_alerts import vendor_alerts
 from hive_harness.store.alerts import Alert, AlertJson
@@ -40,6 +41,7 @@ class AgentStatus(RegistryEntry):
     context_tokens: int | None  # The size of its session at the last model call.
     compactions: int
     goal: str | None
+    node: str | None  # The node of the cluster that has its turn, or had its last.
 
 
 class AgentDetails(AgentStatus):
@@ -49,6 +51,7 @@ class AgentDetails(AgentStatus):
     gated: bool
     blind_spots: list[str]
     worktree: str | None
+    runs_on: dict[str, float] | None
     sandbox: dict[str, Any] | None
     schedule: str | None
     budget: dict[str, float]
@@ -99,6 +102,7 @@ def status_on_full_disk(hive: Parts) -> Status:
             "context_tokens": None,
             "compactions": 0,
             "goal": agent.goal,
+            "node": None,
         }
         for agent in hive.roster.all()
         if not agent.archived
@@ -141,6 +145,7 @@ def agent_status(hive: Parts, agent: Agent) -> AgentStatus:
         "context_tokens": state.context_tokens,
         "compactions": state.compactions,
         "goal": agent.goal,
+        "node": state.node if agent.runs_on else None,
     }
 
 
@@ -152,7 +157,8 @@ def agent_details(hive: Parts, agent: Agent) -> AgentDetails:
         "env": sorted(agent.env),
         "gated": traits_of(agent).gated,
         "blind_spots": list(traits_of(agent).blind_spots),
-        "worktree": str(hive.layout.worktree(agent.id)) if agent.worktree else None,
+        "worktree": str(hive.layout.worktree(agent.id)) if agent.worktree and not agent.runs_on else None,
+        "runs_on": dict(agent.runs_on) or None,
         "sandbox": agent.sandbox._asdict() if agent.sandbox else None,
         "schedule": agent.schedule.when if agent.schedule else None,
         "budget": {limit.key.removeprefix("budget."): limit.amount for limit in agent.budget},
@@ -175,6 +181,7 @@ def _alerts(hive: Parts, agents: list[Agent]) -> list[Alert]:
         alerts += vendor_alerts(hive, agents)
     alerts += [*hive.settings.alerts(), *hive.roster.alerts(), *hive.registry.alerts(), *hive.outboxes.alerts()]
     alerts += [*hive.state.alerts(hive.roster.folders()), *hive.memory.alerts(), *_of_policies(hive, agents)]
+    alerts += [wait.alert for wait in waits.current(hive.layout)]
     alerts += [*branch_alerts(hive, agents), *hive.secrets.alerts(), *secret_alerts(hive.layout)]
     if PidFile.of_supervisor(hive.layout).dead():
         alerts.insert(0, Alert("supervisor", "the supervisor has died, so no agent is woken", "hive up --detach"))
@@ -195,6 +202,9 @@ def _of_agent(hive: Parts, agent: Agent) -> Iterator[Alert]:
         yield Alert("fault", f"{agent.id} cannot work: {fault.text}", fault.fix, agent.id)
     elif state.setbacks and tells_of_shortage(state.last_error) and hive.inboxes.unread(agent.id):
         yield Alert("room", f"{agent.id} could not work: {state.last_error}", "free some space; it retries by itself")
+    elif state.last_cause == NODE_LOST and state.setbacks >= agent.settings.max_attempts:
+        text = f"{agent.id} has lost its node {state.setbacks} times in a row: {state.last_error}"
+        yield Alert("cluster", text, "`hive doctor` checks the nodes; it retries by itself", agent.id)
     elif is_unsteady and not agent.paused and traits_of(agent).style is Style.ALWAYS_ON:
         text = f"{agent.id}'s program keeps exiting, and is restarted"
         yield Alert("restarts", text, f"hive logs {agent.id}", agent.id)

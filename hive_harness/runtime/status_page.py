@@ -138,12 +138,13 @@ def _agent(hive: Parts, agent: AgentStatus) -> list[str]:
     if agent["status"] == "waiting" and not ((state := hive.activity.of(key)).turn and agent["pid"]):
         # `hive status` counts the seconds down.
         doing = f"tries again at {shown_time(state.not_before)}: {state.last_error}" if state.not_before else ""
+    provider = f"{agent['fallback']} (fallback)" if agent["fallback"] else agent["provider"]
     files = {"memory": memory_of(key), "inbox": inbox_of(key), "turns": f"{folder_of(key)}/turns"}
     return [
         link(key, identity_of(key)),
         inline(agent["role"]),
         agent["status"],
-        inline(f"{agent['fallback']} (fallback)" if agent["fallback"] else agent["provider"]),
+        inline(f"{provider} on {agent['node']}" if agent["node"] else provider),
         str(agent["unread"]),
         inline(doing or ""),
         ", ".join(f"[{name}]({path})" for name, path in files.items() if os.path.lexists(hive.layout.path(path))),

@@ -128,7 +128,9 @@ def _check_base(hive: Parts, members: list[str], setting: dict[str, str | None],
     if setting:
         check = setting["merge_check"] or hive.settings.current().merge_check
         agents = [replace(agent, settings=replace(agent.settings, merge_check=check)) for agent in agents]
-    for agent in {signature_of(agent): agent for agent in agents if agent.worktree}.values():
+    # A check on a node may have to wait for one. The first turn does that, with an alert.
+    at_home = [agent for agent in agents if agent.worktree and not agent.runs_on]
+    for agent in {signature_of(agent): agent for agent in at_home}.values():
         check_base(hive, agent, lambda: False)
         if alert := base_alert(hive.layout, agent):
             warn(str(alert))

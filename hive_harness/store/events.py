@@ -76,6 +76,11 @@ class AgentChanged(_AgentEvent):
     change: str
 
 
+class AgentPlaced(_AgentEvent):
+    kind: Literal["agent_placed"]
+    node: NotRequired[str | None]  # With none, it works on the hive's machine again.
+
+
 class AgentFailed(_AgentEvent):
     kind: Literal["agent_failed"]
     text: str
@@ -216,6 +221,7 @@ class CommitRange(_Fields, total=False):
 class TurnFacts(CommitRange, total=False):
     cause: str | None  # The class of its failure.
     context_tokens: int | None
+    node: str | None
 
 
 class TurnStarted(_AgentEvent):
@@ -394,7 +400,7 @@ MergeOutcome = Merged | MergeRejected | BranchDequeued
 Event = (
     (HiveChanged | FilesChanged | Trusted | StateChanged | NoteAdded)
     | (AgentMarked | AgentChanged | AgentFailed | SessionOpened | ScheduleSet | ProcessEnded | UsageReported)
-    | (SessionDropped | ProviderUnavailable | ProviderAvailable | AgentWaits | ProviderSwitched)
+    | (AgentPlaced | SessionDropped | ProviderUnavailable | ProviderAvailable | AgentWaits | ProviderSwitched)
     | (MailDelivered | MailHeld | MailDropped | MailHandled | MailMoved)
     | (TurnEvent | ApprovalAsked | ApprovalDecided)
     | (TaskAdded | TaskChanged | BranchQueued | MergeOutcome | RunStarted | RunEnded | GoalEvent)
@@ -413,6 +419,7 @@ _SENTENCES = {
     "agent_found": "{agent} joins the hive",
     "agent_gone": "{agent} leaves the hive: its identity.md is gone",
     "agent_failed": "{agent} cannot work: {text}",
+    "agent_placed": "{agent} moves to {node}",
     "agent_retried": "{agent} may try again",
     "session_opened": "{agent} starts a new session",
     "session_dropped": "{agent} will start a new session: {reason}",
@@ -470,7 +477,7 @@ KINDS = tuple(_SENTENCES)
 
 def describe(event: AnyEvent) -> str:
     """One printable line."""
-    words: dict[str, object] = defaultdict(str, into=MAIN)
+    words: dict[str, object] = defaultdict(str, into=MAIN, node="the hive's machine")
     words.update(
         {key: ", ".join(map(str, value)) if isinstance(value, list) else value for key, value in event.items()}
     )

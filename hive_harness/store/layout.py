@@ -105,7 +105,9 @@ def owner_of(path: str) -> tuple[str, str] | None:
 
 
 class Layout:
-    def __init__(self, home: StrPath) -> None:
+    def __init__(self, home: StrPath, origin: "Layout | None" = None) -> None:
+        """With an `origin`, this is a node's folder for that hive. The node may see the hive too, as on one machine."""
+        self.origin = origin
         self.home = Path(os.path.abspath(os.path.expanduser(home)))
         self.root = self.home / "hive"
         self.run = self.home / "run"

@@ -20,6 +20,7 @@ from hive_harness.store.fallbacks import Fallback, read_fallbacks
 from hive_harness.store.layout import SETTINGS, SETTINGS_SCHEMA, Layout
 
 FORMAT = 1
+_HOST, _PORT = r"([\w.-]+|\[[\da-f:]+\])", r"([1-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])"
 _NO_NUL = r"\A[^\0]*\Z"
 
 
@@ -105,6 +106,11 @@ class Settings:
         "builtin", 'The search back end: "builtin" or "mempalace".', table="memory", one_of="builtin mempalace"
     )
     memory_program: str = _setting("mempalace", "MemPalace's program: a name on the PATH, or a path.", table="memory")
+    cluster_address: str = _setting(
+        "",
+        'The Ray cluster for work with `runs_on`: "HOST:PORT" of one that this machine has joined, or "local".',
+        table="cluster",
+    )
     budget: tuple[Limit, ...] = _section(
         read_budget,
         "Spending limits for all agents together. Totals: usd, tokens, turns. Daily: usd_per_day and so on.",
@@ -143,9 +149,10 @@ def check_setting(name: str, value: object, validate: Validator = validated) -> 
         return read_fallbacks(value)
     if name == "web_url":
         error = SettingError('`web_url` must be an address with no path, such as "https://box.example.net:8443"')
-        return validate(
-            value, str, error, pattern=r"\A\s*(https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?/?)?\s*\Z"
-        ).strip()
+        return validate(value, str, error, pattern=rf"\A\s*(https?://{_HOST}(:{_PORT})?/?)?\s*\Z").strip()
+    if name == "cluster_address":
+        error = SettingError('the cluster\'s `address` must be "local", "auto" or "HOST:PORT", such as "10.0.0.5:6379"')
+        return validate(value, str, error, pattern=rf"\A\s*(local|auto|{_HOST}:{_PORT})?\s*\Z").strip()
     if choices:
         error = SettingError(f"`{name}` must be {' or '.join(map(json.dumps, choices))}, not {value!r:.40}")
         return validate(str(value).strip().lower(), Literal[*choices], error)

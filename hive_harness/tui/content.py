@@ -317,7 +317,7 @@ def call_lines(approval: Approval) -> list[Line]:
     if approval.get("truncated"):
         lines.insert(0, Line("Part of this call was too long to keep, and cannot be shown.", f"bold {RED}"))
     lines.append(Line())
-    for name, key in [("in", "cwd"), ("by", "subagent"), ("why", "why")]:
+    for name, key in [("in", "cwd"), ("on", "node"), ("by", "subagent"), ("why", "why")]:
         lines += fact(name, str(value)) if (value := approval.get(key)) else []
     return lines + fact("always", _grants(approval.get("always_grants")))
 

@@ -55,8 +55,12 @@ def make_folder(tree: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
 
+def scratch_name() -> str:
+    return f".merging-{os.getpid()}-{os.urandom(4).hex()}"
+
+
 def _scratch_path(layout: Layout) -> Path:
-    return layout.worktree(f".merging-{os.getpid()}-{os.urandom(4).hex()}")
+    return layout.worktree(scratch_name())
 
 
 def is_abandoned_scratch(name: str) -> bool:

@@ -33,7 +33,7 @@ def signature_of(agent: Agent) -> str:
     settings = agent.settings
     commands = settings.merge_check, settings.worktree_setup, settings.check_timeout
     sandbox = agent.sandbox and (agent.sandbox, agent.provider)
-    return _key(os.path.realpath(agent.cwd), commands, sorted(agent.env.items()), sandbox)
+    return _key(os.path.realpath(agent.cwd), commands, sorted(agent.env.items()), sandbox, agent.runs_on)
 
 
 def _alert_file(layout: Layout, agent: Agent) -> Path:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from hive_harness.agents.definition import parse_document
+from hive_harness.agents.resources import as_text, read_resources
 from hive_harness.base.errors import FileError, HiveError, hint
 from hive_harness.base.files import read_text
 from hive_harness.base.frontmatter import Document, as_written
@@ -54,6 +55,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "team": _text,
     "check": _text,
     "worktree_setup": _text,
+    "runs_on": lambda value: as_text(read_resources(value)),
     "base": _text,
     "provider": lambda value: {key: name.lower() for key, name in _by_member(value).items()},
     "model": _by_member,

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import checkout_of, workdir_of
@@ -16,8 +16,7 @@ from hive_harness.base.locks import FileLock
 from hive_harness.base.platforms import process_errors
 from hive_harness.base.processes import wait_until
 from hive_harness.base.text import one_line, well_formed
-from hive_harness.store.events import AgentChanged
-from hive_harness.store.journal import Journal
+from hive_harness.store.events import AgentChanged, Event
 from hive_harness.store.layout import HARNESS, SETTINGS, Layout, branch_of
 from hive_harness.work import checkouts, own_tree
 from hive_harness.work.repository import Repository
@@ -32,6 +31,14 @@ _STALE_LOCK = 30
 _CLOCK_TICK = 0.02  # A file's time may lag the clock by as much.
 
 
+class EventLog(Protocol):
+    """The journal, or on a node what stands in for it."""
+
+    layout: Layout
+
+    def append(self, event: Event, /) -> object: ...
+
+
 class Saved(NamedTuple):
     left_out: list[str]  # Untracked files that are not committed on purpose, and that the operator should know of.
     trouble: HiveError | None = None  # Why some of the agent's work is not on its branch.
@@ -40,7 +47,7 @@ class Saved(NamedTuple):
 class Worktree:
     """Its methods raise HiveError."""
 
-    def __init__(self, journal: Journal, agent: Agent, confine: Confine) -> None:
+    def __init__(self, journal: EventLog, agent: Agent, confine: Confine) -> None:
         self._journal, self._agent, self._confine = journal, agent, confine
         self.path, self.branch = journal.layout.worktree(agent.id), branch_of(agent.id)
         self._main = agent.integration_branch

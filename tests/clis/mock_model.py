@@ -48,9 +48,9 @@ class Request:
 
 
 class MockModel(ThreadingHTTPServer):
-    def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, host: str) -> None:
+        super().__init__((host, 0), _Handler)
+        self.url = f"http://{host}:{self.server_port}"
         self.script: dict[str, list[Json]] = {}
         self.requests: list[Request] = []
         """Those of the agents' conversations, in order; not side requests such as one for a title."""
@@ -79,8 +79,8 @@ class MockModel(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def serve() -> Iterator[MockModel]:
-    with MockModel() as model:
+def serve(host: str = "127.0.0.1") -> Iterator[MockModel]:
+    with MockModel(host) as model:
         threading.Thread(target=model.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield model

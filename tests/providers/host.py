@@ -24,7 +24,7 @@ class RecordingHost:
     def __init__(self) -> None:
         self.processes: list[subprocess.Popen[bytes]] = []
         self.sessions: list[str] = []
-        self._mark = uuid.uuid4().hex
+        self.mark = {_MARK: uuid.uuid4().hex}
         self.reset()
 
     def reset(self) -> None:
@@ -42,7 +42,7 @@ class RecordingHost:
     def spawn(
         self, argv: Sequence[str], launch: Launch, *, stdin: Stream, stdout: Stream, stderr: Stream
     ) -> subprocess.Popen[bytes]:
-        env = {**launch.env, _MARK: self._mark}
+        env = {**launch.env, **self.mark}
         process = subprocess.Popen(argv, cwd=launch.cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr)
         self.processes.append(process)
         self.on_spawn()
@@ -93,7 +93,7 @@ class RecordingHost:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get(_MARK) == self._mark:
+                if process.environ().get(_MARK) == self.mark[_MARK]:
                     found.append(ProcessId.of(process.pid))
         return [process for process in found if process]
 

@@ -112,6 +112,9 @@ class BuiltinRules:
         self._worktrees = os.path.realpath(layout.home / "worktrees")
         self._own_worktree = f"{self._worktrees}/{agent_id}"
         self._policy_files = [path for _, path in FilePolicyLoader(layout.root).files(str(cwd), agent_id)]
+        # A node may be the hive's own machine, and what is forbidden in the hive is so from there too.
+        origin = layout.origin if layout.origin and layout.origin.root.is_dir() else None
+        self._of_origin = origin and BuiltinRules(origin, agent_id, cwd, commands, environment)
         self.variables: Mapping[str, str] = {
             **{name: environment[name] for name in PLACE_VARIABLES if environment.get(name)},
             "AGENT_ID": agent_id,
@@ -123,7 +126,7 @@ class BuiltinRules:
     def judge_step(self, step: Step) -> PermissionResult | None:
         if step.surface == MCP and step.texts and step.texts[0].startswith(f"{HIVE}:"):
             return _result("allow", "own commands", MCP, step.texts[0])
-        if folder := self._folder_with_token(step):
+        if folder := self._folder_with_token(step) or (self._of_origin and self._of_origin._folder_with_token(step)):
             return _result("deny", "web token", "path", folder)
         if step.surface != BASH or not step.words:
             return None
@@ -136,6 +139,11 @@ class BuiltinRules:
         return None
 
     def judge_path(self, use: PathUse) -> PermissionResult | None:
+        if self._of_origin and (result := self._of_origin.judge_path(use)) and result.state == "deny":
+            return result
+        return self._judge_path(use)
+
+    def _judge_path(self, use: PathUse) -> PermissionResult | None:
         if lies_in(use.real, os.path.dirname(self._web_token)):
             return _result("deny", "web token", "path", use.real)
         if use.access is Access.READ:

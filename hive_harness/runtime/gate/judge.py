@@ -19,6 +19,7 @@ from hive_harness.store.layout import APPROVALS, HARNESS
 
 if TYPE_CHECKING:
     from hive_harness.permissions import PermissionResult
+    from hive_harness.runtime.cluster.agent import RemoteAgent
     from hive_harness.runtime.gate.builtin_rules import CommandRules
     from hive_harness.runtime.gate.policy import Policy
 
@@ -34,12 +35,15 @@ class Gate:
         self._hive, self._id, self._commands = hive, agent_id, commands
         self._agent: Agent | None = None
         self._policy: Policy | None = None
+        self._remote: RemoteAgent | None = None
         self._mask = Masker()
         self._closed = threading.Event()
         self._lock = threading.Lock()
 
-    def open_for(self, agent: Agent, mask: Masker) -> None:
+    def open_for(self, agent: Agent, mask: Masker, remote: "RemoteAgent | None" = None) -> None:
+        """The calls of an agent on a node are judged there, where their paths are."""
         with self._lock:
+            self._remote = remote
             last = self._agent
             if not last or (last.cwd, last.worktree, last.env) != (agent.cwd, agent.worktree, agent.env):
                 self._policy = None
@@ -81,7 +85,7 @@ class Gate:
 
         with self._lock:
             self._policy = self._policy or policy_of(self._hive.layout, agent, self._commands)
-            return self._policy.check(call)
+            return self._remote.check(call, self._policy.to_send()) if self._remote else self._policy.check(call)
 
     def _grant(self, result: "PermissionResult") -> None:
         path = self._hive.layout.grants(self._id)
@@ -91,9 +95,10 @@ class Gate:
 
     def _request(self, agent: Agent, call: ToolCall, result: "PermissionResult") -> tuple[str, dict[str, Any]]:
         """The subject and the details of an approval."""
-        cwd = call.cwd or str(workdir_of(self._hive.layout, agent))
+        cwd = call.cwd or (self._remote.workdir if self._remote else str(workdir_of(self._hive.layout, agent)))
         details: dict[str, Any] = {"tool": call.tool, "input": call.input, "cwd": cwd, "subagent": call.subagent}
         details |= {"why": result.reason, "always_grants": result.grants}
+        details |= {"node": self._remote.node.name, "workdir": self._remote.workdir} if self._remote else {}
         return one_line(self._mask(describe_call(call))), self._shown(details)
 
     def _ask(self, agent: Agent, call: ToolCall, result: "PermissionResult", closed: threading.Event) -> Decision:
@@ -113,14 +118,14 @@ class Gate:
 
     def _shown(self, details: dict[str, Any]) -> Any:
         """As an approval's file may hold them: that is committed."""
-        whole = _map_texts(details, lambda text: self._mask(well_formed(text)))
-        shown = _map_texts(whole, lambda text: clip(text, _SHOWN_LENGTH))
+        whole = map_texts(details, lambda text: self._mask(well_formed(text)))
+        shown = map_texts(whole, lambda text: clip(text, _SHOWN_LENGTH))
         return shown if shown == whole else shown | {"truncated": True}
 
 
-def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {well_formed(str(key)): _map_texts(entry, change) for key, entry in value.items()}
+        return {well_formed(str(key)): map_texts(entry, change) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [_map_texts(entry, change) for entry in value]
+        return [map_texts(entry, change) for entry in value]
     return change(value) if isinstance(value, str) else value

@@ -11,6 +11,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import workdir_of
@@ -62,27 +63,40 @@ class LastValidTexts:
         return self._layout.run / "policy" / f"{digest_of(os.path.realpath(path))[:32]}.txt"
 
 
+class SentPolicy(NamedTuple):
+    """All of a policy that a node cannot know."""
+
+    layers: Sequence[Layer]
+    trusted: set[str]  # The paths of those that may loosen it.
+    grants: list[Grant]
+    commands: CommandRules
+
+
 class _ProjectLoader(FilePolicyLoader):
     """An agent in a worktree is judged from there, but by the layers of its project, which it cannot edit."""
 
     def __init__(self, layout: Layout, project: Path) -> None:
         super().__init__(layout.root, LastValidTexts(layout))
-        self._project = str(project)
+        self._layout, self._project = layout, str(project)
         self.on_trial: list[Layer] = []
+        self.sent: SentPolicy | None = None
 
     def load(self, cwd: str | None, agent_name: str | None) -> list[Layer]:
+        if self.sent:
+            return list(self.sent.layers)
         layers = super().load(self._project, agent_name)
         end = sum(layer.origin == GLOBAL for layer in layers)
         return [*layers[:end], *self.on_trial, *layers[end:]]
+
+    def is_trusted(self, layer: Layer) -> bool:
+        return layer.path in self.sent.trusted if self.sent else _is_trusted(self._layout, layer)
 
 
 class _HiveManager(PermissionManager):
     """Adds the rules for what is the user's. `ownership` is called for each check, since worktrees come and go."""
 
-    def __init__(
-        self, layout: Layout, loader: _ProjectLoader, rules: BuiltinRules, ownership: Callable[[], Ownership]
-    ) -> None:
-        super().__init__(policy_loader=loader, is_trusted=functools.partial(_is_trusted, layout), house_rules=rules)
+    def __init__(self, loader: _ProjectLoader, rules: BuiltinRules, ownership: Callable[[], Ownership]) -> None:
+        super().__init__(policy_loader=loader, is_trusted=loader.is_trusted, house_rules=rules)
         self._ownership = ownership
 
     def _verdict(self, judge: Judge, steps: Sequence[Step]) -> PermissionResult:
@@ -109,12 +123,22 @@ class Policy:
         ownership = functools.partial(Ownership, layout, agent_id, str(self._cwd), folder, variables)
         rules = BuiltinRules(layout, agent_id, self._cwd, commands, variables)
         self._loader = _ProjectLoader(layout, self._cwd)
-        self._manager = _HiveManager(layout, self._loader, rules, ownership)
+        self._manager = _HiveManager(self._loader, rules, ownership)
         self._manager.configure_for_cwd(folder)
+        self._commands = commands
         self.grants: list[Grant] = []
 
     def check(self, call: ToolCall) -> PermissionResult:
         return self._manager.check_permission(call.tool, call.input, self._agent_id, self.grants, folder=call.cwd)
+
+    def to_send(self) -> SentPolicy:
+        layers = self._manager.layers(self._agent_id)
+        trusted = {layer.path for layer in layers if self._manager.can_loosen(layer)}
+        return SentPolicy(layers, trusted, self.grants, self._commands())
+
+    def adopt(self, sent: SentPolicy) -> None:
+        """On a node: judge its paths by the hive's layers, and by no file of its own."""
+        self._loader.sent, self.grants = sent, sent.grants
 
     def try_out(self, permission: Mapping[str, object]) -> None:
         """Judge from now on as if these rules had been added to the hive's own policy file."""

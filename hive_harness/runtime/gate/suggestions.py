@@ -5,9 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from hive_harness.agents.approvals import DENY, ON_ASK, TIMEOUT, PastCall
+from hive_harness.agents.roster import workdir_of
 from hive_harness.base.files import is_within
 from hive_harness.parts import Parts
 from hive_harness.permissions import FilePolicyLoader, Grant
@@ -16,6 +17,7 @@ from hive_harness.permissions.rulebook import is_catch_all, matches
 from hive_harness.permissions.steps import BASH, EXTERNAL, PATH_SURFACES, PATTERN_SURFACES
 from hive_harness.providers import ToolCall
 from hive_harness.runtime.gate.builtin_rules import CommandRules
+from hive_harness.runtime.gate.judge import map_texts
 from hive_harness.runtime.gate.policy import Policy, policy_of
 from hive_harness.store.layout import HARNESS
 
@@ -129,7 +131,7 @@ def _still_asked(hive: Parts, commands: Callable[[], CommandRules]) -> list[_Ask
     policies = {agent.id: policy_of(hive.layout, agent, commands) for agent in hive.roster.all() if not agent.error}
     found: dict[str, _Asked] = {}
     for past in hive.approvals.decided():
-        tool, fields, cwd = map(past.details.get, ("tool", "input", "cwd"))
+        tool, fields, cwd = map(_as_at_home(hive, past).get, ("tool", "input", "cwd"))
         # What the operator denied to an agent that is gone still counts, so another's policy takes that call apart.
         is_refused = past.decision == DENY and past.actor != HARNESS
         policy = policies.get(past.agent) or (next(iter(policies.values()), None) if is_refused else None)
@@ -139,6 +141,15 @@ def _still_asked(hive: Parts, commands: Callable[[], CommandRules]) -> list[_Ask
     for one in found.values():
         _find_needs(one)
     return [one for one in found.values() if one.needs or one.why_no_rule]
+
+
+def _as_at_home(hive: Parts, past: PastCall) -> dict[str, Any]:
+    """Here, the worktree that an agent has on a node would count as a folder outside its own."""
+    there, agent = past.details.get("workdir"), hive.roster.find(past.agent)
+    if not (agent and there and isinstance(there, str)):
+        return past.details
+    here = str(workdir_of(hive.layout, agent))
+    return dict(map_texts(past.details, lambda text: text.replace(there, here)))
 
 
 def _find_needs(one: _Asked) -> None:

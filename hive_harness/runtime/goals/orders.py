@@ -13,6 +13,7 @@ from hive_harness.library.agents import AgentMaker
 from hive_harness.parts import Parts
 from hive_harness.runtime import control
 from hive_harness.runtime.branches import Warn, uncommitted_in
+from hive_harness.runtime.cluster.needs import require_movable
 from hive_harness.runtime.goals import ending, starting
 from hive_harness.runtime.goals.steps import OvertakenError, alone_with, project_of
 from hive_harness.runtime.waiting import changes
@@ -49,7 +50,12 @@ def add(
         goal_branches.resolve_base(project, keys.get("base"))
         consents.append(_consent_for(hive, keys, maker_for))
     if program := _untracked_program(hive, keys):
-        warn(f"the check runs in a clean checkout, which will not have {program.name}; give its full path, {program}")
+        fix = (
+            "have `worktree_setup` make it"
+            if keys.get("runs_on", "home") != "home"
+            else f"give its full path, {program}"
+        )
+        warn(f"the check runs in a clean checkout, which will not have {program.name}; {fix}")
     if "base" not in keys and (changed := uncommitted_in(project, hive.home)):
         names = one_line(", ".join(changed), 100)
         warn(f"{project.folder} has uncommitted changes ({names}), which the team will not see")
@@ -75,7 +81,9 @@ def _untracked_program(hive: Parts, keys: Mapping[str, Any]) -> Path | None:
 def _consent_for(hive: Parts, keys: Mapping[str, Any], maker_for: MakerFor) -> list[str]:
     maker = maker_for(hive.goals.cwd_of(keys))
     draft = starting.draft_team(maker, keys)
-    starting.draft_members(hive, draft, keys, lambda name: name, None)
+    for member in starting.draft_members(hive, draft, keys, lambda name: name, None):
+        if member.agent.runs_on:
+            require_movable(member.agent)
     maker.installer.require_consent(draft.origin, draft.risks)
     return draft.risks
 

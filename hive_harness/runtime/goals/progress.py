@@ -8,6 +8,7 @@ from hive_harness.base.text import one_line
 from hive_harness.mail.message import Act
 from hive_harness.parts import Parts
 from hive_harness.providers import Style
+from hive_harness.runtime.cluster import waits
 from hive_harness.runtime.fallback import Choice
 from hive_harness.runtime.goals import ending, starting, verdict
 from hive_harness.runtime.goals.steps import Step, members_of
@@ -76,6 +77,7 @@ def _why_stopped(hive: Parts, agent: Agent, state: State) -> str | None:
 
 
 def _asked_of_the_user(hive: Parts, goal: Goal) -> Iterator[str]:
+    yield from (str(wait.alert) for wait in waits.current(hive.layout) if wait.agent in goal.members)
     for approval in hive.approvals.pending():
         if approval["agent"] in goal.members:
             yield f"{approval['agent']} wants to run {one_line(approval['subject'])}; hive approve {approval['id']}"

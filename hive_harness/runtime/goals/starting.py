@@ -31,7 +31,7 @@ from hive_harness.work.repository import Repository
 
 DEFAULT_TEAM = "dev"
 _NEED_A_COMMAND = "acp", "command", "process"
-_FOR_MEMBERS = {"check": "merge_check", "worktree_setup": "worktree_setup"}
+_FOR_MEMBERS = {"check": "merge_check", "worktree_setup": "worktree_setup", "runs_on": "runs_on"}
 """The keys of a goal that its members get, each with the name that it has in their files."""
 
 
@@ -194,7 +194,7 @@ def _text_of(hive: Parts, goal: Goal) -> str:
 
 
 def update_members(hive: Parts, goal: Goal, is_stopping: IsStopping) -> None:
-    """Follow an edit of the goal's check or set-up. What was checked before then counts no more."""
+    """Follow an edit of the goal's check, set-up or `runs_on`. What was checked before then counts no more."""
     given = settings_for_members(goal.keys)
     for agent in members_of(hive, goal):
         ensure_agent(hive.journal, hive.settings.current(), agent.id, dict.fromkeys(goal.given) | given)

@@ -5,6 +5,8 @@ passes, `hive/main` moves to the checked commit in one step. If not, each half i
 """
 
 import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from hive_harness.base.disk_space import SHORTAGES
@@ -32,16 +34,14 @@ from hive_harness.work.shell import Failure, StoppedError
 
 _WAIT_FOR_ARRIVALS = 5
 _WAIT_WHILE_FROZEN = 0.5
+_LOOK_EVERY = 0.25
+_MOST_LANES = 1000
 
 
 class Worker:
     def __init__(self, hive: Parts, repository: str) -> None:
-        self._hive, self._queue, self._repository = hive, hive.merge_queue, repository
+        self._hive, self._repository = hive, repository
         self._pid_file = Workers(hive).pid_file(repository)
-        self._problem = f"merges-{signature_of(repository)}"
-        self._failures: dict[str, Failure] = {}
-        """By tree, for one batch. Once the older half has landed, the rest makes the tree that has just failed."""
-        self._killed: set[str] = set()  # The trees whose check was killed once. Their requests stay in the queue.
         self._stopping = False
         Wakeup().on(STOP_SIGNALS, self._stop)
 
@@ -53,24 +53,57 @@ class Worker:
 
     def run(self) -> None:
         preload()
-        while True:
-            with self._hive.journal.locked():
-                if not self._pid_file.is_own():
-                    return
-                if self._stopping or not self._queue.pending(self._repository):
-                    self._pid_file.withdraw()
-                    return
+        hive, running = self._hive, dict[str, Future[None]]()
+        with ThreadPoolExecutor(_MOST_LANES) as threads:
             try:
-                with self._hive.call():
-                    self._drain()
-            except FrozenError:
-                time.sleep(_WAIT_WHILE_FROZEN)
+                while True:
+                    with hive.journal.locked():
+                        pending = [] if self._must_stop() else hive.merge_queue.pending(self._repository)
+                        if not pending and not running:
+                            if self._pid_file.is_own():
+                                self._pid_file.withdraw()
+                            return
+                    for name in {_lane_of(hive, request) for request in pending} - running.keys():
+                        running[name] = threads.submit(Lane(hive, self._repository, name, self._must_stop).run)
+                    done = wait(running.values(), _LOOK_EVERY, FIRST_COMPLETED).done
+                    for name in [name for name, lane in running.items() if lane in done]:
+                        running.pop(name).result()
+            finally:
+                self._stop()
+
+
+def _lane_of(hive: Parts, request: BranchQueued) -> str:
+    """The checks on this machine take turns. Those on nodes do so only where they are for the same branch."""
+    agent = hive.roster.find(request["agent"])
+    return merging.target_of(request) if agent and agent.runs_on else ""
+
+
+class Lane:
+    """The requests that are checked one after another."""
+
+    def __init__(self, hive: Parts, repository: str, name: str, must_stop: Callable[[], bool]) -> None:
+        self._hive, self._queue, self._repository = hive, hive.merge_queue, repository
+        self._name, self._must_stop = name, must_stop
+        self._problem = f"merges-{signature_of(repository)}"
+        self._failures: dict[str, Failure] = {}
+        """By tree, for one batch. Once the older half has landed, the rest makes the tree that has just failed."""
+        self._killed: set[str] = set()  # The trees whose check was killed once. Their requests stay in the queue.
+
+    def run(self) -> None:
+        try:
+            with self._hive.call():
+                self._drain()
+        except FrozenError:
+            time.sleep(_WAIT_WHILE_FROZEN)
+
+    def _pending(self) -> list[BranchQueued]:
+        return [one for one in self._queue.pending(self._repository) if _lane_of(self._hive, one) == self._name]
 
     def _drain(self) -> None:
-        while self._close_done(self._queue.pending(self._repository)) and not self._must_stop():
-            # Other hives may merge into the same branch.
-            lock = FileLock(Path(self._repository, "hive-merge.lock"))
-            if not lock.acquire(0.5):
+        while self._close_done(self._pending()) and not self._must_stop():
+            # Other hives may merge into the same branch. Without this lock that is safe too, but may waste a check.
+            lock = None if self._name else FileLock(Path(self._repository, "hive-merge.lock"))
+            if lock and not lock.acquire(0.5):
                 continue
             try:
                 wait_until(lambda: not Callers(self._hive.layout).is_any_arriving(), _WAIT_FOR_ARRIVALS)
@@ -79,7 +112,8 @@ class Worker:
             except StoppedError:
                 return
             finally:
-                lock.release()
+                if lock:
+                    lock.release()
 
     def _close_done(self, requests: list[BranchQueued]) -> list[BranchQueued]:
         """Gives those that are still pending."""
@@ -89,7 +123,7 @@ class Worker:
         return [request for request in requests if self._queue.is_pending(request["id"])]
 
     def _next_batch(self) -> list[BranchQueued]:
-        pending = self._queue.pending(self._repository)
+        pending = self._pending()
         kinds = list(map(self._kind_of_check, pending))
         return [request for request, kind in zip(pending, kinds, strict=True) if kind == kinds[0]]
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from hive_harness.agents.activity import OpenTurn, State
 from hive_harness.agents.definition import Agent, on_fallback, traits_of
 from hive_harness.base.disk_space import SHORTAGES, is_disk_full, tells_of_shortage
-from hive_harness.base.errors import FileError, cause_of
+from hive_harness.base.errors import FileError, HiveError, cause_of
 from hive_harness.base.processes import Wakeup, wait_until
 from hive_harness.base.text import one_line
 from hive_harness.mail.outboxes import SETTLE_TIME
@@ -20,17 +20,20 @@ from hive_harness.mail.turns import Ending, Work
 from hive_harness.parts import Parts
 from hive_harness.prompt import turn_of
 from hive_harness.providers import Cause, FaultError, Outcome, Style, Turn
-from hive_harness.runtime.branches import check_base, save_work, worktree_of
+from hive_harness.runtime.branches import save_work
+from hive_harness.runtime.cluster import LostError
 from hive_harness.runtime.gate.judge import Gate
-from hive_harness.runtime.launch import as_fault, environment, preload, report_fault, setup_signature
+from hive_harness.runtime.launch import preload, report_fault, setup_signature
 from hive_harness.runtime.runner.handover import with_handover
 from hive_harness.runtime.runner.host import AgentHost
+from hive_harness.runtime.runner.placement import Placement, lost
 from hive_harness.runtime.runner.setbacks import handle_failure
 from hive_harness.runtime.runner.turn_limits import End, TurnClock
 from hive_harness.runtime.runner.turn_notes import TurnNotes
 from hive_harness.runtime.runner_pool import STOP_SIGNALS, WAKE_UP, close_process, close_turn, new_socket, remove_socket
 from hive_harness.store.events import AgentMarked, TurnFacts
 from hive_harness.store.pid_file import PidFile
+from hive_harness.work.shell import StoppedError
 
 _LONGEST_SLEEP = 5.0
 _WAIT_FOR_SPACE = 2.0
@@ -38,6 +41,7 @@ _SMALLEST_BLOCK = 512
 _STEER_AGAIN = 0.1
 # After these the CLI is well, and what the agent has left running is still of use.
 _LEAVE_IT_SOUND = (Cause.OUTAGE, Cause.EMPTY, Cause.CUT_OFF)
+_CHANGED = End(Ending.STOPPED, "its definition changed")
 _STOPPED = End(Ending.STOPPED, "the agent was stopped")
 
 
@@ -51,6 +55,7 @@ class Runner:
         self._wakeup.on((WAKE_UP, signal.SIGCHLD))
         self.socket = new_socket(hive.layout, agent.id)
         self._host = AgentHost(hive, agent, self.socket, gate, self._wakeup.set)
+        self._placement = Placement(hive, agent.id, self._host, self.socket)
 
     def _stop(self) -> None:
         self._stopping = True
@@ -61,6 +66,7 @@ class Runner:
             while True:
                 self._work_until_idle()
                 self._host.shut_down()
+                self._placement.leave()
                 wait_until(is_socket_idle, 3)  # A call whose caller has left, such as a merge, may be cleaning up.
                 if self._try_to_exit():
                     break
@@ -119,6 +125,7 @@ class Runner:
         if end.ending is not Ending.DONE:
             end = end._replace(text=self._host.mask(end.text))
         save_work(self._hive, agent, turn, alone=not is_clean)
+        end = self._placement.finish(agent, end)
         facts = self._host.end_turn(end)
         self._retry(lambda: self._close(turn, end, facts))
         if end.ending is Ending.STOPPED and end.retry_after:
@@ -142,10 +149,14 @@ class Runner:
         except FileError as error:
             return End(Ending.FAILED, str(error))
         notes = TurnNotes(self._hive, agent, work, self._host.notes_given)
-        early = self._prepare_worktree(agent)
+        early = self._prepare_place(agent, work)
         self._host.begin_turn(agent, turn, work)
         if not work.messages:
             return End(Ending.STOPPED, "its mail was taken out of the inbox")
+        if early and agent.runs_on and state.fallback:  # No node may have that fallback. Its own provider may return.
+            return handle_failure(self._hive, self._host, agent, state, early)
+        if state.node or agent.runs_on:  # A move drops the session.
+            state = self._hive.activity.of(self._id)
         return early or self._run_mail(agent, turn, state, work, notes)
 
     def _run_mail(self, agent: Agent, turn: OpenTurn, state: State, work: Work, notes: TurnNotes) -> End:
@@ -156,9 +167,9 @@ class Runner:
 
         def check() -> End | float:
             verdict = clock.check()
-            return verdict if isinstance(verdict, End) else self._steer(agent, turn, verdict)
+            return verdict if isinstance(verdict, End) else self._steer(agent, turn, self._placement.follow(verdict))
 
-        told = with_handover(hive, agent, state, turn, notes.added_to(turn_of(hive, agent, work)))
+        told = with_handover(hive, agent, state, turn, notes.added_to(turn_of(hive, agent, work)), host.describe_folder)
         end = self._unless_needless(turn, self._run_provider(agent, told, check))
         if host.halted and turn.corrections:  # The model may have been stopped before it got them.
             end = host.halted
@@ -186,17 +197,27 @@ class Runner:
             return min(seconds, 1)
         return seconds
 
-    def _prepare_worktree(self, agent: Agent) -> End | None:
-        if not agent.worktree:
-            return None
+    def _prepare_place(self, agent: Agent, work: Work | None = None) -> End | None:
+        """Gives the turn's ending, if it cannot go on."""
+        definition = self._hive.roster.find(self._id)
+
+        def reason_to_stop() -> End | None:
+            if self._stopping or not agent.runs_on:
+                return _STOPPED if self._stopping else None
+            # It may wait for a node all night.
+            if isinstance(verdict := TurnClock(self._hive, agent).check(), End):
+                return verdict
+            now = self._hive.roster.find(self._id)
+            return _CHANGED if now and definition and _place_of(now) != _place_of(definition) else None
+
         try:
-            with as_fault():
-                env = environment(self._hive, agent)
-                worktree_of(self._hive, agent).prepare(env, lambda: self._stopping, catch_up=True)
-                if traits_of(agent).gated:
-                    check_base(self._hive, agent, lambda: self._stopping)
-        except FaultError as error:
-            return _STOPPED if self._stopping else End(Ending.FAULT, error.text, fault=error)
+            self._placement.prepare(agent, work, lambda: bool(reason_to_stop()))
+        except HiveError as error:
+            if end := reason_to_stop():
+                return end
+            if isinstance(error, LostError | StoppedError):
+                return lost(agent, error)
+            return End(Ending.FAULT, error.text, fault=FaultError(error.text, error.fix or "fix that"))
         return None
 
     def _run_provider(self, agent: Agent, turn: Turn, check: Callable[[], End | float]) -> End:
@@ -258,12 +279,12 @@ class Runner:
         def check() -> End | float:
             now = self._hive.roster.find(self._id)
             if now and not now.error and _program_of(now) != _program_of(agent):
-                return End(Ending.STOPPED, "its definition changed")
+                return _CHANGED
             return _LONGEST_SLEEP
 
         self._hive.journal.append(AgentMarked(kind="process_started", actor=self._id, agent=self._id))
         started = time.monotonic()
-        end = self._prepare_worktree(agent) or self._run_provider(agent, Turn("", {}), check)
+        end = self._prepare_place(agent) or self._run_provider(agent, Turn("", {}), check)
         self._host.shut_down()
         save_work(self._hive, agent, None, alone=True)
         text = "the command exited with status 0" if end.ending is Ending.DONE else self._host.mask(end.text)
@@ -273,6 +294,10 @@ class Runner:
             close_process(self._hive, agent, text, time.monotonic() - started if must_back_off else None)
             if end.fault and not is_short:
                 self._report(end.fault, setup_signature(agent, [], self._hive.supervisor()))
+
+
+def _place_of(agent: Agent) -> tuple[object, ...]:
+    return _program_of(agent), agent.runs_on, agent.settings.cluster_address
 
 
 def _program_of(agent: Agent) -> tuple[object, ...]:

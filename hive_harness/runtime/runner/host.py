@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from hive_harness.agents.activity import OpenTurn
 from hive_harness.agents.definition import Agent, SandboxOptions, traits_of
@@ -25,6 +26,7 @@ from hive_harness.prompt import fill
 from hive_harness.providers import FaultError, Launch, Outcome, Provider, Result, ToolCall, Turn, Usage, load_provider
 from hive_harness.providers.protocol import Steerable, Stream, Verdict
 from hive_harness.runtime.fallback import account_for
+from hive_harness.runtime.folder_state import describe_folder
 from hive_harness.runtime.gate.judge import Gate
 from hive_harness.runtime.launch import confinement, own_variables, prepare
 from hive_harness.runtime.process_tree import GRACE, ProcessTree
@@ -32,6 +34,10 @@ from hive_harness.runtime.runner.turn_limits import End, FailedCalls, UsageMeter
 from hive_harness.runtime.sandbox import Sandbox
 from hive_harness.store.events import AgentMarked, CommitRange, SessionDropped, SessionOpened, TurnFacts, TurnSteered
 from hive_harness.store.journal import now_ms
+from hive_harness.store.layout import branch_of
+
+if TYPE_CHECKING:
+    from hive_harness.runtime.cluster.agent import RemoteAgent
 
 # Seconds for a provider to stop by itself, so that its session is saved whole.
 _TIME_TO_STOP = 1.5
@@ -42,6 +48,8 @@ class AgentHost:
         """`on_halt` is called, from any thread, when `halted` is set."""
         self._hive, self._agent, self._socket, self._on_halt = hive, agent, socket, on_halt
         self.tree = ProcessTree()
+        self.remote: RemoteAgent | None = None
+        """Set while the agent is on a node. Its provider and its processes are then there."""
         self.mask = Masker()
         self.halted: End | None = None
         """Why the turn must not go on."""
@@ -59,7 +67,10 @@ class AgentHost:
         self.halted, self._meter, self._failures = None, UsageMeter(self._hive, agent, turn), FailedCalls()
         self._began_at = now_ms()
         self._record = TurnRecord(self._hive.layout, turn, self.mask)
-        self._record.open(workdir_of(self._hive.layout, agent), work)
+        if agent.runs_on:
+            self._record.open(agent.cwd, work, f"refs/heads/{branch_of(agent.id)}", self._node)
+        else:
+            self._record.open(workdir_of(self._hive.layout, agent), work)
         for message in work.messages:
             self.show("mail", f"from {message.sender}, {message.act}: {clip(self.mask(message.body), 2000)}")
 
@@ -68,7 +79,14 @@ class AgentHost:
         record, self._record = self._record, None
         self.show("turn", end.ending if end.ending is Ending.DONE else f"{end.ending}: {end.text}")
         commits = record.close(end.ending, end.text, self._meter.total) if record else CommitRange()
-        return {**commits, "cause": end.cause, "context_tokens": self._meter.context_tokens}
+        return {**commits, "cause": end.cause, "context_tokens": self._meter.context_tokens, "node": self._node}
+
+    @property
+    def _node(self) -> str | None:
+        return self.remote.node.name if self.remote else None
+
+    def describe_folder(self) -> str:
+        return self.remote.describe_folder() if self.remote else describe_folder(self._hive.layout, self._agent)
 
     def notes_given(self, notes: Sequence[MemoryHit], faults: Sequence[str]) -> None:
         for fault in faults:
@@ -112,21 +130,26 @@ class AgentHost:
             if self._started_as and self._started_as[2] != agent.sandbox:
                 self.shut_down()
             self._close_provider()
-            if agent.sandbox:
-                Sandbox(self._hive.layout, agent, traits_of(agent)).prove(launch.env)
             state = self._hive.activity.of(agent.id)
             session = state.session if state.session_provider == agent.provider else None
+            self._provider = self._new_provider(agent, launch, session)
             self._started_as = agent.provider, launch, agent.sandbox
-            self._provider = load_provider(agent.provider)(launch, self, session)
-        self._gate.open_for(agent, self.mask)
+        self._gate.open_for(agent, self.mask, self.remote)
         running: Future[Result] = Future()
         threading.Thread(target=_run, args=(self._provider, turn, running), daemon=True).start()
         return running
 
+    def _new_provider(self, agent: Agent, launch: Launch, session: str | None) -> Provider:
+        if self.remote:
+            return self.remote.provider(agent, launch, self, session)
+        if agent.sandbox:
+            Sandbox(self._hive.layout, agent, traits_of(agent)).prove(launch.env)
+        return load_provider(agent.provider)(launch, self, session)
+
     def abort(self, running: Future[Result]) -> None:
         self._interrupt()
         if concurrent.futures.wait([running], _TIME_TO_STOP).not_done:
-            self.tree.end()
+            self._end_processes()
             if concurrent.futures.wait([running], GRACE).not_done:
                 self._provider = None  # It is stuck in `run`, and must not be closed there.
 
@@ -136,7 +159,10 @@ class AgentHost:
         try:
             self._close_provider()
         finally:
-            self.tree.end()
+            self._end_processes()
+
+    def _end_processes(self) -> None:
+        self.remote.end_processes() if self.remote else self.tree.end()
 
     def _interrupt(self) -> None:
         self._gate.close()

@@ -1,0 +1,251 @@
+"""Agents on nodes, with real node processes behind a stand-in for Ray. `test_ray.py` has Ray itself."""
+
+import json
+import signal
+
+import pytest
+
+from hive_harness.base.errors import HiveError
+
+ON_NODES = {"worktree": True, "runs_on": "cluster"}
+OBEYS = 'exec(message["body"])'
+
+
+@pytest.fixture
+def ada(team, cluster):
+    """Runs her mail as Python."""
+    team.script("ada", OBEYS, env={"GIVEN": "${AT_HOME} $${LITERAL}"}, **ON_NODES)
+    team.up({"AT_HOME": "named", "NOT_NAMED": "x"})
+
+
+def waits_at(backlog, name):
+    return f"os.system({backlog.gate(name)!r})"
+
+
+def test_a_turn_runs_on_the_node_and_its_work_mail_and_notes_come_home(team, hive, backlog, cluster, ada):
+    backlog.git("tag", "-am", "One", "v1")
+    (team.root / "agents/ada/memory.md").write_text("- old\n")
+    code = """
+Path("b.txt").write_text(Path("a.txt").read_text()[:2])
+with open(os.environ["AGENT_DIR"] + "/memory.md", "a+") as notes:
+    notes.write("- by hand\\n")
+assert hive("memory", "add", "by command").returncode == 0
+post(to="human", act="inform", body="From the outbox")
+names = "GIVEN", "ON_NODES", "NOT_NAMED", "AT_HOME", "RAY_AUTH_TOKEN"
+told = Path(os.environ["HIVE_PROMPT_FILE"]).read_text()
+print(json.dumps([os.getcwd(), told, subprocess.getoutput("git describe"), *map(os.environ.get, names)]))
+"""
+    cwd, told, version, *variables = json.loads(team.ask("ada", code))
+    assert (cwd.startswith(str(cluster.folder / "n1")), f"Your working folder is {cwd}." in told) == (True, True)
+    assert (version, variables) == ("v1", ["named ${LITERAL}", "node's login", None, None, None])
+    assert (backlog.git("show", "hive/ada:b.txt"), list(team.home.glob("worktrees/*"))) == ("1", [])
+    notes = (team.root / "agents/ada/memory.md").read_text()
+    assert [notes.count(words) for words in ("- old", "by command", "- by hand")] == [1, 1, 1]
+    assert "From the outbox" in [message.body for message in hive.inbox()]
+    [ended] = team.events("turn_ended")
+    assert (ended["node"], ended["commit_after"]) == ("n1", backlog.git("rev-parse", "hive/ada"))
+    assert ("- node: n1" in team.records("ada")[0], team.status_of("ada")["node"]) == (True, "n1")
+    assert team.run("status").stdout.split("NODE")[1].count(" n1 ") == 1
+
+    commands = ["status", "inbox", "board", "task list", "state list", "memory search old", "diff ada", "goal list"]
+    tried = f"print([(one, done.stderr) for one in {commands} if (done := hive(*one.split())).returncode])"
+    assert team.ask("ada", tried) == "[]"
+    team.ask("ada", "subprocess.Popen(['sleep', '600'], start_new_session=True)")
+    hive.down()
+    assert cluster.processes() == []
+    team.run("verify")
+
+
+def test_an_answer_in_the_middle_of_a_turn_brings_the_work_home_first(team, backlog, ada):
+    by_command = 'hive("send", "human", "Done", "--act", "done")'
+    by_file = 'post(to="human", act="done", body="Done", in_reply_to=message["id"])'
+    for name, answer in {"b": by_command, "c": by_file}.items():
+        assert team.ask("ada", f"Path({name!r}).write_text('x'); {answer}; {waits_at(backlog, name)}") == "Done"
+        assert backlog.git("show", f"hive/ada:{name}") == "x"
+        backlog.open(name)
+
+
+def test_a_node_that_comes_back_neither_answers_nor_overwrites(team, hive, backlog, cluster, ada):
+    team.configure(max_attempts=1)
+    code = f"""
+Path("who").write_text(os.environ["NODE"])
+if os.environ["NODE"] == "n1":
+    Path("stale").touch()
+    os.system("git add . && git commit -qm Stale")
+    {waits_at(backlog, "go")}
+print(os.environ["NODE"])
+"""
+    job = hive.send("ada", code)
+    backlog.is_at("go")
+    cut_off = cluster.node_process("n1", "ada")
+    cut_off.signal(signal.SIGSTOP)
+    cluster.take_out("n1")
+    cluster.add("n2")
+    cluster.stop()
+    cluster.start()
+    assert team.answer_to(job).body == "n2"
+    cluster.bring_back("n1")
+    backlog.open("go")
+    cut_off.signal(signal.SIGCONT)
+    team.eventually(lambda: not cluster.processes("n1"))
+    assert [(one["outcome"], one.get("cause")) for one in team.events("turn_ended")][::-1][0] == ("done", None)
+    assert {one.get("cause") for one in team.events("turn_ended", outcome="stopped")} == {"node"}
+
+    cluster.take_out("n2")
+    assert (
+        team.ask("ada", "print(os.environ['NODE'], Path('who').read_text(), Path('stale').exists())") == "n1 n2 False"
+    )
+    assert len(team.events("message", in_reply_to=job.id)) == 1
+    assert "Stale" not in backlog.git("log", "--all", "--format=%s")
+
+
+def test_a_node_process_that_is_killed_leaves_nothing_and_its_work_is_gone_on_with(team, hive, backlog, cluster, ada):
+    code = f"""
+if not Path("half").exists():
+    Path("half").touch()
+    Path({str(backlog.out / "pid")!r}).write_text(str(os.getpid()))
+    {waits_at(backlog, "never")}
+print("whole")
+"""
+    job = hive.send("ada", code)
+    backlog.is_at("never")
+    cluster.node_process("n1", "ada").signal(signal.SIGKILL)
+    assert team.answer_to(job).body == "whole"
+    assert int((backlog.out / "pid").read_text()) not in [process.pid for process in cluster.processes()]
+    assert "half" in backlog.git("ls-tree", "--name-only", "hive/ada")
+
+
+def test_a_branch_that_you_move_during_a_turn_is_not_overwritten(team, hive, backlog, ada):
+    job = hive.send("ada", f"Path('b').touch(); {waits_at(backlog, 'go')}")
+    backlog.is_at("go")
+    backlog.git("branch", "-f", "hive/ada", yours := backlog.commit("yours", "1"))
+    backlog.open("go")
+    team.answer_to(job)
+    [alert] = team.alerts()
+    rescued = alert.text.split()[-1]
+    assert (backlog.git("rev-parse", "hive/ada"), backlog.git("ls-tree", "--name-only", rescued)) == (yours, "a.txt\nb")
+    assert "not merged" in team.run("merge", "ada", status=1).stderr
+    assert team.ask("ada", f"os.system('git merge -q --no-edit {rescued}'); print(sorted(os.listdir()))").endswith(
+        "['.git', 'a.txt', 'b', 'yours']"
+    )
+    assert team.alerts() == []
+
+
+def test_an_agent_moves_between_home_and_a_node_with_its_work(team, backlog, ada):
+    for number, place in enumerate(["home", "cluster", "home"]):
+        team.add("ada", runs_on=place)
+        code = f"Path('f{number}').touch(); print(len(list(Path().glob('f?'))), os.environ.get('NODE'))"
+        assert team.ask("ada", code) == f"{number + 1} {'n1' if place == 'cluster' else None}"
+    assert [event.get("node") for event in team.events("agent_placed")] == ["n1", None]
+
+
+def test_work_that_fits_no_node_waits_with_an_alert_and_holds_nobody_up(team, hive, cluster):
+    team.configure(max_running=1)
+    for name in ("ada", "bob"):
+        team.add(name, "echo there", worktree=True, runs_on={"GPU": 1})
+    team.add("eve", "echo here")
+    team.up()
+    jobs = [hive.send("ada", "Go")]
+    [alert] = team.eventually(team.alerts)
+    assert alert.text == "ada waits for a node: no node fits: n1 has 0 GPU of the 1 needed"
+    jobs.append(hive.send("bob", "Go"))
+    assert team.ask("eve", "Go") == "here"
+    assert "no node fits" in team.eventually(lambda: team.alerts("fault"))[0].text
+    assert team.status_of("bob")["pid"] is None
+
+    cluster.stop()
+    team.eventually(lambda: any("is out of reach: Connection refused" in one.text for one in team.alerts("cluster")))
+    assert team.ask("eve", "Go") == "here"
+    cluster.start()
+    for name in ("ada", "bob"):
+        team.add(name, runs_on="cluster")
+    assert [team.answer_to(job).body for job in jobs] == ["there", "there"]
+    assert team.alerts() == []
+
+
+def test_a_model_is_judged_on_the_node_by_the_policy_from_home(team, hive, backlog, cluster, vendors):
+    vendor, model = vendors[0], vendors[0].model
+    (skill := team.root / "library/skills/greet").mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\nname: greet\ndescription: Greets.\n---\nSee words.txt.\n")
+    (skill / "words.txt").write_text("the-skills-words")
+    vendor.add(team, "ada", permission={"bash": {"touch no": "deny"}}, **ON_NODES)
+    team.up()
+    steps = [{"write": "new.txt", "content": "x"}, {"shell": "cat $HIVE_ROOT/library/skills/greet/words.txt"}]
+    job = hive.send("ada", model.play(*steps, {"shell": "deploy new.txt"}, {"text": "Done"}))
+    [approval] = team.eventually(hive.approvals.pending)
+    assert (approval["node"], approval["cwd"].startswith(str(cluster.folder))) == ("n1", True)
+    hive.approve(approval["id"])
+    assert (team.answer_to(job).body, backlog.git("show", "hive/ada:new.txt")) == ("Done", "x")
+    assert "the-skills-words" in vendor.heard()
+    assert (str(team.home) in model.requests[-1].system + vendor.heard(), team.events("usage")[0]["agent"]) == (
+        False,
+        "ada",
+    )
+    assert str(cluster.folder) not in json.dumps(hive.permissions_suggest()["permission"])
+
+    for command, why in {"touch no": "identity.md", f"touch {team.root}/board.md": "only its own outbox"}.items():
+        team.ask("ada", model.play({"shell": command}, {"text": "Denied"}))
+        assert why in team.records("ada")[-1].partition("1. denied")[2]
+
+
+def test_a_model_that_loses_its_node_starts_anew_with_a_handover(team, hive, backlog, cluster, vendors):
+    vendor, model = vendors[0], vendors[0].model
+    vendor.add(team, "ada", permission={"*": "allow", "external_directory": "allow"}, **ON_NODES)
+    team.up()
+    team.ask("ada", "The first mail")
+    cluster.add("n0")
+    steps = [{"shell": "touch $NODE"}, {"shell": f"test $NODE = n0 || {{ {backlog.gate('never')}; }}"}]
+    job = hive.send("ada", model.play(*steps, {"text": "Done"}))
+    backlog.is_at("never")
+    process = cluster.node_process("n1", "ada")
+    cluster.take_out("n1")
+    process.signal(signal.SIGKILL)
+    assert team.answer_to(job).body == "Done"
+    heard = vendor.heard()
+    assert [words in heard for words in ("The first mail", "bash: touch $NODE", "was lost", "## hive/ada")] == [
+        *(False, True, True, True)
+    ]
+    assert backlog.git("ls-tree", "--name-only", "hive/ada").split() == ["a.txt", "n0"]
+
+
+def test_a_sandbox_on_a_node_confines_and_still_reaches_the_hive(team, backlog, cluster, ada):
+    team.add("ada", sandbox={"hide": [".env"]})
+    code = f"""
+Path("b").touch()
+tried = [os.system("touch ~/outside") == 0, os.path.exists({str(team.home / "run/supervisor.json")!r})]
+print(tried, hive("board", "add", "Hello").returncode, os.system("git add b && git commit -qm Own"))
+"""
+    assert team.ask("ada", code) == "[False, False] 0 0"
+    assert backlog.git("log", "-1", "--format=%an %s", "hive/ada") == "ada Own"
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"runs_on": "cluster"}, "needs a worktree"),
+        ({"provider": "process", **ON_NODES}, "for agents that work in turns"),
+    ],
+)
+def test_what_no_node_could_run_is_refused(team, hive, cluster, keys, said):
+    team.add("ada", "true", **keys)
+    assert said in team.run("doctor", status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("d/.gitattributes", "*.psd filter=lfs\n"), (".gitmodules", "\tpath = x\n")]
+)
+def test_a_project_that_is_more_than_its_commits_is_refused(team, hive, backlog, ada, name, text):
+    backlog.commit(name, text)
+    hive.send("ada", "pass")
+    assert name in team.eventually(lambda: team.alerts("fault"))[0].text
+
+
+def test_a_shallow_project_and_a_cwd_in_a_subfolder_work(team, backlog, cluster, tmp_path):
+    backlog.commit("src/b.txt", "b")
+    backlog.git("clone", "-q", "--depth=1", f"file://{team.cwd}", shallow := tmp_path / "shallow")
+    team.add("ada", "cp b.txt c.txt; git log --format=%s", cwd=shallow / "src", **ON_NODES)
+    team.up()
+    assert team.ask("ada", "Go") == "Write src/b.txt"
+    assert backlog.git("show", "hive/ada:src/c.txt", cwd=shallow) == "b"
+    with pytest.raises(HiveError, match="on a node"):
+        team.hive.takeover("ada")

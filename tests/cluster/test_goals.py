@@ -1,0 +1,43 @@
+"""Goals and checks on nodes."""
+
+from tests.goals.backlog import APPROVES, OBEYS
+
+LEADS = """
+    if message["from"] == "human":
+        hive("send", os.environ["HIVE_GOAL"] + "-coder", message["body"])
+    else:
+        merged = hive("merge", message["from"])
+        print(merged.stderr, *sorted(Path().glob("*.new")))
+"""
+
+
+def test_two_goals_are_merged_and_checked_on_nodes_side_by_side(team, hive, backlog, cluster):
+    backlog.define("three", lead=LEADS, coder=OBEYS, reviewer=APPROVES)
+    # Neither check can end before the other has begun.
+    meet = f"cp *.new {backlog.out} && cd {backlog.out} && until test -e a.new -a -e b.new; do sleep 0.02; done"
+    check = f'test -e made && {meet}; echo "checked on $NODE"'
+    project = {"cwd": str(team.cwd), "worktree_setup": "touch made", "runs_on": "cluster"}
+    team.run("init")
+    with open(team.root / "hive.toml", "a") as file:
+        file.write("\n[projects.app]\n" + "".join(f'{key} = "{value}"\n' for key, value in project.items()))
+    team.up()
+    goals = [
+        backlog.add(name, f"touch {name}.new", team="three", check=check, cwd=None, project="app") for name in "ab"
+    ]
+    for name, facts in zip("ab", map(backlog.ends, goals), strict=True):
+        assert (facts["status"], facts["check_output"], facts["review"]) == ("ready", "checked on n1", "approved")
+        assert backlog.git("diff", "--name-only", "trunk", facts["commit"]) == f"{name}.new"
+        assert f"{name}.new" in facts["answer"]  # The lead's worktree caught up within its turn.
+    assert {event["node"] for event in team.events("turn_ended")} == {"n1"}
+
+    backlog.ready("One more", "touch c", runs_on="cluster")
+    team.eventually(lambda: len(list(cluster.folder.glob("n1/.local/state/*/*/[wp]*/*"))) == 2)
+    backlog.leaves_nothing()
+
+
+def test_a_check_that_fails_on_a_node_sends_the_goal_back_and_one_that_waits_says_so(team, hive, backlog, cluster):
+    team.up()
+    goal = backlog.add("Fail", "touch b", check="echo broken; false", runs_on="special=1")
+    assert "n1 has 0 special of the 1 needed" in backlog.reaches(goal, "waiting")["reason"]
+    backlog.edit(goal, "special=1", "cluster")
+    assert "exited with status 1 on the node n1 (broken)" in backlog.ends(goal)["reason"]
