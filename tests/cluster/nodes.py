@@ -4,6 +4,7 @@ It adds network devices, so it must have a namespace to itself: `tests/clis/isol
 """
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -21,6 +22,7 @@ HEAD, PORT = "10.77.0.1", 6379
 RAY = str(Path(sys.executable).with_name("ray"))
 RAY_ENV = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "made-up-token-of-the-cluster"}
 _SMALL = ["--object-store-memory", str(80 * 2**20), "--block"]
+_RAYS_OWN = re.compile(r"/site-packages/ray/|/bin/ray start|^ray::(IDLE|\w+Agent)")
 _PATIENCE = 120
 
 
@@ -97,11 +99,14 @@ class RayNodes:
 
     def not_rays(self, name):
         """The command lines of what the hive has running on a node."""
-        lines = [" ".join(one.cmdline()) for one in psutil.process_iter(["cmdline"]) if one in self.processes(name)]
-        return [line for line in lines if line and "/ray" not in line and not line.startswith("ray::IDLE")]
+        inside = self.processes(name)
+        lines = [" ".join(one.info["cmdline"] or ()) for one in psutil.process_iter(["cmdline"]) if one in inside]
+        return [line for line in lines if line and not _RAYS_OWN.search(line)]
 
-    def sent_to(self, name):
-        return psutil.net_io_counters(pernic=True)[name].bytes_sent
+    def traffic(self, name):
+        """Bytes so far, both ways."""
+        counters = psutil.net_io_counters(pernic=True)[name]
+        return counters.bytes_sent + counters.bytes_recv
 
     def cut_off(self, name):
         ip(f"link set {name} down")

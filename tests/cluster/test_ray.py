@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from hive_harness.base.processes import wait_until
 from hive_harness.runtime.cluster.client import Cluster
 from tests.clis.fixtures import environment
 from tests.clis.mock_model import serve
@@ -23,7 +24,7 @@ PLAIN = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 @pytest.fixture
 def team(tmp_path, isolated):
     """Its machine has no agent CLI, and no login."""
-    with Team(tmp_path, env={"PATH": PLAIN, "HOME": str(tmp_path), **RAY_ENV}, patience=300) as team:
+    with Team(tmp_path, env={"PATH": PLAIN, "HOME": str(tmp_path), **RAY_ENV}, patience=240) as team:
         for name, text in PROJECT.items():
             (team.cwd / name).write_text(text)
         for arguments in (["init", "-qb", "trunk"], ["add", "."], ["commit", "-qm", "Start"]):
@@ -48,7 +49,7 @@ def test_a_goal_on_claude_code_outlasts_its_node(team, hive):
         if killed:
             return [{"shell": "sed -i 's/a - b/a + b/' calc.py && ls"}, {"text": "It adds."}]
         sees = f"ls {team.home.parent} | wc -l | sed 's/^/files: /'"
-        return [{"shell": "sudo true"}, {"shell": f"{sees}; touch lost"}, {"shell": "sleep 100"}, {"text": "Too late."}]
+        return [{"shell": "git stash"}, {"shell": f"{sees}; touch lost; uname; sync"}, {"shell": "sleep 100"}]
 
     killed = None
     with cluster_for(team) as nodes, serve(HEAD) as model:
@@ -60,7 +61,7 @@ def test_a_goal_on_claude_code_outlasts_its_node(team, hive):
         found = team.run("doctor").stdout
         assert re.search(r"bare has 4 CPU, .*no agent CLI(?s:.*)n1 has 4 CPU, .*git version .*Claude Code 2", found)
         check = f"{sys.executable} -B -m pytest -q -p no:cacheprovider"
-        team.run("goal", "add", "Fix add", "--team", "pair", "--check", check, "--runs-on", "cluster")
+        team.run("goal", "add", "Fix add", "--check", check, "--runs-on", "cluster")
         team.up()
         [approval] = team.eventually(hive.approvals.pending)
         hive.approve(approval["id"])
@@ -79,10 +80,11 @@ def test_a_goal_on_claude_code_outlasts_its_node(team, hive):
             *(("denied", ""), ("allowed", "approved"), ("allowed", ""))
         ]
         handover = next(one.conversation for one in model.requests if "was lost" in one.conversation)
-        assert ("Fix add" in handover, "(denied) bash: sudo true" in handover) == (True, True)
+        assert ("Fix add" in handover, "(denied) bash: git stash" in handover) == (True, True)
         team.run("down")
         assert (team.alerts(), team.processes()) == ([], [])
-        team.eventually(lambda: not nodes.not_rays(other) + nodes.not_rays("bare"))
+        wait_until(lambda: not nodes.not_rays(other), 10)  # Ray ends an actor in its own time.
+        assert nodes.not_rays(other) + nodes.not_rays("bare") == []
         team.run("verify")
 
 

@@ -28,8 +28,8 @@ from hive_harness.runtime.cluster.requests import Reserve
 from hive_harness.runtime.cluster.tunnel import HomeEnd
 from hive_harness.runtime.cluster.worktree import RemoteWorktree
 from hive_harness.runtime.launch import own_variables
-from hive_harness.store.events import Event
-from hive_harness.store.layout import outbox_of
+from hive_harness.store.events import AgentChanged
+from hive_harness.store.layout import HARNESS, outbox_of
 from hive_harness.work.repository import Repository
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class RemoteAgent:
         self._hive, self._id, self.node, self._cwd = hive, agent.id, node, agent.cwd
         project, self._tunnel, self._files = Repository.around(agent.cwd), HomeEnd(socket), SentFiles(hive, agent.id)
         origin = origin_of(hive, project)
-        self._peer = Cluster(hive).connect(node, home=_Home(hive, agent.id), socket=self._tunnel)
+        self._peer = Cluster(hive).connect(node, home=_Home(hive, agent.id, node.name), socket=self._tunnel)
         self._peer.served["commits"] = Source(project.folder)
         self._there: NodeAgent = self._peer.calls("work")
         self.worktree = RemoteWorktree(hive, agent, project, self._peer)
@@ -147,11 +147,12 @@ class RemoteAgent:
 class _Home:
     """Served to the node."""
 
-    def __init__(self, hive: Parts, agent_id: str) -> None:
-        self._hive, self._id = hive, agent_id
+    def __init__(self, hive: Parts, agent_id: str, node: str) -> None:
+        self._hive, self._id, self._node = hive, agent_id, node
 
-    def log(self, event: Event) -> None:
-        self._hive.journal.append(event)
+    def log(self, change: str) -> None:
+        text = f"{change}, on {self._node}"
+        self._hive.journal.append(AgentChanged(kind="worktree_changed", actor=HARNESS, agent=self._id, change=text))
 
     def post(self, name: str, data: bytes) -> None:
         """Mail that was written in the middle of a turn. It may be the answer, so the work comes home first."""

@@ -90,7 +90,8 @@ class NodeAgent:
 
     def append(self, event: Event) -> None:
         """With `layout`, all that a worktree needs of a journal."""
-        self._home.log(event)
+        if event["kind"] == "worktree_changed":
+            self._home.log(event["change"].replace(str(self._agent.cwd), "the project"))
 
     def _worktree(self) -> Worktree:
         return Worktree(self, self._agent, confinement(self.layout, self._agent))
