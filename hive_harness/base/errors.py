@@ -44,12 +44,12 @@ class FileError(HiveError):
 
 
 @contextlib.contextmanager
-def located_in(path: str | os.PathLike[str], line: int | None = None) -> Iterator[None]:
-    """Turns a ParseError into a FileError, at the error's own line unless one is given."""
+def located_in(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turns a ParseError into a FileError."""
     try:
         yield
     except ParseError as error:
-        raise FileError(path, error.problem, line or error.line, fix=error.fix) from None
+        raise FileError(path, error.problem, error.line, fix=error.fix) from None
 
 
 def nearest(word: str, known: Iterable[str], limit: int = 3, cutoff: float = 0.0) -> list[str]:

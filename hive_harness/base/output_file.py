@@ -54,8 +54,8 @@ class OutputFile:
         """If not, more may have been written than `size` says."""
         return not self._dropped
 
-    def head(self, length: int = KEPT) -> bytes:
-        return os.pread(self._own, length, 0)
+    def head(self) -> bytes:
+        return os.pread(self._own, KEPT, 0)
 
     def tail(self, length: int = KEPT, after: int = 0) -> tuple[bytes, int]:
         """The last bytes, none from before the offset `after`, and the offset at which they end."""

@@ -30,8 +30,7 @@ class Secrets:
         tokens: Callable[[], Iterable[str]] = tuple,
     ) -> None:
         """`settings` gives the name and the text of each setting that may refer to variables. `tokens` are secrets."""
-        self._tokens = tokens
-        self._layout, self._settings, self._folder = layout, settings, layout.run / "secrets"
+        self._settings, self._tokens, self._folder = settings, tokens, layout.run / "secrets"
         self._path = str(self._folder / "known")
         self._known: set[Fingerprint] = set()
         self._in_file: set[Fingerprint] = set()
