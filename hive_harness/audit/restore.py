@@ -15,7 +15,7 @@ from hive_harness.base.files import TEMPORARY_SUFFIX, remove, write_atomic
 from hive_harness.base.processes import wait_until
 from hive_harness.base.times import FORMS, read_time, shown_time
 from hive_harness.history.git import Blob, Git, blob_id
-from hive_harness.history.tracking import LeftOutError, WorkingTree, is_inside
+from hive_harness.history.tracking import BlobReader, LeftOutError, is_inside
 from hive_harness.parts import Parts
 from hive_harness.permissions.layers import POLICY_FILE
 from hive_harness.store.events import FilesChanged
@@ -99,10 +99,10 @@ def _commit_at(git: Git, tip: str, when: str) -> Commit:
 
 def _uncommitted(layout: Layout, committed: Mapping[str, Blob | None]) -> str | None:
     """The first of these files that is different on disk."""
-    tree = WorkingTree(layout, blob_id)
+    blobs = BlobReader(layout, blob_id)
     for path, blob in committed.items():
         with contextlib.suppress(LeftOutError):
-            if tree.read(path) == blob:
+            if blobs.read(path) == blob:
                 continue
         return path
     return None

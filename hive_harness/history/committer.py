@@ -41,7 +41,7 @@ class CommitBatch:
     def __init__(self, journal: Journal, git: Git, branch: Branch, spool: IO[bytes], tip: str | None, seq: int) -> None:
         self._journal, self._layout, self._git, self._branch = journal, journal.layout, git, branch
         self._import = FastImport(spool)
-        self._working_tree = tracking.WorkingTree(journal.layout, self._import.add_blob)
+        self._blobs = tracking.BlobReader(journal.layout, self._import.add_blob)
         self._events: list[tuple[Event, list[str]]] = []
         self._disk: dict[str, Blob | None] = {}
         self._left_out: dict[str, str] = {}
@@ -125,7 +125,7 @@ class CommitBatch:
     def _read(self, paths: Iterable[str]) -> None:
         for path in paths:
             try:
-                self._disk[path] = self._working_tree.read(path)
+                self._disk[path] = self._blobs.read(path)
                 self._left_out.pop(path, None)
             except tracking.LeftOutError as error:
                 self._left_out[path] = str(error)
@@ -176,7 +176,7 @@ class CommitBatch:
         """Let git see again the excluded files that are gone or have become small text."""
         exclusions = read_exclusions(self._git)
         suspects = (path for path in exclusions if hints is None or _is_at_or_below(path, hints))
-        returned = {path for path in suspects if not self._working_tree.why_left_out(path)}
+        returned = {path for path in suspects if not self._blobs.why_left_out(path)}
         if returned:
             self._branch.assume_unchanged(returned, False)
             write_exclusions(self._git, {path: why for path, why in exclusions.items() if path not in returned})

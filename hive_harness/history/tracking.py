@@ -87,7 +87,7 @@ def _is_binary(start: bytes) -> bool:
     return "\0" in text or (uncertain and bool(_CONTROL.search(text)))
 
 
-class WorkingTree:
+class BlobReader:
     """Reads files as git would store them. It remembers which folders are links, so use one for a batch."""
 
     def __init__(self, layout: Layout, store: Callable[[bytes], str]) -> None:

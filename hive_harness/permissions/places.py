@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from hive_harness.base.files import is_within
-from hive_harness.permissions.git.repositories import Repository, find_repository
+from hive_harness.permissions.git.repositories import GitPaths, find_repository
 from hive_harness.permissions.letter_case import lies_in
 from hive_harness.permissions.steps import CLI_FILES, LIBRARIES, LOGINS, REPOSITORY, TEMPORARY, Access, PathUse
 
@@ -91,7 +91,7 @@ class Places:
         self,
         cwd: str,
         environment: Mapping[str, str],
-        checkout: Repository | None = None,
+        checkout: GitPaths | None = None,
         guarded: Sequence[str] = (),
         private: Sequence[str] = (),
     ) -> None:
@@ -172,8 +172,8 @@ class Places:
         return {os.path.realpath(os.path.expanduser("~")), *self._set(["HOME"])}
 
     @cached_property
-    def _checkout(self) -> Repository:
-        return self._given_checkout or find_repository(self._cwd) or Repository.at(self._cwd)
+    def _checkout(self) -> GitPaths:
+        return self._given_checkout or find_repository(self._cwd) or GitPaths.at(self._cwd)
 
     @cached_property
     def _temporary_roots(self) -> set[str]:

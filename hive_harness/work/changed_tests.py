@@ -3,7 +3,7 @@
 import re
 
 from hive_harness.base.text import one_line
-from hive_harness.work.repository import GITLINK, Change, Repository
+from hive_harness.work.repository import GITLINK, DiffEntry, Repository
 
 _TEST_FILE = re.compile(
     r"(?:^|/)(?:tests?|specs?|__tests__|__snapshots__|testdata|e2e)/|(?:^|/)(?:tests?|spec|conftest)[._-][^/]*$"
@@ -28,7 +28,7 @@ _REST = ""
 _MOST_FILES, _LONGEST_LINE = 200, 500
 
 
-def changed_tests(project: Repository, changes: list[Change]) -> list[str]:
+def changed_tests(project: Repository, changes: list[DiffEntry]) -> list[str]:
     """A line for each test, or for its file where the tests in it cannot be told apart. New tests are left out."""
     edits = [
         one
@@ -41,7 +41,7 @@ def changed_tests(project: Repository, changes: list[Change]) -> list[str]:
     return lines + ([f"and {len(edits) - _MOST_FILES} more files"] if len(edits) > _MOST_FILES else [])
 
 
-def _of_file(project: Repository, change: Change) -> list[str]:
+def _of_file(project: Repository, change: DiffEntry) -> list[str]:
     before = _tests_in(project.blob(change.before))
     after = _tests_in(project.blob(change.after)) if change.status != "D" else {}
     file, lines = one_line(change.name), []

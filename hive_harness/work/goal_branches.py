@@ -10,7 +10,7 @@ from hive_harness.base.git import Confine, GitError
 from hive_harness.base.text import one_line
 from hive_harness.store.goal_records import Goal
 from hive_harness.store.layout import AT_HIVE, HARNESS, HUMAN, Layout
-from hive_harness.work.repository import POINTERS_ONLY, SYMLINK, Change, Repository
+from hive_harness.work.repository import POINTERS_ONLY, SYMLINK, DiffEntry, Repository
 
 TRAILER = "Hive-Goal"
 _MOST_PATHS, _MOST_CANDIDATES = 200, 30
@@ -94,7 +94,7 @@ def size_of(project: Repository, since: str, commit: str) -> dict[str, int]:
     }
 
 
-def has_links(changes: list[Change]) -> bool:
+def has_links(changes: list[DiffEntry]) -> bool:
     """Whether a link is harmful can be told only in a checkout, so such a change needs a real merge."""
     return any(change.mode == SYMLINK for change in changes)
 
@@ -143,7 +143,7 @@ def _candidates(project: Repository, goal: Goal, revisions: str, paths: list[str
     return found
 
 
-def _is_in(project: Repository, change: Change, other: Change) -> bool:
+def _is_in(project: Repository, change: DiffEntry, other: DiffEntry) -> bool:
     """Whether a three-way merge of a file's change would leave this other version of the file as it is."""
     if change.mode not in (change.old_mode, other.mode):
         return False

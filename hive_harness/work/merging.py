@@ -9,7 +9,7 @@ from hive_harness.base.git import GitError
 from hive_harness.base.text import counted, fenced, one_line, well_formed
 from hive_harness.store.events import BranchQueued
 from hive_harness.store.layout import MAIN, branch_of
-from hive_harness.work.repository import POINTERS_ONLY, SYMLINK, Change, Repository
+from hive_harness.work.repository import POINTERS_ONLY, SYMLINK, DiffEntry, Repository
 from hive_harness.work.saving import is_harmful_link
 from hive_harness.work.shell import Failure
 from hive_harness.work.submodule_clones import PUBLISHED
@@ -55,7 +55,7 @@ def has_unmerged(agent: Agent) -> bool:
     return bool(project.changed_files(f"{main}...{tip}"))
 
 
-def unpushed_submodules(project: Repository, moved: list[Change]) -> list[str]:
+def unpushed_submodules(project: Repository, moved: list[DiffEntry]) -> list[str]:
     """Those in which the branch points at a commit that only the user's own copy has."""
     copies = {one: project.nested(one.name) for one in moved if (project.folder / one.name / ".git").exists()}
     return [one.name for one, copy in copies.items() if copy.commit_of(f"{PUBLISHED}/{one.after}")]
@@ -96,7 +96,7 @@ def merge_commit(
     return rejection
 
 
-def harmful_links(tree: Path, project: Repository, changes: list[Change]) -> list[str]:
+def harmful_links(tree: Path, project: Repository, changes: list[DiffEntry]) -> list[str]:
     return [one.name for one in changes if one.mode == SYMLINK and is_harmful_link(tree, project.folder, one.name)]
 
 

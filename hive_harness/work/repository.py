@@ -51,7 +51,7 @@ class Checkout(NamedTuple):
     branch: str | None
 
 
-class Change(NamedTuple):
+class DiffEntry(NamedTuple):
     """One entry of `git diff --raw`. `mode` is the new one, and `before` and `after` are the ids of the content."""
 
     name: str
@@ -148,11 +148,11 @@ class Repository:
     def blob(self, name: str) -> bytes:
         return self._runner.run("cat-file", "blob", name)
 
-    def changes(self, command: str, *arguments: str) -> list[Change]:
+    def changes(self, command: str, *arguments: str) -> list[DiffEntry]:
         """What one of the diff commands finds."""
         fields = iter(self.names(command, "--raw", "--no-abbrev", "--no-renames", POINTERS_ONLY, *arguments))
         pairs = ((facts.split(), name) for facts, name in zip(fields, fields, strict=True))
-        return [Change(name, status, mode, old, new, was[1:]) for (was, mode, old, new, status), name in pairs]
+        return [DiffEntry(name, status, mode, old, new, was[1:]) for (was, mode, old, new, status), name in pairs]
 
     def update_index(self, names: list[str], *options: str) -> None:
         if names:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular
 from hive_harness.base.git import GitError
-from hive_harness.work.repository import GITLINK, POINTERS_ONLY, Change, Repository
+from hive_harness.work.repository import GITLINK, POINTERS_ONLY, DiffEntry, Repository
 
 # Left on disk even where the project forgets to ignore them: they would only conflict.
 _CACHE = re.compile(r"(?:^|/)(?:(?:__pycache__|\.(?:pytest|mypy|ruff)_cache|node_modules|\.venv)(?:/|\Z)|\.env/)")
@@ -66,7 +66,7 @@ def is_harmful_link(tree: Path, checkout: Path, name: str) -> bool:
     return target == replaced or bool(Repository(checkout).ignored([f"{name}/"]))
 
 
-class Changes(NamedTuple):
+class IndexDiff(NamedTuple):
     """How a working tree differs from its index."""
 
     written: list[str]
@@ -105,9 +105,9 @@ class WorkingTree:
         entries = self.repository.names("ls-files", "-v", "--stage")
         return all(entry[0] == "H" and entry[2:8] != GITLINK for entry in entries)
 
-    def changes(self) -> Changes:
+    def changes(self) -> IndexDiff:
         """The agent's, that is. Submodules that are still there are not among them."""
-        folder, found, modified = self.repository.folder, Changes([], [], [], []), self.modified()
+        folder, found, modified = self.repository.folder, IndexDiff([], [], [], []), self.modified()
         for name, change in modified.items():
             if name not in self._made or self._made[name] != digest(folder / name):
                 (found.deleted if change.status == "D" else found.written).append(name)
@@ -128,14 +128,14 @@ class WorkingTree:
                 found.written.append(name)
         return found
 
-    def _was_moved(self, name: str, deleted: list[Change]) -> bool:
+    def _was_moved(self, name: str, deleted: list[DiffEntry]) -> bool:
         """To leave out a tracked file under its new name would save only its deletion."""
         path = self.repository.folder / name
         if not deleted or path.is_symlink() or not path.is_file():
             return False
         return self.repository.git("hash-object", "--", name) in {change.before for change in deleted}
 
-    def modified(self) -> dict[str, Change]:
+    def modified(self) -> dict[str, DiffEntry]:
         """The tracked files that differ from the index."""
         self._stop_overlooking()
         self.repository.succeeds("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
@@ -178,7 +178,7 @@ class WorkingTree:
                 if _CONFLICT_MARKER.search(read_regular(self.repository.folder / name, 64 * MEGABYTE)):
                     raise UnsavedError(f"{prefix}{name} still has conflict markers")
 
-    def stage(self, changes: Changes) -> None:
+    def stage(self, changes: IndexDiff) -> None:
         # Not with `git add`, which skips what lies outside a sparse checkout's patterns.
         self.repository.update_index(changes.deleted, "--force-remove")
         self.repository.update_index(changes.written, "--add", "--remove", "--replace")

@@ -31,7 +31,7 @@ _STALE_LOCK = 30
 _CLOCK_TICK = 0.02  # A file's time may lag the clock by as much.
 
 
-class EventLog(Protocol):
+class EventSink(Protocol):
     """The journal, or on a node what stands in for it."""
 
     layout: Layout
@@ -47,7 +47,7 @@ class Saved(NamedTuple):
 class Worktree:
     """Its methods raise HiveError."""
 
-    def __init__(self, journal: EventLog, agent: Agent, confine: Confine) -> None:
+    def __init__(self, journal: EventSink, agent: Agent, confine: Confine) -> None:
         self._journal, self._agent, self._confine = journal, agent, confine
         self.path, self.branch = journal.layout.worktree(agent.id), branch_of(agent.id)
         self._main = agent.integration_branch

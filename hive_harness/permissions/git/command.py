@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable
 
 from hive_harness.base.git import GitError, GitRunner
-from hive_harness.permissions.git.repositories import Repository, first_line
+from hive_harness.permissions.git.repositories import GitPaths, first_line
 from hive_harness.permissions.invocations import UNKNOWN, Invocation
 from hive_harness.permissions.shell.programs import GIT_VALUED_OPTIONS
 
 HEADS = "refs/heads/"
-NOWHERE = Repository(UNKNOWN, UNKNOWN, UNKNOWN)
+NOWHERE = GitPaths(UNKNOWN, UNKNOWN, UNKNOWN)
 _VALUED = GIT_VALUED_OPTIONS.split()
 _AS_VARIABLE = {"--git-dir": "GIT_DIR", "--work-tree": "GIT_WORK_TREE"}
 _FINDS_SETTINGS = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_")
@@ -26,7 +26,7 @@ def is_git(program: str) -> bool:
 class GitCommand:
     """`find` gives the repository around a folder. Git itself is asked only for what the files do not tell."""
 
-    def __init__(self, invocation: Invocation, find: Callable[[str], Repository]) -> None:
+    def __init__(self, invocation: Invocation, find: Callable[[str], GitPaths]) -> None:
         self.invocation, self.find = invocation, find
         self.overrides: list[str] = []
         self.name, self.arguments = invocation.program[4:], list(invocation.words[1:])
@@ -70,15 +70,15 @@ class GitCommand:
         return self.invocation.path(value) if value else None
 
     @functools.cached_property
-    def repository(self) -> Repository:
+    def repository(self) -> GitPaths:
         folder, git_dir = self.invocation.folder, self.path_in("GIT_DIR")
         if (git_dir or folder) == UNKNOWN:
             return NOWHERE
         if git_dir and os.path.basename(git_dir) == ".git" and not os.path.exists(git_dir):
             git_dir = self.find(os.path.dirname(git_dir)).git_dir
-        found = Repository.of(git_dir, folder) if git_dir else self.find(folder)
+        found = GitPaths.of(git_dir, folder) if git_dir else self.find(folder)
         work_tree, common_dir = self.path_in("GIT_WORK_TREE"), self.path_in("GIT_COMMON_DIR")
-        return Repository(work_tree or found.work_tree, found.git_dir, common_dir or found.common_dir)
+        return GitPaths(work_tree or found.work_tree, found.git_dir, common_dir or found.common_dir)
 
     @functools.cached_property
     def branch(self) -> str | None:

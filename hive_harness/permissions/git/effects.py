@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from hive_harness.base.files import list_names
 from hive_harness.permissions.git.command import HEADS, GitCommand
-from hive_harness.permissions.git.repositories import Repository
+from hive_harness.permissions.git.repositories import GitPaths
 from hive_harness.permissions.invocations import UNKNOWN
 from hive_harness.permissions.options import Options
 
 
-class Change(enum.Enum):
+class Action(enum.Enum):
     EDIT = enum.auto()
     """The index or the files, with nothing lost."""
     COMMIT = enum.auto()
@@ -45,10 +45,10 @@ class Change(enum.Enum):
 
 
 class Effect(NamedTuple):
-    change: Change
+    action: Action
     name: str = ""
     """It may hold UNKNOWN."""
-    other: Repository | None = None
+    other: GitPaths | None = None
     """Where a push arrives, or what a clone is made from."""
 
 
@@ -78,7 +78,7 @@ def is_subcommand(name: str) -> bool:
 
 def effects_of(git: GitCommand) -> list[Effect]:
     if UNKNOWN in git.name:
-        return [Effect(Change.ANYTHING)]
+        return [Effect(Action.ANYTHING)]
     if git.name not in _READERS or git.arguments[:1] in (["-h"], ["--help"]):
         return []
     syntax, reader = _READERS[git.name]
@@ -93,54 +93,54 @@ def _reads(names: str, syntax: str = "") -> Callable[[Reader], Reader]:
     return register
 
 
-def _always(names: str, *changes: Change, unless: str = "", syntax: str = "") -> None:
+def _always(names: str, *actions: Action, unless: str = "", syntax: str = "") -> None:
     """`unless` has the options, in the form of `syntax`, with which they only read."""
     harmless = " ".join(option.rpartition("/")[2] for option in unless.split())
-    effects = [Effect(change, UNKNOWN) for change in changes]
+    effects = [Effect(action, UNKNOWN) for action in actions]
     _reads(names, f"{unless} {syntax}")(lambda _, options: [] if options.has(harmless) else effects)
 
 
-def _by_verb(name: str, change: Change, reading: str, syntax: str = "") -> None:
+def _by_verb(name: str, action: Action, reading: str, syntax: str = "") -> None:
     """For a command that only reads if it has no verb, or one of these."""
     verbs = reading.split()
-    _reads(name, syntax)(lambda _, options: [Effect(change) for verb in options.operands[:1] if verb not in verbs])
+    _reads(name, syntax)(lambda _, options: [Effect(action) for verb in options.operands[:1] if verb not in verbs])
 
 
 _always(_ONLY_READ)
-_always("add stage", Change.EDIT, unless="n/dry-run")
-_always("update-index merge-file mergetool", Change.EDIT)
-_always("clean", Change.DISCARD, unless="n/dry-run", syntax="e/exclude=")
-_always("gc repack pack-refs maintenance", Change.OBJECTS)
-_always("prune prune-packed", Change.OBJECTS, unless="n/dry-run")
-_always("filter-branch filter-repo fast-import receive-pack replay", Change.SET_BRANCH)
-_always("for-each-repo", Change.ANYTHING)
-_by_verb("notes", Change.OTHER_REFS, "list show get-ref", "ref=")
-_by_verb("remote", Change.SETTINGS, "show get-url update")
-_by_verb("rerere", Change.OBJECTS, "status diff remaining")
-_by_verb("sparse-checkout", Change.SETTINGS, "list check-rules")
-_by_verb("refs", Change.OBJECTS, "list exists verify")
+_always("add stage", Action.EDIT, unless="n/dry-run")
+_always("update-index merge-file mergetool", Action.EDIT)
+_always("clean", Action.DISCARD, unless="n/dry-run", syntax="e/exclude=")
+_always("gc repack pack-refs maintenance", Action.OBJECTS)
+_always("prune prune-packed", Action.OBJECTS, unless="n/dry-run")
+_always("filter-branch filter-repo fast-import receive-pack replay", Action.SET_BRANCH)
+_always("for-each-repo", Action.ANYTHING)
+_by_verb("notes", Action.OTHER_REFS, "list show get-ref", "ref=")
+_by_verb("remote", Action.SETTINGS, "show get-url update")
+_by_verb("rerere", Action.OBJECTS, "status diff remaining")
+_by_verb("sparse-checkout", Action.SETTINGS, "list check-rules")
+_by_verb("refs", Action.OBJECTS, "list exists verify")
 
 
-def _when(condition: object, change: Change, name: str = "") -> list[Effect]:
-    return [Effect(change, name)] if condition else []
+def _when(condition: object, action: Action, name: str = "") -> list[Effect]:
+    return [Effect(action, name)] if condition else []
 
 
 @_reads("commit", "m/message= F/file= C/reuse-message= c/reedit-message= amend dry-run")
 def _commit(git: GitCommand, options: Options) -> Effects:
-    yield from _when(not options.has("dry-run"), Change.AMEND if options.has("amend") else Change.COMMIT)
+    yield from _when(not options.has("dry-run"), Action.AMEND if options.has("amend") else Action.COMMIT)
 
 
 @_reads("merge cherry-pick revert am", _MERGING)
 def _merge(git: GitCommand, options: Options) -> Effects:
-    yield Effect(Change.COMMIT)
-    yield from _when(options.has("abort skip"), Change.DISCARD)
-    yield from _when(options.has("autostash"), Change.STASH)
+    yield Effect(Action.COMMIT)
+    yield from _when(options.has("abort skip"), Action.DISCARD)
+    yield from _when(options.has("autostash"), Action.STASH)
 
 
 @_reads("subtree", "P/prefix= m/message= b/branch=")
 def _subtree(git: GitCommand, options: Options) -> Effects:
-    yield Effect(Change.COMMIT)
-    yield from (Effect(Change.SET_BRANCH, name) for name in options.values("branch"))
+    yield Effect(Action.COMMIT)
+    yield from (Effect(Action.SET_BRANCH, name) for name in options.values("branch"))
 
 
 @_reads(
@@ -155,9 +155,9 @@ def _rebase(git: GitCommand, options: Options) -> Effects:
         yield from _arrival(git, name)
     if not options.has("continue skip abort quit edit-todo"):
         carries = options.has("update-refs") or (not options.has("no-update-refs") and _is_on(git, "rebase.updateRefs"))
-        yield from _when(carries, Change.CARRY_BRANCHES, UNKNOWN)
-    yield Effect(Change.REWRITE)
-    yield from _when(options.has("autostash"), Change.STASH)
+        yield from _when(carries, Action.CARRY_BRANCHES, UNKNOWN)
+    yield Effect(Action.REWRITE)
+    yield from _when(options.has("autostash"), Action.STASH)
 
 
 def _is_on(git: GitCommand, key: str) -> bool:
@@ -166,33 +166,33 @@ def _is_on(git: GitCommand, key: str) -> bool:
 
 @_reads("reset", "hard merge keep soft pathspec-from-file=")
 def _reset(git: GitCommand, options: Options) -> Effects:
-    yield Effect(Change.DISCARD if options.has("hard merge") else Change.EDIT)
+    yield Effect(Action.DISCARD if options.has("hard merge") else Action.EDIT)
     match options.before_dashes, options.after_dashes:
         case [target], [] if target not in ("HEAD", "@"):
             is_file = not options.has("hard merge keep soft") and os.path.lexists(git.invocation.path(target))
-            yield from _when(not is_file, Change.REWRITE)
+            yield from _when(not is_file, Action.REWRITE)
 
 
 @_reads("restore", "s/source= S/staged W/worktree")
 def _restore(git: GitCommand, options: Options) -> Effects:
-    yield Effect(Change.EDIT if options.has("staged") and not options.has("worktree") else Change.DISCARD)
+    yield Effect(Action.EDIT if options.has("staged") and not options.has("worktree") else Action.DISCARD)
 
 
 @_reads("rm mv checkout-index", "f/force cached n/dry-run")
 def _remove(git: GitCommand, options: Options) -> Effects:
     overwrites = options.has("force") and not options.has("cached")
-    yield from _when(not options.has("dry-run"), Change.DISCARD if overwrites else Change.EDIT)
+    yield from _when(not options.has("dry-run"), Action.DISCARD if overwrites else Action.EDIT)
 
 
 @_reads("read-tree", "reset u/update n/dry-run")
 def _read_tree(git: GitCommand, options: Options) -> Effects:
-    yield from _when(not options.has("dry-run"), Change.DISCARD if options.has("update") else Change.EDIT)
+    yield from _when(not options.has("dry-run"), Action.DISCARD if options.has("update") else Action.EDIT)
 
 
 @_reads("apply", "R/reverse cached check stat numstat summary apply")
 def _apply(git: GitCommand, options: Options) -> Effects:
     if options.has("apply") or not options.has("check stat numstat summary"):
-        yield Effect(Change.DISCARD if options.has("reverse") and not options.has("cached") else Change.EDIT)
+        yield Effect(Action.DISCARD if options.has("reverse") and not options.has("cached") else Action.EDIT)
 
 
 @_reads("checkout", "b/-new= B/-reset= orphan= d/detach f/force m/merge t/track p/patch pathspec-from-file= conflict=")
@@ -200,14 +200,14 @@ def _checkout(git: GitCommand, options: Options) -> Effects:
     if creation := _creation(options, "-new -reset orphan"):
         yield from creation
     elif options.has("detach"):
-        yield Effect(Change.DETACH)
+        yield Effect(Action.DETACH)
     elif options.after_dashes or len(options.operands) > 1 or options.has("patch pathspec-from-file"):
-        yield Effect(Change.DISCARD)
+        yield Effect(Action.DISCARD)
     elif options.operands:
         arrival = _arrival(git, name := options.operands[0])
-        is_file = arrival == [Effect(Change.DETACH)] and os.path.lexists(git.invocation.path(name))
-        yield from [Effect(Change.DISCARD)] if is_file else arrival
-    yield from _when(options.has("force merge"), Change.DISCARD)
+        is_file = arrival == [Effect(Action.DETACH)] and os.path.lexists(git.invocation.path(name))
+        yield from [Effect(Action.DISCARD)] if is_file else arrival
+    yield from _when(options.has("force merge"), Action.DISCARD)
 
 
 @_reads("switch", "c/create= C/force-create= orphan= d/detach f/force discard-changes m/merge t/track conflict=")
@@ -215,16 +215,16 @@ def _switch(git: GitCommand, options: Options) -> Effects:
     if creation := _creation(options, "create force-create orphan"):
         yield from creation
     elif options.has("detach"):
-        yield Effect(Change.DETACH)
+        yield Effect(Action.DETACH)
     else:
-        yield from (Effect(Change.SWITCH, _spelled_out(git, name)) for name in options.operands[:1])
-    yield from _when(options.has("force discard-changes merge"), Change.DISCARD)
+        yield from (Effect(Action.SWITCH, _spelled_out(git, name)) for name in options.operands[:1])
+    yield from _when(options.has("force discard-changes merge"), Action.DISCARD)
 
 
 def _creation(options: Options, naming: str) -> list[Effect]:
     """Making a branch and switching to it. `naming` has the options whose value is its name."""
     names = options.values(naming) or (options.operands[:1] if options.has("track") else [])
-    return [Effect(change, name) for name in names for change in (Change.SET_BRANCH, Change.SWITCH)]
+    return [Effect(action, name) for name in names for action in (Action.SET_BRANCH, Action.SWITCH)]
 
 
 def _spelled_out(git: GitCommand, name: str) -> str:
@@ -240,12 +240,12 @@ def _arrival(git: GitCommand, name: str) -> list[Effect]:
     if name in ("HEAD", "@"):
         return []
     if UNKNOWN in (name := _spelled_out(git, name)):
-        return [Effect(Change.SWITCH, name)]
+        return [Effect(Action.SWITCH, name)]
     refs = git.ask("for-each-ref", "--format=%(refname)", HEADS + name, f"refs/remotes/*/{name}").split("\n")
     is_branch = any(re.fullmatch(f"refs/(?:heads|remotes/[^/]+)/{re.escape(name)}", ref) for ref in refs)
     # The hive makes its branches only when they are first needed.
     is_coming = re.fullmatch(r"hive/[\w/-]+", name) and not os.path.lexists(git.invocation.path(name))
-    return [Effect(Change.SWITCH, name) if is_branch or is_coming else Effect(Change.DETACH)]
+    return [Effect(Action.SWITCH, name) if is_branch or is_coming else Effect(Action.DETACH)]
 
 
 @_reads("bisect")
@@ -254,7 +254,7 @@ def _bisect(git: GitCommand, options: Options) -> Effects:
         case ["reset", name]:
             yield from _arrival(git, name)
         case [verb, *_] if verb not in ("log", "view", "visualize", "terms", "help"):
-            yield Effect(Change.DETACH)
+            yield Effect(Action.DETACH)
 
 
 @_reads(
@@ -265,69 +265,69 @@ def _bisect(git: GitCommand, options: Options) -> Effects:
 def _branch(git: GitCommand, options: Options) -> Effects:
     names = [_spelled_out(git, name) for name in options.operands]
     if options.has("delete -delete"):
-        yield from (Effect(Change.DELETE_BRANCH, name) for name in names)
+        yield from (Effect(Action.DELETE_BRANCH, name) for name in names)
     elif options.has("move -move copy -copy"):
-        yield from _when(options.has("move -move"), Change.DELETE_BRANCH, [git.branch or "", *names][-2:][0])
-        yield from (Effect(Change.SET_BRANCH, name) for name in names[-1:])
+        yield from _when(options.has("move -move"), Action.DELETE_BRANCH, [git.branch or "", *names][-2:][0])
+        yield from (Effect(Action.SET_BRANCH, name) for name in names[-1:])
     elif options.has("set-upstream-to unset-upstream edit-description"):
-        yield Effect(Change.SETTINGS)
+        yield Effect(Action.SETTINGS)
     elif not options.has("list contains no-contains merged no-merged points-at all remotes show-current"):
-        yield from (Effect(Change.SET_BRANCH, name) for name in names[:1])
+        yield from (Effect(Action.SET_BRANCH, name) for name in names[:1])
 
 
 @_reads("tag", f"{_LISTING} n/-lines v/verify sort= format= m/message= F/file= u/local-user=")
 def _tag(git: GitCommand, options: Options) -> Effects:
     lists = options.has("list contains no-contains merged no-merged points-at -lines verify")
-    yield from _when(options.operands and not lists, Change.OTHER_REFS)
+    yield from _when(options.operands and not lists, Action.OTHER_REFS)
 
 
 @_reads("replace", "l/list format= convert-graft-file")
 def _replace(git: GitCommand, options: Options) -> Effects:
     changes = options.has("convert-graft-file") or (options.operands and not options.has("list"))
-    yield from _when(changes, Change.OTHER_REFS)
+    yield from _when(changes, Action.OTHER_REFS)
 
 
 @_reads("stash")
 def _stash(git: GitCommand, options: Options) -> Effects:
-    yield from _when(git.arguments[:1] not in (["list"], ["show"], ["create"]), Change.STASH)
+    yield from _when(git.arguments[:1] not in (["list"], ["show"], ["create"]), Action.STASH)
 
 
 @_reads("reflog", "n/dry-run")
 def _reflog(git: GitCommand, options: Options) -> Effects:
     if git.arguments[:1] in (["expire"], ["delete"], ["drop"], ["write"]) and not options.has("dry-run"):
-        yield from _when("--updateref" in git.arguments, Change.SET_BRANCH, UNKNOWN)
-        yield Effect(Change.OBJECTS)
+        yield from _when("--updateref" in git.arguments, Action.SET_BRANCH, UNKNOWN)
+        yield Effect(Action.OBJECTS)
 
 
-def _ref_change(ref: str, change: Change = Change.SET_BRANCH) -> Effect:
+def _ref_change(ref: str, action: Action = Action.SET_BRANCH) -> Effect:
     if ref.startswith(HEADS):
-        return Effect(change, ref.removeprefix(HEADS).replace("*", UNKNOWN))
+        return Effect(action, ref.removeprefix(HEADS).replace("*", UNKNOWN))
     if UNKNOWN in ref or ref == "refs/*" or (ref.endswith("/HEAD") and not ref.startswith("refs/")):
-        return Effect(change, UNKNOWN)
-    return Effect(Change.STASH if ref == "refs/stash" else Change.OTHER_REFS)
+        return Effect(action, UNKNOWN)
+    return Effect(Action.STASH if ref == "refs/stash" else Action.OTHER_REFS)
 
 
 @_reads("update-ref", "m/-reason= d/-delete stdin no-deref")
 def _update_ref(git: GitCommand, options: Options) -> Effects:
-    change = Change.DELETE_BRANCH if options.has("-delete") else Change.SET_BRANCH
+    action = Action.DELETE_BRANCH if options.has("-delete") else Action.SET_BRANCH
     for ref in [UNKNOWN] if options.has("stdin") else options.operands[:1]:
         if ref not in ("HEAD", "@"):
-            yield _ref_change(ref, change)
-        elif change is Change.DELETE_BRANCH:
-            yield Effect(change, git.branch or "")
+            yield _ref_change(ref, action)
+        elif action is Action.DELETE_BRANCH:
+            yield Effect(action, git.branch or "")
         else:
-            yield Effect(Change.DETACH if options.has("no-deref") else Change.REWRITE)
+            yield Effect(Action.DETACH if options.has("no-deref") else Action.REWRITE)
 
 
 @_reads("symbolic-ref", "m/-reason= d/delete")
 def _symbolic_ref(git: GitCommand, options: Options) -> Effects:
     match options.operands:
         case ["HEAD", target]:
-            yield Effect(Change.SWITCH, target.removeprefix(HEADS))
+            yield Effect(Action.SWITCH, target.removeprefix(HEADS))
         case [ref, target]:  # A commit on the one would move the other.
             yield from (_ref_change(ref), _ref_change(target))
         case [ref] if options.has("delete"):
-            yield _ref_change(ref, Change.DELETE_BRANCH)
+            yield _ref_change(ref, Action.DELETE_BRANCH)
 
 
 def _destination(ref: str) -> str:
@@ -348,9 +348,9 @@ def _fetch(git: GitCommand, options: Options) -> Effects:
         follows = ref.startswith(("refs/remotes/", "refs/tags/")) and remote != "."
         if ref != HEADS and not follows:
             yield _ref_change(ref)
-    yield from _when(options.has("set-upstream"), Change.SETTINGS)
-    yield from _when(options.has("stdin"), Change.SET_BRANCH, UNKNOWN)
-    yield from _when(options.has("prune-tags") or (options.has("force") and options.has("tags")), Change.OTHER_REFS)
+    yield from _when(options.has("set-upstream"), Action.SETTINGS)
+    yield from _when(options.has("stdin"), Action.SET_BRANCH, UNKNOWN)
+    yield from _when(options.has("prune-tags") or (options.has("force") and options.has("tags")), Action.OTHER_REFS)
 
 
 @_reads("pull", f"{_FETCHING} r/rebase no-rebase ff-only s/strategy= X/strategy-option= autostash")
@@ -358,11 +358,11 @@ def _pull(git: GitCommand, options: Options) -> Effects:
     yield from _fetch(git, options)
     by_default = not options.has("no-rebase ff-only") and _is_on(git, "pull.rebase")
     rebases = options.values("rebase") != ["false"] if options.has("rebase") else by_default
-    yield Effect(Change.REWRITE if rebases else Change.COMMIT)
-    yield from _when(options.has("autostash"), Change.STASH)
+    yield Effect(Action.REWRITE if rebases else Action.COMMIT)
+    yield from _when(options.has("autostash"), Action.STASH)
 
 
-def _local_repository(git: GitCommand, address: str) -> Repository | None:
+def _local_repository(git: GitCommand, address: str) -> GitPaths | None:
     if _REMOTE.match(address := address.removeprefix("file://")) or (path := git.invocation.path(address)) == UNKNOWN:
         return None
     return git.find(path)
@@ -376,13 +376,13 @@ def _push(git: GitCommand, options: Options) -> Effects:
     usual = next(filter(None, map(git.setting, keys)), ["origin"])[-1:]
     remote, *refspecs = options.operands or options.values("repo") or usual
     addresses = git.setting(f"remote.{remote}.pushurl") or git.setting(f"remote.{remote}.url")
-    targets: list[Repository | None] = [None]
+    targets: list[GitPaths | None] = [None]
     if addresses or not remote.isidentifier() or os.path.lexists(git.invocation.path(remote)):
         targets = [other for address in addresses or [remote] if (other := _local_repository(git, address))]
     for refspec in [UNKNOWN] if options.has("all branches mirror") or not refspecs else refspecs:
         ref = refspec.lstrip("+").rpartition(":")[2]
         branch = _ref_change(_destination((git.branch if ref in ("HEAD", "@") else ref) or UNKNOWN)).name
-        yield from (Effect(Change.PUSH, branch, target) for target in targets)
+        yield from (Effect(Action.PUSH, branch, target) for target in targets)
 
 
 @_reads("config", "global system f/file= blob= t/type= default= comment= unset unset-all remove-section e/edit")
@@ -401,16 +401,16 @@ def _config(git: GitCommand, options: Options) -> Effects:
         file = git.path_in("GIT_CONFIG_SYSTEM") or "/etc/gitconfig"
     else:
         file = next(map(git.invocation.path, options.values("file")), git.path_in("GIT_CONFIG") or "")
-    yield Effect(Change.WRITE_FILE, git.invocation.path(file)) if file else Effect(Change.SETTINGS)
+    yield Effect(Action.WRITE_FILE, git.invocation.path(file)) if file else Effect(Action.SETTINGS)
 
 
 @_reads("worktree", "b/-new= B/-reset= d/detach reason= expire= n/dry-run")
 def _worktree(git: GitCommand, options: Options) -> Effects:
     if options.operands[:1] not in ([], ["list"]) and not options.has("dry-run"):
-        yield Effect(Change.WORKTREES)
+        yield Effect(Action.WORKTREES)
     if options.operands[:1] == ["add"] and not options.has("detach"):
         names = options.values("-new -reset") or options.operands[2:3]
-        yield from (Effect(Change.SWITCH, name) for name in names)
+        yield from (Effect(Action.SWITCH, name) for name in names)
 
 
 @_reads("submodule", "f/force init j/jobs= depth= reference= b/branch= name=")
@@ -418,12 +418,12 @@ def _submodule(git: GitCommand, options: Options) -> Effects:
     """`init` and `add` write to the shared settings too, but only the address of a submodule that had none."""
     verb = next(iter(options.operands), "status")
     if verb in ("deinit", "sync", "set-url", "absorbgitdirs"):
-        yield Effect(Change.SETTINGS)
+        yield Effect(Action.SETTINGS)
     elif verb not in ("status", "summary", "foreach"):
-        yield Effect(Change.DISCARD if verb == "update" and options.has("force") else Change.EDIT)
+        yield Effect(Action.DISCARD if verb == "update" and options.has("force") else Action.EDIT)
     if verb == "update" and options.has("init"):
         names = options.operands[1:] or _submodules(git)
-        yield from (Effect(Change.CREATE, path) for path in map(git.invocation.path, names) if _is_empty(path))
+        yield from (Effect(Action.CREATE, path) for path in map(git.invocation.path, names) if _is_empty(path))
 
 
 def _submodules(git: GitCommand) -> list[str]:
@@ -437,20 +437,20 @@ def _submodules(git: GitCommand) -> list[str]:
 def _lfs(git: GitCommand, options: Options) -> Effects:
     match options.operands:
         case ["install" | "uninstall" | "update", *_]:
-            yield Effect(Change.SETTINGS)
+            yield Effect(Action.SETTINGS)
         case ["prune", *_]:
-            yield Effect(Change.OBJECTS)
+            yield Effect(Action.OBJECTS)
         case ["migrate", "import" | "export", *_]:
-            yield Effect(Change.SET_BRANCH, UNKNOWN)
+            yield Effect(Action.SET_BRANCH, UNKNOWN)
 
 
 @_reads("init init-db", "b/initial-branch= template= separate-git-dir= object-format= ref-format= bare shared")
 def _init(git: GitCommand, options: Options) -> Effects:
     folder = git.invocation.path(next(iter(options.operands), "."))
     if _is_new(folder) and not git.path_in("GIT_DIR"):
-        yield Effect(Change.CREATE, folder)
+        yield Effect(Action.CREATE, folder)
     elif options.has("template separate-git-dir bare shared"):
-        yield Effect(Change.WRITE_FILE, f"{git.find(folder).common_dir}/config")
+        yield Effect(Action.WRITE_FILE, f"{git.find(folder).common_dir}/config")
 
 
 def _is_empty(folder: str) -> bool:
@@ -466,4 +466,4 @@ def _clone(git: GitCommand, options: Options) -> Effects:
     for source in options.operands[:1]:
         name = [*options.operands[1:], os.path.basename(source.rstrip("/")).removesuffix(".git")][0]
         if _is_new(folder := git.invocation.path(name)):
-            yield Effect(Change.CREATE, folder, _local_repository(git, source))
+            yield Effect(Action.CREATE, folder, _local_repository(git, source))

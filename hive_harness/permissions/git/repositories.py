@@ -10,8 +10,8 @@ from hive_harness.permissions.invocations import EACH_SUBMODULE
 _SHARED = {"config", "hooks", "info", "logs", "objects", "packed-refs", "refs", "worktrees"}
 
 
-class Repository(NamedTuple):
-    """Its paths have no links in them."""
+class GitPaths(NamedTuple):
+    """Where a repository is. The paths have no links in them."""
 
     work_tree: str
     git_dir: str
@@ -20,12 +20,12 @@ class Repository(NamedTuple):
     """What all worktrees share: refs, objects, settings and hooks."""
 
     @classmethod
-    def at(cls, folder: str) -> "Repository":
+    def at(cls, folder: str) -> "GitPaths":
         """The one whose `.git` is in this folder, or would be."""
         return cls.of(os.path.join(folder, ".git"), folder)
 
     @classmethod
-    def of(cls, git_dir: str, work_tree: str) -> "Repository":
+    def of(cls, git_dir: str, work_tree: str) -> "GitPaths":
         if (link := first_line(git_dir)).startswith("gitdir: "):
             git_dir = os.path.join(os.path.dirname(git_dir), link.removeprefix("gitdir: "))
         git_dir = os.path.realpath(git_dir)
@@ -37,13 +37,13 @@ class Repository(NamedTuple):
         return os.path.join(self.common_dir if name.partition("/")[0] in _SHARED else self.git_dir, name).rstrip("/")
 
 
-def find_repository(folder: str, expected: Container[str] = ()) -> Repository | None:
+def find_repository(folder: str, expected: Container[str] = ()) -> GitPaths | None:
     """`expected` has folders that will hold a repository by the time that the command runs."""
     while True:
         if folder in expected or folder.endswith(EACH_SUBMODULE) or os.path.exists(f"{folder}/.git"):
-            return Repository.at(folder)
+            return GitPaths.at(folder)
         if os.path.isfile(f"{folder}/HEAD") and any(os.path.exists(f"{folder}/{n}") for n in ("objects", "commondir")):
-            return Repository.of(folder, folder)
+            return GitPaths.of(folder, folder)
         if folder == (folder := os.path.dirname(folder)):
             return None
 

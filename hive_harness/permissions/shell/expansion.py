@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from hive_harness.permissions.git.repositories import Repository, find_repository
+from hive_harness.permissions.git.repositories import GitPaths, find_repository
 from hive_harness.permissions.invocations import NEW_FOLDER, UNKNOWN
 from hive_harness.permissions.shell.scanner import Kind, Part, Word, WorkLimit
 from hive_harness.permissions.steps import LONGEST_PATH, is_usable_path
@@ -82,7 +82,7 @@ class Expander:
         elif part.text in _REPOSITORY:
             values = [_repository_of(folder)]
         elif asked := _GIT_FOLDER.fullmatch(part.text):
-            repository = find_repository(folder) or Repository.at(folder)
+            repository = find_repository(folder) or GitPaths.at(folder)
             values = [repository.common_dir if asked[1] else repository.path_of(asked[2] or "")]
         elif _MKTEMP.fullmatch(part.text):
             values = [NEW_FOLDER]

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterator
 
 from hive_harness.permissions.git.command import NOWHERE, GitCommand
-from hive_harness.permissions.git.effects import Change, Effect, effects_of, is_subcommand
+from hive_harness.permissions.git.effects import Action, Effect, effects_of, is_subcommand
 from hive_harness.permissions.invocations import UNKNOWN, Invocation
 from hive_harness.permissions.judge import steps_of
 from hive_harness.permissions.steps import BASH, Step
@@ -16,16 +16,16 @@ from hive_harness.store.layout import AT_HIVE
 
 _MOST_ALIASES = 30
 _SHARED = {
-    Change.CARRY_BRANCHES: objections.CARRIED_BRANCHES,
-    Change.OTHER_REFS: objections.OTHER_REFS,
-    Change.STASH: objections.STASH,
-    Change.SETTINGS: objections.SETTINGS,
-    Change.WORKTREES: objections.WORKTREES,
-    Change.OBJECTS: objections.OBJECTS,
-    Change.ANYTHING: objections.UNCLEAR,
+    Action.CARRY_BRANCHES: objections.CARRIED_BRANCHES,
+    Action.OTHER_REFS: objections.OTHER_REFS,
+    Action.STASH: objections.STASH,
+    Action.SETTINGS: objections.SETTINGS,
+    Action.WORKTREES: objections.WORKTREES,
+    Action.OBJECTS: objections.OBJECTS,
+    Action.ANYTHING: objections.UNCLEAR,
 }
-_ON_A_BRANCH = (Change.SWITCH, Change.SET_BRANCH, Change.DELETE_BRANCH)
-_ON_HEAD = (Change.COMMIT, Change.AMEND, Change.REWRITE)
+_ON_A_BRANCH = (Action.SWITCH, Action.SET_BRANCH, Action.DELETE_BRANCH)
+_ON_HEAD = (Action.COMMIT, Action.AMEND, Action.REWRITE)
 
 
 class GitRules:
@@ -67,32 +67,32 @@ class GitRules:
 
     def _against_effect(self, git: GitCommand, effect: Effect) -> Iterator[Objection]:
         whose = self._whose
-        match effect.change:
-            case Change.CREATE:
+        match effect.action:
+            case Action.CREATE:
                 whose.note_creation(effect.name, effect.other)
-            case Change.WRITE_FILE:
+            case Action.WRITE_FILE:
                 yield from against_write(whose, effect.name)
-            case Change.PUSH:
+            case Action.PUSH:
                 target = effect.other or whose.created.get(git.repository.work_tree)
                 if target and target.common_dir == whose.project.common_dir:
                     yield protecting(effect.name) or objections.BRANCHES
-            case Change.DISCARD if not whose.may_discard_in(git.repository.work_tree):
+            case Action.DISCARD if not whose.may_discard_in(git.repository.work_tree):
                 yield objections.DISCARD
-            case change:
-                self.discards += change is Change.DISCARD
+            case action:
+                self.discards += action is Action.DISCARD
                 if not whose.is_private(git.repository) and (objection := self._against_shared(git, effect)):
                     yield objection
 
     def _against_shared(self, git: GitCommand, effect: Effect) -> Objection | None:
         """For a repository that is not the agent's alone."""
-        whose, change, repository = self._whose, effect.change, git.repository
-        if change in _SHARED:
-            return _SHARED[change]
-        if firm := protecting(effect.name if change in _ON_A_BRANCH else git.branch if change in _ON_HEAD else None):
+        whose, action, repository = self._whose, effect.action, git.repository
+        if action in _SHARED:
+            return _SHARED[action]
+        if firm := protecting(effect.name if action in _ON_A_BRANCH else git.branch if action in _ON_HEAD else None):
             return firm
-        if change is Change.DELETE_BRANCH or (change is Change.SET_BRANCH and effect.name != whose.branch):
+        if action is Action.DELETE_BRANCH or (action is Action.SET_BRANCH and effect.name != whose.branch):
             return objections.BRANCHES
-        if repository is NOWHERE and change in (Change.EDIT, Change.COMMIT) and not whose.has_worktree:
+        if repository is NOWHERE and action in (Action.EDIT, Action.COMMIT) and not whose.has_worktree:
             return None
         if not whose.works_in(repository):
             return objections.OTHER_CHECKOUT
@@ -101,17 +101,17 @@ class GitRules:
     def _against_own_checkout(self, git: GitCommand, effect: Effect) -> Objection | None:
         whose = self._whose
         is_own_branch = whose.has_worktree and git.branch in (whose.branch, None)
-        match effect.change:
-            case Change.SWITCH if effect.name not in (whose.branch, git.branch):
+        match effect.action:
+            case Action.SWITCH if effect.name not in (whose.branch, git.branch):
                 return objections.SWITCH
-            case Change.DETACH if not whose.has_worktree:
+            case Action.DETACH if not whose.has_worktree:
                 return objections.SWITCH
-            case Change.REWRITE if not is_own_branch:
+            case Action.REWRITE if not is_own_branch:
                 return objections.REWRITE
-            case Change.AMEND if not is_own_branch and not self._has_committed:
+            case Action.AMEND if not is_own_branch and not self._has_committed:
                 author = git.ask("log", "-1", "--no-show-signature", "--format=%ae")
                 return None if author == whose.agent_id + AT_HIVE else objections.REWRITE
-            case Change.COMMIT:
+            case Action.COMMIT:
                 self._has_committed = True
         return None
 

@@ -20,7 +20,7 @@ from hive_harness.store.events import BranchQueued, MergeOutcome
 from hive_harness.store.layout import HUMAN
 from hive_harness.store.pid_file import PidFile
 from hive_harness.work import integration, merging
-from hive_harness.work.repository import GITLINK, Change
+from hive_harness.work.repository import GITLINK, DiffEntry
 
 # A supervisor from before an upgrade starts no worker.
 _WAIT_FOR_SUPERVISOR = 3.0
@@ -92,7 +92,7 @@ class MergeCall:
             self._warn(f"never committed, as secrets or links to your own files: {one_line(', '.join(left_out), 1000)}")
         return list(map(well_formed, left_out))
 
-    def _require_saved_submodules(self, agent: Agent, moved: list[Change]) -> None:
+    def _require_saved_submodules(self, agent: Agent, moved: list[DiffEntry]) -> None:
         """Until a save has seen it, a pointer may be stale, or name a commit that only the worktree has."""
         if moved and agent.id != self._caller and self._hive.activity.of(agent.id).is_at_work:
             text = f"not merged: {agent.id} is at work, and its branch moves the submodule {one_line(moved[0].name)}"
