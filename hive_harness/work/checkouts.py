@@ -69,9 +69,9 @@ def is_abandoned_scratch(name: str) -> bool:
     return bool(found and not (found[1] and ProcessId.of(int(found[1]))))
 
 
-def discard(layout: Layout, project: Repository, worktree: Path) -> None:
+def discard(layout: Layout, worktree: Path) -> None:
     """Remove a worktree. It is renamed first: half removed, it would look like an agent's deletion of those files."""
-    known_as = os.path.realpath(worktree)
+    project, known_as = Repository.by_git_folder(Repository(worktree).shared_folder()), os.path.realpath(worktree)
     worktree.rename(doomed := _scratch_path(layout))
     project.worktree("remove", "--force", "--force", known_as)
     shutil.rmtree(doomed, ignore_errors=True)

@@ -18,7 +18,7 @@ _MOST_PATHS, _MOST_CANDIDATES = 200, 30
 
 def resolve_base(project: Repository, name: str | None) -> tuple[str, str | None]:
     """The commit that a goal starts from, and the user's branch that it is for. By default, the checkout's own."""
-    current = project.git("branch", "--show-current") or None
+    current = project.current_branch()
     if not current and (paused := _branch_in_progress(project)):
         current, name = paused, name or paused
     if not name:
@@ -56,13 +56,9 @@ def join(layout: Layout, project: Repository, commits: list[str], confine: Confi
         return first
     with checkouts.scratch(layout, project, first, confine) as scratch:
         for commit in rest:
-            try:
-                scratch.git("merge", "-m", "Join the results of earlier goals", commit)
-            except GitError:
-                if not (paths := scratch.unmerged_paths()):
-                    raise
+            if paths := scratch.conflicts_of("merge", "-m", "Join the results of earlier goals", commit):
                 text = f"the goals that it comes after conflict in {one_line(', '.join(paths))}"
-                raise HiveError(text, fix="accept them first") from None
+                raise HiveError(text, fix="accept them first")
         return scratch.head()
 
 

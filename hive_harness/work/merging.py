@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from hive_harness.agents.definition import Agent
 from hive_harness.base.errors import HiveError
-from hive_harness.base.git import GitError
 from hive_harness.base.text import counted, fenced, one_line, well_formed
 from hive_harness.store.events import BranchQueued
 from hive_harness.store.layout import MAIN, branch_of
@@ -78,11 +77,7 @@ def merge_commit(
     # The first commit names the job. Later ones are often only its fixes.
     subject = project.git("log", "--no-merges", "--format=%s", f"{before}..{tip}", "--").rpartition("\n")[2]
     message = f"Merge {branch}: {one_line(subject, 80)}\n\n{trailer}".strip() + "\n"
-    try:
-        scratch.git("merge", "--no-ff", "--no-commit", tip)
-    except GitError:
-        if not (conflicts := scratch.unmerged_paths()):
-            raise
+    if conflicts := scratch.conflicts_of("merge", "--no-ff", "--no-commit", tip):
         rejection = _conflict(branch, into, conflicts)
     else:
         changes = scratch.changes("diff-index", "--cached", before, "--")

@@ -173,6 +173,15 @@ class Repository:
     def head(self) -> str:
         return self.git("rev-parse", "HEAD")
 
+    def current_branch(self) -> str | None:
+        return self.git("branch", "--show-current") or None
+
+    def tree_of(self, commit: str) -> str:
+        return self.git("rev-parse", f"{commit}^{{tree}}")
+
+    def is_on_a_branch(self, commit: str) -> bool:
+        return bool(self.git("for-each-ref", "--count=1", "--contains", commit, "refs/heads"))
+
     def changed_files(self, revisions: str) -> set[str]:
         return {change.name for change in self.changes("diff", revisions, "--")}
 
@@ -204,6 +213,16 @@ class Repository:
 
     def unmerged_paths(self) -> list[str]:
         return self.names("diff", "--name-only", "--diff-filter=U", POINTERS_ONLY)
+
+    def conflicts_of(self, *arguments: str) -> list[str]:
+        """Run a merge or a cherry-pick. Gives the paths that conflict, and raises GitError for any other failure."""
+        try:
+            self.git(*arguments)
+        except GitError:
+            if paths := self.unmerged_paths():
+                return paths
+            raise
+        return []
 
     def worktree(self, *arguments: str | Path) -> str:
         """`git worktree`, one at a time: it fails if it meets a worktree that is half made."""

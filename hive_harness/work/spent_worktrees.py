@@ -7,8 +7,6 @@ from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.files import list_names
 from hive_harness.base.git import Confine
 from hive_harness.base.text import one_line
-from hive_harness.store.layout import Layout
-from hive_harness.work import checkouts
 from hive_harness.work.repository import Repository
 from hive_harness.work.saving import WorkingTree, is_cache
 from hive_harness.work.submodules import submodules_of, unsaved
@@ -27,7 +25,7 @@ def unique_work(path: Path, checkout: Path, confine: Confine) -> str | None:
             return "is in the middle of a merge or a rebase"
         if names := dict.fromkeys([*unsaved(tree), *(name for name in _never_saved(tree) if name not in made)]):
             return f"has files that are not committed: {one_line(', '.join(names), 100)}"
-        if not own.git("for-each-ref", "--count=1", "--contains", "HEAD", "refs/heads"):
+        if not own.is_on_a_branch("HEAD"):
             return f"has a commit that is on no branch: {own.head()[:10]}"
     except (HiveError, OSError) as error:
         return f"cannot be read: {cause_of(error)}"
@@ -54,8 +52,3 @@ def _never_saved(tree: WorkingTree) -> list[str]:
         if submodule.is_checked_out and own.head() != tree.repository.git("rev-parse", f":0:{submodule.path}"):
             names.append(submodule.path)
     return names
-
-
-def discard(layout: Layout, path: Path) -> None:
-    """For one in which `unique_work` has found nothing."""
-    checkouts.discard(layout, Repository.by_git_folder(Repository(path).shared_folder()), path)

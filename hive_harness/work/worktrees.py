@@ -122,7 +122,7 @@ class Worktree:
             return None
         with self._lock():
             tree = self._tree(folder)
-            if tree.is_merging() or tree.is_rebasing() or self._own.git("branch", "--show-current") != self.branch:
+            if tree.is_merging() or tree.is_rebasing() or self._own.current_branch() != self.branch:
                 return "it is off its branch, or in a merge or a rebase"
             self._make_room(folder, tree, self._own.changed_files(f"HEAD...{main}"))
             try:
@@ -215,9 +215,7 @@ class Worktree:
             left_out, trouble = [], error
         if left_out or trouble:
             return self._move_aside()
-        checkouts.discard(
-            self._journal.layout, Repository.by_git_folder(Repository(self.path).shared_folder()), self.path
-        )
+        checkouts.discard(self._journal.layout, self.path)
         return None
 
     def _remove_if_never_filled(self) -> None:
@@ -278,7 +276,7 @@ class Worktree:
 
     def _save(self, folder: Path, message: str) -> list[str]:
         started = time.time() - _CLOCK_TICK
-        tree, off_branch = self._tree(folder), self._own.git("branch", "--show-current") != self.branch
+        tree, off_branch = self._tree(folder), self._own.current_branch() != self.branch
         if not off_branch and tree.is_clean():
             self._require_nothing_rescued(folder)
             return []
@@ -328,7 +326,7 @@ class Worktree:
 
     def _keep_on_branch(self, repository: Repository, commit: str) -> str | None:
         """Gives the name of the branch, if it needed one."""
-        if repository.git("for-each-ref", "--count=1", "--contains", commit, "refs/heads"):
+        if repository.is_on_a_branch(commit):
             return None
         repository.git("branch", name := f"{self.branch}-rescued-{commit[:8]}", commit)
         self._log_change(f"left a commit on no branch; it is kept on {name}")

@@ -24,7 +24,7 @@ from hive_harness.store.events import AgentMarked
 from hive_harness.store.goal_records import ON_THE_BOARD, READY
 from hive_harness.store.layout import HUMAN, branch_of, folder_of
 from hive_harness.store.pid_file import PidFile
-from hive_harness.work import spent_worktrees
+from hive_harness.work import checkouts
 from hive_harness.work.goal_branches import is_on_users_branch
 from hive_harness.work.goals import command_for
 from hive_harness.work.repository import Repository
@@ -48,7 +48,7 @@ def remove_agent(hive: Parts, agent: Agent) -> AgentRemoved:
         _require_in_history(hive, agent)
         outcomes.withdraw(hive, [agent.id], "its agent is being removed")
         for path in _worktrees(hive, agent):
-            spent_worktrees.discard(hive.layout, path)
+            checkouts.discard(hive.layout, path)
         if project := _repository_with_branch(hive, agent):
             project.git("branch", "--quiet", "-D", branch_of(agent.id))
         tasks = _hand_back(hive, agent)

@@ -29,7 +29,7 @@ def parked(hive: Parts, open_paths: OpenPaths) -> Iterator[Leftover]:
         if why := "is in use" if path in open_paths else unique_work(hive, hive.roster.find(agent_id), path):
             yield found(f"it {why}")
         else:
-            yield found("all its work is on a branch", functools.partial(spent_worktrees.discard, hive.layout, path))
+            yield found("all its work is on a branch", functools.partial(checkouts.discard, hive.layout, path))
 
 
 def scratches(hive: Parts, projects: list[Repository], open_paths: OpenPaths) -> Iterator[Leftover]:

@@ -7,7 +7,6 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from hive_harness.base.errors import HiveError
-from hive_harness.base.git import GitError
 from hive_harness.base.text import fenced, one_line, printable
 from hive_harness.forges import CiResult, Comment, Pull, Review
 from hive_harness.parts import Parts
@@ -236,13 +235,6 @@ def _conflicting(merge: _Merge, head: str, tip: str) -> list[str]:
     folders = [{str(folder) for name in side for folder in PurePosixPath(name).parents} for side in (ours, theirs)]
     if not (ours & (theirs | folders[1]) or theirs & folders[0]):
         return []
-    with checkouts.scratch(
-        hive.layout, project, tip, verdict.confinement_of(hive, hive.goals.named(goal_id))
-    ) as scratch:
-        try:
-            scratch.git("merge", "--no-ff", "--no-commit", head)
-        except GitError:
-            if paths := scratch.unmerged_paths():
-                return paths
-            raise
-    return []
+    confine = verdict.confinement_of(hive, hive.goals.named(goal_id))
+    with checkouts.scratch(hive.layout, project, tip, confine) as scratch:
+        return scratch.conflicts_of("merge", "--no-ff", "--no-commit", head)

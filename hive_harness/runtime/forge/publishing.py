@@ -189,7 +189,7 @@ def _start_of(hive: Parts, connection: Connection, goal: Goal, base: str, base_t
         raise HiveError(text, fix=f"begin with that: {command_for('pr', waiting)}")
     for one in earlier:
         for commit in filter(None, (one.pull["merged_as"], one.pull["head"]) if one.pull else ()):
-            if project.contains(base_tip, commit) and _tree_of(project, commit) == _tree_of(project, since):
+            if project.contains(base_tip, commit) and project.tree_of(commit) == project.tree_of(since):
                 return commit
     raise feedback.catch_up(hive, connection, goal, base, base_tip)
 
@@ -210,17 +210,13 @@ def _results_in(hive: Parts, project: Repository, goal: Goal, base_tip: str) -> 
     ]
 
 
-def _tree_of(project: Repository, commit: str) -> str:
-    return project.git("rev-parse", f"{commit}^{{tree}}")
-
-
 def _commit_for(hive: Parts, project: Repository, goal: Goal, link: PullLink, previous: str | None, start: str) -> str:
-    tree, author = _tree_of(project, goal.commit or ""), None if project.knows_user() else HUMAN
+    tree, author = project.tree_of(goal.commit or ""), None if project.knows_user() else HUMAN
     if not previous:
         return project.commit_tree(tree, [start], commit_message.for_goal(hive, goal), author)
     parents = [previous] if project.contains(previous, start) else [previous, start]
     # After a failure of CI even an empty commit is pushed: if the team blames a flaky test, that runs it again.
-    if parents == [previous] and tree == _tree_of(project, previous) and not feedback.has_failed(link, previous):
+    if parents == [previous] and tree == project.tree_of(previous) and not feedback.has_failed(link, previous):
         return previous
     return project.commit_tree(tree, parents, commit_message.for_round(hive, goal, link["causes"]), author)
 

@@ -91,7 +91,7 @@ def _land(
         tree = _merged_tree(hive, goal, project, into, tip, is_dropped)
         parents = [tip] if squash or is_dropped else [tip, goal.commit or ""]
         commit = project.commit_tree(tree, parents, commit_message.for_goal(hive, goal), author)
-        if goal.check and tree != project.git("rev-parse", f"{goal.commit}^{{tree}}"):
+        if goal.check and tree != project.tree_of(goal.commit or ""):
             say(f"{into} has moved, so the merged result is checked first.")
             if failure := verdict.run_check(hive, goal, project, commit, lambda: False)[0]:
                 request = fill(
@@ -114,14 +114,14 @@ def _branch_for(goal: Goal, project: Repository, say: Warn) -> str:
     """The one that it started from. If that was renamed, or merged and deleted, the checkout's stands for it."""
     if goal.into and project.tip_of(goal.into):
         return goal.into
-    current = project.git("branch", "--show-current")
-    if not goal.into and not current:
+    current = project.current_branch()
+    if not (into := goal.into or current):
         fix = f"check out the one that should take the work, or merge {goal.branch} yourself"
         raise HiveError(f"no branch is checked out in {project.folder}", fix=fix)
     if goal.into and current and not current.startswith("hive/") and project.contains("HEAD", goal.base or ""):
         say(f"The branch {goal.into} is gone, and {current} has its commits.")
         return current
-    return goal.into or current
+    return into
 
 
 def _require_unchanged(hive: Parts, goal: Goal) -> None:
@@ -143,24 +143,21 @@ def _note_landing(hive: Parts, goals: list[Goal], into: str, commit: str) -> Non
 def _merged_tree(hive: Parts, goal: Goal, project: Repository, into: str, tip: str, is_dropped: bool) -> str:
     commit, base = goal.commit or "", goal.base or ""
     if (has_tip := project.contains(commit, tip)) and not is_dropped:
-        return project.git("rev-parse", f"{commit}^{{tree}}")
+        return project.tree_of(commit)
     with checkouts.scratch(hive.layout, project, tip, verdict.confinement_of(hive, goal)) as scratch:
-        try:
-            if is_dropped or _was_base_rewritten(hive, goal, project, tip):
-                own = project.git("commit-tree", f"-p{base}", f"{commit}^{{tree}}", stdin="The goal's own change\n")
-                scratch.git("cherry-pick", "--no-commit", own)
-            else:
-                scratch.git("merge", "--no-ff", "--no-commit", commit)
-        except GitError:
-            if not (paths := scratch.unmerged_paths()):
-                raise
-            if has_tip:  # The team would find nothing to merge.
-                text = f"not accepted: its change to {one_line(', '.join(paths))} needs commits that {into} has dropped"
-                raise HiveError(text, fix=f"bring those back, or merge {goal.branch} yourself") from None
-            names = fenced(well_formed("\n".join(paths[:100])))
-            request = fill("goal_conflict", into=into, commit=tip, branch=goal.branch, paths=names)
-            raise _SendBackError(f"it conflicts with {into} in {one_line(', '.join(paths))}", request) from None
-        return scratch.git("write-tree")
+        if is_dropped or _was_base_rewritten(hive, goal, project, tip):
+            own = project.git("commit-tree", f"-p{base}", f"{commit}^{{tree}}", stdin="The goal's own change\n")
+            paths = scratch.conflicts_of("cherry-pick", "--no-commit", own)
+        else:
+            paths = scratch.conflicts_of("merge", "--no-ff", "--no-commit", commit)
+        if not paths:
+            return scratch.git("write-tree")
+    if has_tip:  # The team would find nothing to merge.
+        text = f"not accepted: its change to {one_line(', '.join(paths))} needs commits that {into} has dropped"
+        raise HiveError(text, fix=f"bring those back, or merge {goal.branch} yourself")
+    names = fenced(well_formed("\n".join(paths[:100])))
+    request = fill("goal_conflict", into=into, commit=tip, branch=goal.branch, paths=names)
+    raise _SendBackError(f"it conflicts with {into} in {one_line(', '.join(paths))}", request)
 
 
 def _was_base_dropped(goal: Goal, project: Repository, tip: str) -> bool:

@@ -36,7 +36,7 @@ def begin(
     project, check = Repository.around(Path(keys["cwd"])), hive.roster.named(lead).settings.merge_check or None
     facts: dict[str, Any] = {"is_run": True, "status": WORKING, "thread": job.id, "job": job.id, "check": check}
     facts |= {"cwd": keys["cwd"], "repository": str(project.shared_folder()), "lead": lead, "members": members}
-    facts |= {"branch": MAIN, "base": base, "into": project.git("branch", "--show-current") or None}
+    facts |= {"branch": MAIN, "base": base, "into": project.current_branch()}
     text = job.body[: goal_files.LONGEST_TEXT]
     hive.goals.add(change, {**keys, "check": check} if check else keys, text, **facts)
 
