@@ -21,6 +21,11 @@ def one_line(text: str, width: int = 200) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def title_of(text: str) -> str:
+    """The first line of a Markdown text, without the marks of a heading."""
+    return one_line(text.strip().partition("\n")[0].lstrip("# "))
+
+
 def clip(text: str, limit: int) -> str:
     """The start and end of a long text, with a note of how much is left out."""
     if len(text) <= limit:
@@ -54,6 +59,15 @@ def dollars(usd: float | None, unpriced_tokens: int = 0) -> str:
         return "unknown"
     amount = f"${usd:.4f}" if 0 < usd < 1 else f"${usd:,.2f}"
     return f"{amount} + unknown" if unpriced_tokens else amount
+
+
+def cost_of(spend: Mapping[str, Any]) -> str:
+    return dollars(spend["usd"], spend["unpriced_tokens"])
+
+
+def cost_and_usage(spend: Mapping[str, Any]) -> str:
+    """Such as `$1.84, 410,000 tokens, 4 turns`."""
+    return f"{cost_of(spend)}, {counted(spend['tokens'], 'token')}, {counted(spend['turns'], 'turn')}"
 
 
 def change_size(size: Mapping[str, Any] | None) -> str:

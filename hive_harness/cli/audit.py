@@ -15,12 +15,11 @@ import click
 
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
-from hive_harness.base.text import counted, one_line
+from hive_harness.base.text import cost_of, counted, one_line
 from hive_harness.base.times import require_time, shown_time
 from hive_harness.cli.arguments import Group, agent_argument, complete_agent, json_option
 from hive_harness.cli.goals import print_board
 from hive_harness.cli.output import (
-    cost_of,
     is_failed_goal,
     print_alerts,
     print_event,

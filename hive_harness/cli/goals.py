@@ -9,7 +9,7 @@ import click
 
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
-from hive_harness.base.text import change_size, counted, printable
+from hive_harness.base.text import change_size, cost_and_usage, cost_of, counted, printable
 from hive_harness.cli import output
 from hive_harness.cli.arguments import TAKES_TEXT, Group, by_member, json_option, listed, text_argument
 from hive_harness.cli.output import STATUS_COLOURS, say, unless_json
@@ -96,7 +96,7 @@ def print_board(entries: Sequence[Mapping[str, Any]]) -> None:
         "CHECK": [one["check"] for one in entries],
         "REVIEW": [one["review"] for one in entries],
         "SIZE": [change_size(one["size"]) for one in entries],
-        "COST": [output.cost_of(one["cost"]) if one["cost"]["turns"] else None for one in entries],
+        "COST": [cost_of(one["cost"]) if one["cost"]["turns"] else None for one in entries],
         "NEXT": [one["next"] for one in entries],
         "TITLE": list(map(_title, entries)),
     }
@@ -125,7 +125,7 @@ def show(client: Client, name: str) -> None:
     """Show a goal with its report."""
     facts = unless_json(ops.goals.goal_show(client, name))
     _print_line(facts)
-    cost, at = facts["cost"], f" at {facts['commit'][:10]}" if facts["commit"] else ""
+    at = f" at {facts['commit'][:10]}" if facts["commit"] else ""
     rows = {
         "Branch": facts["branch"] and f"{facts['branch']}{at}, in {facts['cwd']}",
         "Issue": facts["issue"],
@@ -134,7 +134,7 @@ def show(client: Client, name: str) -> None:
         "Check": ": ".join(filter(None, [facts["check"] or "not run yet", facts["check_command"]])),
         "Review": facts["review"],
         "Size": change_size(facts["size"]),
-        "Cost": f"{output.cost_of(cost)}, {counted(cost['tokens'], 'token')}, {counted(cost['turns'], 'turn')}",
+        "Cost": cost_and_usage(facts["cost"]),
         "Sent back": facts["send_backs"] and counted(facts["send_backs"], "time"),
         "File": facts["file"],
         "Next": None if facts["next"] == f"hive goal show {facts['id']}" else facts["next"],

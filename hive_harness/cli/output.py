@@ -12,7 +12,7 @@ from typing import Any, TextIO, TypeVar
 
 import click
 
-from hive_harness.base.text import dollars, one_line, printable
+from hive_harness.base.text import one_line, printable
 
 T = TypeVar("T")
 JSON = "--json"
@@ -143,10 +143,6 @@ def print_event(event: Mapping[str, Any], *, with_date: bool = False) -> None:
     is_trouble |= event.get("act") == "refuse" or event.get("outcome") == "failed" or is_failed_goal(event)
     is_news = event["kind"] in ("message", "goal_ended")
     say((when, "dim"), "  ", (event["summary"], "red" if is_trouble else None if is_news else "dim"))
-
-
-def cost_of(figures: Mapping[str, Any]) -> str:
-    return dollars(figures["usd"], figures["unpriced_tokens"])
 
 
 def ago(epoch_ms: int | None) -> str:

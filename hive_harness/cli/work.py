@@ -13,7 +13,7 @@ import click
 
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
-from hive_harness.base.text import counted
+from hive_harness.base.text import cost_and_usage
 from hive_harness.cli import output
 from hive_harness.cli.arguments import (
     TAKES_TEXT,
@@ -82,14 +82,13 @@ def run(client: Client, /, goal: str | None, **options: Any) -> None:
 
 
 def _print_report(report: ops.work.RunReport) -> None:
-    answer, cost = report["answer"], report["cost"]
+    answer = report["answer"]
     say((f"\n{report['lead']} answers" if answer["act"] == "done" else "\nRefused", "bold"))
     say(answer["body"].strip(), "\n")
     if report["tasks"]:
         print(_format_board(report["tasks"], show_all=True) + "\n")
     say(("Change  ", "bold"), report["change"] or f"none on {report['branch']}")
-    usage = f"{counted(cost['tokens'], 'token')}, {counted(cost['turns'], 'turn')}"
-    say(("Cost    ", "bold"), f"{output.cost_of(cost)}, {usage}")
+    say(("Cost    ", "bold"), cost_and_usage(report["cost"]))
     for agent_id in report["unmerged"]:
         say(("Left    ", "yellow"), f"{agent_id} has work that is not merged: hive diff {agent_id}")
     for agent_id, names in report["left_out"].items():

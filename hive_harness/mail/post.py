@@ -21,7 +21,7 @@ from hive_harness.store.journal import Change, Journal, now_ms
 from hive_harness.store.layout import BROADCAST, HARNESS, HELD, HUMAN, inbox_of, sent_of
 from hive_harness.store.settings import Settings, SettingsFile
 
-_SUBJECT_WIDTH = 72
+SUBJECT_WIDTH = 72
 _RECENT_MS = 300_000
 
 
@@ -277,7 +277,7 @@ class Batch:
 
     def _subject_of(self, body: str) -> str:
         """Masked first: a secret that the cut halves would no longer be recognised."""
-        return one_line(self.change.mask(body).lstrip().partition("\n")[0], _SUBJECT_WIDTH)
+        return one_line(self.change.mask(body).lstrip().partition("\n")[0], SUBJECT_WIDTH)
 
     def _hops_heard(self, sender: str) -> int:
         """An always-on agent has no turns, so mail with no parent is taken to follow from the last that it got."""

@@ -177,6 +177,7 @@ def run(
     from hive_harness.operations.library import agent_maker
     from hive_harness.runtime import team_run
     from hive_harness.runtime.goals import runs as run_goals
+    from hive_harness.store.goal_records import DEFAULT_TEAM
 
     folder = Path(os.path.abspath(os.path.expanduser(cwd or ".")))
     has_hive = call.has_hive or not goal
@@ -193,7 +194,7 @@ def run(
         keys = run_goals.checked_keys(folder, keys)
         team_run.check_project(folder, call.layout.home, dirty=dirty)
         with (hive := call.hive if has_hive else call.create_hive()).call():
-            lead, members = agent_maker(call, folder, yes=yes).add_team(team or "dev", providers, models)
+            lead, members = agent_maker(call, folder, yes=yes).add_team(team or DEFAULT_TEAM, providers, models)
         team_run.start(hive, goal, folder, lead, members, check, call.warn, keys)
         call.client.say(f"{', '.join(members)} work on {folder}. The hive is in {hive.home}.")
     hive = call.hive

@@ -13,6 +13,7 @@ from hive_harness.base.processes import ProcessId, wait_until
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.mail.drafts import Draft
 from hive_harness.mail.message import Act, Message
+from hive_harness.mail.post import SUBJECT_WIDTH
 from hive_harness.parts import Parts
 from hive_harness.providers import HasTerminal, load_provider
 from hive_harness.runtime.branches import save_work, worktree_of
@@ -27,7 +28,6 @@ from hive_harness.store.pid_file import PidFile
 LEAVE_AGENTS = signal.SIGUSR1
 """Stops a supervisor, but not its runners."""
 _TIMEOUT = 90
-_SUBJECT_WIDTH = 72
 
 
 def start_detached(hive: Parts, record: PidFile | None = None) -> ProcessId:
@@ -120,7 +120,7 @@ def steer(hive: Parts, agent: Agent, text: str) -> tuple[Message, bool]:
     """Send a correction to the job that an agent is on. Tells whether a turn in progress will get it."""
     if not text.strip():
         raise HiveError("the correction is empty", fix=f"say what {agent.id} should do differently")
-    subject = one_line(f"Correction: {hive.secrets.mask(text).strip()}", _SUBJECT_WIDTH)
+    subject = one_line(f"Correction: {hive.secrets.mask(text).strip()}", SUBJECT_WIDTH)
     hive.post.require_room(draft := Draft([agent.id], well_formed(text), subject, Act.INFORM))
     with hive.post.batch() as batch:
         batch.recipients(HUMAN, draft)  # Raises for one that gets no mail.

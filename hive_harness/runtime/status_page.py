@@ -11,7 +11,7 @@ from hive_harness.base.disk_space import is_disk_full
 from hive_harness.base.errors import HiveError
 from hive_harness.base.locks import FileLock
 from hive_harness.base.markdown import code, inline, link, table
-from hive_harness.base.text import change_size, counted, dollars
+from hive_harness.base.text import change_size, cost_of, counted
 from hive_harness.base.times import shown_time
 from hive_harness.history.page_file import PageFile
 from hive_harness.parts import Parts
@@ -127,7 +127,7 @@ def _goal(hive: Parts, goal: GoalEntry) -> list[str]:
         goal["check"],
         goal["review"],
         change_size(goal["size"]),
-        dollars(cost["usd"], cost["unpriced_tokens"]) if cost["turns"] else "",
+        cost_of(cost) if cost["turns"] else "",
         goal["next"],
     ]
     return [link(goal["id"], os.path.relpath(goal["file"], hive.root)), *(inline(cell or "") for cell in cells)]

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import read_text
-from hive_harness.base.text import change_size, clip, counted, dollars, one_line
+from hive_harness.base.text import change_size, clip, cost_of, counted, one_line
 from hive_harness.operations import HUMAN, Client, dashboard
 from hive_harness.operations.dashboard import (
     AgentOverview,
@@ -101,7 +101,7 @@ class Row(NamedTuple):
 
 def money(spent: Spend | None) -> str:
     """An agent that reports no usage may still spend, so that is no zero."""
-    return dollars(spent["usd"], spent["unpriced_tokens"]) if spent and (spent["usd"] or spent["tokens"]) else "-"
+    return cost_of(spent) if spent and (spent["usd"] or spent["tokens"]) else "-"
 
 
 def _names(whom: object) -> str:
@@ -263,7 +263,7 @@ def _goal(client: Client, goal_id: str) -> Details:
         "check": ": ".join(filter(None, [goal["check"] or "not run yet", goal["check_command"]])),
         "review": goal["review"],
         "size": change_size(goal["size"]),
-        "cost": f"{dollars(cost['usd'], cost['unpriced_tokens'])}, {counted(cost['turns'], 'turn')}"
+        "cost": f"{cost_of(cost)}, {counted(cost['turns'], 'turn')}"
         + (f", sent back {counted(goal['send_backs'], 'time')}" if goal["send_backs"] else ""),
         "branch": goal["branch"] and f"{goal['branch']}{at}, in {goal['cwd']}",
         "team": ", ".join(goal["members"]) or goal["team"],

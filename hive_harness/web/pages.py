@@ -18,7 +18,7 @@ from starlette.routing import Route
 
 from hive_harness import operations as ops
 from hive_harness.base.errors import HiveError
-from hive_harness.base.text import change_size, counted, dollars, printable
+from hive_harness.base.text import cost_of, counted, dollars, printable
 from hive_harness.operations import Client
 from hive_harness.web import charts, diffs
 
@@ -51,11 +51,7 @@ def _prose(text: str | None) -> Markup:
 
 def _cost(spend: Mapping[str, Any]) -> str:
     usd = spend["usd"]
-    return (
-        f"${usd:,.2f}"
-        if usd and usd >= 0.1 and not spend["unpriced_tokens"]
-        else dollars(usd, spend["unpriced_tokens"])
-    )
+    return f"${usd:,.2f}" if usd and usd >= 0.1 and not spend["unpriced_tokens"] else cost_of(spend)
 
 
 def _duration(ms: int) -> str:
@@ -81,18 +77,15 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     found.filters |= {
+        "cost": _cost,
         "counted": counted,
-        "size": change_size,
-        "moment": _moment,
-        "duration": _duration,
         "dollars": dollars,
+        "duration": _duration,
+        "moment": _moment,
+        "part": lambda text: quote(text, "", errors="replace"),
+        "prose": _prose,
+        "shown": lambda value: value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False),
     }
-    found.filters["cost"] = _cost
-    found.filters["prose"] = _prose
-    found.filters["part"] = lambda text: quote(text, "", errors="replace")
-    found.filters["shown"] = lambda value: (
-        value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
-    )
     found.globals |= {"columns": COLUMNS, "statuses": COLUMNS | _ENDED, "rows": diffs.rows, "piece": diffs.PIECE}
     return found
 

@@ -10,7 +10,7 @@ from hive_harness.agents.resources import as_text, read_resources
 from hive_harness.base.errors import FileError, HiveError, hint
 from hive_harness.base.files import read_text
 from hive_harness.base.frontmatter import Document, as_written
-from hive_harness.base.text import normal_key, one_line, well_formed
+from hive_harness.base.text import normal_key, one_line, title_of, well_formed
 from hive_harness.store.budgets import Limit, read_budget
 from hive_harness.store.goal_records import CANCELLED, Goal
 from hive_harness.store.layout import SETTINGS
@@ -144,10 +144,6 @@ def _words(document: Document) -> str:
 def text_of(path: str) -> str:
     """The user's words. Raises FileError, or FileNotFoundError."""
     return _words(parse_document(path, read_text(path)))
-
-
-def title_of(text: str) -> str:
-    return one_line(text.strip().partition("\n")[0].lstrip("# "))
 
 
 def parse(path: str) -> GoalFile:

@@ -18,7 +18,7 @@ from hive_harness.agents.definition import parse_document
 from hive_harness.base.errors import FileError, HiveError, hint
 from hive_harness.base.files import dump_json, list_names, read_cache, read_text, settled_stamp, write_atomic
 from hive_harness.base.frontmatter import Document
-from hive_harness.base.text import one_line
+from hive_harness.base.text import one_line, title_of
 from hive_harness.base.watch import EVERYTHING
 from hive_harness.mail.outboxes import modified_at
 from hive_harness.store.alerts import MOST_OF_A_KIND, Alert
@@ -98,7 +98,7 @@ class Goals(GoalRecords):
         keys, goal_id = goal_files.read_keys(written), self.next_id()
         facts |= {"file": f"{GOALS}/{goal_id}.md", "keys": self.with_project(keys)}
         text = self._journal.secrets.hide(text, f"the text of goal {goal_id}", facts["file"])
-        facts |= {"title": keys.get("title") or goal_files.title_of(text)}
+        facts |= {"title": keys.get("title") or title_of(text)}
         document = goal_files.new_document(written, text)
         return self.log(change, Goal(goal_id), "goal_added", "", actor, document=document, **facts)
 

@@ -12,7 +12,7 @@ from hive_harness.agents.definition import parse_document
 from hive_harness.base.errors import FileError, HiveError, hint
 from hive_harness.base.files import list_names, read_text
 from hive_harness.base.frontmatter import Document, as_written
-from hive_harness.base.text import normal_key, one_line, well_formed
+from hive_harness.base.text import normal_key, one_line, title_of, well_formed
 from hive_harness.store.cache import FileCache
 from hive_harness.store.layout import TASKS, Layout
 
@@ -97,7 +97,7 @@ def _parse(path: str) -> Task:
                     raise FileError(path, str(error), document.line_of(key)) from None
     except FileError as error:
         return Task(task_id, file, task_id, error=well_formed(str(error)), line=error.line)
-    title = values.pop("title", "") or one_line(document.body.strip().partition("\n")[0].lstrip("# "))
+    title = values.pop("title", "") or title_of(document.body)
     return Task(task_id, file, title or task_id, goal=values.pop("for_goal", None), **values)
 
 

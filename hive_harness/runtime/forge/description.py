@@ -8,7 +8,7 @@ import zlib
 from collections import Counter, defaultdict
 
 from hive_harness.base import markdown
-from hive_harness.base.text import change_size, clip, counted, dollars, fenced, printable
+from hive_harness.base.text import change_size, clip, cost_and_usage, counted, fenced, printable
 from hive_harness.parts import Parts
 from hive_harness.runtime.goals import report, verdict
 from hive_harness.runtime.goals.commit_message import without_commands
@@ -106,7 +106,7 @@ def _approvals(hive: Parts, goal: Goal) -> list[str]:
 
 def _receipt(hive: Parts, goal: Goal, link: PullLink, recorded_in: str) -> str:
     facts = report.details(hive, goal)
-    cost, review = facts["cost"], f"{goal.review} by {_code(goal.reviewer)}" if goal.reviewer else "none"
+    review = f"{goal.review} by {_code(goal.reviewer)}" if goal.reviewer else "none"
     words = verdict.users_words(hive, goal) or [facts["text"]]
     lines = [
         f"- **Request:** goal {_code(goal.id)}" + (f", from #{goal.issue['number']}" if goal.issue else ""),
@@ -117,8 +117,7 @@ def _receipt(hive: Parts, goal: Goal, link: PullLink, recorded_in: str) -> str:
         f"- **Review:** {review}",
         f"- **Size:** {change_size(facts['size'])}; tests changed or removed: {len(goal.tests) or 'none'}",
         *_approvals(hive, goal),
-        f"- **Cost:** {dollars(cost['usd'], cost['unpriced_tokens'])}, "
-        f"{counted(cost['tokens'], 'token')}, {counted(cost['turns'], 'turn')}",
+        f"- **Cost:** {cost_and_usage(facts['cost'])}",
         f"- **Record:** commit `{recorded_in}` of the hive. There, `hive trace` takes this page's address",
     ]
     quotes = {

@@ -11,6 +11,7 @@ from hive_harness.store.alerts import Alert
 from hive_harness.store.goal_records import (
     ACCEPTED,
     CANCELLED,
+    DEFAULT_TEAM,
     FAILED,
     QUEUED,
     READY,
@@ -88,7 +89,7 @@ def entry(hive: Parts, goal: Goal) -> GoalEntry:
         "next": _next_command(goal),
         "cwd": goal.cwd or (str(hive.goals.cwd_of(keys)) if "cwd" in keys else None),
         "project": keys.get("project"),
-        "team": keys.get("team", "dev"),
+        "team": keys.get("team", DEFAULT_TEAM),
         "provider": ", ".join(dict.fromkeys(keys.get("provider", {}).values())) or None,
         "model": ", ".join(dict.fromkeys(keys.get("model", {}).values())) or None,
         "priority": keys.get("priority", "normal"),

@@ -1,6 +1,6 @@
 """All that is known of one goal's result, as data and as the Markdown that goes into its file."""
 
-from hive_harness.base.text import change_size, clip, counted, dollars, fenced, printable
+from hive_harness.base.text import change_size, clip, cost_and_usage, counted, fenced, printable
 from hive_harness.parts import Parts
 from hive_harness.runtime.goals.board import GoalEntry, entry
 from hive_harness.store.goal_records import MOST_SEND_BACKS, Goal
@@ -45,13 +45,11 @@ def details(hive: Parts, goal: Goal) -> GoalDetails:
 def markdown(hive: Parts, goal: Goal) -> str:
     """What agents and programs wrote is fenced, so that none of it can pass for the harness's finding."""
     facts = details(hive, goal)
-    cost = facts["cost"]
-    usage = f"{counted(cost['tokens'], 'token')}, {counted(cost['turns'], 'turn')}"
     lines = [
         f"- Check: {facts['check'] or 'not run'}",
         f"- Review: {facts['review'] or 'none'}",
         f"- Size: {change_size(facts['size']) or 'no change'}",
-        f"- Cost: {dollars(cost['usd'], cost['unpriced_tokens'])}, {usage}",
+        f"- Cost: {cost_and_usage(facts['cost'])}",
         *([f"- Sent back: {counted(facts['send_backs'], 'time')}"] if facts["send_backs"] else []),
         *([] if facts["tests"] else ["- Tests changed or removed: none"]),
     ]

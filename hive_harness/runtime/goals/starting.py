@@ -23,13 +23,12 @@ from hive_harness.runtime.goals.steps import IsStopping, concluding, members_of,
 from hive_harness.runtime.launch import confinement, require_ready
 from hive_harness.store.budgets import Limit
 from hive_harness.store.events import AgentChanged, AgentMarked
-from hive_harness.store.goal_records import ACCEPTED, NO_VERDICT, WORKING, Goal, Revision
+from hive_harness.store.goal_records import ACCEPTED, DEFAULT_TEAM, NO_VERDICT, WORKING, Goal, Revision
 from hive_harness.store.layout import GOAL_BRANCHES, HARNESS, HUMAN, branch_of, folder_of, identity_of, memory_of
 from hive_harness.work import goal_branches
 from hive_harness.work.goals import command_for
 from hive_harness.work.repository import Repository
 
-DEFAULT_TEAM = "dev"
 _NEED_A_COMMAND = "acp", "command", "process"
 _FOR_MEMBERS = {"check": "merge_check", "worktree_setup": "worktree_setup", "runs_on": "runs_on"}
 """The keys of a goal that its members get, each with the name that it has in their files."""
