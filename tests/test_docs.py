@@ -14,6 +14,13 @@ PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
 TESTED = re.compile(r"^```sh tested\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
+def exists(path, anchor):
+    if not (anchor and path.exists()):
+        return path.exists()
+    headings = re.findall("(?m)^#+ (.*)", path.read_text())
+    return anchor in (re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)
+
+
 def test_the_references_are_up_to_date():
     assert [path.name for path, text in pages().items() if path.read_text() != text] == [], "run `make docs`"
 
@@ -21,8 +28,8 @@ def test_the_references_are_up_to_date():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?ms)^```.*?^```$|`[^`\n]*`", "", page.read_text())
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose)
+    assert [(path, anchor) for path, anchor in links if not exists(page.parent / (path or page.name), anchor)] == []
 
 
 def test_the_readme_lists_every_page():
