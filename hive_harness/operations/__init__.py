@@ -117,6 +117,7 @@ class Client:
         say: Callable[[str], None] = _ignore,
         warn: Callable[[str], None] = _ignore,
         confirm: Callable[[str, Sequence[str]], bool] = lambda what, risks: False,
+        is_gone: Callable[[], bool] = lambda: False,
         remote: Remote | None = None,
         passive: bool = False,
     ) -> None:
@@ -124,8 +125,7 @@ class Client:
         self.home: StrPath | None = hive if isinstance(hive, str | os.PathLike | None) else hive.home
         self._hive: Parts | None = None if isinstance(hive, str | os.PathLike | None) else hive
         self.caller, self.remote, self.passive = caller, remote, passive
-        self.say, self.warn, self.confirm = say, warn, confirm
-        self.is_gone: Callable[[], bool] = lambda: False
+        self.say, self.warn, self.confirm, self.is_gone = say, warn, confirm, is_gone
 
     def telling(
         self, warn: Callable[[str], None], *, passive: bool = False, is_gone: Callable[[], bool] | None = None
