@@ -162,7 +162,7 @@ class Outboxes:
             if _is_linked(outbox, names := list_names(outbox)):
                 alerts.append(Alert("outbox", f"{outbox} is not read: it has a symbolic link", "make it a real folder"))
                 continue
-            strays = (name for name in names if _is_stray(name) and not is_fresh(f"{outbox}/{name}"))
+            strays = (name for name in names if is_stray(name) and not is_fresh(f"{outbox}/{name}"))
             for name in itertools.islice(strays, MOST_OF_A_KIND):
                 alerts.append(Alert("outbox", f"{outbox}/{name} is not sent", _RENAME, file=f"{outbox}/{name}"))
             alerts += self._alerts_of_earlier(owner, outbox, names)
@@ -192,7 +192,7 @@ def _found(owner: str, outbox: str, path: str, name: str, message_id: str = "") 
     return OutboxFile(owner, outbox, path, name, _stamp(path), message_id)
 
 
-def _is_stray(name: str) -> bool:
+def is_stray(name: str) -> bool:
     return not (is_mail(name) or name.startswith((".", "#", "~")) or name.endswith(_SCRATCH_ENDINGS))
 
 

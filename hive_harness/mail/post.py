@@ -73,6 +73,11 @@ class Post:
         with self.batch() as batch:
             return draft.act or batch.act_of_call(sender, draft, waiting=True), batch.recipients(sender, draft)
 
+    def is_answer(self, sender: str, draft: Draft, *, waiting: bool) -> bool:
+        """Whether a draft would be sent as a `done`."""
+        with self.batch() as batch:
+            return (draft.act or batch.act_of_call(sender, draft, waiting)) == Act.DONE
+
     def require_room(self, draft: Draft) -> None:
         """Raise if the draft is too large, or the disk too full."""
         if not fits(draft.body + draft.subject):

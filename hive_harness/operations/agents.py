@@ -113,7 +113,20 @@ def agent_add(
         call.warn(f"{agent.cwd} is not a folder; {agent.id} cannot work until it is")
     for warning in agent.warnings:
         call.warn(str(warning))
+    if agent.runs_on:
+        _warn_of_cluster(call, agent)
     return _saved(call, agent, is_new=not present)
+
+
+def _warn_of_cluster(call: Call, agent: Agent) -> None:
+    from hive_harness.runtime.cluster.needs import files_left_behind, require_movable
+
+    try:
+        require_movable(agent)
+    except HiveError as error:
+        call.warn(f"{agent.id} cannot work yet: {error}")
+    if warning := files_left_behind(agent.cwd):
+        call.warn(warning)
 
 
 @operation(None, Who.OPERATOR, Effect.WRITES_IN_STEPS)

@@ -25,14 +25,14 @@ class Answers(TypedDict):
     question: MessageJson | None  # What the recipient asks first. It ends an agent's wait early.
 
 
-def _draft(call: Call, *values: object) -> Draft:
+def _draft(call: Call, *values: object, waiting: bool = False) -> Draft:
     from hive_harness.mail.drafts import read_draft
 
     draft = read_draft(dict(zip(("to", "body", "subject", "act", "in_reply_to", "needs_human"), values, strict=True)))
     if call.hive.remote_worktrees:
         from hive_harness.runtime.branches import bring_home
 
-        bring_home(call.hive, call.caller, may_answer=draft.act in (None, "done"))
+        bring_home(call.hive, call.caller, may_answer=call.hive.post.is_answer(call.caller, draft, waiting=waiting))
     call.hive.router.route([call.caller])  # What the sender wrote earlier arrives earlier.
     return draft
 
@@ -78,7 +78,7 @@ def ask(
 
     hive, new_events = call.hive, event_reader(call, call.hive.journal.seq)
     with hive.call():
-        draft = _draft(call, to, body, subject, act, in_reply_to, needs_human)
+        draft = _draft(call, to, body, subject, act, in_reply_to, needs_human, waiting=True)
         message, job_id = waiting.send_to_wait(hive, call.caller, draft)
     if job_id and call.caller == HUMAN and not hive.supervisor():
         raise HiveError(f"no supervisor is up, so nobody will answer {job_id} yet", fix="start one with `hive up`")
@@ -99,6 +99,8 @@ def ask(
     with waiting.slot_released(hive, call.caller, job_id, "a reply", call.client.is_gone) as received:
         replies = wait.until_answered(timeout, tick)
         received += [reply.id for reply in (*replies.answers, *replies.remarks)]
+    if worktree := hive.remote_worktrees.get(call.caller):
+        worktree.send_branches()  # The answer may tell of new commits.
     if not hive.activity.of(call.caller).turn:  # Otherwise it is handled when the turn ends well.
         hive.inboxes.mark_handled(call.caller, received, call.caller)
     if watch:

@@ -13,7 +13,7 @@ from hive_harness.parts import Parts
 from hive_harness.runtime.cluster import LostError
 from hive_harness.runtime.launch import confinement, inherited, own_variables
 from hive_harness.store.alerts import Alert
-from hive_harness.store.layout import HOME_FOLDERS, MAIN
+from hive_harness.store.layout import HOME_FOLDERS, MAIN, Layout
 from hive_harness.work.checks import Check
 from hive_harness.work.repository import Repository
 from hive_harness.work.saving import UnsavedError
@@ -26,6 +26,11 @@ WAIT_FOR_TURN_END = 60.0
 
 def worktree_of(hive: Parts, agent: Agent) -> Worktree:
     return hive.remote_worktrees.get(agent.id) or Worktree(hive.journal, agent, confinement(hive.layout, agent))
+
+
+def left_on_node(layout: Layout, agent_id: str) -> Path:
+    """A record that exists while an agent's worktree on a node has files that are in no commit. It says where."""
+    return layout.agent_run(agent_id) / "left-on-node.json"
 
 
 def uncommitted_in(project: Repository, home: Path) -> list[str]:

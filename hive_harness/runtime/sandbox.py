@@ -8,10 +8,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent, SandboxOptions
-from hive_harness.agents.roster import workdir_of
+from hive_harness.agents.roster import subfolder_of, workdir_of
 from hive_harness.base.files import top_of, write_if_missing
 from hive_harness.base.text import one_line
 from hive_harness.providers import FaultError, Traits
@@ -40,9 +41,13 @@ class Sandbox:
     def __init__(self, layout: Layout, agent: Agent, traits: Traits) -> None:
         self._layout, self._agent, self._traits = layout, agent, traits
         self._options = agent.sandbox or SandboxOptions()
-        if agent.runs_on and not layout.origin:  # Its paths are the node's. Here only git runs, on what it has written.
-            self._options, self._traits = SandboxOptions(self._options.network), Traits()
+        if agent.runs_on and not layout.origin:  # It writes on the node. Here only git and checks run, on its work.
+            self._options, self._traits = self._options._replace(write=()), Traits()
         self._paths = SandboxPaths(layout, agent)
+        self._hiding = [self._paths]
+        if layout.origin and layout.users_checkout:
+            at_home = replace(agent, cwd=layout.users_checkout / subfolder_of(agent))
+            self._hiding.append(SandboxPaths(layout.origin, at_home))
         self._temporary = {Path("/tmp").resolve(), Path(tempfile.gettempdir()).resolve()}
 
     def check(self) -> None:
@@ -95,7 +100,11 @@ class Sandbox:
         needed = {Path("/"), folder, *writable, *(path for kind, path in self._project(folder) if kind == _WRITE)}
         hidden = []
         for entry in self._options.hide:
-            hidden += (paths := self._paths.hidden(entry, folder))
+            hidden += (paths := [path for places in self._hiding for path in places.hidden(entry, folder)])
+            if not paths and not (self._agent.runs_on or self._layout.origin):  # It may be on the other machine.
+                raise refusal(
+                    "hide", entry, "matches nothing", "correct it, or create it: only what exists can be hidden"
+                )
             for path in needed.intersection(paths):
                 raise refusal("hide", entry, f"would hide {path}, where the agent must write")
         return writable, hidden

@@ -44,7 +44,6 @@ class SandboxPaths:
 
     def __init__(self, layout: Layout, agent: Agent) -> None:
         self._agent, self._cwd, self._worktrees = agent, agent.cwd.resolve(), layout.home.resolve() / "worktrees"
-        self._is_on_node = bool(layout.origin)
         ours = {"HIVE_HOME": layout.home, "HIVE_ROOT": layout.root, "AGENT_DIR": layout.path(folder_of(agent.id))}
         self._operators = {**os.environ, "HOME": str(Path.home())} | {name: str(path) for name, path in ours.items()}
         self._agents = self._operators | {name: os.path.expandvars(value) for name, value in agent.env.items() if value}
@@ -79,8 +78,6 @@ class SandboxPaths:
             found += [path for pattern in patterns for path in self._in_worktrees(pattern, checkout, folder)]
             if self._agent.worktree or folder.is_relative_to(self._worktrees):
                 _require_untracked(entry, found, {checkout, top_of(folder) or checkout})
-        if not found and not self._is_on_node:  # A node has none of the project's untracked files.
-            raise refusal("hide", entry, "matches nothing", "correct it, or create it: only what exists can be hidden")
         paths = set(found)
         return sorted(path for path in paths if paths.isdisjoint(path.parents))
 

@@ -105,9 +105,13 @@ def owner_of(path: str) -> tuple[str, str] | None:
 
 
 class Layout:
-    def __init__(self, home: StrPath, origin: "Layout | None" = None) -> None:
-        """With an `origin`, this is a node's folder for that hive. The node may see the hive too, as on one machine."""
+    def __init__(self, home: StrPath, origin: "Layout | None" = None, checkout: Path | None = None) -> None:
+        """With an `origin`, this is a node's folder for that hive, whose user has the project in `checkout`.
+
+        The node may see both, as when it is the hive's own machine.
+        """
         self.origin = origin
+        self.users_checkout = checkout if checkout and checkout.is_dir() else None
         self.home = Path(os.path.abspath(os.path.expanduser(home)))
         self.root = self.home / "hive"
         self.run = self.home / "run"

@@ -31,13 +31,16 @@ def add_worktree(project: Repository, own: Repository, *target: str, whole: bool
     own.git("reset", "--quiet", "--hard")
 
 
-def copy_included(project: Repository, tree: Path) -> list[str]:
-    """Copy the ignored files that `.worktreeinclude` names. It is the user's that counts, never a branch's."""
+def included(project: Repository) -> list[str]:
+    """The ignored files that `.worktreeinclude` names. It is the user's that counts, never a branch's."""
     if not (project.folder / _INCLUDE).is_file():
         return []
     listed = project.names("ls-files", "--others", "--ignored", f"--exclude-from={_INCLUDE}")
-    names = project.ignored([name for name in listed if not name.endswith("/")])
-    for name in names:
+    return project.ignored([name for name in listed if not name.endswith("/")])
+
+
+def copy_included(project: Repository, tree: Path) -> list[str]:
+    for name in (names := included(project)):
         if not os.path.lexists(target := tree / name):
             make_folder(tree, target.parent)
             source = project.folder / name

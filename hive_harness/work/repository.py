@@ -122,6 +122,12 @@ class Repository:
         """The repository in a subfolder, with the same author and sandbox. The sandbox stays that of the whole tree."""
         return Repository(self.folder / name, self._author, lambda argv, _, env: self._confine(argv, self.folder, env))
 
+    def with_index(self, path: Path) -> "Repository":
+        """The same checkout, seen through another index file."""
+        other = Repository(self.folder, self._author, self._confine)
+        other._runner = self._runner._replace(variables={**self._runner.variables, "GIT_INDEX_FILE": str(path)})
+        return other
+
     def command(self, arguments: str) -> str:
         """For a person to run, from any folder."""
         return f"git -C {shlex.quote(str(self.folder))} {arguments}"

@@ -298,6 +298,19 @@ class Worktree:
         self._require_nothing_rescued(folder)
         return left_out
 
+    def snapshot(self) -> str | None:
+        """A commit of the work as it lies, conflict markers and all. Neither the worktree nor a branch changes."""
+        if not (folder := self.git_folder()):
+            return None
+        with self._lock(), notes_in(folder) as notes:
+            copy = self._own.with_index(folder / "hive-snapshot-index")
+            copy.git("read-tree", "HEAD")
+            tree = WorkingTree(copy, checkout_of(self._agent), notes.made)
+            tree.stage(tree.changes())
+            if not tree.staged():
+                return copy.head()
+            return copy.git("commit-tree", "-p", "HEAD", "-m", "Keep what could not be saved", copy.git("write-tree"))
+
     def _remove_stale_locks(self, folder: Path, *, alone: bool) -> None:
         self._outside.unlock(self.branch)
         for lock in (*folder.glob("*.lock"), *self._submodule_locks()):

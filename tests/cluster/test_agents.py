@@ -2,6 +2,7 @@
 
 import json
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -131,6 +132,119 @@ def test_a_branch_that_you_move_during_a_turn_is_not_overwritten(team, hive, bac
     assert team.alerts() == []
 
 
+@pytest.fixture
+def bob(team, ada):
+    """The same, at home."""
+    team.script("bob", OBEYS, worktree=True)
+
+
+def files_on(backlog, branch):
+    return backlog.git("ls-tree", "--name-only", branch).split()
+
+
+def test_an_agent_sees_the_branches_move_within_its_turn(team, backlog, bob):
+    code = """
+Path("a.txt").write_text("ada")
+hive("send", "bob", "Path('a.txt').write_text('bob'); hive('merge', 'bob'); Path('later').touch()", "--wait")
+print(subprocess.getoutput("git diff --name-only hive/main...hive/bob"), subprocess.getoutput("git status -s"))
+"""
+    assert team.ask("ada", code) == "later  M a.txt"
+    code = f"""
+{waits_at(backlog, "go")}
+rejected = hive("merge", "ada").returncode
+os.system("git merge -q hive/main >/dev/null; echo both > a.txt; git commit -qam Both")
+print(rejected, Path("later").exists(), hive("merge", "ada").returncode)
+"""
+    job = team.hive.send("ada", code)
+    backlog.is_at("go")
+    team.run("merge", "bob")
+    backlog.open("go")
+    assert team.answer_to(job).body == "1 True 0"
+
+
+def test_work_that_cannot_be_saved_comes_home_on_a_branch_of_its_own(team, backlog, bob):
+    team.ask("ada", "Path('a.txt').write_text('ada')")
+    team.ask("bob", "Path('a.txt').write_text('bob'); hive('merge', 'bob')")
+    team.ask("ada", "os.system('git merge hive/main >/dev/null'); Path('more').touch(); Path('.env').touch()")
+    [alert] = team.alerts()
+    assert ("a.txt still has conflict markers" in alert.text, "worktrees/ada on the node n1" in alert.fix) == (
+        True,
+        True,
+    )
+    assert files_on(backlog, alert.text.split()[-1]) == ["a.txt", "more"]
+    team.ask("ada", "Path('a.txt').write_text('both')")
+    assert (team.alerts(), backlog.git("branch", "--list", "*-kept-*")) == ([], "")
+
+    team.ask(
+        "ada", "os.system('touch w; git add w; git commit -qm W; touch x; echo > $(git rev-parse --git-dir)/index')"
+    )
+    [alert] = team.alerts()
+    assert (files_on(backlog, "hive/ada")[-1], files_on(backlog, alert.text.split()[-1])[-1]) == ("w", "x")
+
+
+def test_a_branch_that_the_agent_makes_stays_and_has_a_copy_at_home(team, backlog, ada):
+    team.ask(
+        "ada", "os.system('git checkout -qb side; touch s; git add s; git commit -qm S; git checkout -q hive/ada')"
+    )
+    backlog.commit("other", "1")
+    assert team.ask("ada", "os.system('git log -1 --format=%s side')") == "S"
+    assert files_on(backlog, backlog.git("branch", "--list", "hive/ada-kept-*").strip()) == ["a.txt", "s"]
+
+
+def test_mail_keeps_its_order_and_a_stray_file_gets_its_alert(team, hive, ada):
+    code = """
+post(to="human", act="inform", body="first")
+hive("send", "human", "second", "--act", "inform")
+Path(os.environ["AGENT_DIR"], "outbox/report.txt").write_text("Words")
+"""
+    team.ask("ada", code)
+    assert [message.body for message in hive.inbox()][:2] == ["first", "second"]
+    assert "outbox/report.txt is not sent" in team.eventually(team.alerts)[0].text
+
+
+def test_edits_of_notes_and_state_are_merged_with_those_made_at_home(team, backlog, ada):
+    (notes := team.root / "agents/ada/memory.md").write_text("- wrong\n")
+    team.ask("ada", "hive('state', 'set', 'gone', '1')")
+    edit = "path = Path(os.environ['AGENT_DIR'], 'memory.md'); path.write_text(path.read_text().replace(%r, %r))"
+    code = f"""
+hive("memory", "add", "by command")
+hive("state", "set", "one", "1")
+{edit % ("wrong", "right")}
+path.with_name("state.json").write_text('{{"two": 2}}')
+"""
+    team.ask("ada", code)
+    assert (notes.read_text().startswith("- right\n"), "by command" in notes.read_text()) == (True, True)
+    assert sorted(json.loads(notes.with_name("state.json").read_text())) == ["one", "two"]
+
+    job = team.hive.send("ada", f"{edit % ('right', 'hers')}; {waits_at(backlog, 'go')}")
+    backlog.is_at("go")
+    notes.write_text("- yours\n")
+    backlog.open("go")
+    team.answer_to(job)
+    copy = Path(team.events("worktree_changed")[-1]["change"].split()[5].rstrip(","))
+    assert (notes.read_text(), copy.read_text().startswith("- hers")) == ("- yours\n", True)
+
+
+def test_a_queued_check_follows_a_change_of_runs_on(team, hive, ada):
+    team.ask("ada", "Path('b').touch()")
+    team.add("ada", runs_on="GPU=1", merge_check="test -e b")
+    team.start("merge", "ada")
+    team.eventually(lambda: team.alerts("cluster"))
+    team.add("ada", runs_on="cluster")
+    team.eventually(lambda: team.events("merged") and not team.alerts())
+
+
+def test_what_is_hidden_stays_so_on_the_hives_machine_and_in_a_check_there(team, backlog, bob):
+    (team.cwd / ".env").write_text("PRIVATE")
+    (secret := backlog.out / "private.txt").write_text("PRIVATE")
+    team.add("ada", sandbox={"hide": [".env", str(secret)]})
+    team.add("bob", merge_check=f"test ! -e b || {{ echo read $(cat {secret}); false; }}")
+    team.ask("bob", "Path('b').touch()")
+    assert "PRIVATE" not in team.ask("ada", f"hive('merge', 'bob'); print(subprocess.getoutput('cat {team.cwd}/.env'))")
+    [rejected] = team.events("merge_rejected")
+    assert ("read" in rejected["text"], "PRIVATE" in json.dumps(rejected)) == (True, False)
+
+
 def test_an_agent_moves_between_home_and_a_node_with_its_work(team, backlog, ada):
     for number, place in enumerate(["home", "cluster", "home"]):
         team.add("ada", runs_on=place)
@@ -183,7 +297,8 @@ def test_a_model_is_judged_on_the_node_by_the_policy_from_home(team, hive, backl
     )
     assert str(cluster.folder) not in json.dumps(hive.permissions_suggest()["permission"])
 
-    for command, why in {"touch no": "identity.md", f"touch {team.root}/board.md": "only its own outbox"}.items():
+    denied = {"touch no": "identity.md", f"touch {team.root}/board.md": "only its own outbox"}
+    for command, why in (denied | {f"git -C {team.cwd} reset --hard": "user"}).items():
         team.ask("ada", model.play({"shell": command}, {"text": "Denied"}))
         assert why in team.records("ada")[-1].partition("1. denied")[2]
 
@@ -227,7 +342,7 @@ print(tried, hive("board", "add", "Hello").returncode, os.system("git add b && g
     ],
 )
 def test_what_no_node_could_run_is_refused(team, hive, cluster, keys, said):
-    team.add("ada", "true", **keys)
+    assert said in team.run("agent", "add", "ada", *(f"--set={key}={value}" for key, value in keys.items())).stderr
     assert said in team.run("doctor", status=1).stdout
 
 

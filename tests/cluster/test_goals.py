@@ -41,3 +41,23 @@ def test_a_check_that_fails_on_a_node_sends_the_goal_back_and_one_that_waits_say
     assert "n1 has 0 special of the 1 needed" in backlog.reaches(goal, "waiting")["reason"]
     backlog.edit(goal, "special=1", "cluster")
     assert "exited with status 1 on the node n1 (broken)" in backlog.ends(goal)["reason"]
+
+
+def test_what_a_cancelled_goal_has_not_committed_stays_on_its_node_and_is_reported(team, backlog, cluster):
+    team.up()
+    goal = backlog.add("Stop", "touch b .env; git init -q sub; touch sub/f", backlog.gate("never"), runs_on="cluster")
+    backlog.is_at("never")
+    team.run("goal", "cancel", goal)
+    assert f"worktrees/{goal}-solo on the node n1" in backlog.ends(goal)["left"][0]
+    spent = backlog.ready("Next", "touch c", runs_on="cluster")["id"]
+    backlog.ready("Last", "touch d", runs_on="cluster")
+    team.eventually(lambda: not list(cluster.folder.rglob(f"worktrees/{spent}-*")))
+    assert len(list(cluster.folder.rglob("worktrees/*/sub/f"))) == 1
+
+
+def test_files_that_a_node_will_not_get_are_named_when_the_goal_is_added(team, backlog, cluster):
+    backlog.commit(".gitignore", "local.cfg\n")
+    backlog.commit(".worktreeinclude", "local.cfg\n")
+    (team.cwd / "local.cfg").touch()
+    added = team.run("goal", "add", "Go", "--cwd", team.cwd, "--check", "true", "--runs-on", "cluster")
+    assert "a node does not get the files of .worktreeinclude (local.cfg)" in added.stderr

@@ -13,6 +13,8 @@ from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import HiveError
 from hive_harness.base.files import write_atomic
+from hive_harness.mail.drafts import parse_file, read_draft
+from hive_harness.mail.earlier_drafts import is_markdown
 from hive_harness.parts import Parts
 from hive_harness.providers import Host, Launch, Provider, ToolCall, load_provider
 from hive_harness.runtime.branches import bring_home
@@ -82,8 +84,8 @@ class RemoteAgent:
     def __init__(self, hive: Parts, agent: Agent, node: Node, socket: str, cancelled: Callable[[], bool]) -> None:
         self._hive, self._id, self.node, self._cwd = hive, agent.id, node, agent.cwd
         project, self._tunnel, self._files = Repository.around(agent.cwd), HomeEnd(socket), SentFiles(hive, agent.id)
-        origin = origin_of(hive, project)
-        self._peer = Cluster(hive).connect(node, home=_Home(hive, agent.id, node.name), socket=self._tunnel)
+        origin, home = origin_of(hive, project), _Home(hive, agent.id, node.name, self._files)
+        self._peer = Cluster(hive).connect(node, home=home, socket=self._tunnel)
         self._peer.served["commits"] = Source(project.folder)
         self._there: NodeAgent = self._peer.calls("work")
         self.worktree = RemoteWorktree(hive, agent, project, self._peer)
@@ -126,14 +128,9 @@ class RemoteAgent:
     def describe_folder(self) -> str:
         return self._there.describe_folder()
 
-    def finish_turn(self, tell: Callable[[str], None]) -> None:
+    def finish_turn(self) -> None:
         """Take what the agent has written in its own folder. Its work must be home by now, as mail may tell of it."""
-        mail, changes = self._there.finish_turn()
-        for name, data in mail:
-            _put_in_outbox(self._hive, self._id, name, data)
-        for name, (before, after) in changes.items():
-            if not self._files.take_back(name, before, after):
-                tell(f"its change of {name} is dropped, as that file was changed in the hive meanwhile")
+        self._there.finish_turn()
 
     def end_processes(self) -> None:
         with contextlib.suppress(LostError):
@@ -147,26 +144,35 @@ class RemoteAgent:
 class _Home:
     """Served to the node."""
 
-    def __init__(self, hive: Parts, agent_id: str, node: str) -> None:
-        self._hive, self._id, self._node = hive, agent_id, node
+    def __init__(self, hive: Parts, agent_id: str, node: str, files: SentFiles) -> None:
+        self._hive, self._id, self._node, self._files = hive, agent_id, node, files
 
     def log(self, change: str) -> None:
         text = f"{change}, on {self._node}"
         self._hive.journal.append(AgentChanged(kind="worktree_changed", actor=HARNESS, agent=self._id, change=text))
 
     def post(self, name: str, data: bytes) -> None:
-        """Mail that was written in the middle of a turn. It may be the answer, so the work comes home first."""
-        bring_home(self._hive, self._id, may_answer=True)
-        _put_in_outbox(self._hive, self._id, name, data)
+        """Mail that was written in the middle of a turn. It may tell of the work, so that comes home first."""
+        may_answer = True
+        with contextlib.suppress(HiveError):  # The router says what is wrong with the file.
+            draft = read_draft(parse_file(data, is_markdown=is_markdown(name)))
+            may_answer = self._hive.post.is_answer(self._id, draft, waiting=False)
+        bring_home(self._hive, self._id, may_answer=may_answer)
+        self.put_in_outbox(name, data)
+
+    def put_in_outbox(self, name: str, data: bytes) -> None:
+        path = Path(self._hive.layout.path(outbox_of(self._id)), os.path.basename(name))
+        write_atomic(path.with_name(f"{os.urandom(3).hex()}-{path.name}") if path.exists() else path, data)
+
+    def take_back(self, name: str, before: bytes, after: bytes) -> None:
+        if not self._files.take_back(name, before, after):
+            copy = self._hive.layout.agent_run(self._id) / f"{os.urandom(3).hex()}-{name}"
+            write_atomic(copy, after)
+            self.log(f"has its {name} kept in {copy}, as that file was edited in the hive while it changed it")
 
     def ended(self, agent_ids: list[str]) -> list[str]:
         """Those of them whose folders on the node are of no more use."""
         return [key for key in agent_ids if not (agent := self._hive.roster.find(key)) or agent.archived]
-
-
-def _put_in_outbox(hive: Parts, agent_id: str, name: str, data: bytes) -> None:
-    path = Path(hive.layout.path(outbox_of(agent_id)), os.path.basename(name))
-    write_atomic(path.with_name(f"{os.urandom(3).hex()}-{path.name}") if path.exists() else path, data)
 
 
 def _with_places(text: str, places: Mapping[str, str]) -> str:

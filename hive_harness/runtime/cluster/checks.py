@@ -39,14 +39,22 @@ class RemoteCheck(Check):
                 lost += 1
         return Failure(f"the check lost its node {lost} times", was_killed=True)
 
+    def _place(self) -> object:
+        agent = self._hive.roster.find(self._agent.id)
+        return agent and agent.runs_on, self._hive.settings.current().cluster_address
+
     def _run_once(self, commit: str) -> Failure | None:
         hive, agent, project, cluster = self._hive, self._agent, self._project, Cluster(self._hive)
         request = Reserve(Needs(agent.runs_on, programs=("bwrap",) * bool(self._sandboxed)))
-        branches = [agent.integration_branch, project.git("branch", "--show-current") or agent.integration_branch]
+        branches = [agent.integration_branch, project.current_branch() or agent.integration_branch]
         refs = refs_of(project.folder, *(f"refs/heads/{name}" for name in branches)) | tags_of(project, commit)
-        with contextlib.closing(
-            cluster.reserve(request, agent.id, f"the check of {agent.id}", self._cancelled)
-        ) as slot:
+        asked_for = self._place()
+
+        def is_needless() -> bool:
+            """Whoever started the check starts it again, as the settings are now."""
+            return self._cancelled() or self._place() != asked_for
+
+        with contextlib.closing(cluster.reserve(request, agent.id, f"the check of {agent.id}", is_needless)) as slot:
             peer = cluster.connect(slot.node, commits=Source(project.folder))
             try:
                 peer.calls("process", self._cancelled).start(NodeCheck, origin_of(hive, project))

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent
-from hive_harness.base.errors import FileError
-from hive_harness.base.files import MEGABYTE, UnreadableError, read_regular, stamp_of, write_atomic
+from hive_harness.base import jsonc
+from hive_harness.base.errors import FileError, ParseError
+from hive_harness.base.files import MEGABYTE, UnreadableError, decode, dump_json, read_regular, stamp_of, write_atomic
 from hive_harness.library.elements import LIBRARY
 from hive_harness.library.skills import skills_of
 from hive_harness.parts import Parts
@@ -58,7 +59,26 @@ class SentFiles:
         self._stamps.pop(place, None)
         with self._hive.journal.locked():
             now = path.read_bytes() if path.exists() else b""
-            if now != before and not (name.endswith(".md") and after.startswith(before)):
+            merge = _merge_notes if name.endswith(".md") else _merge_state
+            if (merged := after if now == before else merge(before, now, after)) is None:
                 return False
-            write_atomic(os.path.realpath(path), after if now == before else now + after[len(before) :])
+            write_atomic(os.path.realpath(path), merged)
         return True
+
+
+def _merge_notes(before: bytes, here: bytes, there: bytes) -> bytes | None:
+    """One side must have only appended, as `hive memory add` does."""
+    for edited, extended in ((here, there), (there, here)):
+        if extended.startswith(before):
+            return edited + extended[len(before) :]
+    return None
+
+
+def _merge_state(*versions: bytes) -> bytes | None:
+    """Key by key. Where both have set one, the agent's counts."""
+    with contextlib.suppress(ParseError):
+        before, here, there = (jsonc.loads(decode(data).strip() or "{}") for data in versions)
+        if isinstance(before, dict) and isinstance(here, dict) and isinstance(there, dict):
+            kept = {key: value for key, value in here.items() if key in there or key not in before}
+            return dump_json(kept | {key: value for key, value in there.items() if (key, value) not in before.items()})
+    return None

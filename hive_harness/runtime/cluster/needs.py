@@ -14,11 +14,14 @@ from hive_harness.agents.definition import Agent, traits_of
 from hive_harness.agents.resources import Resources
 from hive_harness.base.errors import HiveError, cause_of
 from hive_harness.base.git import OLDEST_GIT, GitRunner
+from hive_harness.base.text import one_line
 from hive_harness.base.version import __version__
 from hive_harness.providers import FaultError, Launch, Style, load_provider, provider_names
 from hive_harness.providers.installed import PROGRAMS, ask_version
 from hive_harness.runtime.cluster import waits
 from hive_harness.store.layout import SETTINGS, Layout
+from hive_harness.work.checkouts import included
+from hive_harness.work.repository import Repository
 
 INSTALL = 'pip install "hive-harness[cluster]"'
 _MOST_NAMED = 5
@@ -67,6 +70,15 @@ def require_movable(agent: Agent) -> None:
         raise FaultError(f"`runs_on` is for agents that work in turns, which `{agent.provider}` does not", "remove it")
     if not agent.worktree:
         raise FaultError("`runs_on` needs a worktree, as the work travels in git", "set `worktree: true`")
+
+
+def files_left_behind(cwd: Path) -> str | None:
+    """A warning. They are not sent, as they are often logins."""
+    with contextlib.suppress(HiveError):
+        if names := included(Repository.around(cwd)):
+            listed = one_line(", ".join(names), 100)
+            return f"a node does not get the files of .worktreeinclude ({listed}); have `worktree_setup` make them"
+    return None
 
 
 def needs_of(agent: Agent, variables: Mapping[str, str]) -> Needs:

@@ -22,6 +22,7 @@ from hive_harness.work.repository import Repository
 class Origin(NamedTuple):
     hive: str  # Names the hive's folder on a node.
     home: Path
+    checkout: Path  # The user's. Like the home, it must be guarded if the node is the hive's own machine.
     repository: str  # Names the cache of the project's commits there.
     object_format: str
     shallow: bytes  # These two are git's files of those names.
@@ -40,7 +41,7 @@ def origin_of(hive: Parts, project: Repository) -> Origin:
     )
     object_format = project.git("rev-parse", "--show-object-format")
     keys = _key(socket.gethostname(), str(hive.home)), _key(str(folder), object_format, shallow)
-    return Origin(keys[0], hive.home, keys[1], object_format, shallow, exclude, hive.token_variables())
+    return Origin(keys[0], hive.home, project.folder, keys[1], object_format, shallow, exclude, hive.token_variables())
 
 
 def for_node(agent: Agent) -> Agent:

@@ -4,7 +4,6 @@ A project's layers may loosen it only if `hive/trust.json` has the hash of their
 """
 
 import contextlib
-import functools
 import itertools
 import os
 import shlex
@@ -23,6 +22,7 @@ from hive_harness.base.text import well_formed
 from hive_harness.permissions import DeadRule, FilePolicyLoader, Grant, Layer, PermissionManager, PermissionResult
 from hive_harness.permissions.judge import Judge
 from hive_harness.permissions.layers import GLOBAL, POLICY_FILE, PROJECT, PROJECT_FOLDER, Rule, digest_of
+from hive_harness.permissions.results import strictest
 from hive_harness.permissions.steps import PATTERN_SURFACES, Step
 from hive_harness.providers.protocol import FaultError, ToolCall
 from hive_harness.runtime.gate.builtin_rules import BuiltinRules, CommandRules
@@ -95,13 +95,13 @@ class _ProjectLoader(FilePolicyLoader):
 class _HiveManager(PermissionManager):
     """Adds the rules for what is the user's. `ownership` is called for each check, since worktrees come and go."""
 
-    def __init__(self, loader: _ProjectLoader, rules: BuiltinRules, ownership: Callable[[], Ownership]) -> None:
+    def __init__(self, loader: _ProjectLoader, rules: BuiltinRules, ownership: Callable[[], list[Ownership]]) -> None:
         super().__init__(policy_loader=loader, is_trusted=loader.is_trusted, house_rules=rules)
         self._ownership = ownership
 
     def _verdict(self, judge: Judge, steps: Sequence[Step]) -> PermissionResult:
-        whose = self._ownership()
-        return UsersState(whose, replace(judge, places=whose.places)).verdict(steps)
+        states = (UsersState(whose, replace(judge, places=whose.places)) for whose in self._ownership())
+        return strictest([state.verdict(steps) for state in states])
 
 
 class Policy:
@@ -120,7 +120,11 @@ class Policy:
         self._layout, self._agent_id, self._cwd = layout, agent_id, Path(os.path.realpath(cwd))
         folder = os.path.realpath(workdir or cwd)
         variables = without_git_locations(os.environ if environment is None else environment)
-        ownership = functools.partial(Ownership, layout, agent_id, str(self._cwd), folder, variables)
+        checkouts = [os.path.realpath(one) for one in (cwd, layout.users_checkout) if one]
+
+        def ownership() -> list[Ownership]:
+            return [Ownership(layout, agent_id, checkout, folder, variables) for checkout in checkouts]
+
         rules = BuiltinRules(layout, agent_id, self._cwd, commands, variables)
         self._loader = _ProjectLoader(layout, self._cwd)
         self._manager = _HiveManager(self._loader, rules, ownership)

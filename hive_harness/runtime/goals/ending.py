@@ -5,11 +5,11 @@ from typing import Any
 
 from hive_harness.agents.definition import Agent, parse_identity
 from hive_harness.base.errors import FileError, HiveError
-from hive_harness.base.files import read_text, remove
+from hive_harness.base.files import read_cache, read_text, remove
 from hive_harness.base.text import well_formed
 from hive_harness.mail.message import ASKING
 from hive_harness.parts import Parts
-from hive_harness.runtime.branches import worktree_of
+from hive_harness.runtime.branches import left_on_node, worktree_of
 from hive_harness.runtime.goals import report, verdict
 from hive_harness.runtime.goals.steps import IsStopping, concluding, members_of, project_of
 from hive_harness.runtime.merges import outcomes
@@ -55,7 +55,7 @@ def wind_up(hive: Parts, goal: Goal, is_stopping: IsStopping) -> None:
 def _remove_worktrees(hive: Parts, members: list[Agent]) -> list[str]:
     left = []
     for agent in members:
-        if parked := worktree_of(hive, agent).retire():
+        if parked := worktree_of(hive, agent).retire() or read_cache(left_on_node(hive.layout, agent.id)):
             left.append(well_formed(f"{agent.id} has files that are not committed, in {parked}"))
         hive.problems.clear(f"worktree-{agent.id}")
         remove(hive.layout.grants(agent.id))
@@ -76,7 +76,8 @@ def _settle_branches(goal: Goal, project: Repository, left: list[str], *, is_rea
                 tip = leads
     branches = [branch for branch in map(branch_of, goal.members) if branch in tips]
     unmerged = [one for one in branches if tips[one] != tip and project.changed_files(f"{tip}...{tips[one]}")]
-    left += [f"{branch} has work that is not merged" for branch in unmerged]
+    copies = [one for one in tips if one.startswith(tuple(f"{branch}-kept-" for branch in branches))]
+    left += [f"{branch} has work that is not merged" for branch in (*unmerged, *copies)]
     if spent := [branch for branch in branches if branch not in unmerged]:
         project.succeeds("branch", "--quiet", "-D", *spent)  # Git refuses one that the user has checked out.
     if tip == goal.commit:

@@ -13,7 +13,7 @@ from hive_harness.library.agents import AgentMaker
 from hive_harness.parts import Parts
 from hive_harness.runtime import control
 from hive_harness.runtime.branches import Warn, uncommitted_in
-from hive_harness.runtime.cluster.needs import require_movable
+from hive_harness.runtime.cluster.needs import files_left_behind, require_movable
 from hive_harness.runtime.goals import ending, starting
 from hive_harness.runtime.goals.steps import OvertakenError, alone_with, project_of
 from hive_harness.runtime.waiting import changes
@@ -56,6 +56,8 @@ def add(
             else f"give its full path, {program}"
         )
         warn(f"the check runs in a clean checkout, which will not have {program.name}; {fix}")
+    if keys.get("runs_on", "home") != "home" and (warning := files_left_behind(project.folder)):
+        warn(warning)
     if "base" not in keys and (changed := uncommitted_in(project, hive.home)):
         names = one_line(", ".join(changed), 100)
         warn(f"{project.folder} has uncommitted changes ({names}), which the team will not see")

@@ -70,6 +70,8 @@ class MergeCall:
                     record = waiting.enter_context(self._callers.waiting_for(request["id"]))
             if not (outcome := self._wait(request, record)):
                 return result | {"queued": True}
+        if worktree := self._hive.remote_worktrees.get(self._caller):
+            worktree.send_branches()  # To resolve a conflict, it must have what it conflicts with.
         if outcome["kind"] == "merge_rejected" and agent.id == self._caller:
             self._warn(outcome["details"])
         if error := error_of(self._hive, outcome):

@@ -166,7 +166,7 @@ class Lane:
         integration.require_free(project, into)
         with checkouts.scratch(hive.layout, project, main, confinement(hive.layout, agent, caller)) as scratch:
             merged, rejection = self._combine(scratch, project, batch)
-            commit, tree = scratch.head(), scratch.git("rev-parse", "HEAD^{tree}")
+            commit, tree = scratch.head(), scratch.tree_of("HEAD")
             failure = (self._failures.get(tree) or check.run(scratch)) if merged else None
         if rejection:
             outcomes.reject(hive, batch[0], rejection)

@@ -4,10 +4,12 @@ A runner needs no supervisor to finish its turn, so the supervisor can be restar
 """
 
 import errno
+import functools
 import os
 import signal
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 from hive_harness.agents.activity import OpenTurn, State
 from hive_harness.agents.definition import Agent, on_fallback, traits_of
@@ -35,6 +37,7 @@ from hive_harness.store.events import AgentMarked, TurnFacts
 from hive_harness.store.pid_file import PidFile
 from hive_harness.work.shell import StoppedError
 
+_T = TypeVar("_T")
 _LONGEST_SLEEP = 5.0
 _WAIT_FOR_SPACE = 2.0
 _SMALLEST_BLOCK = 512
@@ -125,7 +128,7 @@ class Runner:
         if end.ending is not Ending.DONE:
             end = end._replace(text=self._host.mask(end.text))
         save_work(self._hive, agent, turn, alone=not is_clean)
-        end = self._placement.finish(agent, end)
+        end = self._retry(functools.partial(self._placement.finish, agent, end))
         facts = self._host.end_turn(end)
         self._retry(lambda: self._close(turn, end, facts))
         if end.ending is Ending.STOPPED and end.retry_after:
@@ -260,7 +263,7 @@ class Runner:
             if end.fault:
                 self._report(end.fault, turn.signature)
 
-    def _retry(self, step: Callable[[], None]) -> None:
+    def _retry(self, step: Callable[[], _T]) -> _T:
         """Finished work is not thrown away because the disk is full for a while."""
         while True:
             with self._hive.problems.reporting(f"runner-{self._id}", f"{self._id}'s answer and mail"):

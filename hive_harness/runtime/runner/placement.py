@@ -99,7 +99,7 @@ class Placement:
         """Call it after the save. Gives the ending that the turn should have: it is done only if all has come home."""
         try:
             if self._host.remote:
-                self._host.remote.finish_turn(lambda text: self._host.show("notice", text))
+                self._host.remote.finish_turn()
         except LostError as error:
             return lost(agent, error) if end.ending in (Ending.DONE, Ending.FAILED, Ending.FAULT) else end
         finally:

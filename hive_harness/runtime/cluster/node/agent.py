@@ -1,18 +1,19 @@
 """One agent on a node: its worktree, its provider and its gate, as a runner has them at home."""
 
 import contextlib
-import functools
 import os
 import shutil
+import socket
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hive_harness.agents.definition import Agent
 from hive_harness.agents.roster import workdir_of
 from hive_harness.base.errors import HiveError
-from hive_harness.base.files import list_names
+from hive_harness.base.files import list_names, remove
+from hive_harness.base.git import GitError
 from hive_harness.base.locks import FileLock
 from hive_harness.base.processes import ProcessId
 from hive_harness.base.sockets import Listener
@@ -44,6 +45,14 @@ _AGREED = "refs/hive/agreed"
 
 Tips = dict[str, str]
 """By ref: the agent's branch, and those that hold what it did off that."""
+_UNSAVED = "unsaved"
+"""A mark beside the agent's pid file: its worktree has files that are in no commit, so it is never removed."""
+
+
+class NodeSave(NamedTuple):
+    saved: Saved
+    tips: Tips
+    to_keep: list[str]  # Commits with the work that is on none of those branches.
 
 
 class NodeAgent:
@@ -65,8 +74,13 @@ class NodeAgent:
         install_hive_command(self.layout)
         remove_socket(self.layout, agent_id)
         self._socket = new_socket(self.layout, agent_id)
-        self._listener = Listener(self._socket, functools.partial(tunnel.pass_home, peer.calls("socket")))
+        self._listener = Listener(self._socket, self._pass_home)
         threading.Thread(target=self._remove_ended_agents, daemon=True).start()
+
+    def _pass_home(self, connection: socket.socket) -> None:
+        with contextlib.suppress(HiveError, OSError):
+            self._post_mail()  # What the agent wrote earlier arrives earlier.
+        tunnel.pass_home(self._peer.calls("socket"), connection)
 
     def _replace_earlier_process(self) -> None:
         """One that was cut off from the hive may not know yet."""
@@ -82,7 +96,7 @@ class NodeAgent:
             for key in self._home.ended(list_names(layout.run / AGENTS)):
                 own = [layout.worktree(key), projects_of(layout, key), layout.root / folder_of(key)]
                 with FileLock(layout.run / "agents.lock"):
-                    if not PidFile.of_runner(layout, key).live():
+                    if not PidFile.of_runner(layout, key).live() and not (layout.agent_run(key) / _UNSAVED).exists():
                         for folder in filter(os.path.exists, [*own, layout.agent_run(key)]):
                             folder.rename(trash / os.urandom(8).hex())
             for name in list_names(trash):
@@ -96,9 +110,9 @@ class NodeAgent:
     def _worktree(self) -> Worktree:
         return Worktree(self, self._agent, confinement(self.layout, self._agent))
 
-    def _environment(self, socket: str | None = None) -> dict[str, str]:
+    def _environment(self, socket_path: str | None = None) -> dict[str, str]:
         inherited = without_tokens(environment_for(self._id), self._origin.token_variables)
-        return environment_in(self.layout, self._agent, inherited, socket)
+        return environment_in(self.layout, self._agent, inherited, socket_path)
 
     def prepare(
         self, agent: Agent, refs: Mapping[str, str], others: Sequence[str], copies: Copies, has_moved: bool
@@ -108,13 +122,13 @@ class NodeAgent:
         self._files.store(copies)
         self._clone.fetch(others)
         if has_moved or refs != self._refs:
-            self._take_refs(refs)
+            self.take_refs(refs)
             self._follow_home(refs[self._ref], has_moved)
         self._worktree().prepare(self._environment(), self._peer.closed.is_set, catch_up=True)
         self._is_in_turn = True
         return str(workdir_of(self.layout, self._agent)), str(self.layout.root), self.tips()
 
-    def _take_refs(self, refs: Mapping[str, str]) -> None:
+    def take_refs(self, refs: Mapping[str, str]) -> None:
         self._clone.fetch(list(refs.values()))
         self._clone.set_refs(refs, keep=self._ref)
         self._refs = refs
@@ -136,11 +150,21 @@ class NodeAgent:
     def tips(self) -> Tips:
         return commits.refs_of(self._clone.folder, self._ref, f"{self._ref}-rescued-*")
 
-    def save(self, subject: str, turn_id: str | None, alone: bool) -> tuple[Saved, Tips]:
-        return self._worktree().save(subject, turn_id, alone=alone), self.tips()
+    def save(self, subject: str, turn_id: str | None, alone: bool) -> NodeSave:
+        worktree = self._worktree()
+        try:
+            saved = worktree.save(subject, turn_id, alone=alone)
+        except HiveError as error:
+            saved = Saved([], error)
+        mark = self.layout.agent_run(self._id) / _UNSAVED
+        mark.touch() if saved.left_out or saved.trouble else remove(mark)
+        tips, to_keep = self.tips(), self._clone.side_branches(self._ref)
+        with contextlib.suppress(GitError):  # Then the files have only the mark, and the alert.
+            if saved.trouble and (snapshot := worktree.snapshot()) and snapshot not in tips.values():
+                to_keep.append(snapshot)
+        return NodeSave(saved, tips, to_keep)
 
-    def catch_up(self, refs: Mapping[str, str]) -> tuple[str | None, Tips]:
-        self._take_refs(refs)
+    def catch_up(self) -> tuple[str | None, Tips]:
         return self._worktree().catch_up(), self.tips()
 
     def uncommitted(self) -> list[str]:
@@ -170,17 +194,21 @@ class NodeAgent:
         policy.adopt(sent)
         return policy.check(call)
 
-    def finish_turn(self) -> tuple[list[tuple[str, bytes]], dict[str, tuple[bytes, bytes]]]:
-        """The mail that is left in the outbox, and the changes to the agent's own files."""
+    def finish_turn(self) -> None:
+        """Send what is left in the outbox, and the changes to the agent's own files. It may be called again."""
         with self._posting:
             self._is_in_turn = False
-            return list(self._files.take_mail(is_turn_over=True)), self._files.take_changes()
+            self._files.empty_outbox(self._home.put_in_outbox, is_turn_over=True)
+            self._files.hand_over_changes(self._home.take_back)
 
     def tick(self) -> None:
         self._tree.reap_orphans()
+        self._post_mail()
+
+    def _post_mail(self) -> None:
         with self._posting:
-            for name, data in self._files.take_mail(is_turn_over=False) if self._is_in_turn else ():
-                self._home.post(name, data)
+            if self._is_in_turn:
+                self._files.empty_outbox(self._home.post, is_turn_over=False)
 
     def end_processes(self) -> None:
         self._tree.end()

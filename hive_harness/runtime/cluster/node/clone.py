@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hive_harness.agents.definition import Agent
-from hive_harness.base.files import list_names, write_atomic
+from hive_harness.base.files import dump_json, list_names, read_cache, write_atomic
 from hive_harness.base.git import GitRunner
 from hive_harness.base.locks import FileLock
 from hive_harness.runtime.cluster import commits
@@ -24,7 +24,9 @@ _TIPS_KEPT, _MOST_PACKS = 200, 50
 
 def layout_for(origin: Origin) -> Layout:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    layout = Layout(os.path.realpath(os.path.join(state, "hive-harness", origin.hive)), Layout(origin.home))
+    layout = Layout(
+        os.path.realpath(os.path.join(state, "hive-harness", origin.hive)), Layout(origin.home), origin.checkout
+    )
     layout.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     for folder in (layout.root, layout.run, layout.worktree(""), layout.home / "objects"):
         folder.mkdir(exist_ok=True)
@@ -41,7 +43,7 @@ class Clone:
         self._cache = layout.home / "objects" / origin.repository
         self._lock = FileLock(self._cache.with_suffix(".lock"))
         self.folder = projects_of(layout, owner) / origin.repository
-        self.repository = Repository(self.folder)
+        self.repository, self._sent = Repository(self.folder), self.folder / "sent-refs.json"
         if not self._cache.exists():
             with self._lock:
                 if not self._cache.exists():
@@ -84,9 +86,18 @@ class Clone:
         return [name for name in dict.fromkeys(wanted) if name not in found]
 
     def set_refs(self, refs: Mapping[str, str], keep: str = "") -> None:
-        """Make these the only branches and tags, apart from the one to `keep`."""
+        """Make these the hive's only branches and tags, apart from the one to `keep`. The agent's own stay."""
         now = commits.refs_of(self.folder, "refs/heads", "refs/tags")
-        gone = [f"delete {ref}\n" for ref in now.keys() - refs.keys() - {keep}]
+        gone = [f"delete {ref}\n" for ref in now.keys() - self._made_here(now).keys() - refs.keys() - {keep}]
         moved = [f"update {ref} {tip}\n" for ref, tip in refs.items() if ref != keep and now.get(ref) != tip]
         for lines in filter(None, (gone, moved)):  # Apart, as `a` may make way for `a/b`.
             self.repository.git("update-ref", "--stdin", stdin="".join(lines))
+        write_atomic(self._sent, dump_json(list(refs)), sync=False)
+
+    def side_branches(self, branch: str) -> list[str]:
+        """The tips of those that the agent has made here, if they have commits which that branch lacks."""
+        return list(self._made_here(commits.refs_of(self.folder, f"--no-merged={branch}", "refs/heads")).values())
+
+    def _made_here(self, refs: Mapping[str, str]) -> dict[str, str]:
+        sent = set(read_cache(self._sent) or ())
+        return {ref: tip for ref, tip in refs.items() if ref not in sent and not ref.startswith("refs/heads/hive/")}
