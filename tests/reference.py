@@ -146,7 +146,7 @@ def _attributes():
     yield from _members(Parts)
     with tempfile.TemporaryDirectory() as home:
         opened = Hive.init(home)
-        for name in sorted({*vars(opened), "memory", "committer"}):
+        for name in sorted({*vars(opened), "memory", "committer"} - {"remote_worktrees"}):  # Only a runner has any.
             if not name.startswith("_"):
                 yield _item(name, kind := type(getattr(opened, name)))
                 yield from _members(kind, "  ")

@@ -237,8 +237,9 @@ def test_a_queued_check_follows_a_change_of_runs_on(team, hive, ada):
 def test_what_is_hidden_stays_so_on_the_hives_machine_and_in_a_check_there(team, backlog, bob):
     (team.cwd / ".env").write_text("PRIVATE")
     (secret := backlog.out / "private.txt").write_text("PRIVATE")
-    team.add("ada", sandbox={"hide": [".env", str(secret)]})
-    team.add("bob", merge_check=f"test ! -e b || {{ echo read $(cat {secret}); false; }}")
+    obeys_us = f"message['from'] == 'human' and {OBEYS}"
+    team.script("ada", obeys_us, sandbox={"hide": [".env", str(secret)]})
+    team.script("bob", obeys_us, merge_check=f"test ! -e b || {{ echo read $(cat {secret}); false; }}")
     team.ask("bob", "Path('b').touch()")
     assert "PRIVATE" not in team.ask("ada", f"hive('merge', 'bob'); print(subprocess.getoutput('cat {team.cwd}/.env'))")
     [rejected] = team.events("merge_rejected")
