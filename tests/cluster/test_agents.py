@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from hive_harness.base.errors import HiveError
+from tests.clis.troubles import NO_CREDIT
 
 ON_NODES = {"worktree": True, "runs_on": "cluster"}
 OBEYS = 'exec(message["body"])'
@@ -322,6 +323,27 @@ def test_a_model_that_loses_its_node_starts_anew_with_a_handover(team, hive, bac
         *(False, True, True, True)
     ]
     assert backlog.git("ls-tree", "--name-only", "hive/ada").split() == ["a.txt", "n0"]
+
+
+def test_a_model_on_a_node_is_corrected_keeps_to_its_budget_and_falls_back(team, hive, backlog, cluster, vendors):
+    first, second = vendors
+    allowed = {"*": "allow", "external_directory": "allow"}
+    first.add(team, "ada", permission=allowed, fallback=[second.as_fallback], **ON_NODES)
+    team.up()
+    job = hive.send("ada", first.model.play({"shell": backlog.gate("never")}, {"text": "Wrong"}))
+    backlog.is_at("never")
+    hive.steer("ada", first.model.play({"text": "Corrected"}))
+    assert (team.answer_to(job).body, len(team.events("turn_started"))) == ("Corrected", 1)
+
+    team.add("ada", budget={"usd": team.json("cost")["usd"] + 0.6})
+    job = hive.send("ada", first.model.play(*[{"shell": "true"}] * 8, {"shell": "touch late"}, {"text": "Done"}))
+    assert "budget.usd" in team.eventually(lambda: team.alerts("fault"))[0].text
+    assert (hive.inbox("ada"), "late" in backlog.git("ls-tree", "hive/ada")) == ([job], False)
+
+    first.model.troubles = [{"shell": "echo half > parser.txt"}, NO_CREDIT]
+    team.add("ada", budget={})
+    assert (team.answer_to(job).body, "parser.txt | 1 +" in second.heard()) == ("Done", True)
+    assert {event["node"] for event in team.events("turn_ended")} == {"n1"}
 
 
 def test_a_sandbox_on_a_node_confines_and_still_reaches_the_hive(team, backlog, cluster, ada):

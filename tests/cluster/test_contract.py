@@ -21,9 +21,9 @@ __all__ = ["stage", "warm", "warm_stages"]
 pytestmark = [pytest.mark.clis, pytest.mark.timeout(300)]
 
 for module in (test_contract, test_contract_turns):
-    for name, test in vars(module).items():
-        if name.startswith("test_") and {"stage", "warm"} & set(test.__code__.co_varnames[:1]):
-            globals()[name] = test
+    for name, function in vars(module).items():
+        if name.startswith("test_") and {"stage", "warm"} & set(function.__code__.co_varnames[:1]):
+            globals()[name] = function
 
 
 class ProcessThere:

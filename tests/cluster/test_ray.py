@@ -58,6 +58,7 @@ def test_a_goal_on_claude_code_outlasts_its_node(team, hive):
             nodes.add(name, environment(folder, model.url))
         nodes.add("bare")
         play_by_mail(model, steps_for)
+        assert "InvalidAuthToken" in team.run("doctor", env={"RAY_AUTH_TOKEN": "wrong"}, status=1).stdout
         found = team.run("doctor").stdout
         assert re.search(r"bare has 4 CPU, .*no agent CLI(?s:.*)n1 has 4 CPU, .*git version .*Claude Code 2", found)
         check = f"{sys.executable} -B -m pytest -q -p no:cacheprovider"

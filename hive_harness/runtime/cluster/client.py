@@ -20,6 +20,7 @@ from hive_harness.runtime.cluster.needs import Node, Obstacle, Survey, require_c
 from hive_harness.runtime.cluster.peer import Peer
 from hive_harness.runtime.cluster.requests import Connect, DriverFiles, ListNodes, Reserve
 from hive_harness.runtime.launch import python_command, signature_of, without_tokens
+from hive_harness.runtime.runner_pool import stop_all
 from hive_harness.runtime.waiting import slot_released
 from hive_harness.store.pid_file import PidFile
 from hive_harness.work.shell import StoppedError
@@ -120,6 +121,9 @@ class Cluster:
         with contextlib.suppress(EOFError, ConnectionError), self.ask(ListNodes()) as connection:
             if connection.poll(_TIME_TO_LIST):
                 answer = connection.recv()
+                if isinstance(answer, Obstacle):
+                    # It could not join, and would say so a while longer, even after the user has set the right token.
+                    stop_all([self.files.pid_file.live()])
         if isinstance(answer, Obstacle):
             raise HiveError(answer.text, fix=answer.fix)
         return list(answer)
