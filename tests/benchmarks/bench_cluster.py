@@ -97,14 +97,14 @@ def cost_at_home(team):
         while any(map(team.hive.ledger.is_pending, team.hive.ledger.debts(job.id))):
             time.sleep(0.2)
     yield Figure(f"processor time at home for a turn of {JOB_SECONDS} s", (seconds_used() - before) / AGENTS, "s")
-    held = driver.memory_full_info().pss / MB, driver.num_fds(), driver.num_threads()
+    held = driver.num_fds(), driver.num_threads()
     for number in range(AGENTS):
         team.run("pause", f"a{number}")
     psutil.wait_procs(runners, 60, lambda _: None)
-    left = driver.memory_full_info().pss / MB, driver.num_fds(), driver.num_threads()
-    yield Figure("the driver, with no agent", left[0], "MB")
-    for name, unit, more, less in zip(("memory", "open files", "threads"), ("MB", "", ""), held, left, strict=True):
-        yield Figure(f"the driver's {name} for each agent", (more - less) / AGENTS, unit)
+    left = driver.num_fds(), driver.num_threads()
+    yield Figure("the driver, with no agent", driver.memory_full_info().pss / MB, "MB")
+    for name, more, less in zip(("open files", "threads"), held, left, strict=True):
+        yield Figure(f"the driver's {name} for each agent", (more - less) / AGENTS, "")
 
 
 def measure(scratch):
