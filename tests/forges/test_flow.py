@@ -3,6 +3,7 @@
 import pytest
 
 from hive_harness.runtime.forge import feedback
+from hive_harness.work.origin import Origin
 from tests.forges.linked import DOES_AS_TOLD, on
 from tests.forges.world import BOT, MAINTAINER, OUTSIDER
 from tests.goals.backlog import APPROVES
@@ -263,6 +264,22 @@ def test_the_text_follows_the_template_and_has_the_receipt(linked, world):
         linked.run("goal", "pr", "g1")
     body = world.pulls()[0]["body"]
     assert (body.startswith("My words.\n## Summary"), body.endswith("And more."), linked.head(1) in body) == (True,) * 3
+
+
+@on("mock")
+def test_a_text_that_is_edited_during_a_push_stays(linked, world, monkeypatch):
+    def push_and_edit(*arguments):
+        push(*arguments)
+        world.edit(1, MAINTAINER, body="My words.")
+
+    push = Origin.push
+    linked.published()
+    linked.run("goal", "revise", "g1", "$ echo > c.txt")
+    linked.ends("g1")
+    monkeypatch.setattr(Origin, "push", push_and_edit)
+    linked.run("goal", "pr", "g1")
+    body = world.pulls()[0]["body"]
+    assert (body.startswith("My words."), linked.head(1) in body) == (True, True)
 
 
 @on("gitea")

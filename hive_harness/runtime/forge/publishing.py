@@ -5,6 +5,7 @@ logged before the push. After a kill the same commit is pushed again, and the pu
 """
 
 import contextlib
+import functools
 import itertools
 import shlex
 
@@ -19,7 +20,7 @@ from hive_harness.runtime.goals import commit_message
 from hive_harness.runtime.goals.starting import slug
 from hive_harness.runtime.goals.steps import IsStopping, NotYetError, OvertakenError, alone_with, require_ready
 from hive_harness.store.goal_records import Goal, PullLink
-from hive_harness.store.layout import GOAL_BRANCHES, HUMAN
+from hive_harness.store.layout import GOAL_BRANCHES, HARNESS, HUMAN
 from hive_harness.work.goals import command_for
 from hive_harness.work.repository import Repository
 
@@ -27,6 +28,8 @@ from hive_harness.work.repository import Repository
 def publish(hive: Parts, connection: Connection, goal: Goal, actor: str, is_stopping: IsStopping) -> Goal:
     """Raises HiveError."""
     with alone_with(hive, require_ready(goal), is_stopping) as goal:
+        if actor == HARNESS and goal.is_published:  # By the `hive goal pr` that the supervisor has waited for.
+            return goal
         pull = _existing(hive, connection, require_ready(goal))
         goal = require_ready(hive.goals.named(goal.id))  # That may have been merged or closed.
         link = _prepare(hive, connection, goal, pull)
@@ -36,14 +39,15 @@ def publish(hive: Parts, connection: Connection, goal: Goal, actor: str, is_stop
         if not link["is_published"]:
             connection.origin.push(link["head"], link["branch"])
         template = description.template_in(connection.project, connection.origin.fetch(link["base"], link["start"]))
-        body = description.body(hive, goal, link, template, recorded_in, pull.body if pull else None)
+        body_after = functools.partial(description.body, hive, goal, link, template, recorded_in)
         if not pull:
             require_ready(hive.goals.named(goal.id))  # A push takes long enough for the user to cancel it.
             title = one_line(commit_message.without_commands(hive.secrets.mask(goal.title)))
-            pull = connection.forge.open_pull(link["branch"], link["base"], title, body)
+            pull = connection.forge.open_pull(link["branch"], link["base"], title, body_after(None))
         else:
             _answer(hive, connection, goal, link, pull)
-            connection.forge.set_body(pull.number, body)
+            # Read again, as a push takes long enough for somebody to edit the text.
+            connection.forge.set_body(pull.number, body_after(connection.forge.pull(pull.number).body))
         if link["is_published"]:
             return goal
         link = link | {"number": pull.number, "url": pull.url, "pushed": link["head"], "is_published": True}
