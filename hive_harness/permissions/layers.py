@@ -82,6 +82,7 @@ def rules_of(entry: Rule | Mapping[str, Rule]) -> list[Rule]:
     return [entry] if isinstance(entry, Rule) else list(entry.values())
 
 
+@functools.lru_cache(16)  # Every checkout of a project has the same text under another path.
 def _read_json(text: str) -> tuple[object, LineFinder]:
     if not text.strip():
         raise ParseError("the file is empty", fix=f'write {{"{_KEY}": {{}}}} or delete it')

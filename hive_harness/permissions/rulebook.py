@@ -18,6 +18,7 @@ from hive_harness.permissions.steps import BASH, GROUPS, PATH, PATH_SURFACES, PA
 
 _HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?=/|\Z)")
 _FIXED_FOLDERS = re.compile(r"[^*?]*(?:/|\Z)")
+_WILDCARD = re.compile(r" ?[*?]")
 DEFAULT = Rule("*", "*", "ask", BUILTIN)
 _SURFACES_KEPT = 256
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
@@ -223,10 +224,13 @@ def _shadowed(layer: Layer, below: Sequence[Layer]) -> Iterator[tuple[Rule, str]
     for surface in layer.surfaces:
         # A key that a lower layer has too keeps that layer's place in the order.
         rules = rules_for(merge([layer] if shuts_out(layer, surface) else [*below, layer]), surface)
+        # Few of the many pairs start alike, and only those need a regular expression.
+        starts = [(_WILDCARD.split(rule.pattern, 1)[0], rule) for rule in rules]
         for index, rule in enumerate(rules):
             if rule.file != layer.path or rule.surface != surface:
                 continue
-            rivals = (later for later in rules[index + 1 :] if covers(later.surface, surface))
+            alike = [later for start, later in starts[index + 1 :] if rule.pattern.startswith(start)]
+            rivals = (later for later in alike if covers(later.surface, surface))
             if rival := next((later for later in rivals if covers(later.pattern, rule.pattern)), None):
                 place = f"line {rival.line}" if rival.file == rule.file else f"{rival.file}:{rival.line}"
                 yield rule, f"`{rival.pattern}` ({place}) comes later and matches all that it does; the last match wins"
