@@ -80,7 +80,7 @@ $(OLDEST_CLIS):
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers auto
 	$(BIN)/lint-imports
 
 bench: .venv/.installed-dev  ## Measure speed, each figure beside a floor from the same run

@@ -14,7 +14,7 @@ from hive_harness.base.files import move, read_own, size_of, write_atomic
 from hive_harness.base.git import GitError
 from hive_harness.history.commit_plan import paths_of
 from hive_harness.history.git import BRANCH_REF, REFLOG_MESSAGE, Blob, Git
-from hive_harness.store.events import Event, MailMoved
+from hive_harness.store.events import AnyEvent, Event, MailMoved
 from hive_harness.store.layout import BROKEN_MARK, HARNESS, HUMAN, LOG, LOG_SEGMENTS, Layout, inbox_of
 from hive_harness.store.log import EventLog, events_in
 
@@ -67,7 +67,7 @@ def _newest_last(name: str) -> tuple[bool, str]:
     return name == LOG, name
 
 
-def _key(event: Event) -> tuple[int, int]:
+def _key(event: AnyEvent) -> tuple[int, int]:
     """Tells an event from one that another copy of the hive has given the same number."""
     return event["seq"], event["ts"]
 
@@ -76,7 +76,7 @@ def _content(git: Git, blob: Blob) -> bytes:
     return git.run("cat-file", "blob", blob.id)
 
 
-def _are_of_one_hive(events: Sequence[Event]) -> bool:
+def _are_of_one_hive(events: Sequence[AnyEvent]) -> bool:
     return len({event["seq"] for event in events}) == len(set(map(_key, events)))
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypedDict, cast
 
 from hive_harness.base.disk_space import is_disk_full
 from hive_harness.operations import Call, Effect, Who, operation
-from hive_harness.store.events import Event, concerns, describe
+from hive_harness.store.events import AnyEvent, concerns, describe
 from hive_harness.store.layout import HUMAN, memory_of, sent_of
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class LogEntry(TypedDict):
     summary: str
 
 
-def log_entry(event: Event) -> LogEntry:
+def log_entry(event: AnyEvent) -> LogEntry:
     return cast(LogEntry, {**event, "summary": describe(event)})
 
 

@@ -408,7 +408,7 @@ Event = (
 """Testing `kind` tells a type checker which it is."""
 
 AnyEvent = Mapping[str, Any]
-"""For code that treats all kinds alike, a later release's too."""
+"""For code that treats all kinds alike, a later release's too. mypy takes seconds to `map` over an `Event`."""
 
 _SENTENCES = {
     "hive_created": "Create the hive",
