@@ -1,23 +1,24 @@
 """A provider from outside the package, whose model does as its mail says: a JSON list of steps."""
 
+import functools
 import json
 import os
 import threading
 
+from hive_harness import providers
 from hive_harness.providers import Outcome, Result, ToolCall, Traits, Usage
 
 
 def install(folder, monkeypatch):
     """Make it known as `scripted`, here and in the processes that we start."""
-    from hive_harness.providers import _entry_points
-
     info = folder / "site" / "scripted-1.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Name: scripted\nVersion: 1\n")
     (info / "entry_points.txt").write_text(f"[hive_harness.providers]\nscripted = {__name__}:Scripted\n")
     monkeypatch.syspath_prepend(info.parent)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(info.parent), os.path.dirname(os.path.dirname(__file__))]))
-    _entry_points.cache_clear()
+    # A cache of its own, so that no later test finds this provider.
+    monkeypatch.setattr(providers, "_entry_points", functools.cache(providers._entry_points.__wrapped__))
 
 
 class Scripted:

@@ -1,11 +1,9 @@
 """This version beside the release, which is taken from the repository's history."""
 
-import io
 import json
 import os
 import shutil
 import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -32,8 +30,7 @@ print(hive("send", "bob", "again", "--wait").stdout, end="")
 def release(tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
     archive = subprocess.check_output(["git", "archive", RELEASE, *FOLDERS], cwd=CHECKOUT)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
     return folder
 
 

@@ -3,7 +3,6 @@ import shutil
 
 import pytest
 
-from hive_harness.providers import _entry_points
 from tests import scripted
 from tests.team import Team, eventually
 
@@ -42,7 +41,6 @@ def night(tmp_path_factory):
         with pytest.MonkeyPatch.context() as monkeypatch:
             scripted.install(folder, monkeypatch)
             _run_the_night(team)
-        _entry_points.cache_clear()
         yield team
 
 
