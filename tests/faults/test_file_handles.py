@@ -64,13 +64,15 @@ def test_a_runner_counts_no_attempt_and_goes_on(team, spare):
     check_it_goes_on(team, second)
 
 
-def test_a_runner_whose_own_handles_stay_short_is_replaced(team):
+@pytest.mark.parametrize("spare", [0, 2, 3])
+def test_a_runner_whose_own_handles_stay_short_is_replaced(team, spare):
     team.script("ada", "open('started', 'w').write(f'{os.getppid()}\\n'); print(message['body'])")
     team.up()
     team.ask("ada", "1")
     eventually(lambda: team.events("turn_ended"))
-    with handles_limited(team.process_in("started").pid, 3):
+    with handles_limited(team.process_in("started").pid, spare):
         check_it_goes_on(team, team.hive.send("ada", "2"))
+    assert not team.events("turn_ended", outcome="failed")
 
 
 def test_a_shortage_while_yaml_is_parsed_is_not_kept_as_the_files_fault(team, monkeypatch):

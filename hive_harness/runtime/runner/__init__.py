@@ -42,6 +42,7 @@ _LONGEST_SLEEP = 5.0
 _WAIT_FOR_SPACE = 2.0
 _SMALLEST_BLOCK = 512
 _STEER_AGAIN = 0.1
+_SPARE_HANDLES = 8
 # After these the CLI is well, and what the agent has left running is still of use.
 _LEAVE_IT_SOUND = (Cause.OUTAGE, Cause.EMPTY, Cause.CUT_OFF)
 _CHANGED = End(Ending.STOPPED, "its definition changed")
@@ -59,6 +60,12 @@ class Runner:
         self.socket = new_socket(hive.layout, agent.id)
         self._host = AgentHost(hive, agent, self.socket, gate, self._wakeup.set)
         self._placement = Placement(hive, agent.id, self._host, self.socket)
+        # Given up once handles run out, so that the turn can still be closed and a new runner can take over.
+        self._spare_handles = [os.open(os.devnull, os.O_RDONLY) for _ in range(_SPARE_HANDLES)]
+
+    def _free_spare_handles(self) -> None:
+        while self._spare_handles:
+            os.close(self._spare_handles.pop())
 
     def _stop(self) -> None:
         self._stopping = True
@@ -67,11 +74,11 @@ class Runner:
         preload()
         try:
             while True:
-                self._work_until_idle()
+                end = self._work_while_able()
                 self._host.shut_down()
                 self._placement.leave()
                 wait_until(is_socket_idle, 3)  # A call whose caller has left, such as a merge, may be cleaning up.
-                if self._try_to_exit():
+                if self._try_to_exit(end):
                     break
         except BaseException:
             self._host.shut_down()
@@ -79,6 +86,18 @@ class Runner:
             raise
         if not self._hive.supervisor():
             self._hive.settle()
+
+    def _work_while_able(self) -> End:
+        """Gives the ending for a turn that it leaves open."""
+        try:
+            self._work_until_idle()
+        except OSError as error:
+            if error.errno != errno.EMFILE:
+                raise
+            self._free_spare_handles()
+            self._stop()
+            return End(Ending.STOPPED, cause_of(error), _WAIT_FOR_SPACE)
+        return _STOPPED
 
     def _work_until_idle(self) -> None:
         idle_since = time.monotonic()
@@ -97,13 +116,13 @@ class Runner:
             else:
                 return
 
-    def _try_to_exit(self) -> bool:
+    def _try_to_exit(self, end: End) -> bool:
         """Turns are opened under the same lock, so one is either seen here or gets a new runner."""
         with self._hive.journal.locked():
             if self._hive.activity.of(self._id).turn:
                 if not self._stopping:
                     return False
-                close_turn(self._hive, self._id, _STOPPED.ending, _STOPPED.text)
+                close_turn(self._hive, self._id, end.ending, end.text, end.retry_after)
             remove_socket(self._hive.layout, self._id)
             self._pid_file.withdraw()
             return True
@@ -270,6 +289,7 @@ class Runner:
                 return step()
             if self._stopping:
                 raise SystemExit("stopped before the turn could be closed")
+            self._free_spare_handles()
             self._sleep(1)
 
     def _report(self, fault: FaultError, signature: str) -> None:
