@@ -26,7 +26,7 @@ from hive_harness.runtime.status import alerts_of
 from hive_harness.runtime.waiting import changes
 from hive_harness.store.alerts import Alert, AlertJson
 from hive_harness.store.events import RunEnded, RunStarted
-from hive_harness.store.layout import HUMAN, MAIN
+from hive_harness.store.layout import HUMAN, MAIN, kept_branch
 from hive_harness.store.pid_file import PidFile
 from hive_harness.work import integration
 from hive_harness.work.checks import base_alert, signature_of
@@ -245,7 +245,7 @@ def _prepare_main(hive: Parts, project: Repository, members: list[str], head: st
         fix = f"take its work with `git merge {MAIN}`, or set it aside with `git branch -m {MAIN} NAME`"
         raise HiveError(f"{MAIN} and your branch have diverged", fix=fix)
     else:  # Its work was squashed or rebased into the user's branch.
-        project.ensure_branch(f"{MAIN}-kept-{main[:8]}", main)
+        project.ensure_branch(kept_branch(MAIN, main), main)
         _start_over(hive, members, head)
         integration.move(project, head, main)
 

@@ -85,6 +85,11 @@ def branch_of(agent_id: str) -> str:
     return f"hive/{agent_id}"
 
 
+def kept_branch(branch: str, commit: str = "") -> str:
+    """Where a commit is kept that `branch` does not hold. With no commit, the start of all such names."""
+    return f"{branch}-kept-{commit[:8]}"
+
+
 def outbox_of(owner: str) -> str:
     return f"{folder_of(owner)}/outbox"
 

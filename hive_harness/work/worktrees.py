@@ -17,7 +17,7 @@ from hive_harness.base.platforms import process_errors
 from hive_harness.base.processes import wait_until
 from hive_harness.base.text import one_line, well_formed
 from hive_harness.store.events import AgentChanged, Event
-from hive_harness.store.layout import HARNESS, SETTINGS, Layout, branch_of
+from hive_harness.store.layout import HARNESS, SETTINGS, Layout, branch_of, kept_branch
 from hive_harness.work import checkouts, own_tree
 from hive_harness.work.repository import Repository
 from hive_harness.work.saving import UnsavedError, WorkingTree, digest
@@ -197,7 +197,7 @@ class Worktree:
                 self._move_aside()
         if not (tip := project.tip_of(self.branch)) or project.contains(start, tip):
             return
-        project.ensure_branch(name := f"{self.branch}-kept-{tip[:8]}", tip)
+        project.ensure_branch(name := kept_branch(self.branch, tip), tip)
         if self._belongs_to(project):
             self._own.git("checkout", "--quiet", "--force", "-B", self.branch, start)
         else:

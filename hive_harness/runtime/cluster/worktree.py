@@ -16,7 +16,7 @@ from hive_harness.runtime.cluster.files import Copies
 from hive_harness.runtime.cluster.origin import for_node, require_whole, tags_of
 from hive_harness.runtime.cluster.peer import Peer
 from hive_harness.runtime.launch import confinement
-from hive_harness.store.layout import branch_of
+from hive_harness.store.layout import branch_of, kept_branch
 from hive_harness.work import integration
 from hive_harness.work.repository import Repository
 from hive_harness.work.saving import UnsavedError
@@ -73,7 +73,13 @@ class RemoteWorktree(Worktree):
         """The branches that an agent has reason to read: its team's, and the user's on which the work started."""
         goal = self._hive.goals.of_member(self._agent.id) if self._agent.member_of else None
         team = goal.members if goal else [one.id for one in self._hive.roster.teammates(self._agent.id) if one.worktree]
-        names = [self._main, self.branch, f"{self.branch}-rescued-*", f"{self.branch}-kept-*", *map(branch_of, team)]
+        names = [
+            self._main,
+            self.branch,
+            f"{self.branch}-rescued-*",
+            f"{kept_branch(self.branch)}*",
+            *map(branch_of, team),
+        ]
         names += filter(None, [goal.into if goal else None, self._users_branch])
         return commits.refs_of(self._project.folder, *(_HEADS + name for name in names)) | (self._fixed or {})
 
@@ -95,7 +101,7 @@ class RemoteWorktree(Worktree):
 
     def _keep(self, tips: Sequence[str]) -> list[str]:
         """Give each a branch. Those of the last save go, as the same worktree has gone on from them."""
-        project, kept = self._project, {f"{self.branch}-kept-{tip[:8]}": tip for tip in tips}
+        project, kept = self._project, {kept_branch(self.branch, tip): tip for tip in tips}
         if new := {name: tip for name, tip in kept.items() if not project.tip_of(name)}:
             self._fetch(new.values())
         for name, tip in new.items():

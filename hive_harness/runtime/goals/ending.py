@@ -17,7 +17,7 @@ from hive_harness.runtime.runner_pool import RunnerPool
 from hive_harness.store.events import AgentChanged
 from hive_harness.store.goal_records import NO_VERDICT, READY, Goal
 from hive_harness.store.journal import Change
-from hive_harness.store.layout import HARNESS, HUMAN, branch_of, identity_of
+from hive_harness.store.layout import HARNESS, HUMAN, branch_of, identity_of, kept_branch
 from hive_harness.work import checkouts, goal_branches, integration
 from hive_harness.work.goals import becoming
 from hive_harness.work.repository import Repository
@@ -76,7 +76,7 @@ def _settle_branches(goal: Goal, project: Repository, left: list[str], *, is_rea
                 tip = leads
     branches = [branch for branch in map(branch_of, goal.members) if branch in tips]
     unmerged = [one for one in branches if tips[one] != tip and project.changed_files(f"{tip}...{tips[one]}")]
-    copies = [one for one in tips if one.startswith(tuple(f"{branch}-kept-" for branch in branches))]
+    copies = [one for one in tips if one.startswith(tuple(map(kept_branch, branches)))]
     left += [f"{branch} has work that is not merged" for branch in (*unmerged, *copies)]
     if spent := [branch for branch in branches if branch not in unmerged]:
         project.succeeds("branch", "--quiet", "-D", *spent)  # Git refuses one that the user has checked out.
